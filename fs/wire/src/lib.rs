@@ -1,0 +1,1 @@
+//! What all of Cairn's processes share.
