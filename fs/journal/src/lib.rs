@@ -1,0 +1,31 @@
+//! Turns an appendable file into a log of records that every reader sees in one order.
+//!
+//! Any number of [`Writer`]s, in any processes, append to one file. Any number of [`Reader`]s replay
+//! and follow it. Only `open`, `write` with `O_APPEND`, `fsync` and `pread` are used, so the file may
+//! be on a Cairn mount or in a local directory.
+//!
+//! To decide a race, append a claim and read up to it: the first claim in the file wins.
+//!
+//! ```
+//! use cairn_journal::{Reader, Writer};
+//! # let dir = tempfile::tempdir().unwrap();
+//! # let path = dir.path().join("log");
+//! let (mut ours, mut theirs) = (Writer::open(&path)?, Writer::open(&path)?);
+//! theirs.append(b"claim task 7")?;
+//! ours.append(b"claim task 7")?;
+//!
+//! let mut reader = Reader::open(&path)?;
+//! let first = reader.read()?.expect("two records are there");
+//! assert_eq!(first.writer, theirs.id());
+//! # Ok::<(), cairn_journal::Error>(())
+//! ```
+
+mod error;
+mod frame;
+mod reader;
+mod writer;
+
+pub use error::{Error, Result};
+pub use frame::{Epoch, MAX_RECORD, WriterId};
+pub use reader::{Reader, Record};
+pub use writer::Writer;

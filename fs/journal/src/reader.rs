@@ -1,0 +1,206 @@
+//! Replays and follows a log.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::frame::{self, HEADER, Header, MAX_FRAME, VERSION};
+use crate::{Epoch, Error, MAX_RECORD, Result, WriterId};
+
+/// Holds the largest frame wherever it starts, and makes reads large enough for a mount's full speed.
+const MAX_READ: usize = 2 * MAX_FRAME;
+/// A read at the end asks for little, since FUSE pins every page of the buffer that it is given.
+const MIN_READ: usize = 16 << 10;
+/// An idle follower looks again after a pause that doubles from the first to the second.
+const PAUSES: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(10));
+
+/// One record, whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// What was appended.
+    pub data: Vec<u8>,
+    /// Who appended it.
+    pub writer: WriterId,
+    /// Its writer's epoch.
+    pub epoch: Epoch,
+    /// The offset just past its last frame. It grows with each record, and is the same for all readers.
+    pub end: u64,
+    pub(crate) kind: u8,
+}
+
+/// Reads a log from its start. Records come in the order of their last frames.
+#[derive(Debug)]
+pub struct Reader {
+    file: File,
+    path: PathBuf,
+    /// `buffer[start..filled]` is the file from `offset` on.
+    buffer: Vec<u8>,
+    start: usize,
+    filled: usize,
+    offset: u64,
+    read_size: usize,
+    unfinished: HashMap<WriterId, Vec<u8>>,
+}
+
+enum Next {
+    Frame(Header),
+    Torn {
+        length: usize,
+    },
+    /// The last frame was torn, and the start of this one happened to be just the bytes that it lacked.
+    Overlapped {
+        borrowed: &'static [u8],
+    },
+    Incomplete,
+}
+
+impl Reader {
+    /// Opens the log at `path`, which must exist.
+    pub fn open(path: impl AsRef<Path>) -> Result<Reader> {
+        let path = path.as_ref();
+        Ok(Reader {
+            file: File::open(path).map_err(Error::io("open", path))?,
+            path: path.to_owned(),
+            buffer: Vec::new(),
+            start: 0,
+            filled: 0,
+            offset: 0,
+            read_size: MIN_READ,
+            unfinished: HashMap::new(),
+        })
+    }
+
+    /// The next record, or `None` at the present end of the file. Call again to follow the file.
+    pub fn read(&mut self) -> Result<Option<Record>> {
+        loop {
+            let next = match self.peek() {
+                // The header that shows this frame to be torn may lie just past the buffer.
+                Err(_) if self.filled - self.start < MAX_FRAME + HEADER && self.fill()? => continue,
+                next => next?,
+            };
+            match next {
+                Next::Frame(header) => {
+                    if let Some(record) = self.take(header)? {
+                        return Ok(Some(record));
+                    }
+                }
+                Next::Torn { length } => self.advance(length),
+                Next::Overlapped { borrowed } => {
+                    self.buffer.splice(self.start..self.start, borrowed.iter().copied());
+                    self.filled += borrowed.len();
+                    self.offset -= borrowed.len() as u64;
+                }
+                Next::Incomplete => {
+                    if !self.fill()? {
+                        return Ok(None);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The next record, or `None` if none comes within `timeout`. Looks at least every 10 ms.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Option<Record>> {
+        let began = Instant::now();
+        let mut pause = PAUSES.0;
+        loop {
+            let record = self.read()?;
+            let left = timeout.saturating_sub(began.elapsed());
+            if record.is_some() || left.is_zero() {
+                return Ok(record);
+            }
+            std::thread::sleep(pause.min(left));
+            pause = (pause * 2).min(PAUSES.1);
+        }
+    }
+
+    /// Returns once all that was read so far is stable, so that power loss cannot take it back.
+    pub fn sync(&self) -> Result<()> {
+        self.file.sync_data().map_err(Error::io("sync", &self.path))
+    }
+
+    /// How many bytes of the file have been consumed.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    fn peek(&self) -> Result<Next> {
+        let bytes = &self.buffer[self.start..self.filled];
+        let header = Header::parse(bytes);
+        let extent = HEADER + header.map_or(0, |header| header.length);
+        if let Some(header) = header.filter(|header| header.version == VERSION)
+            && bytes.get(HEADER..extent).is_some_and(|payload| crc32fast::hash(payload) == header.checksum)
+        {
+            return Ok(Next::Frame(header));
+        }
+        let inside = bytes.get(1..bytes.len().min(extent + HEADER - 1)).unwrap_or_default();
+        if let Some(at) = frame::find_header(inside) {
+            return Ok(Next::Torn { length: at + 1 });
+        }
+        if let Some(borrowed) = frame::missing_start(bytes).filter(|_| self.offset > HEADER as u64) {
+            return Ok(Next::Overlapped { borrowed });
+        }
+        match frame::claimed_version(bytes) {
+            Some(version) if version != VERSION => {
+                Err(Error::UnknownVersion { path: self.path.clone(), version })
+            }
+            _ if !frame::may_begin_header(bytes) => Err(self.damaged("no frame starts here")),
+            _ if bytes.len() < extent => Ok(Next::Incomplete),
+            _ => Err(self.damaged("a checksum does not match")),
+        }
+    }
+
+    fn take(&mut self, header: Header) -> Result<Option<Record>> {
+        let stamp = header.stamp;
+        let mut data = match self.unfinished.remove(&stamp.writer) {
+            _ if header.first => Vec::new(),
+            Some(data) if data.len() + header.length <= MAX_RECORD => data,
+            Some(_) => return Err(self.damaged("a record is over the size limit")),
+            None => return Err(self.damaged("a record lacks its first frame")),
+        };
+        data.extend_from_slice(&self.buffer[self.start + HEADER..][..header.length]);
+        self.advance(HEADER + header.length);
+        if !header.last {
+            self.unfinished.insert(stamp.writer, data);
+            return Ok(None);
+        }
+        Ok(Some(Record {
+            data,
+            writer: stamp.writer,
+            epoch: stamp.epoch,
+            end: self.offset,
+            kind: stamp.kind,
+        }))
+    }
+
+    fn advance(&mut self, length: usize) {
+        self.start += length;
+        self.offset += length as u64;
+    }
+
+    /// Reads more of the file, and says whether there was any.
+    fn fill(&mut self) -> Result<bool> {
+        self.buffer.copy_within(self.start..self.filled, 0);
+        self.filled -= std::mem::take(&mut self.start);
+        let wanted = self.filled + self.read_size;
+        if self.buffer.len() < wanted {
+            self.buffer.resize(wanted, 0);
+        }
+        let read = loop {
+            match self.file.read_at(&mut self.buffer[self.filled..wanted], self.offset + self.filled as u64) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result.map_err(Error::io("read", &self.path))?,
+            }
+        };
+        self.filled += read;
+        self.read_size = (read * 8).clamp(MIN_READ, MAX_READ);
+        Ok(read > 0)
+    }
+
+    fn damaged(&self, why: &'static str) -> Error {
+        Error::Damaged { path: self.path.clone(), offset: self.offset, why }
+    }
+}

@@ -1,0 +1,77 @@
+//! The framed log, with many writers and no owner.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use cairn_journal::{Error, Reader, Result, Writer};
+
+fn replay(path: &Path) -> Result<Vec<Vec<u8>>> {
+    let mut reader = Reader::open(path)?;
+    std::iter::from_fn(|| reader.read().transpose()).map(|record| Ok(record?.data)).collect()
+}
+
+fn encoded(records: &[&[u8]]) -> Vec<u8> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Writer::open(file.path()).unwrap().append_all(records).unwrap();
+    fs::read(file.path()).unwrap()
+}
+
+fn decoded(bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), bytes).unwrap();
+    replay(file.path())
+}
+
+#[test]
+fn a_follower_sees_concurrent_records_whole_and_in_the_order_of_a_replay() {
+    const SIZES: [usize; 7] = [1, 100, 524_251, 524_252, 524_253, 1_300_000, 7];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut follower = Reader::open(file.path()).unwrap();
+    let followed: Vec<_> = std::thread::scope(|scope| {
+        for byte in 0..4 {
+            let mut writer = Writer::open(file.path()).unwrap();
+            scope.spawn(move || writer.append_all(SIZES.map(|size| vec![byte; size])).unwrap());
+        }
+        (0..28).map(|_| follower.wait(Duration::from_secs(60)).unwrap().unwrap().data).collect()
+    });
+    assert!(followed == replay(file.path()).unwrap());
+    for byte in 0..4 {
+        let own = followed.iter().filter(|record| record[0] == byte);
+        assert!(own.eq(&SIZES.map(|size| vec![byte; size])));
+    }
+}
+
+#[test]
+fn a_write_cut_at_any_byte_hides_only_itself() {
+    // The torn record holds a log itself, whose frames must not come to life.
+    let torn = encoded(&[&encoded(&[b"inner", b"records"])]);
+    for cut in 0..torn.len() {
+        let mut bytes = [&encoded(&[b"before"]), &torn[..cut]].concat();
+        assert_eq!(decoded(&bytes).unwrap(), [b"before"], "cut at {cut}");
+        bytes.extend(encoded(&[b""]));
+        assert_eq!(decoded(&bytes).unwrap(), [&b"before"[..], b""], "cut at {cut}");
+    }
+}
+
+#[test]
+fn a_record_may_hold_a_log() {
+    let inner = encoded(&[b"a", b"", b"b"]);
+    assert_eq!(decoded(&encoded(&[&inner])).unwrap(), [inner]);
+}
+
+#[test]
+fn any_changed_byte_is_an_error() {
+    let bytes = encoded(&[b"first", b"second"]);
+    for at in 0..bytes.len() {
+        let mut bytes = bytes.clone();
+        bytes[at] ^= 0x10;
+        assert!(decoded(&bytes).is_err(), "byte {at}");
+    }
+}
+
+#[test]
+fn other_files_and_later_versions_are_refused_by_name() {
+    assert!(matches!(decoded(b"hello\n"), Err(Error::Damaged { offset: 0, .. })));
+    assert!(decoded(b"CRNJ\x02").unwrap_err().to_string().contains("version 2"));
+}
