@@ -26,6 +26,12 @@ pub enum Error {
     /// An earlier write or sync failed, which is final for that writer. Nothing was written.
     #[error("an earlier write to {} failed; open it again", .0.display())]
     Failed(PathBuf),
+    /// Another process owns the journal now. The records of this commit may or may not be in it.
+    #[error("the journal was taken over in epoch {0}")]
+    Deposed(crate::Epoch),
+    /// The state machine refused a record.
+    #[error("cannot replay {} up to byte {offset}: {cause}", path.display())]
+    Rejected { path: PathBuf, offset: u64, cause: Box<dyn std::error::Error + Send + Sync> },
 }
 
 impl Error {

@@ -43,10 +43,20 @@ impl WriterId {
     }
 }
 
+/// What a record is for. All but `DATA` belong to the ownership protocol.
+pub(crate) mod kind {
+    pub const DATA: u8 = 0;
+    pub const TAKEOVER: u8 = 1;
+    pub const HEARTBEAT: u8 = 2;
+    pub const RESIGNATION: u8 = 3;
+    pub const POINTER: u8 = 4;
+    pub const CHECKPOINT_END: u8 = 5;
+    pub const STANDBY: u8 = 6;
+}
+
 /// What all frames of one record share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
-    /// 0 for the user's records. The others belong to the ownership protocol.
     pub kind: u8,
     pub epoch: Epoch,
     pub writer: WriterId,

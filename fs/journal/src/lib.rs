@@ -19,13 +19,36 @@
 //! assert_eq!(first.writer, theirs.id());
 //! # Ok::<(), cairn_journal::Error>(())
 //! ```
+//!
+//! On top of that log stands the journal: a directory that one [`Owner`] at a time commits to, and that
+//! [`Follower`]s replay into a [`Replay`]. A follower that takes over fences the old owner for good.
+//!
+//! ```
+//! use cairn_journal::{Error, Owner};
+//! # let dir = tempfile::tempdir().unwrap();
+//! let mut first = Owner::open(&dir, b"host a", &mut Vec::new())?;
+//! first.commit(&[b"x = 1"])?;
+//!
+//! let mut records = Vec::new();
+//! let second = Owner::open(&dir, b"host b", &mut records)?;
+//! assert_eq!(records, [b"x = 1"]);
+//! assert!(matches!(first.commit(&[b"x = 2"]), Err(Error::Deposed(by)) if by == second.epoch()));
+//! # Ok::<(), Error>(())
+//! ```
 
+mod checkpoint;
 mod error;
+mod follower;
 mod frame;
+mod owner;
 mod reader;
+mod roster;
+mod segment;
 mod writer;
 
 pub use error::{Error, Result};
+pub use follower::{Follower, Replay, Takeover, Term};
 pub use frame::{Epoch, MAX_RECORD, WriterId};
+pub use owner::Owner;
 pub use reader::{Reader, Record};
 pub use writer::Writer;

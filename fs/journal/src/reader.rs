@@ -127,6 +127,22 @@ impl Reader {
         self.offset
     }
 
+    /// Skips `length` bytes that the caller appended, if they are all that is new, and says whether so.
+    ///
+    /// The file is longer by at least those bytes, so if it ends after them nobody else has appended.
+    pub(crate) fn skip_own(&mut self, length: u64) -> Result<bool> {
+        let alone = self.start == self.filled
+            && self.file.read_at(&mut [0], self.offset + length).map_err(Error::io("read", &self.path))? == 0;
+        if alone {
+            self.offset += length;
+        }
+        Ok(alone)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
     fn peek(&self) -> Result<Next> {
         let bytes = &self.buffer[self.start..self.filled];
         let header = Header::parse(bytes);
@@ -200,7 +216,7 @@ impl Reader {
         Ok(read > 0)
     }
 
-    fn damaged(&self, why: &'static str) -> Error {
+    pub(crate) fn damaged(&self, why: &'static str) -> Error {
         Error::Damaged { path: self.path.clone(), offset: self.offset, why }
     }
 }

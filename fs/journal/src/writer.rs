@@ -16,6 +16,7 @@ pub struct Writer {
     path: PathBuf,
     id: WriterId,
     buffer: Vec<u8>,
+    written: u64,
     failed: bool,
 }
 
@@ -37,7 +38,14 @@ impl Writer {
 
     fn with(options: &mut OpenOptions, path: &Path) -> Result<Writer> {
         let file = options.append(true).open(path).map_err(Error::io("open", path))?;
-        Ok(Writer { file, path: path.to_owned(), id: WriterId::random(), buffer: Vec::new(), failed: false })
+        Ok(Writer {
+            file,
+            path: path.to_owned(),
+            id: WriterId::random(),
+            buffer: Vec::new(),
+            written: 0,
+            failed: false,
+        })
     }
 
     /// The id that readers find in this writer's records.
@@ -52,12 +60,17 @@ impl Writer {
 
     /// Appends records in as few writes as they fit. Other writers' records may come between them.
     pub fn append_all<R: AsRef<[u8]>>(&mut self, records: impl IntoIterator<Item = R>) -> Result<()> {
-        self.append_stamped(Stamp { kind: 0, epoch: Epoch(0), writer: self.id }, records)
+        self.append_stamped(Stamp { kind: frame::kind::DATA, epoch: Epoch(0), writer: self.id }, records)
     }
 
     /// Returns once this writer's records, and all before them, are stable.
     pub fn sync(&mut self) -> Result<()> {
         self.guarded("sync", |writer| writer.file.sync_data())
+    }
+
+    /// How many bytes this writer has appended, headers included.
+    pub fn written(&self) -> u64 {
+        self.written
     }
 
     pub(crate) fn append_stamped<R: AsRef<[u8]>>(
@@ -96,6 +109,7 @@ impl Writer {
                 }
             }
         });
+        self.written += self.buffer.len() as u64;
         self.buffer.clear();
         result
     }
