@@ -1,1 +1,23 @@
-//! What all of Cairn's processes share.
+//! What all of Cairn's processes share: ids, the block format, messages, the cluster file, and the
+//! interfaces through which they reach the network and the disk.
+//!
+//! This crate is internal. Programs use `cairn-client`, which re-exports what they need.
+
+pub mod block;
+pub mod chunk_api;
+pub mod cluster;
+pub mod codec;
+pub mod disk;
+pub mod host;
+pub mod ids;
+pub mod limits;
+pub mod master_api;
+pub mod masters;
+pub mod node;
+pub mod os;
+pub mod refusal;
+pub mod rpc;
+pub mod status;
+pub mod time;
+mod tls;
+pub mod turns;

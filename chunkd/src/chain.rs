@@ -1,0 +1,91 @@
+//! Appends: each replica writes the blocks and passes them on, and answers when the rest have.
+
+use crate::{Chunkd, live::Live};
+use bytes::{Bytes, BytesMut};
+use cairn_wire::{
+    chunk_api::{self, Fault, Op, Peer, Reply},
+    ids::ChunkId,
+};
+use futures::{FutureExt, StreamExt, future::BoxFuture};
+use std::{sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep};
+
+/// With the time that a sync takes, this keeps the promise that closed files are stable in 2 s.
+const SYNC_EVERY: Duration = Duration::from_millis(900);
+const SYNCS_AT_ONCE: usize = 16;
+/// A replica that has had no append for this long may belong to no chunk.
+const UNUSED_AFTER: Duration = Duration::from_secs(45);
+
+type Answer = BoxFuture<'static, Result<(Reply, Bytes), Fault>>;
+
+impl Chunkd {
+    pub(crate) fn append(
+        &self,
+        chunk: ChunkId,
+        blocks: BytesMut,
+        chain: Vec<Peer>,
+        (after, at): (Option<u64>, Option<u32>),
+        sync: bool,
+    ) -> Result<Answer, Fault> {
+        let live = self.store.live(chunk).ok_or(Fault::Closed)?;
+        // Held until the blocks are queued for the next replica, so that it gets them in this order.
+        let _in_order = live.relaying.lock();
+        let (at, blocks) = live.order(&self.store, blocks, after, at)?;
+        Ok(self.relay(&live, blocks, chain, at, sync, 1))
+    }
+
+    pub(crate) fn forward(
+        &self,
+        chunk: ChunkId,
+        blocks: Bytes,
+        chain: Vec<Peer>,
+        (at, hop): (u32, u8),
+        sync: bool,
+    ) -> Result<Answer, Fault> {
+        let live = self.store.live(chunk).ok_or(Fault::Closed)?;
+        let _in_order = live.relaying.lock();
+        live.follow(&self.store, &blocks, at)?;
+        Ok(self.relay(&live, blocks, chain, at, sync, hop.saturating_add(1)))
+    }
+
+    fn relay(
+        &self,
+        live: &Arc<Live>,
+        blocks: Bytes,
+        chain: Vec<Peer>,
+        at: u32,
+        sync: bool,
+        hop: u8,
+    ) -> Answer {
+        let rest = chain.split_first().map(|(next, chain)| {
+            let op = Op::Forward { chain: chain.to_vec(), at, sync, hop };
+            chunk_api::call(&self.pool, next, live.chunk, op, blocks)
+        });
+        let (live, store, tail) = (live.clone(), self.store.clone(), live.tail());
+        async move {
+            let here = async { if sync { live.sync(&store, tail.len).await } else { Ok(()) } };
+            let (here, rest) = futures::join!(here, futures::future::OptionFuture::from(rest));
+            here.and(rest.transpose()).inspect_err(|_| drop(live.freeze()))?;
+            Ok((Reply::Tail(tail), Bytes::new()))
+        }
+        .boxed()
+    }
+
+    pub(crate) async fn sync_in_background(&self) {
+        loop {
+            let began = Instant::now();
+            let replicas = self.store.all_live();
+            let is_unused = |live: &&Arc<Live>| live.tail().len == 0 && live.created.elapsed() > UNUSED_AFTER;
+            self.news.lock().note_unused(replicas.iter().filter(is_unused).map(|live| live.chunk));
+            futures::stream::iter(replicas)
+                .for_each_concurrent(SYNCS_AT_ONCE, |live| async move {
+                    if live.is_unsynced() {
+                        // A failure freezes the replica, so the next append brings on a seal.
+                        drop(live.sync(&self.store, live.tail().len).await);
+                    }
+                })
+                .await;
+            sleep(SYNC_EVERY.saturating_sub(began.elapsed())).await;
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Making a replica whole and stable. Sealing, repair and rebalancing are all this one step.
+
+use crate::{
+    Chunkd,
+    index::Index,
+    layout::{self, HEAD_BYTES, Progress},
+    live::{Live, summarise},
+};
+use bytes::Bytes;
+use cairn_wire::{
+    block::{self, Header, Origin},
+    chunk_api::{self, Fault, Holding, Op, Part, Peer, Reply, Summary},
+    host::offload,
+    ids::ChunkId,
+    limits::CHUNK_BYTES,
+};
+use std::{collections::BTreeMap, ops::Range};
+
+/// Sound blocks by their offset in the chunk.
+#[derive(Default)]
+struct Blocks(BTreeMap<u32, (Header, Bytes)>);
+
+impl Blocks {
+    fn add(&mut self, blocks: impl IntoIterator<Item = (Header, Bytes)>) {
+        self.0.extend(blocks.into_iter().map(|block| (block.0.offset, block)));
+    }
+
+    fn gaps(&self, range: &Range<u32>) -> Vec<Range<u32>> {
+        let (mut gaps, mut at) = (Vec::new(), range.start);
+        for (header, _) in self.0.range(..range.end).map(|(_, block)| block) {
+            gaps.push(at..header.offset);
+            at = at.max(header.end());
+        }
+        gaps.push(at..range.end);
+        gaps.retain(|gap| !gap.is_empty());
+        gaps
+    }
+}
+
+fn salvage(chunk: ChunkId, run: &Bytes) -> Vec<(Header, Bytes)> {
+    let found = block::salvage(chunk, run).into_iter();
+    found.map(|(at, header)| (header, run.slice(at..at + header.size()))).collect()
+}
+
+impl Chunkd {
+    /// What the replica holds, which can no longer grow by appends.
+    pub(crate) async fn freeze(&self, chunk: ChunkId, verify: bool) -> Result<Holding, Fault> {
+        let remembered = self.store.live(chunk).map(|live| live.freeze());
+        if !verify && let Some(Some(holding)) = remembered {
+            return Ok(holding);
+        }
+        let _turn = self.turns.take(chunk).await;
+        let mut holding =
+            self.store.scan(chunk).await?.map(|scan| scan.holding(self.host.boot())).unwrap_or_default();
+        holding.trusted &= remembered != Some(None);
+        Ok(holding)
+    }
+
+    pub(crate) async fn fill(
+        &self,
+        chunk: ChunkId,
+        len: u32,
+        sources: &[Peer],
+        verify: bool,
+    ) -> Result<Reply, Fault> {
+        let _turn = self.turns.take(chunk).await;
+        let filled = async {
+            if let Some(live) = self.store.live(chunk)
+                && live.freeze().is_some()
+                && !verify
+                && let Some(summary) = self.fill_in_place(&live, len, sources).await?
+            {
+                return Ok(Reply::Filled { summary, whole: true });
+            }
+            let _room = self.rewrites.acquire().await;
+            let mut blocks = Blocks::default();
+            if let Some(scan) = self.store.scan(chunk).await? {
+                blocks.add(scan.blocks());
+            }
+            self.fetch(chunk, 0..len, sources, &mut blocks).await;
+            self.rewrite(chunk, len, blocks).await
+        };
+        let filled = filled.await;
+        self.news.lock().touched.insert(chunk);
+        filled
+    }
+
+    /// The usual seal: the replica has everything, or all but the last few appends.
+    async fn fill_in_place(&self, live: &Live, len: u32, sources: &[Peer]) -> Result<Option<Summary>, Fault> {
+        let (lacking, mut blocks) = (live.tail().len..len, Blocks::default());
+        if lacking.start > len {
+            return Ok(None);
+        }
+        self.fetch(live.chunk, lacking.clone(), sources, &mut blocks).await;
+        if !blocks.gaps(&lacking).is_empty() {
+            return Ok(None);
+        }
+        for (header, block) in blocks.0.range(lacking).map(|(_, block)| block) {
+            live.catch_up(&self.store, *header, block)?;
+        }
+        live.seal(&self.store).await.map(Some)
+    }
+
+    /// Adds what `blocks` lacks of `range`, as far as any source has it sound.
+    async fn fetch(&self, chunk: ChunkId, range: Range<u32>, sources: &[Peer], blocks: &mut Blocks) {
+        'sources: for source in sources {
+            for mut gap in blocks.gaps(&range) {
+                while !gap.is_empty() {
+                    let read = chunk_api::call(
+                        &self.pool,
+                        source,
+                        chunk,
+                        Op::Read { range: gap.clone() },
+                        Bytes::new(),
+                    );
+                    let Ok((Reply::Blocks { end }, run)) = read.await else { continue 'sources };
+                    blocks.add(offload(&self.host, move || salvage(chunk, &run)).await);
+                    gap.start = end.max(gap.start + 1);
+                }
+            }
+        }
+    }
+
+    /// Writes a new file, and never syncs the old one again, whose earlier sync may have failed.
+    /// Blocks past `len` are kept: a later leader may yet seal the chunk at a greater length.
+    async fn rewrite(&self, chunk: ChunkId, len: u32, blocks: Blocks) -> Result<Reply, Fault> {
+        let whole = blocks.gaps(&(0..len)).is_empty();
+        let (store, boot) = (self.store.clone(), self.host.boot());
+        offload(&self.host, move || {
+            let (mut index, mut summary, mut position) =
+                (Index::default(), Summary::default(), HEAD_BYTES as u32);
+            let mut parts: Vec<&[u8]> = vec![&[]];
+            for (header, block) in blocks.0.values() {
+                index.push(position, header);
+                position += block.len() as u32;
+                parts.push(block);
+                if header.end() <= len {
+                    summarise(&mut summary, header);
+                }
+            }
+            summary.tail.len = len;
+            let head = layout::head(chunk, boot, Progress { synced: len, index_at: position });
+            let index = index.encode(chunk);
+            parts[0] = &head;
+            parts.push(&index);
+            store.replace(chunk, &parts).map(|()| Reply::Filled { summary, whole })
+        })
+        .await
+    }
+
+    pub(crate) async fn repack(&self, chunk: ChunkId, parts: &[Part]) -> Result<Reply, Fault> {
+        let len: u64 = parts.iter().map(|part| u64::from(part.len)).sum();
+        if len > CHUNK_BYTES.into() {
+            return Err(Fault::Failed(format!("{len} bytes do not fit in a chunk")));
+        }
+        let (_turn, _room) = (self.turns.take(chunk).await, self.rewrites.acquire().await);
+        let mut data = Vec::with_capacity(len as usize);
+        for part in parts {
+            let mut blocks = Blocks::default();
+            self.fetch(part.chunk, 0..part.len, &part.sources, &mut blocks).await;
+            let (start, part_len) = (data.len(), part.len);
+            let unpack = move || {
+                for (header, block) in blocks.0.range(..part_len).map(|(_, block)| block) {
+                    data.extend_from_slice(&block::data(header, block)?);
+                }
+                if data.len() - start == part_len as usize { Ok(data) } else { Err(Fault::Damaged) }
+            };
+            data = offload(&self.host, unpack).await?;
+        }
+        let origin = Origin { time: self.host.now(), ..Origin::default() };
+        let mut blocks = Blocks::default();
+        blocks.add(
+            offload(&self.host, move || salvage(chunk, &block::encode_placed(chunk, origin, &data).into()))
+                .await,
+        );
+        let written = self.rewrite(chunk, len as u32, blocks).await;
+        self.news.lock().touched.insert(chunk);
+        written
+    }
+}

@@ -1,0 +1,121 @@
+//! Reports to the leading master, and deletes what it says to.
+
+use crate::{Chunkd, IDENTITY, IDENTITY_FILE, Identity};
+use cairn_wire::{
+    disk,
+    host::offload,
+    ids::ChunkId,
+    limits::{BLOCK_BYTES, HEARTBEAT},
+    master_api::{Heartbeat, Reply, Request},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    mem::take,
+    time::Duration,
+};
+use tokio::time::{Instant, sleep};
+
+const HEAT_WINDOW: Duration = Duration::from_secs(10);
+/// Deleting stops after this long, so that the next report is not late. The rest is ordered again.
+const DELETING_TIME: Duration = Duration::from_millis(300);
+/// The most chunks of one kind in a report.
+const REPORTED: usize = 10_000;
+
+/// What has happened since the last report.
+#[derive(Default)]
+pub struct News {
+    pub damaged: BTreeSet<ChunkId>,
+    pub unused: Vec<ChunkId>,
+    pub read_bytes: BTreeMap<ChunkId, u64>,
+    /// Replicas that were filled. An order to delete one may be older than the order to fill it.
+    pub touched: BTreeSet<ChunkId>,
+}
+
+impl News {
+    pub fn note_read(&mut self, chunk: ChunkId, len: usize) {
+        if self.read_bytes.len() < REPORTED || self.read_bytes.contains_key(&chunk) {
+            *self.read_bytes.entry(chunk).or_default() += len.max(BLOCK_BYTES) as u64;
+        }
+    }
+
+    pub fn note_unused(&mut self, chunks: impl Iterator<Item = ChunkId>) {
+        if self.unused.is_empty() {
+            self.unused.extend(chunks);
+        }
+    }
+}
+
+impl Chunkd {
+    /// Returns only if the masters turn this chunkd away.
+    pub(crate) async fn report(&self) -> io::Result<()> {
+        let mut beat = Heartbeat {
+            server: self.identity.server,
+            namespace: self.identity.namespace,
+            run: self.host.random(),
+            address: self.config.address.clone(),
+            host: self.host.name(),
+            rack: self.config.rack.clone(),
+            dir: self.config.dir.clone(),
+            pid: self.config.pid,
+            ..Heartbeat::default()
+        };
+        let mut window_began = Instant::now();
+        loop {
+            let began = Instant::now();
+            self.store.measure_space();
+            beat.load = self.load();
+            {
+                let mut news = self.news.lock();
+                news.touched.clear();
+                beat.damaged = take(&mut news.damaged).into_iter().collect();
+                let kept = news.unused.len().saturating_sub(REPORTED);
+                beat.unused = news.unused.split_off(kept);
+                let hot = news.read_bytes.iter().filter(|(_, bytes)| **bytes >= self.config.hot_bytes);
+                beat.hot = hot.map(|(chunk, _)| *chunk).collect();
+                if window_began.elapsed() > HEAT_WINDOW {
+                    news.read_bytes.clear();
+                    window_began = began;
+                }
+            }
+            let orders = self.masters.call(&Request::Heartbeat(beat.clone())).await;
+            let (namespace, delete) = match orders.map_err(io::Error::other)? {
+                Reply::Orders { namespace, delete, masters } => {
+                    self.masters.learn(&masters);
+                    (namespace, delete)
+                }
+                other => return Err(io::Error::other(other.unexpected())),
+            };
+            if beat.namespace.replace(namespace).is_none() {
+                let (disk, identity) = (
+                    self.store.disk.clone(),
+                    Identity { namespace: Some(namespace), ..self.identity.clone() },
+                );
+                offload(&self.host, move || disk::save(&*disk, IDENTITY_FILE, &IDENTITY, &identity)).await?;
+            }
+            beat.deleted = self.delete(delete).await;
+            sleep(HEARTBEAT.saturating_sub(began.elapsed())).await;
+        }
+    }
+
+    /// Returns those that are gone for good.
+    async fn delete(&self, chunks: Vec<ChunkId>) -> Vec<ChunkId> {
+        let (began, mut deleted) = (Instant::now(), Vec::new());
+        for chunk in chunks.into_iter().take_while(|_| began.elapsed() < DELETING_TIME) {
+            let Some(_turn) = self.turns.try_take(chunk) else { continue };
+            if self.news.lock().touched.contains(&chunk) {
+                continue;
+            }
+            let store = self.store.clone();
+            match offload(&self.host, move || store.delete(chunk)).await {
+                Ok(()) => deleted.push(chunk),
+                Err(error) => drop(self.store.failed(chunk, error)),
+            }
+        }
+        let disk = self.store.disk.clone();
+        if !deleted.is_empty() && offload(&self.host, move || disk.sync_names()).await.is_err() {
+            deleted.clear();
+        }
+        deleted
+    }
+}

@@ -1,0 +1,155 @@
+//! A replica's file.
+//!
+//! ```text
+//! 0       12      20     28    32       36         40    44
+//! | stamp | chunk | boot | CRC | synced | index at | CRC | blocks… | index, once sealed
+//! ```
+//!
+//! The first part never changes. The second, the progress, is rewritten after each sync, so it never
+//! claims more than is stable. Blocks check themselves, so damage costs only the blocks that it hits.
+
+use crate::index::Index;
+use bytes::{Buf, BufMut, Bytes};
+use cairn_wire::{
+    block::{self, Header},
+    chunk_api::Holding,
+    codec::{Format, checksum},
+    disk::DiskFile,
+    ids::ChunkId,
+};
+use std::{io, ops::Range};
+
+const REPLICA: Format = Format { name: "replica", magic: *b"CAIRNREP", version: 1 };
+pub const PROGRESS_AT: usize = 32;
+pub const HEAD_BYTES: usize = 44;
+/// No replica's file is longer: a full chunk that did not compress, in the most blocks allowed.
+const FILE_BYTES: u64 = 128 << 20;
+const PAGE_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// How much of the chunk has been synced.
+    pub synced: u32,
+    /// Where the index starts, or 0 before there is one.
+    pub index_at: u32,
+}
+
+impl Progress {
+    pub fn encode(self) -> Vec<u8> {
+        with_sum([self.synced.to_le_bytes(), self.index_at.to_le_bytes()].concat())
+    }
+}
+
+/// The start of a file that is made during `boot`.
+pub fn head(chunk: ChunkId, boot: u64, progress: Progress) -> Vec<u8> {
+    let mut fixed = REPLICA.stamp();
+    fixed.put_u64_le(chunk.0);
+    fixed.put_u64_le(boot);
+    [with_sum(fixed), progress.encode()].concat()
+}
+
+fn with_sum(mut bytes: Vec<u8>) -> Vec<u8> {
+    bytes.put_u32_le(checksum(&REPLICA.magic, &bytes));
+    bytes
+}
+
+fn without_sum(bytes: &[u8]) -> Option<&[u8]> {
+    let (body, sum) = bytes.split_last_chunk()?;
+    (u32::from_le_bytes(*sum) == checksum(&REPLICA.magic, body)).then_some(body)
+}
+
+/// The boot and the progress, each if it is undamaged.
+fn parse_head(chunk: ChunkId, bytes: &[u8]) -> io::Result<(Option<u64>, Option<Progress>)> {
+    let fixed =
+        bytes.get(..PROGRESS_AT).and_then(without_sum).map(|fixed| REPLICA.check(fixed)).transpose()?;
+    let boot = fixed.and_then(|mut fields| (fields.get_u64_le() == chunk.0).then(|| fields.get_u64_le()));
+    let progress = bytes.get(PROGRESS_AT..HEAD_BYTES).and_then(without_sum);
+    Ok((
+        boot,
+        progress.map(|mut fields| Progress { synced: fields.get_u32_le(), index_at: fields.get_u32_le() }),
+    ))
+}
+
+/// Reads a range. Pages that the disk cannot give come back as zeros, which no check will pass.
+pub fn read_what_remains(file: &dyn DiskFile, at: u64, len: usize) -> Vec<u8> {
+    file.read_vec(at, len).unwrap_or_else(|_| {
+        let mut out = vec![0; len];
+        let present = file.size().map_or(len, |size| (size.saturating_sub(at) as usize).min(len));
+        for (number, page) in out[..present].chunks_mut(PAGE_BYTES).enumerate() {
+            if file.read_at(at + (number * PAGE_BYTES) as u64, page).is_err() {
+                page.fill(0);
+            }
+        }
+        out
+    })
+}
+
+/// The stored index, if the replica has a sound one.
+pub fn read_index(chunk: ChunkId, file: &dyn DiskFile) -> io::Result<Option<Index>> {
+    let (_, progress) = parse_head(chunk, &read_what_remains(file, 0, HEAD_BYTES))?;
+    let size = file.size()?.min(FILE_BYTES);
+    let at = progress.map(|progress| u64::from(progress.index_at)).filter(|at| (1..size).contains(at));
+    Ok(at.and_then(|at| Index::decode(chunk, &read_what_remains(file, at, (size - at) as usize))))
+}
+
+/// All that a replica's file really holds.
+pub struct Scan {
+    bytes: Bytes,
+    found: Vec<(usize, Header)>,
+    boot: Option<u64>,
+    progress: Progress,
+    /// Whether every byte of the file is accounted for, and no block is missing.
+    pub intact: bool,
+}
+
+impl Scan {
+    pub fn of(chunk: ChunkId, file: &dyn DiskFile) -> io::Result<Scan> {
+        let bytes = Bytes::from(read_what_remains(file, 0, file.size()?.min(FILE_BYTES) as usize));
+        let (boot, progress) = parse_head(chunk, &bytes)?;
+        let (mut found, mut end) = (block::salvage(chunk, &bytes), 0);
+        // A misdirected write can leave a sound block out of order.
+        found.retain(|(_, header)| {
+            let in_order = header.offset >= end;
+            end = if in_order { header.end() } else { end };
+            in_order
+        });
+        let mut scan = Scan { bytes, found, boot, progress: progress.unwrap_or_default(), intact: false };
+        let blocks_end = HEAD_BYTES + scan.found.iter().map(|(_, header)| header.size()).sum::<usize>();
+        let rest_agrees = match scan.progress.index_at as usize {
+            0 => blocks_end == scan.bytes.len(),
+            at => at == blocks_end && scan.bytes.get(at..) == Some(&scan.index().encode(chunk)),
+        };
+        let no_gaps = scan.found.iter().map(|(_, header)| header.raw_len).sum::<u32>() == end;
+        scan.intact =
+            boot.is_some() && progress.is_some() && rest_agrees && no_gaps && end >= scan.progress.synced;
+        Ok(scan)
+    }
+
+    pub fn index(&self) -> Index {
+        let mut index = Index::default();
+        for (position, header) in &self.found {
+            index.push(*position as u32, header);
+        }
+        index
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = (Header, Bytes)> {
+        self.found.iter().map(|(at, header)| (*header, self.bytes.slice(*at..at + header.size())))
+    }
+
+    /// A process that dies loses nothing that it wrote, but a machine that restarts may.
+    pub fn holding(&self, present_boot: u64) -> Holding {
+        let mut ranges: Vec<Range<u32>> = Vec::new();
+        for (_, header) in &self.found {
+            match ranges.last_mut() {
+                Some(last) if last.end == header.offset => last.end = header.end(),
+                _ => ranges.push(header.offset..header.end()),
+            }
+        }
+        Holding {
+            ranges,
+            synced: self.progress.synced,
+            trusted: self.intact && self.boot == Some(present_boot),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The chunk server. It keeps replicas in one directory, passes appends down their chain, and
+//! otherwise does what the leading master says. It decides nothing about what exists.
+
+mod chain;
+mod fill;
+mod heartbeat;
+mod index;
+mod layout;
+mod live;
+mod scrub;
+mod service;
+mod store;
+
+use cairn_wire::{
+    cluster::Cluster,
+    codec::{Format, invalid},
+    disk::{self, Disk},
+    host::{Host, Listener, offload},
+    ids::{ChunkId, ServerId},
+    master_api::Load,
+    masters::Masters,
+    rpc::{self, Credentials, Pool},
+    turns::Turns,
+};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use std::{io, sync::Arc, time::Duration};
+use store::Store;
+use tokio::sync::Semaphore;
+
+const IDENTITY_FILE: &str = "chunkd";
+const IDENTITY: Format = Format { name: "chunkd directory", magic: *b"CAIRNCKD", version: 1 };
+
+/// Each rewrite holds a whole chunk in memory.
+const REWRITES_AT_ONCE: usize = 2;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where others reach this chunkd.
+    pub address: String,
+    pub rack: String,
+    /// For `cairn status`.
+    pub dir: String,
+    /// For `cairn status`.
+    pub pid: u32,
+    /// The most that replicas may take, if less than the disk.
+    pub capacity: Option<u64>,
+    /// The longest that the scrubber takes to reread everything.
+    pub scrub_period: Duration,
+    /// A chunk is hot when this much of it is read in ten seconds.
+    pub hot_bytes: u64,
+}
+
+impl Config {
+    pub fn new(address: String) -> Config {
+        Config {
+            address,
+            rack: String::new(),
+            dir: String::new(),
+            pid: std::process::id(),
+            capacity: None,
+            scrub_period: Duration::from_secs(7 * 24 * 3600),
+            hot_bytes: 256 << 20,
+        }
+    }
+}
+
+/// Whose directory this is.
+#[derive(Clone, Serialize, Deserialize)]
+struct Identity {
+    cluster: String,
+    server: ServerId,
+    /// Masters that lost all their state start a new namespace, which has no say over these replicas.
+    namespace: Option<u64>,
+}
+
+pub struct Chunkd {
+    host: Arc<dyn Host>,
+    config: Config,
+    identity: Identity,
+    credentials: Arc<Credentials>,
+    pool: Arc<Pool>,
+    masters: Masters,
+    store: Arc<Store>,
+    /// Held while a replica is scanned, filled or deleted.
+    turns: Turns<ChunkId>,
+    rewrites: Semaphore,
+    news: Mutex<heartbeat::News>,
+}
+
+impl Chunkd {
+    /// Takes up a data directory, new or old. Replicas that were open in it are frozen from now on.
+    pub async fn open(
+        host: Arc<dyn Host>,
+        disk: Arc<dyn Disk>,
+        cluster: &Cluster,
+        config: Config,
+    ) -> io::Result<Arc<Chunkd>> {
+        let fresh =
+            Identity { cluster: cluster.id.clone(), server: ServerId(host.random()), namespace: None };
+        let (store_host, capacity) = (host.clone(), config.capacity);
+        let (identity, (store, unused)) = offload(&host, move || {
+            io::Result::Ok((identify(&*disk, fresh)?, Store::open(store_host, disk, capacity)?))
+        })
+        .await?;
+        let credentials = Credentials::new(cluster)?;
+        let pool = Pool::new(host.clone(), credentials.clone());
+        Ok(Arc::new(Chunkd {
+            masters: Masters::new(pool.clone(), cluster.masters.clone()),
+            store: Arc::new(store),
+            turns: Turns::default(),
+            rewrites: Semaphore::new(REWRITES_AT_ONCE),
+            news: Mutex::new(heartbeat::News { unused, ..Default::default() }),
+            host,
+            config,
+            identity,
+            credentials,
+            pool,
+        }))
+    }
+
+    /// Serves until the future is dropped, or the masters turn this chunkd away.
+    pub async fn run(self: Arc<Self>, listener: Box<dyn Listener>) -> io::Result<()> {
+        tokio::select! {
+            biased;
+            () = rpc::serve(listener, self.credentials.clone(), self.clone()) => Ok(()),
+            refused = self.report() => refused,
+            () = self.sync_in_background() => Ok(()),
+            () = self.scrub() => Ok(()),
+        }
+    }
+
+    /// Space, health and work so far.
+    pub fn load(&self) -> Load {
+        self.store.load()
+    }
+}
+
+fn identify(disk: &dyn Disk, fresh: Identity) -> io::Result<Identity> {
+    match disk::load::<Identity>(disk, IDENTITY_FILE, &IDENTITY)? {
+        Some(found) if found.cluster == fresh.cluster => Ok(found),
+        Some(found) => Err(invalid(format!(
+            "the data directory belongs to cluster {}, not to cluster {}",
+            found.cluster, fresh.cluster
+        ))),
+        None => match disk.list()?.iter().find(|(name, _)| !name.starts_with(IDENTITY_FILE)) {
+            Some((name, _)) => Err(invalid(format!(
+                "the data directory is not a chunkd's, yet holds {name}; use an empty one"
+            ))),
+            None => disk::save(disk, IDENTITY_FILE, &IDENTITY, &fresh).map(|()| fresh),
+        },
+    }
+}

@@ -1,0 +1,237 @@
+//! A replica that this process made and has not sealed: all that it holds is known from memory.
+
+use crate::{
+    index::Index,
+    layout::{HEAD_BYTES, PROGRESS_AT, Progress},
+    store::Store,
+};
+use bytes::{Bytes, BytesMut};
+use cairn_wire::{
+    block::{self, Header},
+    chunk_api::{Fault, Holding, LastBlock, Summary, Tail},
+    disk::DiskFile,
+    host::offload,
+    ids::ChunkId,
+    limits::{CHUNK_BLOCKS, CHUNK_BYTES},
+};
+use parking_lot::Mutex;
+use std::{io, ops::Range, sync::Arc};
+use tokio::time::Instant;
+
+/// Writing out starts each time this much has come, so that a sync finds little left to do.
+const WRITEBACK_BYTES: u32 = 2 << 20;
+
+pub struct Live {
+    pub chunk: ChunkId,
+    pub created: Instant,
+    pub relaying: Mutex<()>,
+    state: Mutex<State>,
+    /// One sync at a time; those who waited for it usually find their bytes covered.
+    syncing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    index: Index,
+    summary: Summary,
+    file_len: u32,
+    written_back: u32,
+    synced: u32,
+    /// Kept open from a write until its sync, so that no error between them goes unreported.
+    unsynced: Option<Arc<dyn DiskFile>>,
+    frozen: bool,
+    /// A write or sync failed. The file is never synced again: success would prove nothing.
+    failed: bool,
+}
+
+/// Adds a chunk's next block to its summary.
+pub fn summarise(summary: &mut Summary, header: &Header) {
+    summary.tail = Tail { len: header.end(), time: header.origin.time };
+    summary.blocks += 1;
+    summary.writers.insert(header.origin.writer, LastBlock { seq: header.origin.seq, end: header.end() });
+}
+
+impl Live {
+    pub fn new(chunk: ChunkId) -> Live {
+        let state = Mutex::new(State { file_len: HEAD_BYTES as u32, ..State::default() });
+        Live {
+            chunk,
+            created: Instant::now(),
+            relaying: Mutex::default(),
+            state,
+            syncing: tokio::sync::Mutex::default(),
+        }
+    }
+
+    pub fn tail(&self) -> Tail {
+        self.state.lock().summary.tail
+    }
+
+    pub fn find(&self, range: &Range<u32>) -> (Range<u32>, u32) {
+        self.state.lock().index.find(range)
+    }
+
+    pub fn is_unsynced(&self) -> bool {
+        self.state.lock().unsynced.is_some()
+    }
+
+    /// Stops appends for good. Says what the replica holds, unless its disk has failed it.
+    pub fn freeze(&self) -> Option<Holding> {
+        let mut state = self.state.lock();
+        state.frozen = true;
+        let all = 0..state.index.end();
+        (!state.failed).then(|| Holding { ranges: vec![all], synced: state.synced, trusted: true })
+    }
+
+    /// As the primary: gives one writer's blocks the next place in the chunk, and writes them.
+    /// Returns where they start, and the blocks as placed.
+    pub fn order(
+        &self,
+        store: &Store,
+        mut blocks: BytesMut,
+        after: Option<u64>,
+        at: Option<u32>,
+    ) -> Result<(u32, Bytes), Fault> {
+        let mut headers = block::headers(&blocks)?;
+        if !headers.iter().all(|(position, header)| header.matches_hash(&blocks[*position..])) {
+            return Err(Fault::Damaged);
+        }
+        let mut state = self.state.lock();
+        let start = state.index.end();
+        let follows = headers.first().is_none_or(|(_, first)| {
+            let last = state.summary.writers.get(&first.origin.writer).map(|last| last.seq);
+            after.is_none_or(|after| last == Some(after)) && last.is_none_or(|last| last < first.origin.seq)
+        });
+        let len: u64 = headers.iter().map(|(_, header)| u64::from(header.raw_len)).sum();
+        let fits = u64::from(start) + len <= CHUNK_BYTES.into()
+            && state.index.blocks() + headers.len() <= CHUNK_BLOCKS;
+        if state.frozen || !follows || !fits {
+            return Err(Fault::Closed);
+        }
+        if at.is_some_and(|at| at != start) {
+            return Err(Fault::WrongOffset { len: start });
+        }
+        let mut offset = start;
+        for (position, header) in &mut headers {
+            block::place(&mut blocks[*position..], self.chunk, offset);
+            header.offset = offset;
+            offset = header.end();
+        }
+        check_room(store, &blocks)?;
+        self.write(&mut state, store, &blocks, &headers)?;
+        Ok((start, blocks.freeze()))
+    }
+
+    /// Further down the chain: writes blocks that the primary placed from `at` on.
+    pub fn follow(&self, store: &Store, blocks: &[u8], at: u32) -> Result<(), Fault> {
+        let headers = block::headers(blocks)?;
+        let mut state = self.state.lock();
+        if state.frozen || at != state.index.end() {
+            return Err(Fault::Closed);
+        }
+        check_room(store, blocks)?;
+        self.write(&mut state, store, blocks, &headers)
+    }
+
+    /// While sealing: writes a block that the replica missed.
+    pub fn catch_up(&self, store: &Store, header: Header, block: &[u8]) -> Result<(), Fault> {
+        self.write(&mut self.state.lock(), store, block, &[(0, header)])
+    }
+
+    fn write(
+        &self,
+        state: &mut State,
+        store: &Store,
+        blocks: &[u8],
+        headers: &[(usize, Header)],
+    ) -> Result<(), Fault> {
+        if blocks.is_empty() {
+            return Ok(());
+        }
+        let next = |end, (_, header): &(usize, Header)| (header.offset == end).then(|| header.end());
+        if state.failed || headers.iter().try_fold(state.index.end(), next).is_none() {
+            return Err(Fault::Closed);
+        }
+        let file = state.unsynced.clone().map_or_else(|| store.live_file(self.chunk), Ok);
+        let written = file.and_then(|file| file.write_at(state.file_len.into(), blocks).map(|()| file));
+        let file = written.map_err(|error| self.fail(state, store, error))?;
+        for (position, header) in headers {
+            state.index.push(state.file_len + *position as u32, header);
+            summarise(&mut state.summary, header);
+        }
+        state.file_len += blocks.len() as u32;
+        store.count_written(blocks.len());
+        // Whole steps only: the last page is still being written to.
+        let (from, to) = (state.written_back, state.file_len / WRITEBACK_BYTES * WRITEBACK_BYTES);
+        if to > from {
+            let file = file.clone();
+            store
+                .host
+                .start_blocking(Box::new(move || file.start_writeback(from.into(), (to - from).into())));
+            state.written_back = to;
+        }
+        state.unsynced = Some(file);
+        Ok(())
+    }
+
+    /// Returns once the first `len` bytes are stable.
+    pub async fn sync(&self, store: &Arc<Store>, len: u32) -> Result<(), Fault> {
+        let _alone = self.syncing.lock().await;
+        if self.state.lock().synced >= len {
+            return Ok(());
+        }
+        self.sync_all(store, None).await
+    }
+
+    /// Adds the index to a frozen replica, and syncs it.
+    pub async fn seal(&self, store: &Arc<Store>) -> Result<Summary, Fault> {
+        let _alone = self.syncing.lock().await;
+        let index = self.state.lock().index.encode(self.chunk);
+        self.sync_all(store, Some(index)).await?;
+        store.settle(self.chunk);
+        Ok(self.state.lock().summary.clone())
+    }
+
+    async fn sync_all(&self, store: &Arc<Store>, index: Option<Vec<u8>>) -> Result<(), Fault> {
+        let (file, before, len, file_len) = {
+            let state = self.state.lock();
+            if state.failed {
+                return Err(Fault::Closed);
+            }
+            (state.unsynced.clone(), state.synced, state.index.end(), state.file_len)
+        };
+        let (chunk, shared) = (self.chunk, store.clone());
+        let synced = offload(&store.host, move || {
+            let file = file.map_or_else(|| shared.live_file(chunk), Ok)?;
+            let index_at = if index.is_some() { file_len } else { 0 };
+            let record = |synced| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
+            if let Some(index) = &index {
+                file.write_at(file_len.into(), index)?;
+                shared.count_written(index.len());
+                record(before)?;
+            }
+            file.sync()?;
+            if before == 0 {
+                shared.disk.sync_names()?;
+            }
+            record(len)
+        })
+        .await;
+        let mut state = self.state.lock();
+        synced.map_err(|error| self.fail(&mut state, store, error))?;
+        state.synced = len;
+        if state.index.end() == len {
+            state.unsynced = None;
+        }
+        Ok(())
+    }
+
+    fn fail(&self, state: &mut State, store: &Store, error: io::Error) -> Fault {
+        (state.frozen, state.failed, state.unsynced) = (true, true, None);
+        store.failed(self.chunk, error)
+    }
+}
+
+fn check_room(store: &Store, blocks: &[u8]) -> Result<(), Fault> {
+    if store.load().free_bytes < blocks.len() as u64 { Err(Fault::NoSpace) } else { Ok(()) }
+}

@@ -1,0 +1,82 @@
+//! Turns calls into work.
+
+use crate::Chunkd;
+use bytes::{Bytes, BytesMut};
+use cairn_wire::{
+    chunk_api::{Fault, Op, Reply, Request},
+    host::offload,
+    ids::ChunkId,
+    limits::{BLOCK_BYTES, CHUNK_BYTES},
+    rpc::{Service, frame::MAX_PAYLOAD},
+};
+use futures::{FutureExt, future::BoxFuture};
+use std::sync::Arc;
+
+impl Service for Chunkd {
+    type Request = Request;
+    type Reply = Result<Reply, Fault>;
+
+    fn start(
+        self: Arc<Self>,
+        request: Request,
+        payload: BytesMut,
+    ) -> BoxFuture<'static, (Self::Reply, Bytes)> {
+        let chunk = request.chunk;
+        let started = match request.op {
+            _ if request.server != self.identity.server => {
+                Err(Fault::Failed(format!("{} is now another chunkd", self.config.address)))
+            }
+            Op::Append { chain, after, at, sync } => self.append(chunk, payload, chain, (after, at), sync),
+            Op::Forward { chain, at, sync, hop } => {
+                self.forward(chunk, payload.freeze(), chain, (at, hop), sync)
+            }
+            op => Ok(self.perform(chunk, op).boxed()),
+        };
+        async move {
+            match async { started?.await }.await {
+                Ok((reply, payload)) => (Ok(reply), payload),
+                Err(fault) => (Err(fault), Bytes::new()),
+            }
+        }
+        .boxed()
+    }
+
+    fn reply_bytes(request: &Request) -> usize {
+        match &request.op {
+            Op::Read { range } => (range.len() + BLOCK_BYTES).min(MAX_PAYLOAD),
+            _ => 0,
+        }
+    }
+}
+
+impl Chunkd {
+    /// The calls whose order does not matter.
+    async fn perform(self: Arc<Self>, chunk: ChunkId, op: Op) -> Result<(Reply, Bytes), Fault> {
+        let store = self.store.clone();
+        let reply = match op {
+            Op::Read { range } => {
+                self.news.lock().note_read(chunk, range.len());
+                let (end, blocks) = store.read(chunk, range).await?;
+                return Ok((Reply::Blocks { end }, blocks));
+            }
+            Op::Create => offload(&self.host, move || store.create(chunk)).await.map(|()| Reply::Done)?,
+            Op::Freeze { verify } => Reply::Holding(self.freeze(chunk, verify).await?),
+            Op::Fill { len, sources, verify } if len <= CHUNK_BYTES => {
+                self.fill(chunk, len, &sources, verify).await?
+            }
+            Op::Repack { parts } => self.repack(chunk, &parts).await?,
+            Op::Verify => Reply::Holding(self.verify(chunk).await?),
+            Op::FindMissing { mut chunks } => {
+                let keep_missing = move || {
+                    chunks.retain(|chunk| !store.exists(*chunk));
+                    chunks
+                };
+                Reply::Missing(offload(&self.host, keep_missing).await)
+            }
+            Op::Fill { .. } | Op::Append { .. } | Op::Forward { .. } => {
+                return Err(Fault::Failed("the call is out of range".into()));
+            }
+        };
+        Ok((reply, Bytes::new()))
+    }
+}

@@ -1,0 +1,192 @@
+//! The calls that a chunkd takes.
+
+use crate::{
+    ids::{ChunkId, ClientId, ServerId},
+    node::Location,
+    rpc::{Pool, RpcError},
+    time::Time,
+};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, ops::Range};
+
+/// One chunkd, as another is told to reach it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    pub server: ServerId,
+    pub address: String,
+}
+
+impl From<&Location> for Peer {
+    fn from(location: &Location) -> Peer {
+        Peer { server: location.server, address: location.address.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    /// Who is meant. Another chunkd that has since taken the address refuses the call.
+    pub server: ServerId,
+    pub chunk: ChunkId,
+    pub op: Op,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Op {
+    /// Makes an empty, open replica.
+    Create,
+    /// To the primary: orders the payload's blocks, all of one writer, and answers `Tail` once
+    /// every replica has them. Without blocks, it asks for the committed length.
+    Append {
+        /// The rest of the chain.
+        chain: Vec<Peer>,
+        /// The number of the writer's block that these must follow, if it sent any to this chunk.
+        after: Option<u64>,
+        /// Where in the chunk they must land, if it matters.
+        at: Option<u32>,
+        sync: bool,
+    },
+    /// Down the chain: placed blocks, which start at `at`.
+    Forward { chain: Vec<Peer>, at: u32, sync: bool, hop: u8 },
+    /// Answers with the blocks that overlap the range. They may stop short, and are not checked.
+    Read { range: Range<u32> },
+    /// Stops appends for good. With `verify`, the answer rests on the disk and not on memory.
+    Freeze { verify: bool },
+    /// Makes the replica hold the first `len` bytes, stably, taking what it lacks from `sources`.
+    Fill { len: u32, sources: Vec<Peer>, verify: bool },
+    /// Makes a sealed replica of the data of other chunks, in full-sized blocks.
+    Repack { parts: Vec<Part> },
+    /// Rereads the replica, and answers `Holding`.
+    Verify,
+    /// Answers with those of `chunks` that are not here.
+    FindMissing { chunks: Vec<ChunkId> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub chunk: ChunkId,
+    pub len: u32,
+    pub sources: Vec<Peer>,
+}
+
+/// The end of an open chunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tail {
+    pub len: u32,
+    /// When its last block was written.
+    pub time: Time,
+}
+
+/// What a replica holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holding {
+    /// The sound ranges, in order.
+    pub ranges: Vec<Range<u32>>,
+    /// This much is known to have been synced, whether or not it can still be read.
+    pub synced: u32,
+    /// Whether the replica is sure to have all that it ever acknowledged.
+    pub trusted: bool,
+}
+
+/// A writer's last block in a chunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LastBlock {
+    pub seq: u64,
+    pub end: u32,
+}
+
+/// What a seal records about a chunk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub tail: Tail,
+    pub blocks: u32,
+    pub writers: BTreeMap<ClientId, LastBlock>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    Tail(Tail),
+    /// The payload has what the replica holds of the range, up to `end`.
+    Blocks {
+        end: u32,
+    },
+    Holding(Holding),
+    /// `whole` is false if some range was sound nowhere.
+    Filled {
+        summary: Summary,
+        whole: bool,
+    },
+    Missing(Vec<ChunkId>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Fault {
+    /// Nothing was written, and the chunk is still open.
+    #[error("the chunk's length is {len}, not the offset asked for")]
+    WrongOffset { len: u32 },
+    #[error("the chunk takes no more appends")]
+    Closed,
+    #[error("the replica is missing")]
+    Missing,
+    #[error("the replica is damaged")]
+    Damaged,
+    #[error("the disk is full")]
+    NoSpace,
+    /// The call may have had an effect.
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<RpcError> for Fault {
+    fn from(error: RpcError) -> Fault {
+        Fault::Failed(error.to_string())
+    }
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Fault {
+        match error.kind() {
+            std::io::ErrorKind::NotFound => Fault::Missing,
+            std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => Fault::NoSpace,
+            _ => Fault::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<crate::block::Damaged> for Fault {
+    fn from(_: crate::block::Damaged) -> Fault {
+        Fault::Damaged
+    }
+}
+
+impl Reply {
+    /// The fault of getting this reply to a call that has no such answer.
+    pub fn unexpected(&self) -> Fault {
+        Fault::Failed(format!("a chunkd answered with {self:?}"))
+    }
+}
+
+/// Queues a call to a chunkd at once, and returns its answer later.
+pub fn call(
+    pool: &Pool,
+    peer: &Peer,
+    chunk: ChunkId,
+    op: Op,
+    payload: Bytes,
+) -> impl Future<Output = Result<(Reply, Bytes), Fault>> + use<> {
+    // Each hop has a lane of its own: otherwise two chains that run opposite ways could fill each
+    // other's connections with calls that wait for the next hop.
+    let lane = match op {
+        Op::Read { .. } => 0,
+        Op::Append { .. } => 2,
+        Op::Forward { hop, .. } => hop.saturating_add(2),
+        _ => 1,
+    };
+    let request = Request { server: peer.server, chunk, op };
+    let answer = pool.call::<Result<Reply, Fault>, _>(&peer.address, lane, &request, payload);
+    async move {
+        let (reply, payload) = answer.await?;
+        Ok((reply?, payload))
+    }
+}

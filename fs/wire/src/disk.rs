@@ -1,0 +1,87 @@
+//! A server's data directory. All stored state goes through here, so that tests can lose what was
+//! not synced.
+
+use crate::codec::{self, Format};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{io, sync::Arc};
+
+/// One flat directory. Creating, renaming and removing are stable only after `sync_names`.
+pub trait Disk: Send + Sync {
+    /// Fails with `AlreadyExists` if the name is taken.
+    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
+    fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    /// Every file's name and length, sorted by name.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+    fn sync_names(&self) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
+}
+
+pub trait DiskFile: Send + Sync {
+    /// Fills `out`, or fails with `UnexpectedEof`.
+    fn read_at(&self, at: u64, out: &mut [u8]) -> io::Result<()>;
+    fn write_at(&self, at: u64, bytes: &[u8]) -> io::Result<()>;
+    fn size(&self) -> io::Result<u64>;
+    fn set_size(&self, size: u64) -> io::Result<()>;
+    /// After a failure, what was written may be lost even if a later call succeeds.
+    fn sync(&self) -> io::Result<()>;
+
+    /// The bytes, if they can be had without waiting for the disk.
+    fn read_cached(&self, _at: u64, _len: usize) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// Starts writing a range out, so that a later `sync` has less to wait for.
+    fn start_writeback(&self, _at: u64, _len: u64) {}
+
+    /// Lets go of cached pages, so that the next read sees what the disk really holds.
+    fn forget_cached(&self) {}
+
+    fn read_vec(&self, at: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut out = vec![0; len];
+        self.read_at(at, &mut out)?;
+        Ok(out)
+    }
+}
+
+/// What a file is called until it is whole.
+pub const UNFINISHED: &str = ".new";
+
+/// Turns "not found" into `None`.
+pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Replaces a file with these parts, atomically and durably.
+pub fn replace(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> io::Result<()> {
+    let unfinished = format!("{name}{UNFINISHED}");
+    if_found(disk.remove(&unfinished))?;
+    let write = || {
+        let (file, mut at) = (disk.create(&unfinished)?, 0);
+        for part in parts {
+            file.write_at(at, part)?;
+            at += part.len() as u64;
+        }
+        file.sync()?;
+        disk.rename(&unfinished, name)
+    };
+    write().inspect_err(|_| drop(disk.remove(&unfinished)))?;
+    disk.sync_names()
+}
+
+/// Stores a small value as a file of its own.
+pub fn save(disk: &dyn Disk, name: &str, format: &Format, value: &impl Serialize) -> io::Result<()> {
+    replace(disk, name, &[&format.stamp(), &codec::encode_checked(&format.magic, value)])
+}
+
+/// Reads what `save` stored.
+pub fn load<T: DeserializeOwned>(disk: &dyn Disk, name: &str, format: &Format) -> io::Result<Option<T>> {
+    let Some(file) = if_found(disk.open(name))? else { return Ok(None) };
+    let bytes = file.read_vec(0, file.size()? as usize)?;
+    let value = format.check(&bytes).and_then(|body| codec::decode_checked(&format.magic, body));
+    value.map(Some).map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))
+}

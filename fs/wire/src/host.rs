@@ -1,0 +1,48 @@
+//! The machine as a server or client sees it. The simulator supplies its own.
+
+use crate::time::Time;
+use futures::future::BoxFuture;
+use std::{io, sync::Arc};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// A connection.
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
+
+/// A connection, and whether it stays on this machine. Any other must use TLS.
+pub struct Link {
+    pub socket: Box<dyn Socket>,
+    pub loopback: bool,
+}
+
+pub trait Listener: Send {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<Link>>;
+}
+
+pub trait Host: Send + Sync {
+    /// Names the machine, for placing replicas and finding the nearest.
+    fn name(&self) -> String;
+    /// Changes when the machine restarts, and so may have lost writes that were not synced.
+    fn boot(&self) -> u64;
+    fn now(&self) -> Time;
+    fn random(&self) -> u64;
+    fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Link>>;
+    /// Starts work that may block or compute at length, away from the event loop.
+    fn start_blocking(&self, work: Box<dyn FnOnce() + Send>);
+}
+
+/// Starts `work` now, away from the event loop. It runs to its end even if the future is dropped.
+pub fn offload<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
+    host: &Arc<dyn Host>,
+    work: W,
+) -> impl Future<Output = T> + use<T, W> {
+    let (done, result) = tokio::sync::oneshot::channel();
+    host.start_blocking(Box::new(move || drop(done.send(work()))));
+    async move {
+        match result.await {
+            Ok(value) => value,
+            // Work is only discarded when the whole process is stopping.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

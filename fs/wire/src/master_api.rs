@@ -1,0 +1,352 @@
+//! The calls that a master takes.
+
+use crate::{
+    ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
+    refusal::Refusal,
+    status::{Schedule, Space, Status},
+};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// Lets a change that is sent again take effect once. A client runs one change at a time in each
+/// of its slots, and the master remembers the outcome of each slot's last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RequestId {
+    pub client: ClientId,
+    pub slot: u32,
+    pub seq: u64,
+}
+
+/// If set, the request is refused unless that session still lives. A client sets it for files that
+/// it has locked, which is what keeps a mount that lost its locks from writing.
+pub type Guard = Option<SessionId>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered from the state as it is now.
+    Ask(Question),
+    /// Answered once it is in Raft.
+    Change {
+        id: RequestId,
+        guard: Guard,
+        change: Change,
+    },
+    /// Seals `after` if it is still open, then answers with the file's open chunk, made if need be.
+    NextChunk {
+        inode: Inode,
+        after: Option<ChunkId>,
+        writer: ClientId,
+        host: String,
+        guard: Guard,
+    },
+    /// Seals `chunk` if it is still open, and answers with the writer's mark in the file.
+    Seal {
+        inode: Inode,
+        chunk: ChunkId,
+        writer: ClientId,
+    },
+    /// Waits until the client must give up leases, or a while has passed. `done` acknowledges the
+    /// last `Recall`.
+    AwaitRecall {
+        client: ClientId,
+        done: (Era, u64),
+    },
+    /// Keeps the session, and any open file that has lost its last name.
+    KeepAlive {
+        session: Guard,
+        open: Vec<Inode>,
+    },
+    /// A reader found a replica damaged or missing.
+    Suspect {
+        chunk: ChunkId,
+        server: ServerId,
+    },
+    Heartbeat(Heartbeat),
+    Status,
+    /// Makes a master a member, in place of any other at its address.
+    AddMaster {
+        id: u64,
+        address: String,
+    },
+    RemoveMaster {
+        address: String,
+    },
+    /// Any master answers this one, leader or not.
+    Identify,
+    /// From another master, with a Raft message as the payload.
+    Raft {
+        to: u64,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Question {
+    Lookup {
+        place: Place,
+        lease: Option<ClientId>,
+    },
+    /// The node, with the extents from `offset` on.
+    View {
+        inode: Inode,
+        offset: u64,
+        lease: Option<ClientId>,
+        guard: Guard,
+    },
+    /// A page of a directory, in the order of the names' bytes.
+    List {
+        inode: Inode,
+        after: Bytes,
+    },
+    Xattrs {
+        inode: Inode,
+    },
+    /// A lock that stands in this one's way. With `wait`, gives it a moment to go.
+    Conflict {
+        inode: Inode,
+        lock: Lock,
+        wait: bool,
+    },
+    /// One of the node's paths, for messages.
+    Path {
+        inode: Inode,
+    },
+    Space,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Create {
+        place: Place,
+        node: NewNode,
+    },
+    /// Makes a file without a name, with as many replicas as `like`. It lasts while it is open.
+    CreateUnnamed {
+        like: Inode,
+        node: NewNode,
+    },
+    Link {
+        inode: Inode,
+        place: Place,
+    },
+    Unlink {
+        place: Place,
+    },
+    RemoveDirectory {
+        place: Place,
+    },
+    Rename {
+        from: Place,
+        to: Place,
+        mode: RenameMode,
+    },
+    /// `size` is the file's size as the caller knows it, open chunk included.
+    SetAttr {
+        inode: Inode,
+        change: AttrChange,
+        size: u64,
+    },
+    /// Fills an empty file with blocks that the master keeps.
+    WriteInline {
+        inode: Inode,
+        blocks: Bytes,
+        change: AttrChange,
+    },
+    /// Empties a file, or grows it by a hole. Any other size but the present one is refused.
+    Truncate {
+        inode: Inode,
+        size: u64,
+    },
+    /// Gives a file the content of `with`, which is left empty. With `must_cover`, only if that is
+    /// no shorter.
+    Replace {
+        inode: Inode,
+        with: Inode,
+        must_cover: bool,
+    },
+    /// `None` removes it. `exists` says what must be true beforehand, if anything.
+    SetXattr {
+        inode: Inode,
+        name: Bytes,
+        value: Option<Bytes>,
+        exists: Option<bool>,
+    },
+    SetReplicas {
+        inode: Inode,
+        replicas: u8,
+    },
+    MakeImmutable {
+        inode: Inode,
+    },
+    /// Moves a file's content to a new file.
+    Rotate {
+        inode: Inode,
+        to: Place,
+    },
+    Snapshot {
+        inode: Inode,
+        to: Place,
+    },
+    DeleteSnapshot {
+        place: Place,
+    },
+    /// Sets the schedule that fills `directory` with snapshots, or ends it.
+    SetSchedule {
+        directory: Inode,
+        schedule: Option<Schedule>,
+    },
+    OpenSession {
+        session: SessionId,
+    },
+    Lock {
+        inode: Inode,
+        lock: Lock,
+    },
+    SetRole {
+        server: ServerId,
+        role: Role,
+    },
+}
+
+/// What the operator has said of a chunkd.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    #[default]
+    Serving,
+    /// Its replicas move elsewhere, and it gets no new ones.
+    Draining,
+    /// It is dead for good, so nothing waits for what it may hold.
+    GivenUp,
+}
+
+/// What a change left.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Changed {
+    /// The node that was made or changed.
+    pub node: Option<Attr>,
+    /// The directory in which a name came or went.
+    pub parent: Option<Attr>,
+}
+
+/// A writer's last block in a file's sealed chunks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    pub seq: u64,
+    /// Where in the file it ended.
+    pub end: u64,
+}
+
+/// A chunkd's report.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub server: ServerId,
+    /// The namespace that its replicas belong to, once it has joined one.
+    pub namespace: Option<u64>,
+    /// Differs from one run of the process to the next.
+    pub run: u64,
+    pub address: String,
+    pub host: String,
+    pub rack: String,
+    pub dir: String,
+    pub pid: u32,
+    pub load: Load,
+    /// Replicas in which the scrubber found damage.
+    pub damaged: Vec<ChunkId>,
+    /// Replicas that have long been empty and unsealed: their chunk may never have been recorded.
+    pub unused: Vec<ChunkId>,
+    /// Replicas that are being read heavily.
+    pub hot: Vec<ChunkId>,
+    /// Replicas deleted on the master's word.
+    pub deleted: Vec<ChunkId>,
+}
+
+/// A chunkd's space, health and work since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub used_bytes: u64,
+    /// What new data may still take.
+    pub free_bytes: u64,
+    pub replicas: u64,
+    /// Whether the disk has lately failed a write or a sync.
+    pub failing: bool,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+    pub scrubbed_bytes: u64,
+    pub disk_errors: u64,
+}
+
+/// Leases that a client must give up.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Recall {
+    pub number: (Era, u64),
+    pub inodes: Vec<Inode>,
+    /// Whether any is on a directory, or on the name of one.
+    pub directories: bool,
+    /// Every master's address, so that a client outlives the masters in its cluster file.
+    pub masters: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    pub id: u64,
+    pub pid: u32,
+    /// Whether it has ever been part of the group.
+    pub joined: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    View(Box<View>),
+    Page {
+        entries: Vec<Entry>,
+        more: bool,
+        parent: Inode,
+    },
+    Xattrs(Vec<(Bytes, Bytes)>),
+    Conflict(Option<Lock>),
+    Path(Bytes),
+    Space(Space),
+    /// `stale` are the nodes on which the caller's own leases have ended.
+    Changed {
+        changed: Box<Changed>,
+        stale: Vec<Inode>,
+    },
+    /// The mark is given even if no chunk can be, so that a writer knows what landed.
+    Chunk {
+        mark: Mark,
+        open: Result<Extent, Refusal>,
+    },
+    Mark(Mark),
+    Recall(Recall),
+    Orders {
+        namespace: u64,
+        delete: Vec<ChunkId>,
+        masters: Vec<String>,
+    },
+    Status(Box<Status>),
+    Identity(Identity),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Failure {
+    Refused(Refusal),
+    /// Ask the leader, which may be at this address. A change may yet take effect.
+    NotLeader(Option<String>),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Failure {
+        Failure::Refused(refusal)
+    }
+}
+
+impl Reply {
+    /// The refusal that stands for getting this reply to a call that has no such answer.
+    pub fn unexpected(&self) -> Refusal {
+        Refusal::Invalid(format!("the master answered with {self:?}"))
+    }
+}
+
+pub type Answer = Result<Reply, Failure>;

@@ -1,0 +1,211 @@
+//! Files and directories, as the master describes them.
+
+use crate::{
+    ids::{ChunkId, Inode, ServerId, SessionId},
+    time::Time,
+};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    File,
+    Directory,
+    Symlink,
+    Fifo,
+    Socket,
+    CharDevice,
+    BlockDevice,
+}
+
+/// What may still change about a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mutability {
+    #[default]
+    Open,
+    /// A file whose content is final. It can still be renamed or deleted.
+    Sealed,
+    /// Part of a snapshot, which can only be deleted whole.
+    Snapshot,
+}
+
+/// What `stat` shows.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attr {
+    pub inode: Inode,
+    pub kind: Kind,
+    pub mode: u16,
+    pub uid: u32,
+    pub gid: u32,
+    pub links: u32,
+    pub device: u32,
+    pub size: u64,
+    /// How much of `size` is holes.
+    pub holes: u64,
+    pub atime: Time,
+    pub mtime: Time,
+    pub ctime: Time,
+    /// Copies of each chunk; for a directory, of what is made in it. 0 is the cluster's default.
+    pub replicas: u8,
+    pub mutability: Mutability,
+    pub has_xattrs: bool,
+}
+
+impl Attr {
+    /// Accounts for `len` bytes at the end, the last of them written at `time`. A modification time
+    /// that was set by hand when the file had `stamped` bytes holds until the file outgrows them.
+    pub fn add_tail(&mut self, len: u32, time: Time, stamped: Option<u64>) {
+        if len > 0 {
+            self.size += u64::from(len);
+            self.ctime = self.ctime.max(time);
+            if stamped.is_none_or(|stamped| self.size > stamped) {
+                self.mtime = time;
+            }
+        }
+    }
+}
+
+/// A name in a directory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Place {
+    pub parent: Inode,
+    pub name: Bytes,
+}
+
+impl Place {
+    pub fn new(parent: Inode, name: impl AsRef<[u8]>) -> Place {
+        Place { parent, name: Bytes::copy_from_slice(name.as_ref()) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub name: Bytes,
+    pub inode: Inode,
+    pub kind: Kind,
+}
+
+/// What to make.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewNode {
+    pub kind: Kind,
+    pub mode: u16,
+    pub uid: u32,
+    pub gid: u32,
+    pub device: u32,
+    /// Where a symbolic link points.
+    pub target: Bytes,
+}
+
+/// The attributes to set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AttrChange {
+    pub mode: Option<u16>,
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub atime: Option<Time>,
+    pub mtime: Option<Time>,
+}
+
+impl AttrChange {
+    pub fn apply_to(&self, attr: &mut Attr) {
+        attr.mode = self.mode.map_or(attr.mode, |mode| mode & 0o7777);
+        attr.uid = self.uid.unwrap_or(attr.uid);
+        attr.gid = self.gid.unwrap_or(attr.gid);
+        attr.atime = self.atime.unwrap_or(attr.atime);
+        attr.mtime = self.mtime.unwrap_or(attr.mtime);
+    }
+
+    /// This change followed by `later`, as one.
+    pub fn then(&self, later: &AttrChange) -> AttrChange {
+        AttrChange {
+            mode: later.mode.or(self.mode),
+            uid: later.uid.or(self.uid),
+            gid: later.gid.or(self.gid),
+            atime: later.atime.or(self.atime),
+            mtime: later.mtime.or(self.mtime),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RenameMode {
+    Replace,
+    NoReplace,
+    Exchange,
+}
+
+/// Where a replica is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    pub server: ServerId,
+    pub address: String,
+    pub host: String,
+    pub rack: String,
+    /// False only if the master knows the chunkd to be dead.
+    pub up: bool,
+}
+
+/// A chunk's place in a file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extent {
+    pub start: u64,
+    /// 0 for an open chunk, whose length only its replicas know.
+    pub len: u32,
+    pub chunk: ChunkId,
+    /// For an open chunk, in the order of the chain.
+    pub replicas: Vec<Location>,
+}
+
+impl Extent {
+    pub fn end(&self) -> u64 {
+        self.start + u64::from(self.len)
+    }
+}
+
+/// The chunk that blocks kept in the master are placed in. No real chunk has this id.
+pub const INLINE_CHUNK: ChunkId = ChunkId(0);
+
+/// A node, and where some of its content is. What no extent covers is a hole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct View {
+    /// Size and times leave out the open chunk; see `Attr::add_tail`.
+    pub attr: Attr,
+    pub stamped: Option<u64>,
+    /// A link's target, or the blocks that a small file starts with.
+    pub inline: Bytes,
+    /// Every sealed extent in `covers`.
+    pub extents: Vec<Extent>,
+    pub covers: std::ops::Range<u64>,
+    pub open: Option<Extent>,
+    /// Whether the asker will be told before any of this changes, for the length of a lease.
+    pub leased: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum LockMode {
+    Shared,
+    Exclusive,
+    Unlocked,
+}
+
+/// `flock` and `fcntl` locks do not see each other, as on a local filesystem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LockFamily {
+    Flock,
+    Fcntl,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lock {
+    pub session: SessionId,
+    /// Tells one holder in a session from another.
+    pub owner: u64,
+    pub family: LockFamily,
+    pub mode: LockMode,
+    pub first: u64,
+    pub last: u64,
+    pub pid: u32,
+}

@@ -1,0 +1,200 @@
+//! The real machine: Linux behind the `Host` and `Disk` interfaces.
+
+use crate::{
+    disk::{Disk, DiskFile},
+    host::{Host, Link, Listener},
+    time::Time,
+};
+use futures::{FutureExt, future::BoxFuture};
+use std::{
+    fs::{self, File},
+    io,
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+use tokio::net::{TcpListener, TcpStream};
+
+pub struct OsHost {
+    name: String,
+    boot: u64,
+    runtime: tokio::runtime::Handle,
+}
+
+impl OsHost {
+    /// This machine, under its host name unless given another. Call it inside a Tokio runtime.
+    pub fn shared(name: Option<String>) -> io::Result<Arc<dyn Host>> {
+        let name = match name {
+            Some(name) => name,
+            None => fs::read_to_string("/proc/sys/kernel/hostname")?.trim().to_owned(),
+        };
+        let boot_id = blake3::hash(&fs::read("/proc/sys/kernel/random/boot_id")?);
+        let boot = bytes::Buf::get_u64_le(&mut &boot_id.as_bytes()[..]);
+        Ok(Arc::new(OsHost { name, boot, runtime: tokio::runtime::Handle::current() }))
+    }
+}
+
+impl Host for OsHost {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn boot(&self) -> u64 {
+        self.boot
+    }
+
+    fn now(&self) -> Time {
+        SystemTime::now().into()
+    }
+
+    fn random(&self) -> u64 {
+        rand::random()
+    }
+
+    fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Link>> {
+        let address = address.to_owned();
+        async move { link(TcpStream::connect(address).await?) }.boxed()
+    }
+
+    fn start_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        self.runtime.spawn_blocking(work);
+    }
+}
+
+impl Listener for TcpListener {
+    fn accept(&mut self) -> BoxFuture<'_, io::Result<Link>> {
+        async move { link(TcpListener::accept(self).await?.0) }.boxed()
+    }
+}
+
+fn link(stream: TcpStream) -> io::Result<Link> {
+    stream.set_nodelay(true)?;
+    // Without this, the connection of a machine that lost power would stay open for ever.
+    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+    let loopback = stream.peer_addr()?.ip().to_canonical().is_loopback();
+    Ok(Link { socket: Box::new(stream), loopback })
+}
+
+/// A directory that only this process uses, and only its owner can read.
+pub struct OsDisk {
+    path: PathBuf,
+    directory: File,
+}
+
+impl OsDisk {
+    /// Creates the directory if need be, and locks it.
+    pub fn shared(path: &Path) -> io::Result<Arc<dyn Disk>> {
+        let open = || {
+            let missing = path.ancestors().take_while(|step| !step.exists()).count();
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+            for parent in path.canonicalize()?.ancestors().skip(1).take(missing) {
+                File::open(parent)?.sync_all()?;
+            }
+            let directory = File::open(path)?;
+            match directory.try_lock() {
+                Ok(()) => Ok(directory),
+                Err(fs::TryLockError::Error(error)) => Err(error),
+                Err(fs::TryLockError::WouldBlock) => {
+                    Err(io::Error::new(io::ErrorKind::ResourceBusy, "another Cairn server is using it"))
+                }
+            }
+        };
+        let directory = open().map_err(|error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot use data directory {}: {error}", path.display()))
+        })?;
+        Ok(Arc::new(OsDisk { path: path.to_owned(), directory }))
+    }
+
+    fn file(&self, name: &str, new: bool) -> io::Result<Arc<dyn DiskFile>> {
+        let path = self.path.join(name);
+        Ok(Arc::new(File::options().read(true).write(true).create_new(new).mode(0o600).open(path)?))
+    }
+}
+
+impl Disk for OsDisk {
+    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        self.file(name, true)
+    }
+
+    fn open(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        self.file(name, false)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            if let Some(metadata) = crate::disk::if_found(entry.metadata())?.filter(fs::Metadata::is_file) {
+                files.push((entry.file_name().to_string_lossy().into_owned(), metadata.len()));
+            }
+        }
+        files.sort();
+        Ok(files)
+    }
+
+    fn sync_names(&self) -> io::Result<()> {
+        self.directory.sync_all()
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let space = rustix::fs::fstatvfs(&self.directory)?;
+        Ok(space.f_bavail * space.f_frsize)
+    }
+}
+
+impl DiskFile for File {
+    fn read_at(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(out, at)
+    }
+
+    fn write_at(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, at)
+    }
+
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn set_size(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn read_cached(&self, at: u64, len: usize) -> Option<Vec<u8>> {
+        let mut out = Vec::<u8>::with_capacity(len);
+        let target = libc::iovec { iov_base: out.as_mut_ptr().cast(), iov_len: len };
+        // SAFETY: the kernel writes at most `len` bytes, into a buffer with that capacity.
+        let read = unsafe { libc::preadv2(self.as_raw_fd(), &target, 1, at as i64, libc::RWF_NOWAIT) };
+        (read == len as isize).then(|| {
+            // SAFETY: the kernel has just written all `len` bytes.
+            unsafe { out.set_len(len) };
+            out
+        })
+    }
+
+    fn start_writeback(&self, at: u64, len: u64) {
+        // SAFETY: the call takes no pointers. Any error that it meets is reported by the next `sync`.
+        unsafe {
+            libc::sync_file_range(self.as_raw_fd(), at as i64, len as i64, libc::SYNC_FILE_RANGE_WRITE)
+        };
+    }
+
+    fn forget_cached(&self) {
+        let _advice_only = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+    }
+}

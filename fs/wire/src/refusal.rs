@@ -1,0 +1,48 @@
+//! Why the master said no.
+
+use serde::{Deserialize, Serialize};
+
+/// The request changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    #[error("no such file or directory")]
+    NotFound,
+    #[error("the name is taken")]
+    Exists,
+    #[error("not a directory")]
+    NotDirectory,
+    #[error("is a directory")]
+    IsDirectory,
+    #[error("the directory is not empty")]
+    NotEmpty,
+    #[error("the name is too long")]
+    NameTooLong,
+    #[error("too many links")]
+    TooManyLinks,
+    #[error("the file would be too large")]
+    TooLarge,
+    #[error("no such extended attribute")]
+    NoXattr,
+    #[error("no space is left")]
+    NoSpace,
+    #[error("stored bytes never change: a file grows at its end, or is replaced whole")]
+    AppendOnly,
+    #[error("the file is sealed")]
+    Immutable,
+    #[error("a snapshot is read-only")]
+    ReadOnly,
+    #[error("someone else holds a lock on that range")]
+    Locked,
+    #[error("too many locks on one file")]
+    TooManyLocks,
+    #[error("this client was silent for too long, and has lost its locks")]
+    SessionExpired,
+    #[error("every replica of the data is damaged or on a dead chunkd")]
+    Unreadable,
+    #[error("{0}")]
+    Invalid(String),
+    /// It cannot be done now, for the reason given, but asking again may work.
+    #[error("{0}")]
+    Later(String),
+}

@@ -1,0 +1,91 @@
+//! Frames on a connection.
+//!
+//! ```text
+//! | call number: u64 | message length: u32 | payload length: u32 | message | payload |
+//! ```
+
+use crate::codec::{self, invalid};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use serde::Serialize;
+use std::io;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+};
+
+const HEAD_BYTES: usize = 16;
+/// Above any page of results, and any batch of Raft entries.
+pub const MAX_MESSAGE: usize = 16 << 20;
+/// Above any batch of blocks.
+pub const MAX_PAYLOAD: usize = 8 << 20;
+/// The call number of a frame that only says that the server is alive.
+pub const BEAT: u64 = 0;
+/// The call number of a frame whose message says why the server is closing the connection.
+pub const FAREWELL: u64 = u64::MAX;
+
+pub struct Incoming {
+    pub call: u64,
+    pub message: Vec<u8>,
+    pub payload: BytesMut,
+}
+
+pub struct Outgoing {
+    head: Vec<u8>,
+    payload: Bytes,
+}
+
+impl Outgoing {
+    pub fn new(call: u64, message: &impl Serialize, payload: Bytes) -> Outgoing {
+        let mut head = Vec::with_capacity(256);
+        head.resize(HEAD_BYTES, 0);
+        codec::encode_into(&mut head, message);
+        let message_len = head.len() - HEAD_BYTES;
+        let mut fields = &mut head[..];
+        fields.put_u64_le(call);
+        fields.put_u32_le(message_len as u32);
+        fields.put_u32_le(payload.len() as u32);
+        Outgoing { head, payload }
+    }
+
+    pub async fn write(&self, to: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        to.write_all_buf(&mut Buf::chain(&self.head[..], &self.payload[..])).await?;
+        to.flush().await
+    }
+}
+
+/// Reads one frame, and calls `progress` whenever more of its payload has come.
+pub async fn read(from: &mut (impl AsyncRead + Unpin), progress: impl Fn()) -> io::Result<Incoming> {
+    let mut head = [0; HEAD_BYTES];
+    from.read_exact(&mut head).await?;
+    let mut fields = &head[..];
+    let (call, message_len, payload_len) =
+        (fields.get_u64_le(), fields.get_u32_le() as usize, fields.get_u32_le() as usize);
+    if message_len > MAX_MESSAGE || payload_len > MAX_PAYLOAD {
+        return Err(invalid(format!(
+            "a frame of {message_len} + {payload_len} bytes is over the limit of {MAX_MESSAGE} + {MAX_PAYLOAD}"
+        )));
+    }
+    let mut message = vec![0; message_len];
+    from.read_exact(&mut message).await?;
+    progress();
+    let mut payload = BytesMut::with_capacity(payload_len);
+    while payload.len() < payload_len {
+        let missing = payload_len - payload.len();
+        if from.read_buf(&mut (&mut payload).limit(missing)).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        progress();
+    }
+    Ok(Incoming { call, message, payload })
+}
+
+/// Writes frames until their senders are gone. What comes with each is dropped once it is written.
+pub async fn write_all<T>(
+    to: &mut (impl AsyncWrite + Unpin),
+    frames: &mut mpsc::UnboundedReceiver<(Outgoing, T)>,
+) -> io::Result<()> {
+    while let Some((frame, _held)) = frames.recv().await {
+        frame.write(to).await?;
+    }
+    Ok(())
+}

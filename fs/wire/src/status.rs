@@ -1,0 +1,112 @@
+//! The cluster's state, as the leading master reports it to people.
+
+use crate::{
+    ids::{Inode, ServerId},
+    master_api::{Load, Role},
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Status {
+    pub masters: Vec<MasterStatus>,
+    pub chunkds: Vec<ChunkdStatus>,
+    pub chunks: ChunkCounts,
+    pub space: Space,
+    /// Some of the files whose open chunk cannot be sealed.
+    pub blocked: Vec<Blocked>,
+    /// Some of the chunks that lack copies, those with fewest first.
+    pub at_risk: Vec<AtRisk>,
+    pub jobs: Vec<JobStatus>,
+    pub schedules: Vec<ScheduleStatus>,
+    /// What the cluster is dealing with by itself.
+    pub notes: Vec<String>,
+    /// What needs a person.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct MasterStatus {
+    pub address: String,
+    /// 0 if it is down.
+    pub pid: u32,
+    pub up: bool,
+    pub leader: bool,
+    /// False while it catches up.
+    pub voter: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ChunkdStatus {
+    pub id: ServerId,
+    pub address: String,
+    pub host: String,
+    pub rack: String,
+    pub dir: String,
+    /// 0 if it has not reported to this leader.
+    pub pid: u32,
+    pub up: bool,
+    pub role: Role,
+    /// Whether any chunk still counts on it. A drained chunkd can be stopped once this is false.
+    pub holds_chunks: bool,
+    pub load: Load,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ChunkCounts {
+    pub total: u64,
+    pub open: u64,
+    /// Chunks with a sound, live copy, but fewer than they should have.
+    pub under_replicated: u64,
+    /// Chunks with no sound, live copy.
+    pub lost: u64,
+}
+
+/// Space on the chunkds that are up, with every replica counted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Space {
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    pub inodes: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Blocked {
+    pub path: String,
+    pub why: String,
+    /// The dead chunkds whose giving up would free it.
+    pub waiting_for: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AtRisk {
+    pub chunk: String,
+    /// The file that it was written to.
+    pub path: String,
+    pub copies: u8,
+    pub wanted: u8,
+}
+
+/// One kind of background work, since this master began to lead.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub name: String,
+    /// Things done: replicas copied, chunks sealed and so on.
+    pub done: u64,
+    pub failures: u64,
+    pub last_failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Schedule {
+    pub source: Inode,
+    pub every_seconds: u64,
+    pub keep: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScheduleStatus {
+    pub source: String,
+    pub directory: String,
+    pub every_seconds: u64,
+    pub keep: u32,
+}
