@@ -1,0 +1,129 @@
+//! A cluster made by `cairn up`, in a sandbox.
+
+use super::{Pid, Sandbox, succeed, wait_for};
+use serde_json::Value;
+use std::{
+    fs,
+    ops::Deref,
+    path::{Path, PathBuf},
+};
+
+/// The sandbox holds the first mount as `a`, and the servers' directories under `data`.
+pub struct Cluster {
+    sandbox: Sandbox,
+    /// The mount that `cairn up` made.
+    pub mnt: PathBuf,
+    pub data: PathBuf,
+    /// The cluster file.
+    pub file: PathBuf,
+}
+
+impl Deref for Cluster {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl Cluster {
+    /// Runs `cairn up` with these flags.
+    #[track_caller]
+    pub fn start(flags: &[&str]) -> Cluster {
+        let sandbox = Sandbox::new();
+        let (mnt, data) = (sandbox.path("a"), sandbox.path("data"));
+        succeed(sandbox.cairn(&["up"]).arg(&mnt).arg("--dir").arg(&data).args(flags));
+        Cluster { sandbox, mnt, file: data.join("cluster.toml"), data }
+    }
+
+    /// Runs `cairn up` again, which starts whatever is not running.
+    #[track_caller]
+    pub fn up(&self) {
+        succeed(self.cairn(&["up"]).arg(&self.mnt).arg("--dir").arg(&self.data));
+    }
+
+    #[track_caller]
+    pub fn down(&self) {
+        succeed(self.cairn(&["down", "--dir"]).arg(&self.data));
+    }
+
+    /// One more mount, at `name` in the sandbox.
+    #[track_caller]
+    pub fn mount(&self, name: &str, flags: &[&str]) -> PathBuf {
+        let point = self.path(name);
+        let mut command = self.cairn(&["mount"]);
+        command.arg(&point).arg("--cluster").arg(&self.file).arg("--log").arg(self.log_file(&point));
+        succeed(command.args(flags));
+        point
+    }
+
+    /// Detaches a mount, even a dead one.
+    #[track_caller]
+    pub fn unmount(&self, point: &Path) {
+        succeed(self.command("fusermount3").arg("-uz").arg(point));
+    }
+
+    /// The process that serves a mount.
+    #[track_caller]
+    pub fn mount_pid(&self, point: &Path) -> Pid {
+        self.process_with(&["mount", point.to_str().unwrap()])
+    }
+
+    /// All that a mount has logged.
+    pub fn mount_log(&self, point: &Path) -> String {
+        fs::read_to_string(self.log_file(point)).unwrap()
+    }
+
+    /// Runs a `cairn` command that takes `--cluster` and must succeed, and gives its output.
+    #[track_caller]
+    pub fn admin(&self, arguments: &[&str]) -> String {
+        succeed(self.cairn(arguments).arg("--cluster").arg(&self.file))
+    }
+
+    /// `cairn status --json`, once a master answers.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        self.wait_for_status("a master to give the status", |_| true)
+    }
+
+    /// The first status for which `condition` holds.
+    #[track_caller]
+    pub fn wait_for_status(&self, what: &str, mut condition: impl FnMut(&Value) -> bool) -> Value {
+        wait_for(what, || {
+            let output = self.cairn(&["status", "--json", "--cluster"]).arg(&self.file).output().unwrap();
+            let status: Value = serde_json::from_slice(&output.stdout).ok()?;
+            (leader_in(&status).is_some() && condition(&status)).then_some(status)
+        })
+    }
+
+    #[track_caller]
+    pub fn leader(&self) -> Pid {
+        Pid::of(leader_in(&self.status()).unwrap())
+    }
+
+    /// The masters that are up.
+    #[track_caller]
+    pub fn masters(&self) -> Vec<Pid> {
+        self.servers("masters")
+    }
+
+    /// The chunkds that are up.
+    #[track_caller]
+    pub fn chunkds(&self) -> Vec<Pid> {
+        self.servers("chunkds")
+    }
+
+    #[track_caller]
+    fn servers(&self, kind: &str) -> Vec<Pid> {
+        let status = self.status();
+        status[kind].as_array().unwrap().iter().filter(|server| server["up"] == true).map(Pid::of).collect()
+    }
+
+    fn log_file(&self, point: &Path) -> PathBuf {
+        if point == self.mnt { self.data.join("logs/mount.log") } else { point.with_added_extension("log") }
+    }
+}
+
+fn leader_in(status: &Value) -> Option<&Value> {
+    status["masters"].as_array()?.iter().find(|master| master["leader"] == true)
+}

@@ -1,0 +1,42 @@
+//! Starts real clusters for tests, and leaves nothing behind however a test ends.
+//!
+//! A suite takes it with `#[path = "../harness/mod.rs"] mod harness;`. Everything here panics on
+//! failure, and a test that panics prints the end of every log.
+
+// Each suite uses its own part of the harness.
+#![allow(dead_code, unused_imports)]
+
+mod cluster;
+mod process;
+mod sandbox;
+
+pub use cluster::Cluster;
+pub use process::{Pid, succeed};
+pub use sandbox::Sandbox;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+/// How long a condition may take to come true. Generous, because the machine may be loaded.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} in vain for: {what}");
+        thread::sleep((start.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250)));
+    }
+}
+
+/// Waits until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}

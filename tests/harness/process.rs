@@ -1,0 +1,82 @@
+//! Running commands, and signalling the processes that a test started.
+
+use super::wait_until;
+use serde_json::Value;
+use std::{fs, io, process::Command};
+
+/// Runs a command that must succeed, and gives its standard output.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = match command.output() {
+        Ok(output) => output,
+        Err(error) => panic!("cannot run {command:?}: {error}"),
+    };
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} ended with {}\n{stdout}{stderr}", output.status);
+    stdout
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pid(pub u32);
+
+impl Pid {
+    /// The process of an entry in the status's `masters` or `chunkds`.
+    #[track_caller]
+    pub fn of(server: &Value) -> Pid {
+        match server["pid"].as_u64() {
+            Some(pid @ 1..) => Pid(pid as u32),
+            _ => panic!("no pid in {server}"),
+        }
+    }
+
+    /// `kill -9`. Returns once the process is gone.
+    #[track_caller]
+    pub fn kill(self) {
+        self.signal(libc::SIGKILL);
+        wait_until("a killed process to end", || !self.is_running());
+    }
+
+    /// Freezes the process, which to its peers is a machine that has gone silent.
+    #[track_caller]
+    pub fn pause(self) {
+        self.signal(libc::SIGSTOP);
+        wait_until("a process to stop", || self.thread_states().iter().all(|state| *state == 'T'));
+    }
+
+    #[track_caller]
+    pub fn resume(self) {
+        self.signal(libc::SIGCONT);
+    }
+
+    #[track_caller]
+    pub fn signal(self, signal: i32) {
+        assert!(self.0 > 1, "{self:?} is not a process of this test");
+        // SAFETY: `kill` takes no pointers.
+        let result = unsafe { libc::kill(self.0 as i32, signal) };
+        assert_eq!(result, 0, "cannot signal {self:?}: {}", io::Error::last_os_error());
+    }
+
+    /// False for a zombie, which has closed its files.
+    pub fn is_running(self) -> bool {
+        self.thread_states().iter().any(|state| !matches!(state, 'Z' | 'X'))
+    }
+
+    /// The command line, or nothing if the process has ended.
+    pub fn arguments(self) -> Vec<String> {
+        self.strings("cmdline")
+    }
+
+    pub(super) fn strings(self, file: &str) -> Vec<String> {
+        let bytes = fs::read(format!("/proc/{}/{file}", self.0)).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+    }
+
+    fn thread_states(self) -> Vec<char> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0)).into_iter().flatten().flatten();
+        threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok())
+            .filter_map(|stat| stat.rsplit_once(") ")?.1.chars().next())
+            .collect()
+    }
+}
