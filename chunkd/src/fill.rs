@@ -154,7 +154,7 @@ impl Chunkd {
             return Err(Fault::Failed(format!("{len} bytes do not fit in a chunk")));
         }
         let (_turn, _room) = (self.turns.take(chunk).await, self.rewrites.acquire().await);
-        let mut data = Vec::with_capacity(len as usize);
+        let mut data = Vec::new();
         for part in parts {
             let mut blocks = Blocks::default();
             self.fetch(part.chunk, 0..part.len, &part.sources, &mut blocks).await;

@@ -6,7 +6,7 @@ use cairn_wire::{
     chunk_api::{Fault, Op, Reply, Request},
     host::offload,
     ids::ChunkId,
-    limits::{BLOCK_BYTES, CHUNK_BYTES},
+    limits::{BLOCK_BYTES, CHUNK_BYTES, REPLICAS},
     rpc::{Service, frame::MAX_PAYLOAD},
 };
 use futures::{FutureExt, future::BoxFuture};
@@ -25,6 +25,9 @@ impl Service for Chunkd {
         let started = match request.op {
             _ if request.server != self.identity.server => {
                 Err(Fault::Failed(format!("{} is now another chunkd", self.config.address)))
+            }
+            Op::Append { chain, .. } | Op::Forward { chain, .. } if chain.len() >= REPLICAS.into() => {
+                Err(Fault::Failed(format!("a chain has at most {REPLICAS} replicas")))
             }
             Op::Append { chain, after, at, sync } => self.append(chunk, payload, chain, (after, at), sync),
             Op::Forward { chain, at, sync, hop } => {

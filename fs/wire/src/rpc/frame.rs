@@ -18,6 +18,10 @@ const HEAD_BYTES: usize = 16;
 pub const MAX_MESSAGE: usize = 16 << 20;
 /// Above any batch of blocks.
 pub const MAX_PAYLOAD: usize = 8 << 20;
+/// What is set aside for a part of a frame on its sender's word alone.
+const ON_TRUST: usize = 256 << 10;
+/// Past that, room is a multiple of what has come. A large one means that little is ever copied.
+const GROWTH: usize = 32;
 /// The call number of a frame that only says that the server is alive.
 pub const BEAT: u64 = 0;
 /// The call number of a frame whose message says why the server is closing the connection.
@@ -25,7 +29,7 @@ pub const FAREWELL: u64 = u64::MAX;
 
 pub struct Incoming {
     pub call: u64,
-    pub message: Vec<u8>,
+    pub message: BytesMut,
     pub payload: BytesMut,
 }
 
@@ -53,8 +57,8 @@ impl Outgoing {
     }
 }
 
-/// Reads one frame, and calls `progress` whenever more of its payload has come.
-pub async fn read(from: &mut (impl AsyncRead + Unpin), progress: impl Fn()) -> io::Result<Incoming> {
+/// Reads one frame, and calls `progress` whenever more of it has come.
+pub async fn read(from: &mut (impl AsyncRead + Unpin), progress: impl Fn() + Sync) -> io::Result<Incoming> {
     let mut head = [0; HEAD_BYTES];
     from.read_exact(&mut head).await?;
     let mut fields = &head[..];
@@ -65,18 +69,29 @@ pub async fn read(from: &mut (impl AsyncRead + Unpin), progress: impl Fn()) -> i
             "a frame of {message_len} + {payload_len} bytes is over the limit of {MAX_MESSAGE} + {MAX_PAYLOAD}"
         )));
     }
-    let mut message = vec![0; message_len];
-    from.read_exact(&mut message).await?;
+    let message = read_part(from, message_len, &progress).await?;
+    let payload = read_part(from, payload_len, &progress).await?;
     progress();
-    let mut payload = BytesMut::with_capacity(payload_len);
-    while payload.len() < payload_len {
-        let missing = payload_len - payload.len();
-        if from.read_buf(&mut (&mut payload).limit(missing)).await? == 0 {
+    Ok(Incoming { call, message, payload })
+}
+
+async fn read_part(
+    from: &mut (impl AsyncRead + Unpin),
+    len: usize,
+    progress: &impl Fn(),
+) -> io::Result<BytesMut> {
+    let mut part = BytesMut::with_capacity(len.min(ON_TRUST));
+    while part.len() < len {
+        let missing = len - part.len();
+        if part.len() == part.capacity() {
+            part.reserve(missing.min(part.len() * GROWTH));
+        }
+        if from.read_buf(&mut (&mut part).limit(missing)).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         progress();
     }
-    Ok(Incoming { call, message, payload })
+    Ok(part)
 }
 
 /// Writes frames until their senders are gone. What comes with each is dropped once it is written.
