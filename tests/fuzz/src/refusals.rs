@@ -1,0 +1,153 @@
+//! What a server does with callers that lack the token, and with calls that are too large or malformed.
+
+use crate::{
+    bench::{self, Bench, CHUNKD, CLUSTER},
+    engine::ALLOWANCE,
+    memory::take_largest,
+    targets::{
+        chunkd::{calls, peer},
+        wire::{CHUNK, converse, framed, hello},
+    },
+};
+use bytes::Bytes;
+use cairn_simulation::disk::SimDisk;
+use cairn_wire::{
+    chunk_api::{self, Op, Part},
+    cluster::Cluster,
+    codec,
+    disk::Disk,
+    limits::CHUNK_BYTES,
+    rpc::{
+        Credentials, Pool, RpcError,
+        frame::{self, MAX_MESSAGE, MAX_PAYLOAD},
+    },
+};
+use std::sync::Arc;
+
+const SERVERS: [&str; 1] = [CHUNKD];
+
+/// Also returns the largest allocation that the test caused.
+fn with_servers<T>(test: impl AsyncFnOnce(Bench, SimDisk) -> T) -> (T, usize) {
+    bench::run(async |bench| {
+        let disk = SimDisk::default();
+        bench.start_chunkd(&disk).await.unwrap();
+        take_largest();
+        (test(bench, disk).await, take_largest())
+    })
+}
+
+fn head(message_len: usize, payload_len: usize) -> Vec<u8> {
+    [&1u64.to_le_bytes()[..], &(message_len as u32).to_le_bytes(), &(payload_len as u32).to_le_bytes()]
+        .concat()
+}
+
+/// Why the server closes the connection on which it gets these bytes.
+fn farewell(address: &str, bytes: &[u8]) -> String {
+    let ((heard, hung_up), largest) =
+        with_servers(async |bench, _| converse(&bench, address, &[&hello(&CLUSTER), bytes].concat()).await);
+    assert!(hung_up && largest <= ALLOWANCE, "hung up: {hung_up}; allocated {largest}");
+    let incoming = futures::executor::block_on(frame::read(&mut &heard[1..], || {})).unwrap();
+    assert_eq!(incoming.call, frame::FAREWELL);
+    codec::decode(&incoming.message).unwrap()
+}
+
+#[test]
+fn an_oversized_frame_is_refused_by_its_head() {
+    for address in SERVERS {
+        for (message, payload) in
+            [(MAX_MESSAGE + 1, 0), (0, MAX_PAYLOAD + 1), (u32::MAX as usize, u32::MAX as usize)]
+        {
+            assert!(farewell(address, &head(message, payload)).contains("over the limit"));
+        }
+    }
+}
+
+#[test]
+fn a_frame_costs_what_has_come_of_it_not_what_it_claims() {
+    for (message, payload) in [(MAX_MESSAGE, 0), (1, MAX_PAYLOAD)] {
+        let bytes = [hello(&CLUSTER), head(message, payload), vec![0; 1000]].concat();
+        let ((heard, _), largest) = with_servers(async |bench, _| converse(&bench, CHUNKD, &bytes).await);
+        assert_eq!(heard, [0]);
+        assert!(largest <= 256 << 10, "allocated {largest}");
+    }
+}
+
+#[test]
+fn the_largest_frame_arrives_whole() {
+    let payload: Vec<u8> = (0..=250).collect::<Vec<u8>>().repeat(MAX_PAYLOAD / 251 + 1);
+    let bytes = [framed(1, &"first", &payload[..MAX_PAYLOAD]), framed(2, &"second", b"")].concat();
+    let mut rest = &bytes[..];
+    let mut read = || futures::executor::block_on(frame::read(&mut rest, || {})).unwrap();
+    assert!(read().payload == payload[..MAX_PAYLOAD]);
+    assert_eq!(read().call, 2);
+}
+
+#[test]
+fn a_malformed_message_is_refused() {
+    let huge = b"\xff\xff\xff\xff";
+    let messages = [
+        b"\xc1".to_vec(),
+        [&b"\x93\x07\x05\x81\xabFindMissing\x91\xdd"[..], huge].concat(),
+        [&b"\x81\xa9KeepAlive\x92\xc0\xdd"[..], huge].concat(),
+        [&b"\x81\xdb"[..], huge].concat(),
+        [&b"\x81\xa1x"[..], &[0x91; 100_000]].concat(),
+    ];
+    for address in SERVERS {
+        for message in &messages {
+            assert!(!farewell(address, &[&head(message.len(), 0), &message[..]].concat()).is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_call_that_claims_much_is_refused_cheaply() {
+    let part = Part { chunk: CHUNK, len: CHUNK_BYTES, sources: vec![] };
+    for op in [
+        Op::Repack { parts: vec![part.clone()] },
+        Op::Repack { parts: vec![part; 2] },
+        Op::Fill { len: u32::MAX, sources: vec![], verify: true },
+        Op::Append { chain: vec![peer(); 100], after: None, at: None, sync: false },
+    ] {
+        let (answer, largest) = with_servers(async |bench, _| {
+            let pool = bench.pool();
+            chunk_api::call(&pool, &peer(), CHUNK, Op::Create, Bytes::new()).await.unwrap();
+            chunk_api::call(&pool, &peer(), CHUNK, op.clone(), Bytes::new()).await
+        });
+        assert!(answer.is_err() && largest <= ALLOWANCE, "{op:?}: {answer:?}; allocated {largest}");
+    }
+}
+
+#[test]
+fn a_caller_without_the_token_is_refused_and_changes_nothing() {
+    let mut wrong_token = CLUSTER.clone();
+    wrong_token.token = "0".repeat(64);
+    let other = Cluster::generate(CLUSTER.masters.clone(), 1, 1).unwrap();
+    with_servers(async |mut bench, disk| {
+        let (create, before) = (calls().remove(0).0, disk.list().unwrap());
+        for (address, loopback) in SERVERS.into_iter().flat_map(|address| [(address, true), (address, false)])
+        {
+            bench.loopback = loopback;
+            for (cluster, why) in [(&wrong_token, "token"), (&other, "another cluster")] {
+                let pool = Pool::new(Arc::new(bench.clone()), Credentials::new(cluster).unwrap());
+                let answer = pool.call::<(), _>(address, 0, &create, Bytes::new()).await;
+                assert!(matches!(&answer, Err(RpcError::Denied(said)) if said.contains(why)), "{answer:?}");
+            }
+            // Nor does it help to go on regardless, to skip the handshake, or to say nothing.
+            let call = framed(1, &create, &[0; 100]);
+            for bytes in [[hello(&wrong_token), call.clone()].concat(), call, Vec::new()] {
+                let (heard, hung_up) = converse(&bench, address, &bytes).await;
+                assert!(hung_up && matches!(heard[..], [] | [1..=4]), "{heard:?}");
+            }
+        }
+        assert!(disk.list().unwrap().iter().map(|file| &file.0).eq(before.iter().map(|file| &file.0)));
+    });
+}
+
+#[test]
+fn off_loopback_the_token_counts_only_inside_tls() {
+    with_servers(async |mut bench, _| {
+        bench.loopback = false;
+        assert_eq!(converse(&bench, CHUNKD, &hello(&CLUSTER)).await, (vec![4], true));
+        chunk_api::call(&bench.pool(), &peer(), CHUNK, Op::Create, Bytes::new()).await.unwrap();
+    });
+}

@@ -1,0 +1,228 @@
+//! Blocks, frames, messages, the handshake and the cluster file.
+
+use super::{chunkd, positions, word};
+use crate::{
+    bench::{self, CHUNKD, CLUSTER},
+    engine::{ALLOWANCE, Target},
+};
+use bytes::Bytes;
+use cairn_simulation::disk::SimDisk;
+use cairn_wire::{
+    block::{self, HEADER_BYTES, Header, Origin},
+    chunk_api::{self, Fault, Holding, Summary},
+    cluster::Cluster,
+    codec,
+    host::Host,
+    ids::{ChunkId, ClientId, Inode, ServerId},
+    master_api::{self, Answer, Failure, Reply},
+    node::{Attr, Entry, Extent, Kind, Location, View},
+    refusal::Refusal,
+    rpc::frame::{self, Outgoing},
+    status::Status,
+};
+use futures::executor::block_on;
+use serde::{Serialize, de::DeserializeOwned};
+use std::time::{Duration, SystemTime};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+pub const CHUNK: ChunkId = ChunkId(5);
+
+/// A run of blocks from offset 0 of `CHUNK`, one of them compressed.
+pub fn blocks() -> Vec<u8> {
+    let (mut run, mut offset) = (Vec::new(), 0);
+    for (seq, data) in (1..).zip([b"one line\n".to_vec(), b"many lines\n".repeat(60), vec![0xb1; 40]]) {
+        let start = run.len();
+        block::encode(&mut run, Origin { writer: ClientId(3), seq, ..Origin::default() }, &data);
+        block::place(&mut run[start..], CHUNK, offset);
+        offset += data.len() as u32;
+    }
+    run
+}
+
+/// Gives everything that looks like a block the right hash, and a place in `CHUNK`.
+pub fn mend_blocks(bytes: &mut [u8]) {
+    for at in positions(bytes, b"\xb1Blk").into_iter().rev() {
+        let (Some(offset), Some(len)) = (word(bytes, at + 8), word(bytes, at + 72)) else { continue };
+        if let Some(block) = bytes.get_mut(at..at + HEADER_BYTES + len) {
+            let hash = blake3::hash(&block[44..]);
+            block[12..44].copy_from_slice(hash.as_bytes());
+            block::place(block, CHUNK, offset as u32);
+        }
+    }
+}
+
+/// Unpacks every sound block, and says how many there are.
+pub fn unpack(run: &Bytes) -> usize {
+    let unpacks = |(at, header): &(usize, Header)| {
+        assert_eq!(Header::verify(CHUNK, &run[*at..]), Ok(*header));
+        let _shown_by_stat = SystemTime::from(header.origin.time);
+        let data = block::data(header, &run.slice(at..));
+        data.inspect(|data| assert_eq!(data.len(), header.raw_len as usize)).is_ok()
+    };
+    block::salvage(CHUNK, run).into_iter().filter(unpacks).count()
+}
+
+pub const BLOCKS: Target = Target {
+    name: "blocks",
+    examples: || vec![blocks()],
+    mend: |input| mend_blocks(input),
+    run: |input| {
+        if let Ok(headers) = block::headers(input) {
+            assert_eq!(headers.iter().map(|(_, header)| header.size()).sum::<usize>(), input.len());
+        }
+        unpack(&Bytes::copy_from_slice(input)) > 0
+    },
+    allowance: ALLOWANCE,
+};
+
+pub fn framed(call: u64, message: &impl Serialize, payload: &[u8]) -> Vec<u8> {
+    let mut out = Vec::new();
+    block_on(Outgoing::new(call, message, Bytes::copy_from_slice(payload)).write(&mut out))
+        .expect("it is memory");
+    out
+}
+
+fn some_frames() -> Vec<u8> {
+    chunkd::calls()
+        .iter()
+        .zip(1..)
+        .flat_map(|((request, payload), call)| framed(call, request, payload))
+        .collect()
+}
+
+pub const FRAMES: Target = Target {
+    name: "frames",
+    examples: || vec![framed(1, &"message", b"payload"), framed(frame::BEAT, &(), b""), some_frames()],
+    mend: |_| {},
+    run: |input| {
+        let (mut rest, mut taken) = (input, 0);
+        while let Ok(incoming) = block_on(frame::read(&mut rest, || {})) {
+            taken += 16 + incoming.message.len() + incoming.payload.len();
+            assert_eq!(taken + rest.len(), input.len());
+        }
+        taken > 0
+    },
+    allowance: ALLOWANCE,
+};
+
+fn replies() -> Vec<Vec<u8>> {
+    let location = Location {
+        server: ServerId(1),
+        address: CHUNKD.into(),
+        host: "h".into(),
+        rack: "r".into(),
+        up: true,
+    };
+    let extent = Extent { start: 9, len: 70, chunk: CHUNK, replicas: vec![location; 2] };
+    let view = View {
+        attr: Attr::default(),
+        stamped: Some(4),
+        inline: blocks().into(),
+        extents: vec![extent.clone()],
+        covers: 0..79,
+        open: Some(extent.clone()),
+        leased: true,
+    };
+    let status = Status {
+        masters: vec![Default::default()],
+        chunkds: vec![Default::default()],
+        jobs: vec![Default::default()],
+        notes: vec!["a note".into()],
+        ..Status::default()
+    };
+    let entries = vec![Entry { name: "name".into(), inode: Inode(2), kind: Kind::Symlink }];
+    let from_master: [Answer; _] = [
+        Ok(Reply::View(Box::new(view))),
+        Ok(Reply::Page { entries, more: true, parent: Inode::ROOT }),
+        Ok(Reply::Xattrs(vec![("user.a".into(), "b".into())])),
+        Ok(Reply::Changed { changed: Box::default(), stale: vec![Inode(2)] }),
+        Ok(Reply::Chunk { mark: Default::default(), open: Ok(extent) }),
+        Ok(Reply::Recall(Default::default())),
+        Ok(Reply::Orders { namespace: 1, delete: vec![CHUNK], masters: CLUSTER.masters.clone() }),
+        Ok(Reply::Status(Box::new(status))),
+        Err(Failure::NotLeader(Some("elsewhere:1".into()))),
+        Err(Refusal::Later("busy".into()).into()),
+    ];
+    let summary = Summary { writers: [(ClientId(3), Default::default())].into(), ..Summary::default() };
+    let from_chunkd = [
+        Ok(chunk_api::Reply::Holding(Holding { ranges: vec![0..4, 8..9], synced: 4, trusted: true })),
+        Ok(chunk_api::Reply::Filled { summary, whole: true }),
+        Err(Fault::WrongOffset { len: 3 }),
+    ];
+    from_master.iter().map(codec::encode).chain(from_chunkd.iter().map(codec::encode)).collect()
+}
+
+/// Whatever decodes must encode to something that decodes the same.
+fn round_trip<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
+    let Ok(encoded) = codec::decode::<T>(input).map(|value| codec::encode(&value)) else { return false };
+    assert_eq!(codec::encode(&codec::decode::<T>(&encoded).expect("we encoded it")), encoded);
+    true
+}
+
+pub const MESSAGES: Target = Target {
+    name: "messages",
+    examples: || {
+        let to_chunkd = chunkd::calls().into_iter().map(|(request, _)| codec::encode(&request));
+        to_chunkd.chain(replies()).collect()
+    },
+    mend: |_| {},
+    run: |input| {
+        round_trip::<master_api::Request>(input)
+            | round_trip::<Answer>(input)
+            | round_trip::<chunk_api::Request>(input)
+            | round_trip::<Result<chunk_api::Reply, Fault>>(input)
+    },
+    allowance: ALLOWANCE,
+};
+
+/// What a caller sends first.
+pub fn hello(cluster: &Cluster) -> Vec<u8> {
+    let [id, token] = [&cluster.id, &cluster.token].map(|text| *blake3::hash(text.as_bytes()).as_bytes());
+    [&b"CAIRNRPC\x01\0\0\0"[..], &id, &token].concat()
+}
+
+/// Sends bytes to a server, and returns all that it says in the next ten seconds, and whether it hung up.
+pub async fn converse(host: &dyn Host, address: &str, bytes: &[u8]) -> (Vec<u8>, bool) {
+    let (mut reader, mut writer) = tokio::io::split(host.connect(address).await.expect("it listens").socket);
+    let mut heard = Vec::new();
+    let both = async { tokio::join!(writer.write_all(bytes), reader.read_to_end(&mut heard)) };
+    let hung_up = tokio::time::timeout(Duration::from_secs(10), both).await.is_ok();
+    (heard, hung_up)
+}
+
+pub const CONNECTION: Target = Target {
+    name: "connection",
+    examples: || vec![hello(&CLUSTER), [hello(&CLUSTER), some_frames()].concat()],
+    // Now and then, the start of a TLS handshake.
+    mend: |input| {
+        if crc32fast::hash(input).is_multiple_of(8) {
+            input.splice(..0, [0x16, 3, 1, 0, 64, 1, 0, 0, 60, 3, 3]);
+        }
+    },
+    run: |input| {
+        bench::run(async |bench| {
+            bench.start_chunkd(&SimDisk::default()).await.expect("the disk is empty");
+            let (heard, hung_up) = converse(&bench, CHUNKD, input).await;
+            let welcomed = heard.first() == Some(&0);
+            assert_eq!(welcomed, input.starts_with(&hello(&CLUSTER)), "only the token gets a caller in");
+            assert!(welcomed || hung_up, "a stranger keeps its connection");
+            welcomed
+        })
+    },
+    allowance: ALLOWANCE,
+};
+
+pub const CLUSTER_FILE: Target = Target {
+    name: "cluster-file",
+    examples: || {
+        let directory = tempfile::tempdir().expect("there is a temporary directory");
+        let path = directory.path().join("cluster.toml");
+        vec![CLUSTER.save(&path).and_then(|()| std::fs::read(&path)).expect("it can be written")]
+    },
+    mend: |_| {},
+    run: |input| {
+        let parsed = Cluster::parse(&String::from_utf8_lossy(input));
+        parsed.inspect(|cluster| assert!((1..=cluster.replicas).contains(&cluster.min_replicas))).is_ok()
+    },
+    allowance: ALLOWANCE,
+};
