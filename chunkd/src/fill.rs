@@ -73,12 +73,15 @@ impl Chunkd {
                 return Ok(Reply::Filled { summary, whole: true });
             }
             let _room = self.rewrites.acquire().await;
-            let mut blocks = Blocks::default();
+            let (mut blocks, mut before) = (Blocks::default(), Holding::default());
+            let failed = self.store.live(chunk).is_some_and(|live| live.freeze().is_none());
             if let Some(scan) = self.store.scan(chunk).await? {
                 blocks.add(scan.blocks());
+                before = scan.holding(self.host.boot());
+                before.trusted &= !failed;
             }
             self.fetch(chunk, 0..len, sources, &mut blocks).await;
-            self.rewrite(chunk, len, blocks).await
+            self.rewrite(chunk, len, blocks, before).await
         };
         let filled = filled.await;
         self.news.lock().touched.insert(chunk);
@@ -123,9 +126,17 @@ impl Chunkd {
 
     /// Writes a new file, and never syncs the old one again, whose earlier sync may have failed.
     /// Blocks past `len` are kept: a later leader may yet seal the chunk at a greater length.
-    async fn rewrite(&self, chunk: ChunkId, len: u32, blocks: Blocks) -> Result<Reply, Fault> {
+    /// A replica that is left with gaps claims no more than `before`, and stays in doubt if it was.
+    async fn rewrite(
+        &self,
+        chunk: ChunkId,
+        len: u32,
+        blocks: Blocks,
+        before: Holding,
+    ) -> Result<Reply, Fault> {
         let whole = blocks.gaps(&(0..len)).is_empty();
-        let (store, boot) = (self.store.clone(), self.host.boot());
+        let boot = if whole || before.trusted { self.host.boot() } else { !self.host.boot() };
+        let (store, synced) = (self.store.clone(), before.synced.max(if whole { len } else { 0 }));
         offload(&self.host, move || {
             let (mut index, mut summary, mut position) =
                 (Index::default(), Summary::default(), HEAD_BYTES as u32);
@@ -139,7 +150,7 @@ impl Chunkd {
                 }
             }
             summary.tail.len = len;
-            let head = layout::head(chunk, boot, Progress { synced: len, index_at: position });
+            let head = layout::head(chunk, boot, Progress { synced, index_at: position });
             let index = index.encode(chunk);
             parts[0] = &head;
             parts.push(&index);
@@ -173,7 +184,7 @@ impl Chunkd {
             offload(&self.host, move || salvage(chunk, &block::encode_placed(chunk, origin, &data).into()))
                 .await,
         );
-        let written = self.rewrite(chunk, len as u32, blocks).await;
+        let written = self.rewrite(chunk, len as u32, blocks, Holding::default()).await;
         self.news.lock().touched.insert(chunk);
         written
     }

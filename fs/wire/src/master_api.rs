@@ -69,6 +69,7 @@ pub enum Request {
         id: u64,
         address: String,
     },
+    /// Succeeds too if no member has that address.
     RemoveMaster {
         address: String,
     },
@@ -308,10 +309,12 @@ pub enum Reply {
     Conflict(Option<Lock>),
     Path(Bytes),
     Space(Space),
-    /// `stale` are the nodes on which the caller's own leases have ended.
+    /// `stale` are the nodes on which the caller's own leases have ended. `view` is of a node that
+    /// the caller is likely to ask about next.
     Changed {
         changed: Box<Changed>,
         stale: Vec<Inode>,
+        view: Option<Box<View>>,
     },
     /// The mark is given even if no chunk can be, so that a writer knows what landed.
     Chunk {

@@ -19,6 +19,11 @@ use std::{
 };
 use tokio::net::{TcpListener, TcpStream};
 
+/// The user and group that this process acts as.
+pub fn owner() -> (u32, u32) {
+    (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+}
+
 pub struct OsHost {
     name: String,
     boot: u64,

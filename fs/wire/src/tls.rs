@@ -41,6 +41,7 @@ impl Tls {
             .map_err(|cause| unusable("private_key", &cause))?;
         let mut roots = RootCertStore::empty();
         roots.add(certificate.clone()).map_err(|cause| unusable("certificate", &cause))?;
+        #[expect(deprecated, reason = "the other provider needs a much larger C build")]
         let provider = Arc::new(ring::default_provider());
         let client = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()

@@ -1,0 +1,97 @@
+//! This master's part in the group: founding it, and leading whenever Raft says so.
+
+use crate::{Master, leader::Leader, raft::Metrics};
+use bytes::Bytes;
+use cairn_wire::master_api::{Answer, Identity, Reply, Request};
+use futures::future::join_all;
+use openraft::{BasicNode, ServerState};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+use tokio::time::{sleep, timeout};
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const IDENTIFY_TIME: Duration = Duration::from_secs(1);
+/// A leader that has not heard from a majority for this long sends its callers elsewhere.
+const CUT_OFF_MS: u64 = 2000;
+
+fn leads(metrics: &Metrics) -> bool {
+    let alone = metrics.membership_config.voter_ids().count() == 1;
+    let cut_off = !alone && metrics.millis_since_quorum_ack.is_none_or(|silence| silence > CUT_OFF_MS);
+    metrics.running_state.is_ok() && metrics.state == ServerState::Leader && !cut_off
+}
+
+impl Master {
+    pub(crate) fn identity(&self) -> Identity {
+        let joined = self.raft.metrics().borrow().last_log_index.is_some();
+        Identity { id: self.id, pid: self.config.pid, joined }
+    }
+
+    pub(crate) async fn identify(&self, address: &str) -> Option<Identity> {
+        let asked = self.pool.call::<Answer, _>(address, 0, &Request::Identify, Bytes::new());
+        match timeout(IDENTIFY_TIME, asked).await {
+            Ok(Ok((Ok(Reply::Identity(identity)), _))) => Some(identity),
+            _ => None,
+        }
+    }
+
+    /// The address of another master that is thought to lead.
+    pub(crate) fn leader_hint(&self) -> Option<String> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow();
+        let leader = metrics.current_leader.filter(|leader| *leader != self.id)?;
+        metrics.membership_config.membership().get_node(&leader).map(|node| node.addr.clone())
+    }
+
+    /// Returns only when the master cannot go on.
+    pub(crate) async fn take_part(self: &Arc<Self>) -> io::Result<()> {
+        self.found_group().await?;
+        let mut metrics = self.raft.metrics();
+        let stopped = |_| io::Error::other("Raft has stopped");
+        loop {
+            let term = {
+                let now = metrics
+                    .wait_for(|now| leads(now) || now.running_state.is_err())
+                    .await
+                    .map_err(stopped)?;
+                now.running_state.clone().map_err(io::Error::other)?;
+                now.current_term
+            };
+            tokio::select! {
+                biased;
+                () = async { drop(metrics.wait_for(|now| !leads(now) || now.current_term != term).await) } => {}
+                () = Leader::lead(self.clone()) => {}
+            }
+            if self.leader.send_replace(None).is_some() {
+                tracing::info!("no longer leading");
+            }
+            self.machine.state.read().await.kv.check()?;
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// The first master in the cluster file founds the group, once all of them are up and new. So
+    /// a master whose disk was replaced never starts a second group: it waits to be added.
+    async fn found_group(&self) -> io::Result<()> {
+        let (addresses, mut pause) = (&self.cluster.masters, Duration::from_millis(5));
+        while !self.raft.is_initialized().await.map_err(io::Error::other)? {
+            let found = join_all(addresses.iter().map(|address| self.identify(address))).await;
+            if found.iter().flatten().any(|master| master.joined)
+                || found[0].as_ref().is_some_and(|first| first.id != self.id)
+            {
+                tracing::info!(
+                    "waiting to be made a member; for a new or replaced master, run cairn add-master"
+                );
+                return Ok(());
+            }
+            let nodes = found
+                .iter()
+                .zip(addresses)
+                .map(|(master, address)| Some((master.as_ref()?.id, BasicNode::new(address))));
+            match nodes.collect::<Option<BTreeMap<_, _>>>() {
+                Some(nodes) => return self.raft.initialize(nodes).await.map_err(io::Error::other),
+                None => sleep(pause).await,
+            }
+            pause = (pause * 2).min(LOOK_EVERY * 4);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Giving a file its next chunk.
+
+use super::{Leader, Result, leases::Subject, questions};
+use crate::{
+    plan::placement,
+    state::{command::Command, rows::CHUNKS},
+};
+use cairn_wire::{
+    chunk_api::{Fault, Op},
+    ids::{ChunkId, ClientId, Inode, ServerId},
+    master_api::{Answer, Failure, Guard, Reply},
+    node::Extent,
+    refusal::Refusal,
+};
+use futures::future::join_all;
+use std::sync::atomic::Ordering::Relaxed;
+
+impl Leader {
+    pub async fn next_chunk(
+        &self,
+        inode: Inode,
+        after: Option<ChunkId>,
+        writer: ClientId,
+        host: String,
+        guard: Guard,
+    ) -> Answer {
+        self.confirm().await?;
+        self.state().await.check_guard(guard)?;
+        if after.is_some() {
+            let _turn = self.files.take(inode).await;
+            self.seal(inode, after).await?;
+        }
+        let (_no_snapshot, _turn) = (self.adding_chunks.read().await, self.files.take(inode).await);
+        let open = match self.open_chunk(inode, writer, &host, guard).await {
+            Ok(open) => Ok(open),
+            Err(Failure::Refused(refusal)) if !matches!(refusal, Refusal::Later(_)) => Err(refusal),
+            Err(failure) => return Err(failure),
+        };
+        Ok(Reply::Chunk { mark: self.state().await.mark(inode, writer), open })
+    }
+
+    /// Call it with the file's turn: an expired session's files are sealed under it, so the guard
+    /// cannot pass and yet hand out a chunk that the lock's next holder writes to.
+    async fn open_chunk(&self, inode: Inode, writer: ClientId, host: &str, guard: Guard) -> Result<Extent> {
+        loop {
+            let node = {
+                let state = self.state().await;
+                state.check_guard(guard)?;
+                let node = state.file_to_write(inode)?;
+                if let Some((chunk, row)) =
+                    node.open.and_then(|chunk| Some((chunk, state.kv.get(CHUNKS, &chunk)?)))
+                {
+                    return Ok(questions::extent(&self.fleet.lock(), node.attr.size, chunk, &row));
+                }
+                node
+            };
+            let wanted =
+                if node.attr.replicas == 0 { self.master.cluster.replicas } else { node.attr.replicas };
+            let chunk = self.new_chunk_id()?;
+            let _busy = self.busy.take(chunk).await;
+            let replicas = self.create_replicas(chunk, wanted, host).await?;
+            let _bar = self.leases.recall(vec![Subject::Node(inode)], Some(writer)).await;
+            self.commit(Command::AddChunk { inode, chunk, replicas, wanted }).await?;
+        }
+    }
+
+    pub(super) fn new_chunk_id(&self) -> Result<ChunkId> {
+        // Once the ids have run out, `keep_time` ends the era.
+        ChunkId::new(self.era, self.chunks_made.fetch_add(1, Relaxed)).ok_or(Failure::NotLeader(None))
+    }
+
+    /// The fewest replicas with which writing goes on.
+    pub(super) fn needed(&self, wanted: u8) -> usize {
+        wanted.min(self.master.cluster.min_replicas).into()
+    }
+
+    /// Empty replicas that are never recorded are reported by their chunkds, and deleted then.
+    async fn create_replicas(&self, chunk: ChunkId, wanted: u8, host: &str) -> Result<Vec<ServerId>> {
+        let (mut made, mut refused, needed) = (Vec::new(), Vec::new(), self.needed(wanted));
+        let mut full = 0;
+        loop {
+            let mut chain = made.clone();
+            {
+                let fleet = self.fleet.lock();
+                while chain.len() < wanted.into() {
+                    let near = chain.is_empty().then_some(host);
+                    let Some(next) =
+                        placement::choose(&fleet, &chain, &refused, near, self.master.host.random())
+                    else {
+                        break;
+                    };
+                    chain.push(next);
+                }
+                if chain.len() < needed {
+                    if fleet.is_full(needed) || chain.len() + full >= needed {
+                        return Err(Refusal::NoSpace.into());
+                    }
+                    let why = format!("writes need {needed} chunkds, but only {} can take data", chain.len());
+                    return Err(Refusal::Later(why).into());
+                }
+            }
+            let new = chain.split_off(made.len());
+            if new.is_empty() {
+                return Ok(made);
+            }
+            for (server, created) in
+                new.iter().zip(join_all(new.iter().map(|server| self.call(*server, chunk, Op::Create))).await)
+            {
+                full += usize::from(matches!(created, Err(Fault::NoSpace)));
+                if created.is_ok() { made.push(*server) } else { refused.push(*server) }
+            }
+        }
+    }
+}

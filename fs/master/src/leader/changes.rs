@@ -1,0 +1,102 @@
+//! A client's change: seal what it needs sealed, recall the leases that it breaks, and log it.
+
+use super::{Leader, Result, leases::Subject};
+use crate::state::{
+    State,
+    command::{Applied, Command},
+    rows::SERVERS,
+};
+use cairn_wire::{
+    ids::Inode,
+    master_api::{Answer, Change, Guard, Reply, RequestId},
+    refusal::Refusal,
+    turns::Turn,
+};
+use futures::{StreamExt, stream};
+use std::sync::atomic::Ordering::Relaxed;
+
+const SEALS_AT_ONCE: usize = 32;
+
+impl Leader {
+    pub async fn change(&self, id: Option<RequestId>, guard: Guard, change: Change) -> Answer {
+        let client = id.map(|id| id.client);
+        let is_repeat = match id {
+            Some(id) => self.state().await.earlier_outcome(id).is_some(),
+            None => false,
+        };
+        let (mut _no_new_chunks, mut _turns) = (None, Vec::new());
+        if !is_repeat {
+            self.check_room(&change)?;
+            if matches!(change, Change::Snapshot { .. }) {
+                // Once with writers going on, so that a chunk that cannot be sealed holds up nobody.
+                drop(self.seal_all_for(&change).await?);
+                _no_new_chunks = Some(self.adding_chunks.write().await);
+            }
+            _turns = self.seal_all_for(&change).await?;
+        }
+        let mut stale = self.state().await.affected_by(&change);
+        let names = State::places_left_by(&change).into_iter().map(Subject::from);
+        let bar =
+            self.leases.recall(stale.iter().copied().map(Subject::Node).chain(names).collect(), client).await;
+        let command =
+            Command::Change { id, guard, change: change.clone(), replicas: self.master.cluster.replicas };
+        let Applied { changed, mut affected } = self.commit(command).await?;
+        drop((bar, _turns, _no_new_chunks));
+        // A name may have passed to another node since it was looked up. Only that node's count of
+        // links and its ctime are then out of date, so it is enough to tell its holders now.
+        affected.retain(|inode| !stale.contains(inode));
+        drop(self.leases.recall(affected.iter().copied().map(Subject::Node).collect(), client).await);
+        stale.extend(affected);
+
+        let (state, mut view) = (self.state().await, None);
+        let node = || state.node(changed.node.as_ref()?.inode).ok();
+        match change {
+            Change::Create { place, .. } => {
+                let named = node().filter(|node| state.find(&place) == Some(node.attr.inode));
+                view = named.map(|node| self.view(&state, node, 0, client, Some(place)));
+            }
+            Change::CreateUnnamed { .. }
+            | Change::WriteInline { .. }
+            | Change::SetAttr { .. }
+            | Change::Truncate { .. } => {
+                view = node().map(|node| self.view(&state, node, 0, client, None));
+            }
+            Change::Lock { .. } => self.locks_changed.notify_waiters(),
+            Change::SetRole { server, .. } => {
+                if let (Some(member), Some(row)) =
+                    (self.fleet.lock().0.get_mut(&server), state.kv.get(SERVERS, &server))
+                {
+                    member.row = row;
+                }
+            }
+            _ => {}
+        }
+        Ok(Reply::Changed { changed: Box::new(changed), stale, view })
+    }
+
+    /// Deleting always goes on.
+    fn check_room(&self, change: &Change) -> Result<()> {
+        let full = match change {
+            Change::WriteInline { .. } => {
+                self.disk_is_full.load(Relaxed)
+                    || self.fleet.lock().is_full(self.master.cluster.min_replicas.into())
+            }
+            Change::Create { .. } | Change::Link { .. } | Change::Snapshot { .. } => {
+                self.disk_is_full.load(Relaxed)
+            }
+            _ => false,
+        };
+        if full { Err(Refusal::NoSpace.into()) } else { Ok(()) }
+    }
+
+    /// The files stay without an open chunk while the turns are held.
+    async fn seal_all_for(&self, change: &Change) -> Result<Vec<Turn<Inode>>> {
+        let (files, mut turns) = (self.state().await.to_seal_for(change), Vec::new());
+        for inode in &files {
+            turns.push(self.files.take(*inode).await);
+        }
+        let seals =
+            stream::iter(files).map(|inode| Box::pin(self.seal(inode, None))).buffer_unordered(SEALS_AT_ONCE);
+        seals.collect::<Vec<_>>().await.into_iter().collect::<Result<()>>().map(|()| turns)
+    }
+}

@@ -1,0 +1,150 @@
+//! The leader's dealings with chunkds: their reports, its orders, and telling the dead from the living.
+
+use super::{Leader, Result, ticks};
+use crate::{
+    plan::fleet::Health,
+    state::{
+        command::Command,
+        rows::{CHUNKS, GARBAGE, HOLDS, SERVERS, Server},
+    },
+};
+use bytes::Bytes;
+use cairn_wire::{
+    chunk_api::{self, Fault, Op},
+    ids::{ChunkId, ServerId},
+    master_api::{Answer, Heartbeat, Reply},
+    refusal::Refusal,
+};
+use std::time::Duration;
+
+const DEAD_AFTER: u64 = ticks(Duration::from_secs(4));
+/// The most replicas that one answer orders deleted.
+const DELETIONS: usize = 4096;
+/// A chunkd that answers its beats but not a call has a disk that hangs.
+const CALL_TIME: Duration = Duration::from_secs(60);
+
+impl Leader {
+    /// A chunkd that fails a call gets no new replica until it next reports.
+    pub(super) async fn call(
+        &self,
+        server: ServerId,
+        chunk: ChunkId,
+        op: Op,
+    ) -> std::result::Result<chunk_api::Reply, Fault> {
+        let peer = self.fleet.lock().peer(server);
+        let answer = tokio::time::timeout(
+            CALL_TIME,
+            chunk_api::call(&self.master.pool, &peer, chunk, op, Bytes::new()),
+        )
+        .await;
+        let answer = answer.unwrap_or_else(|_| Err(Fault::Failed(format!("{} took too long", peer.address))));
+        if matches!(answer, Err(Fault::Failed(_))) {
+            self.shun(server);
+        }
+        answer.map(|(reply, _)| reply)
+    }
+
+    pub(super) fn shun(&self, server: ServerId) {
+        if let Some(member) = self.fleet.lock().0.get_mut(&server).filter(|member| member.is_up()) {
+            member.health = Health::Unreachable;
+        }
+    }
+
+    pub(super) fn judge_silence(&self) {
+        let (now, grace) = (self.tick(), ticks(self.master.config.grace));
+        for member in self.fleet.lock().0.values_mut() {
+            let silence = now.saturating_sub(member.heard);
+            if silence >= DEAD_AFTER {
+                if !member.is_dead() {
+                    tracing::warn!("chunkd {} is down", member.row.address);
+                }
+                member.health = if silence >= grace { Health::Lost } else { Health::Down };
+            }
+        }
+    }
+
+    pub async fn heartbeat(&self, beat: Heartbeat) -> Answer {
+        if beat.namespace.is_some_and(|namespace| namespace != self.namespace) {
+            return Err(Refusal::Invalid(
+                "this chunkd's replicas belong to masters whose data these masters lack; \
+                 restore the masters' directories, or give the chunkd an empty one"
+                    .into(),
+            )
+            .into());
+        }
+        self.register(&beat).await?;
+        let server = beat.server;
+        self.heat.lock().extend(beat.hot.iter().map(|chunk| (*chunk, self.tick())));
+        self.suspect(server, beat.damaged).await?;
+        let is_idle = |chunk: &ChunkId| !self.busy.is_taken(*chunk);
+        let mut unused: Vec<ChunkId> = beat.unused.into_iter().filter(is_idle).collect();
+        {
+            let state = self.state().await;
+            unused.retain(|chunk| state.kv.get(HOLDS, &(server, *chunk)).is_none());
+        }
+        if !unused.is_empty() {
+            self.commit(Command::Discard {
+                replicas: unused.into_iter().map(|chunk| (server, chunk)).collect(),
+            })
+            .await?;
+        }
+        let chunks: Vec<ChunkId> = beat.deleted.into_iter().filter(is_idle).collect();
+        if !chunks.is_empty() {
+            let count = chunks.len();
+            self.commit(Command::Deleted { server, chunks }).await?;
+            self.jobs.record("delete replicas", Ok(count));
+        }
+        let mut delete = Vec::new();
+        if self.state().await.kv.under(GARBAGE, server, ChunkId(0)).next().is_some() {
+            // A deposed leader's garbage may be the next one's new replica.
+            self.confirm().await?;
+            let state = self.state().await;
+            delete.extend(
+                state
+                    .kv
+                    .under(GARBAGE, server, ChunkId(0))
+                    .map(|(chunk, ())| chunk)
+                    .filter(is_idle)
+                    .take(DELETIONS),
+            );
+        }
+        Ok(Reply::Orders { namespace: self.namespace, delete, masters: self.master_addresses().await })
+    }
+
+    async fn register(&self, beat: &Heartbeat) -> Result<()> {
+        let known = self.state().await.kv.get(SERVERS, &beat.server);
+        let row = Server {
+            address: beat.address.clone(),
+            host: beat.host.clone(),
+            rack: beat.rack.clone(),
+            dir: beat.dir.clone(),
+            role: known.as_ref().map(|known| known.role).unwrap_or_default(),
+        };
+        if known.as_ref() != Some(&row) {
+            self.commit(Command::Register { id: beat.server, server: row.clone() }).await?;
+        }
+        let mut fleet = self.fleet.lock();
+        let member = fleet.0.entry(beat.server).or_default();
+        if member.run != beat.run {
+            tracing::info!("chunkd {} is up", row.address);
+            member.audited = None;
+        }
+        (member.row, member.health, member.heard) = (row, Health::Up, self.tick());
+        (member.load, member.pid, member.run) = (Some(beat.load), beat.pid, beat.run);
+        Ok(())
+    }
+
+    /// Has replicas checked, and mended if need be.
+    pub async fn suspect(&self, server: ServerId, mut chunks: Vec<ChunkId>) -> Result<()> {
+        {
+            let state = self.state().await;
+            chunks.retain(|chunk| {
+                state.kv.get(CHUNKS, chunk).is_some_and(|row| row.sound().any(|sound| sound == server))
+            });
+        }
+        if !chunks.is_empty() {
+            self.commit(Command::Damaged { server, chunks }).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Getting commands into the log, and making sure of still being the leader before a read.
+
+use super::{Leader, Result};
+use crate::state::command::{Applied, Batch, Command, Outcome};
+use bytes::Bytes;
+use cairn_wire::{codec, master_api::Failure};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use tokio::sync::{Mutex, mpsc, oneshot};
+
+/// An entry stops taking commands at this size, so that followers can take it within a heartbeat.
+const BATCH_BYTES: usize = 256 << 10;
+
+pub type Proposal = (Bytes, oneshot::Sender<Outcome>);
+
+/// Numbers the checks with a majority, so that one serves every read that came before it began.
+#[derive(Default)]
+pub struct Confirmations {
+    begun: AtomicU64,
+    passed: Mutex<u64>,
+}
+
+impl Leader {
+    /// Returns once the command is applied. A caller that holds a turn must not give up sooner.
+    pub(super) async fn commit(&self, command: Command) -> Result<Applied> {
+        let (reply, outcome) = oneshot::channel();
+        drop(self.proposals.send((codec::encode(&command).into(), reply)));
+        Ok(outcome.await.map_err(|_| Failure::NotLeader(None))??)
+    }
+
+    /// Whatever arrives while one entry is being synced goes into the next. Returns if one is refused.
+    pub(super) async fn commit_in_batches(&self, mut queue: mpsc::UnboundedReceiver<Proposal>) {
+        while let Some(first) = queue.recv().await {
+            let (mut bytes, mut proposals) = (first.0.len(), vec![first]);
+            while bytes < BATCH_BYTES
+                && let Ok(next) = queue.try_recv()
+            {
+                bytes += next.0.len();
+                proposals.push(next);
+            }
+            let (commands, replies): (Vec<_>, Vec<_>) = proposals.into_iter().unzip();
+            let batch = Batch::Commands { era: self.era, time: self.master.host.now(), commands };
+            let Ok(written) = self.master.raft.client_write(codec::encode(&batch).into()).await else {
+                return;
+            };
+            self.master.commits.fetch_add(replies.len() as u64, Relaxed);
+            for (reply, outcome) in replies.into_iter().zip(written.data) {
+                drop(reply.send(outcome));
+            }
+        }
+    }
+
+    /// After this, the state has every change that was acknowledged before the call.
+    pub(super) async fn confirm(&self) -> Result<()> {
+        if self.alone.load(Relaxed) {
+            return Ok(());
+        }
+        let before = self.confirmations.begun.load(Relaxed);
+        let mut passed = self.confirmations.passed.lock().await;
+        if *passed <= before {
+            let check = self.confirmations.begun.fetch_add(1, Relaxed) + 1;
+            self.master.raft.ensure_linearizable().await.map_err(|_| Failure::NotLeader(None))?;
+            if self.state().await.meta.era != self.era {
+                return Err(Failure::NotLeader(None));
+            }
+            *passed = check;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Background work. Every job has one shape: a round that is run again after a rest.
+
+use super::{Leader, Result};
+use cairn_wire::{master_api::Failure, status::JobStatus};
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, time::Duration};
+use tokio::time::sleep;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Jobs(Mutex<BTreeMap<&'static str, JobStatus>>);
+
+impl Jobs {
+    /// Counts things done, or a failure.
+    pub fn record(&self, name: &'static str, outcome: std::result::Result<usize, &Failure>) {
+        let mut jobs = self.0.lock();
+        let job = jobs.entry(name).or_insert_with(|| JobStatus { name: name.into(), ..JobStatus::default() });
+        match outcome {
+            Ok(done) => job.done += done as u64,
+            Err(Failure::Refused(why)) => {
+                job.failures += 1;
+                if job.last_failure.replace(why.to_string()) != job.last_failure {
+                    tracing::warn!("{name}: {why}");
+                }
+            }
+            Err(Failure::NotLeader(_)) => {}
+        }
+    }
+
+    pub fn list(&self) -> Vec<JobStatus> {
+        self.0.lock().values().cloned().collect()
+    }
+}
+
+impl Leader {
+    /// A round says how many things it did, and may keep what it likes in `memory`.
+    async fn repeat<M: Default>(
+        &self,
+        name: &'static str,
+        rest: Duration,
+        round: impl for<'a> Fn(&'a Leader, &'a mut M) -> BoxFuture<'a, Result<usize>>,
+    ) {
+        let mut memory = M::default();
+        self.jobs.record(name, Ok(0));
+        loop {
+            sleep(rest).await;
+            self.jobs.record(name, round(self, &mut memory).await.as_ref().copied());
+        }
+    }
+
+    pub(super) async fn work_in_background(&self) {
+        tokio::join!(
+            self.finish_changing_members(),
+            self.repeat("repair", SECOND, |leader, memory| leader.repair(memory).boxed()),
+            self.repeat("rebalance", 2 * SECOND, |leader, memory| leader.rebalance(memory).boxed()),
+            self.repeat("merge", 2 * SECOND, |leader, memory| leader.merge_fragments(memory).boxed()),
+            self.repeat("seal idle chunks", 2 * SECOND, |leader, memory| leader.seal_idle(memory).boxed()),
+            self.repeat("expire sessions", SECOND, |leader, _: &mut ()| leader.expire_sessions().boxed()),
+            self.repeat("free locks", SECOND, |leader, _: &mut ()| leader.free_locks().boxed()),
+            self.repeat("free deleted files", 2 * SECOND, |leader, _: &mut ()| leader.reap_orphans().boxed()),
+            self.repeat("audit", 2 * SECOND, |leader, _: &mut ()| leader.audit().boxed()),
+            self.repeat("follow demand", 2 * SECOND, |leader, _: &mut ()| leader.follow_demand().boxed()),
+            self.repeat("snapshots", SECOND, |leader, _: &mut ()| leader.follow_schedules().boxed()),
+            self.repeat("tidy", 2 * SECOND, |leader, memory| leader.tidy(memory).boxed()),
+        );
+    }
+}

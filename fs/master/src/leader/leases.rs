@@ -1,0 +1,183 @@
+//! Leases: a client may answer from what it was told for a second, since it hears of a change first.
+//!
+//! A change bars new leases on what it touches, recalls those that are out, and waits until each is
+//! given up or has run out. A new leader cannot know what is out, so it waits for all to run out.
+
+use super::Leader;
+use cairn_wire::{
+    ids::{ClientId, Era, Inode},
+    limits::LEASE,
+    master_api::{Answer, Recall, Reply},
+    node::{Attr, Kind, Place},
+};
+use parking_lot::Mutex;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until, timeout, timeout_at},
+};
+
+/// Allows for a client's clock running slow.
+const TERM: Duration = LEASE.saturating_add(Duration::from_millis(20));
+const POLL_TIME: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Node(Inode),
+    /// That a name leads to the node that it did.
+    Name(Inode, bytes::Bytes),
+}
+
+impl From<Place> for Subject {
+    fn from(place: Place) -> Subject {
+        Subject::Name(place.parent, place.name)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Lease {
+    /// Tells it from a later lease on the same subject.
+    number: u64,
+    until: Instant,
+    inode: Inode,
+    directory: bool,
+}
+
+/// The recalls that a client has not acknowledged: each one's number, subject and lease.
+type Mailbox = watch::Sender<Vec<(u64, Subject, Lease)>>;
+
+#[derive(Default)]
+struct Book {
+    out: BTreeMap<(Subject, ClientId), Lease>,
+    by_age: VecDeque<(Instant, (Subject, ClientId))>,
+    /// How many changes are under way on each.
+    barred: BTreeMap<Subject, usize>,
+    mailboxes: BTreeMap<ClientId, Arc<Mailbox>>,
+    grants: u64,
+    recalls: u64,
+}
+
+pub struct Leases {
+    era: Era,
+    earlier_ones_end: Instant,
+    book: Mutex<Book>,
+}
+
+/// Bars leases until it is dropped.
+pub struct Bar<'a> {
+    leases: &'a Leases,
+    subjects: Vec<Subject>,
+}
+
+impl Drop for Bar<'_> {
+    fn drop(&mut self) {
+        let mut book = self.leases.book.lock();
+        for subject in self.subjects.drain(..) {
+            let others = book.barred.remove(&subject).unwrap_or(1) - 1;
+            book.barred.extend((others > 0).then_some((subject, others)));
+        }
+    }
+}
+
+impl Leases {
+    pub fn new(era: Era, began: Instant, first_era: bool) -> Leases {
+        Leases { era, earlier_ones_end: if first_era { began } else { began + TERM }, book: Mutex::default() }
+    }
+
+    /// Leases a node and the name that it was found by, or neither. Call it while holding the state from which the client is answered.
+    pub fn grant(&self, client: ClientId, attr: &Attr, place: Option<Place>) -> bool {
+        let (inode, directory) = (attr.inode, attr.kind == Kind::Directory);
+        let subjects: Vec<Subject> =
+            place.map(Subject::from).into_iter().chain([Subject::Node(inode)]).collect();
+        let (mut book, now) = (self.book.lock(), Instant::now());
+        while let Some((_, key)) = book.by_age.pop_front_if(|(until, _)| *until <= now) {
+            if book.out.get(&key).is_some_and(|lease| lease.until <= now) {
+                book.out.remove(&key);
+            }
+        }
+        if subjects.iter().any(|subject| book.barred.contains_key(subject)) {
+            return false;
+        }
+        book.grants += 1;
+        let lease = Lease { number: book.grants, until: now + TERM, inode, directory };
+        for subject in subjects {
+            book.out.insert((subject.clone(), client), lease);
+            book.by_age.push_back((now + TERM, (subject, client)));
+        }
+        true
+    }
+
+    /// Returns when nobody but `except` has a lease on these.
+    pub async fn recall(&self, subjects: Vec<Subject>, except: Option<ClientId>) -> Bar<'_> {
+        let mut awaited = Vec::new();
+        let number = {
+            let (book, now) = (&mut *self.book.lock(), Instant::now());
+            book.recalls += 1;
+            for subject in &subjects {
+                *book.barred.entry(subject.clone()).or_default() += 1;
+                let holders =
+                    book.out.range((subject.clone(), ClientId(0))..=(subject.clone(), ClientId(u64::MAX)));
+                for ((_, client), lease) in
+                    holders.filter(|((_, client), lease)| Some(*client) != except && lease.until > now)
+                {
+                    let mailbox = book.mailboxes.entry(*client).or_default();
+                    mailbox.send_modify(|recalls| recalls.push((book.recalls, subject.clone(), *lease)));
+                    awaited.push((mailbox.subscribe(), lease.until));
+                }
+            }
+            book.recalls
+        };
+        let bar = Bar { leases: self, subjects };
+        for (mut mailbox, until) in awaited {
+            let given_up = mailbox.wait_for(|recalls| recalls.iter().all(|(pending, ..)| *pending != number));
+            drop(timeout_at(until, given_up).await);
+        }
+        if !bar.subjects.is_empty() && Instant::now() < self.earlier_ones_end {
+            sleep_until(self.earlier_ones_end).await;
+        }
+        bar
+    }
+
+    /// Takes a client's acknowledgement, and returns its mailbox.
+    fn acknowledge(&self, client: ClientId, (era, done): (Era, u64)) -> Arc<Mailbox> {
+        let book = &mut *self.book.lock();
+        let mailbox = book.mailboxes.entry(client).or_default().clone();
+        mailbox.send_modify(|recalls| {
+            for (_, subject, recalled) in
+                recalls.extract_if(.., |(number, ..)| era == self.era && *number <= done)
+            {
+                let key = (subject, client);
+                if book.out.get(&key).is_some_and(|lease| lease.number == recalled.number) {
+                    book.out.remove(&key);
+                }
+            }
+        });
+        mailbox
+    }
+
+    /// Forgets the clients that have gone.
+    pub fn tidy(&self) {
+        let now = Instant::now();
+        self.book.lock().mailboxes.retain(|_, mailbox| {
+            Arc::strong_count(mailbox) > 1 || mailbox.borrow().iter().any(|(_, _, lease)| lease.until > now)
+        });
+    }
+}
+
+impl Leader {
+    pub async fn await_recall(&self, client: ClientId, done: (Era, u64)) -> Answer {
+        let mailbox = self.leases.acknowledge(client, done);
+        drop(timeout(POLL_TIME, mailbox.subscribe().wait_for(|recalls| !recalls.is_empty())).await);
+        let mut recall = Recall { number: done, masters: self.master_addresses().await, ..Recall::default() };
+        for (number, _, lease) in mailbox.borrow().iter() {
+            recall.number = (self.era, *number);
+            recall.directories |= lease.directory;
+            recall.inodes.push(lease.inode);
+        }
+        Ok(Reply::Recall(recall))
+    }
+}

@@ -1,0 +1,184 @@
+//! All that a master does only while it leads. Each era has a `Leader` of its own, and whatever it
+//! was doing stops when the era ends; what must outlast it is in the state.
+
+mod allocate;
+mod changes;
+mod chunkds;
+mod commit;
+mod jobs;
+mod leases;
+mod members;
+mod merge;
+mod questions;
+mod repair;
+mod schedules;
+mod seal;
+mod sessions;
+mod status;
+mod upkeep;
+
+use crate::{
+    Master,
+    plan::fleet::{Fleet, Member},
+    state::{State, command::Batch, rows::SERVERS},
+    storage::kv::{Key, Table},
+};
+use cairn_wire::{
+    codec,
+    ids::{ChunkId, Era, Inode, ServerId},
+    master_api::Failure,
+    turns::Turns,
+};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::{
+    sync::{Notify, RwLock, RwLockReadGuard, mpsc},
+    time::{Instant, sleep},
+};
+
+type Result<T> = std::result::Result<T, Failure>;
+
+/// Silence is counted in ticks, not by the clock, so that a master that was itself paused or
+/// overloaded does not take everyone else for dead.
+const TICK: Duration = Duration::from_millis(500);
+/// Rows read before other work gets a turn.
+const PAGE_ROWS: usize = 1000;
+
+const fn ticks(time: Duration) -> u64 {
+    (time.as_millis() / TICK.as_millis()) as u64
+}
+
+pub struct Leader {
+    master: Arc<Master>,
+    era: Era,
+    namespace: u64,
+    tick: AtomicU64,
+    proposals: mpsc::UnboundedSender<commit::Proposal>,
+    confirmations: commit::Confirmations,
+    /// Whether it is the only voter, and so cannot have been deposed.
+    alone: AtomicBool,
+    changing_members: tokio::sync::Mutex<()>,
+    leases: leases::Leases,
+    fleet: Mutex<Fleet>,
+    chunks_made: AtomicU64,
+    /// Held to seal a file's chunk or to give it a new one.
+    files: Turns<Inode>,
+    /// Held while replicas of a chunk are being made. None of them is deleted meanwhile.
+    busy: Turns<ChunkId>,
+    /// Shared to add a chunk; a snapshot takes it alone. It is taken before any of `files`.
+    adding_chunks: RwLock<()>,
+    claims: Mutex<sessions::Claims>,
+    locks_changed: Notify,
+    /// Open chunks that could not be sealed: why, and the chunkds that they wait for.
+    blocked: Mutex<BTreeMap<ChunkId, (String, Vec<ServerId>)>>,
+    /// The tick at which each chunk was last said to be hot.
+    heat: Mutex<BTreeMap<ChunkId, u64>>,
+    /// When the copying that has been allowed so far would end at the permitted rate.
+    copying_until: Mutex<Instant>,
+    disk_is_full: AtomicBool,
+    jobs: jobs::Jobs,
+}
+
+impl Leader {
+    /// Opens an era and works in it, until the future is dropped or Raft refuses an entry.
+    pub async fn lead(master: Arc<Master>) {
+        let first = master.machine.state.read().await.meta.last_inode == 0;
+        let began = Instant::now();
+        let namespace = master.host.random();
+        let begin = Batch::Begin { time: master.host.now(), namespace, owner: master.config.owner };
+        // Once this is applied, so is everything that an earlier leader may have had committed.
+        if master.raft.client_write(codec::encode(&begin).into()).await.is_err() {
+            return;
+        }
+        let (proposals, queue) = mpsc::unbounded_channel();
+        let state = master.machine.state.read().await;
+        let members =
+            state.kv.all(SERVERS, ServerId(0)).map(|(id, row)| (id, Member { row, ..Member::default() }));
+        let leader = Arc::new(Leader {
+            master: master.clone(),
+            era: state.meta.era,
+            namespace: state.meta.namespace,
+            tick: AtomicU64::new(0),
+            proposals,
+            confirmations: commit::Confirmations::default(),
+            alone: AtomicBool::new(state.meta.members.1.voters == [[master.id]]),
+            changing_members: tokio::sync::Mutex::default(),
+            leases: leases::Leases::new(state.meta.era, began, first && state.meta.namespace == namespace),
+            fleet: Mutex::new(Fleet(members.collect())),
+            chunks_made: AtomicU64::new(0),
+            files: Turns::default(),
+            busy: Turns::default(),
+            adding_chunks: RwLock::default(),
+            claims: Mutex::default(),
+            locks_changed: Notify::new(),
+            blocked: Mutex::default(),
+            heat: Mutex::default(),
+            copying_until: Mutex::new(began),
+            disk_is_full: AtomicBool::new(false),
+            jobs: jobs::Jobs::default(),
+        });
+        drop(state);
+        tracing::info!("leading, in era {}", leader.era);
+        master.leader.send_replace(Some(leader.clone()));
+        // Tasks of their own, so that a commit does not wake every job. Dropping the set stops them.
+        let mut tasks = tokio::task::JoinSet::new();
+        let (committer, worker) = (leader.clone(), leader.clone());
+        tasks.spawn(async move { committer.commit_in_batches(queue).await });
+        tasks.spawn(async move { worker.work_in_background().await });
+        tasks.spawn(async move { leader.keep_time().await });
+        tasks.join_next().await;
+    }
+
+    /// Returns if the state turns out to be damaged, or the era has no chunk ids left.
+    async fn keep_time(&self) {
+        while self.state().await.kv.check().is_ok()
+            && ChunkId::new(self.era, self.chunks_made.load(Relaxed)).is_some()
+        {
+            sleep(TICK).await;
+            self.tick.fetch_add(1, Relaxed);
+            self.judge_silence();
+        }
+    }
+
+    fn tick(&self) -> u64 {
+        self.tick.load(Relaxed)
+    }
+
+    /// Never hold this while waiting: nothing can be applied meanwhile.
+    async fn state(&self) -> RwLockReadGuard<'_, State> {
+        self.master.machine.state.read().await
+    }
+
+    /// Calls `visit` for the rows of a table from a key on, a page at a time, while it returns true.
+    async fn for_each<K: Key, V: DeserializeOwned>(
+        &self,
+        table: Table<K, V>,
+        from: K,
+        mut visit: impl FnMut(&State, K, V) -> bool,
+    ) {
+        let mut next = Some(from);
+        while let Some(from) = next.take() {
+            {
+                let state = self.state().await;
+                for (count, (key, value)) in state.kv.all(table, from).enumerate() {
+                    if count == PAGE_ROWS {
+                        next = Some(key);
+                        break;
+                    }
+                    if !visit(&state, key, value) {
+                        return;
+                    }
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+}

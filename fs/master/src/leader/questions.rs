@@ -1,0 +1,123 @@
+//! Reads of the namespace.
+
+use super::{Leader, Result};
+use crate::{
+    plan::fleet::Fleet,
+    state::{
+        State,
+        rows::{CHUNKS, Chunk, EXTENTS, INLINE, NAMES, Node, XATTRS},
+    },
+};
+use bytes::Bytes;
+use cairn_wire::{
+    ids::{ChunkId, ClientId, Inode},
+    master_api::{Answer, Question, Reply},
+    node::{Entry, Extent, Kind, Lock, Place, View},
+    status::Space,
+};
+use std::time::Duration;
+
+/// 4 GiB of full chunks: one question for most files, and a small answer for any.
+const VIEW_EXTENTS: usize = 64;
+const PAGE_ENTRIES: usize = 2048;
+/// How long a question waits for a lock to go before the client asks again.
+const LOCK_WAIT: Duration = Duration::from_secs(1);
+
+pub fn extent(fleet: &Fleet, start: u64, chunk: ChunkId, row: &Chunk) -> Extent {
+    let mut replicas = row.replicas.clone();
+    replicas.sort_by_key(|server| !row.is_open() && row.damaged.contains(server));
+    Extent {
+        start,
+        len: row.len,
+        chunk,
+        replicas: replicas.into_iter().map(|server| fleet.locate(server)).collect(),
+    }
+}
+
+impl Leader {
+    pub async fn answer(&self, question: Question) -> Answer {
+        if let Question::Conflict { inode, lock, wait: true } = &question {
+            self.await_unlock(*inode, lock).await;
+        }
+        self.confirm().await?;
+        let state = self.state().await;
+        Ok(match question {
+            Question::Lookup { place, lease } => {
+                Reply::View(self.view(&state, state.lookup(&place)?, 0, lease, Some(place)))
+            }
+            Question::View { inode, offset, lease, guard } => {
+                state.check_guard(guard)?;
+                Reply::View(self.view(&state, state.node(inode)?, offset, lease, None))
+            }
+            Question::List { inode, after } => list(&state, inode, after)?,
+            Question::Xattrs { inode } => {
+                state.node(inode)?;
+                Reply::Xattrs(state.kv.get(XATTRS, &inode).unwrap_or_default())
+            }
+            Question::Conflict { inode, lock, .. } => Reply::Conflict(state.conflict(inode, &lock)),
+            Question::Path { inode } => Reply::Path(state.path(inode)),
+            Question::Space => Reply::Space(self.space(&state)),
+        })
+    }
+
+    async fn await_unlock(&self, inode: Inode, lock: &Lock) {
+        let free = async {
+            loop {
+                let changed = self.locks_changed.notified();
+                if self.state().await.conflict(inode, lock).is_none() {
+                    return;
+                }
+                changed.await;
+            }
+        };
+        drop(tokio::time::timeout(LOCK_WAIT, free).await);
+    }
+
+    pub(super) fn space(&self, state: &State) -> Space {
+        let mut space = Space { inodes: state.meta.nodes, ..Space::default() };
+        for load in
+            self.fleet.lock().0.values().filter(|member| !member.is_dead()).filter_map(|member| member.load)
+        {
+            space.used_bytes += load.used_bytes;
+            space.free_bytes += load.free_bytes;
+        }
+        space
+    }
+
+    /// `place` is the name by which the node was found.
+    pub(super) fn view(
+        &self,
+        state: &State,
+        node: Node,
+        offset: u64,
+        lease: Option<ClientId>,
+        place: Option<Place>,
+    ) -> Box<View> {
+        let (inode, fleet) = (node.attr.inode, self.fleet.lock());
+        let inline_len = node.inline.map_or(0, |inline| inline.len.into());
+        let offset = if offset < inline_len { 0 } else { offset };
+        let mut extents = Vec::new();
+        if node.attr.kind == Kind::File && node.attr.size > inline_len {
+            let rows = state.kv.under(EXTENTS, inode, offset.saturating_add(1)).take(VIEW_EXTENTS);
+            extents.extend(rows.filter_map(|(end, chunk)| {
+                state.kv.get(CHUNKS, &chunk).map(|row| extent(&fleet, end - u64::from(row.len), chunk, &row))
+            }));
+        }
+        let covers = offset..extents.get(VIEW_EXTENTS - 1).map_or(u64::MAX, Extent::end);
+        let inline = node.inline.filter(|_| offset == 0).and_then(|inline| state.kv.get(INLINE, &inline.id));
+        let open = node
+            .open
+            .and_then(|chunk| Some(extent(&fleet, node.attr.size, chunk, &state.kv.get(CHUNKS, &chunk)?)));
+        let leased = lease.is_some_and(|client| self.leases.grant(client, &node.attr, place));
+        let Node { attr, stamped, .. } = node;
+        Box::new(View { attr, stamped, inline: inline.unwrap_or_default(), extents, covers, open, leased })
+    }
+}
+
+fn list(state: &State, inode: Inode, after: Bytes) -> Result<Reply> {
+    let parent = state.directory(inode)?.place.map_or(inode, |place| place.parent);
+    let rows = state.kv.under(NAMES, inode, after.clone()).filter(|(name, _)| *name != after);
+    let entries: Vec<Entry> =
+        rows.take(PAGE_ENTRIES).map(|(name, (inode, kind))| Entry { name, inode, kind }).collect();
+    Ok(Reply::Page { more: entries.len() == PAGE_ENTRIES, entries, parent })
+}

@@ -1,0 +1,184 @@
+//! Sealing: freeze the replicas, settle the length, make it stable on enough of them, and log it.
+//!
+//! It is the only recovery step. Any part of it can be done again, by this leader or the next.
+
+use super::{Leader, Result};
+use crate::{
+    plan::{fleet::Member, length, placement},
+    state::{
+        command::Command,
+        rows::{CHUNKS, Chunk},
+    },
+};
+use cairn_wire::{
+    chunk_api::{self, Holding, Op, Summary},
+    ids::{ChunkId, ClientId, Inode, ServerId},
+    master_api::{Answer, Failure, Reply, Role},
+    refusal::Refusal,
+};
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
+
+/// Once one replica can set the length, the others have this long to answer.
+const STRAGGLER_TIME: Duration = Duration::from_secs(1);
+
+/// The replicas that answered, and the others that have not been given up.
+struct Frozen {
+    answers: Vec<(ServerId, Holding)>,
+    awaited: Vec<ServerId>,
+}
+
+/// The replicas that were filled.
+#[derive(Default)]
+struct Filled {
+    whole: Vec<ServerId>,
+    with_gaps: Vec<ServerId>,
+    summary: Summary,
+}
+
+impl Leader {
+    pub async fn seal_for(&self, inode: Inode, chunk: ChunkId, writer: ClientId) -> Answer {
+        self.confirm().await?;
+        let _turn = self.files.take(inode).await;
+        if let Err(failure) = self.seal(inode, Some(chunk)).await {
+            let replicas = self.state().await.kv.get(CHUNKS, &chunk).map(|row| row.replicas);
+            let fleet = self.fleet.lock();
+            let all_dead =
+                replicas.is_some_and(|all| all.iter().all(|server| fleet.is(*server, Member::is_dead)));
+            return Err(if all_dead { Refusal::Unreadable.into() } else { failure });
+        }
+        Ok(Reply::Mark(self.state().await.mark(inode, writer)))
+    }
+
+    /// Seals the file's open chunk, if it has one and that is `only`. Call it with the file's turn.
+    pub(super) async fn seal(&self, inode: Inode, only: Option<ChunkId>) -> Result<()> {
+        let open = {
+            let state = self.state().await;
+            let open = state.node(inode).ok().and_then(|node| node.open);
+            let open = open.filter(|open| only.is_none_or(|only| only == *open));
+            open.and_then(|chunk| Some((chunk, state.kv.get(CHUNKS, &chunk)?)))
+        };
+        let Some((chunk, row)) = open else { return Ok(()) };
+        let _busy = self.busy.take(chunk).await;
+        let mut awaited = Vec::new();
+        let sealed = self.settle(chunk, &row, &mut awaited).await;
+        match &sealed {
+            Err(Failure::Refused(why)) => drop(self.blocked.lock().insert(chunk, (why.to_string(), awaited))),
+            _ => drop(self.blocked.lock().remove(&chunk)),
+        }
+        self.jobs.record("seal", sealed.as_ref().map(|()| 1));
+        sealed
+    }
+
+    async fn settle(&self, chunk: ChunkId, row: &Chunk, awaited: &mut Vec<ServerId>) -> Result<()> {
+        let later = |why: String| Err(Refusal::Later(why).into());
+        let needed = self.needed(row.wanted);
+        let mut verify = !row.damaged.is_empty();
+        let (summary, replicas, whole) = loop {
+            let frozen = self.freeze(chunk, row, verify).await;
+            let (holdings, complete): (Vec<_>, _) =
+                (frozen.answers.iter().map(|(_, holding)| holding).collect(), frozen.awaited.is_empty());
+            let Some(len) = length::decide(&holdings, complete) else {
+                *awaited = frozen.awaited;
+                return later("only a chunkd that is down may have all of the last writes".into());
+            };
+            if len == 0 {
+                break (Summary::default(), Vec::new(), true);
+            }
+            let Filled { whole, with_gaps, summary } =
+                self.fill_enough(chunk, row, len, &frozen, verify).await?;
+            match whole.len() {
+                copies if copies >= needed => break (summary, whole, true),
+                // What the replicas remember is not what their disks hold.
+                _ if !verify && !with_gaps.is_empty() => verify = true,
+                0 if complete
+                    && with_gaps.len() == frozen.answers.len()
+                    && length::readable(&holdings) < len =>
+                {
+                    tracing::error!("chunk {chunk} is damaged on every replica");
+                    break (summary, with_gaps, false);
+                }
+                0 if !with_gaps.is_empty() => {
+                    *awaited = frozen.awaited;
+                    return later("its last chunk is damaged on every chunkd that is up".into());
+                }
+                copies => {
+                    return later(format!(
+                        "its last chunk needs {needed} copies, but only {copies} can be made"
+                    ));
+                }
+            }
+        };
+        self.commit(Command::Seal { chunk, summary, replicas, whole }).await.map(drop)
+    }
+
+    async fn freeze(&self, chunk: ChunkId, row: &Chunk, verify: bool) -> Frozen {
+        let ask =
+            |server: ServerId| async move { (server, self.call(server, chunk, Op::Freeze { verify }).await) };
+        let mut asked: FuturesUnordered<_> = row.replicas.iter().copied().map(ask).collect();
+        let (mut answers, mut pending, mut deadline) = (Vec::new(), row.replicas.clone(), None);
+        loop {
+            let next = match deadline {
+                Some(_) if self.fleet.lock().peers(pending.iter().copied()).is_empty() => None,
+                Some(deadline) => timeout_at(deadline, asked.next()).await.ok().flatten(),
+                None => asked.next().await,
+            };
+            let Some((server, answer)) = next else { break };
+            pending.retain(|other| *other != server);
+            if let Ok(chunk_api::Reply::Holding(holding)) = answer {
+                if holding.trusted && !verify {
+                    deadline.get_or_insert(Instant::now() + STRAGGLER_TIME);
+                }
+                answers.push((server, holding));
+            }
+        }
+        pending.iter().for_each(|server| self.shun(*server));
+        answers.sort_by_key(|(server, _)| row.replicas.iter().position(|replica| replica == server));
+        let fleet = self.fleet.lock();
+        let silent =
+            row.replicas.iter().copied().filter(|server| answers.iter().all(|(other, _)| other != server));
+        let awaited =
+            silent.filter(|server| fleet.is(*server, |member| member.row.role != Role::GivenUp)).collect();
+        Frozen { answers, awaited }
+    }
+
+    /// Fills the replicas that answered, and then spare chunkds until there are enough.
+    async fn fill_enough(
+        &self,
+        chunk: ChunkId,
+        row: &Chunk,
+        len: u32,
+        frozen: &Frozen,
+        verify: bool,
+    ) -> Result<Filled> {
+        let mut targets: Vec<ServerId> = frozen.answers.iter().map(|(server, _)| *server).collect();
+        let sources: Vec<_> = targets.iter().map(|server| self.fleet.lock().peer(*server)).collect();
+        let (mut filled, mut tried) = (Filled::default(), row.replicas.clone());
+        filled.summary.tail.len = len;
+        loop {
+            let fill = |server: &ServerId| {
+                let sources = sources.iter().filter(|peer| peer.server != *server).cloned().collect();
+                self.call(*server, chunk, Op::Fill { len, sources, verify })
+            };
+            for (server, answer) in targets.iter().zip(join_all(targets.iter().map(fill)).await) {
+                let Ok(chunk_api::Reply::Filled { summary, whole }) = answer else { continue };
+                if whole || filled.whole.is_empty() && summary.blocks > filled.summary.blocks {
+                    filled.summary = summary;
+                }
+                if whole { filled.whole.push(*server) } else { filled.with_gaps.push(*server) }
+            }
+            if filled.whole.len() >= self.needed(row.wanted)
+                || filled.whole.is_empty() && !filled.with_gaps.is_empty()
+            {
+                return Ok(filled);
+            }
+            let spare =
+                placement::choose(&self.fleet.lock(), &filled.whole, &tried, None, self.master.host.random());
+            let Some(spare) = spare else { return Ok(filled) };
+            self.commit(Command::Discard { replicas: vec![(spare, chunk)] }).await?;
+            tried.push(spare);
+            targets = vec![spare];
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What lasts only while a client speaks up: its locks, and open files that have lost their names.
+
+use super::{Leader, Result, ticks};
+use crate::state::{
+    command::Command,
+    rows::{LOCKED, ORPHANS, SESSIONS},
+};
+use cairn_wire::{
+    ids::{Inode, SessionId},
+    master_api::{Answer, Guard, Reply},
+};
+use futures::future::join_all;
+use std::{collections::BTreeMap, time::Duration};
+
+/// With the seal that follows, a silent mount's locks are free within 15 s.
+const SESSION_TICKS: u64 = ticks(Duration::from_secs(10));
+/// Long enough for a mount to find a new leader, and short enough to free space within a minute.
+const ORPHAN_TICKS: u64 = ticks(Duration::from_secs(20));
+const REAPED_AT_ONCE: usize = 256;
+/// Bounds the memory that a huge deletion takes here. The rest waits its turn.
+const ORPHANS_WATCHED: usize = 1_000_000;
+
+/// The tick at which each was last claimed, or first seen by this leader.
+#[derive(Default)]
+pub struct Claims {
+    sessions: BTreeMap<SessionId, u64>,
+    orphans: BTreeMap<Inode, u64>,
+}
+
+impl Leader {
+    pub async fn keep_alive(&self, session: Guard, open: Vec<Inode>) -> Answer {
+        {
+            let (mut claims, now) = (self.claims.lock(), self.tick());
+            session
+                .and_then(|session| claims.sessions.get_mut(&session))
+                .into_iter()
+                .for_each(|tick| *tick = now);
+            for inode in open {
+                claims.orphans.entry(inode).and_modify(|tick| *tick = now);
+            }
+        }
+        self.confirm().await?;
+        self.state().await.check_guard(session)?;
+        Ok(Reply::Done)
+    }
+
+    pub(super) async fn expire_sessions(&self) -> Result<usize> {
+        let (mut silent, now) = (Vec::new(), self.tick());
+        self.for_each(SESSIONS, SessionId(0), |_, session, lives| {
+            if lives
+                && now.saturating_sub(*self.claims.lock().sessions.entry(session).or_insert(now))
+                    >= SESSION_TICKS
+            {
+                silent.push(session);
+            }
+            true
+        })
+        .await;
+        for session in &silent {
+            self.commit(Command::Expire { session: *session }).await?;
+            self.claims.lock().sessions.remove(session);
+        }
+        Ok(silent.len())
+    }
+
+    /// A lock is freed only after its file is sealed, so that writes which its last holder still
+    /// has on their way can never land.
+    pub(super) async fn free_locks(&self) -> Result<usize> {
+        let mut releases = Vec::new();
+        self.for_each(SESSIONS, SessionId(0), |state, session, lives| {
+            if !lives {
+                releases.push((session, None));
+                releases.extend(
+                    state.kv.under(LOCKED, session, Inode(0)).map(|(inode, ())| (session, Some(inode))),
+                );
+            }
+            true
+        })
+        .await;
+        let release = |(session, inode): (SessionId, Option<Inode>)| async move {
+            if let Some(inode) = inode {
+                let _turn = self.files.take(inode).await;
+                self.seal(inode, None).await?;
+            }
+            self.commit(Command::Release { session, inode }).await?;
+            self.locks_changed.notify_waiters();
+            Ok(usize::from(inode.is_some()))
+        };
+        join_all(releases.into_iter().map(release)).await.into_iter().sum()
+    }
+
+    pub(super) async fn reap_orphans(&self) -> Result<usize> {
+        let (mut unclaimed, mut seen, now) = (Vec::new(), 0, self.tick());
+        self.for_each(ORPHANS, Inode(0), |_, inode, ()| {
+            if now.saturating_sub(*self.claims.lock().orphans.entry(inode).or_insert(now)) >= ORPHAN_TICKS {
+                unclaimed.push(inode);
+            }
+            seen += 1;
+            seen < ORPHANS_WATCHED
+        })
+        .await;
+        for inodes in unclaimed.chunks(REAPED_AT_ONCE) {
+            self.commit(Command::Reap { inodes: inodes.to_vec() }).await?;
+            let mut claims = self.claims.lock();
+            for inode in inodes {
+                claims.orphans.remove(inode);
+            }
+        }
+        Ok(unclaimed.len())
+    }
+}

@@ -1,0 +1,186 @@
+//! The report for people: what is up, what is at risk, and what needs one of them.
+
+use super::Leader;
+use crate::{
+    plan::{fleet::Member, repair::live_copies},
+    state::rows::{CHUNKS, HOLDS, OPEN, SCHEDULES},
+};
+use cairn_wire::{
+    ids::{ChunkId, Inode},
+    master_api::{Answer, Reply, Role},
+    status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, ScheduleStatus, Status},
+};
+use futures::future::join_all;
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
+
+/// The most files of one kind that a report names.
+const LISTED: usize = 100;
+
+impl Leader {
+    pub async fn status(&self) -> Answer {
+        self.confirm().await?;
+        let mut status =
+            Status { masters: self.masters().await, jobs: self.jobs.list(), ..Status::default() };
+        let mut worst = BTreeMap::new();
+        self.survey(Member::is_dead, |_, chunk, row| {
+            let copies = live_copies(&self.fleet.lock(), &row);
+            if copies < row.wanted.into() {
+                *(if copies == 0 { &mut status.chunks.lost } else { &mut status.chunks.under_replicated }) +=
+                    1;
+                worst.insert((copies, chunk), row);
+                if worst.len() > LISTED {
+                    worst.pop_last();
+                }
+            }
+        })
+        .await;
+        self.for_each(OPEN, ChunkId(0), |state, chunk, ()| {
+            let (row, fleet) = (state.kv.get(CHUNKS, &chunk).unwrap_or_default(), self.fleet.lock());
+            let surveyed = row.replicas.iter().any(|server| fleet.is(*server, Member::is_dead));
+            status.chunks.open += 1;
+            status.chunks.under_replicated += u64::from(!surveyed && row.sound().count() < row.wanted.into());
+            true
+        })
+        .await;
+
+        let state = self.state().await;
+        let path = |inode| String::from_utf8_lossy(&state.path(inode)).into_owned();
+        (status.chunks.total, status.space) = (state.meta.chunks, self.space(&state));
+        for ((copies, chunk), row) in worst {
+            status.at_risk.push(AtRisk {
+                chunk: chunk.to_string(),
+                path: path(row.inode),
+                copies: copies as u8,
+                wanted: row.wanted,
+            });
+        }
+        for (directory, schedule) in state.kv.all(SCHEDULES, Inode(0)) {
+            if !state.node(schedule.source).is_ok_and(|source| source.attr.links > 0) {
+                status.problems.push(format!(
+                    "the source of the snapshots in {} is gone, so no more are taken",
+                    path(directory)
+                ));
+            }
+            let (source, directory) = (path(schedule.source), path(directory));
+            status.schedules.push(ScheduleStatus {
+                source,
+                directory,
+                every_seconds: schedule.every_seconds,
+                keep: schedule.keep,
+            });
+        }
+        let blocked = self.blocked.lock().clone();
+        for (chunk, (why, awaited)) in blocked.into_iter().take(LISTED) {
+            let Some(row) = state.kv.get(CHUNKS, &chunk) else { continue };
+            let waiting_for = awaited.into_iter().map(|server| self.name_of(server)).collect();
+            status.blocked.push(Blocked { path: path(row.inode), why, waiting_for });
+        }
+        for (id, member) in &self.fleet.lock().0 {
+            status.chunkds.push(ChunkdStatus {
+                id: *id,
+                address: member.row.address.clone(),
+                host: member.row.host.clone(),
+                rack: member.row.rack.clone(),
+                dir: member.row.dir.clone(),
+                pid: member.pid,
+                up: member.is_up() && member.load.is_some(),
+                role: member.row.role,
+                holds_chunks: state.kv.under(HOLDS, *id, ChunkId(0)).next().is_some(),
+                load: member.load.unwrap_or_default(),
+            });
+        }
+        status.chunkds.sort_by(|a, b| (&a.host, &a.dir).cmp(&(&b.host, &b.dir)));
+        self.judge(&mut status);
+        Ok(Reply::Status(Box::new(status)))
+    }
+
+    /// A chunkd's address, or its id if another has the same address.
+    fn name_of(&self, server: cairn_wire::ids::ServerId) -> String {
+        let fleet = self.fleet.lock();
+        let address = fleet.peer(server).address;
+        if fleet.count(|member| member.row.address == address) == 1 { address } else { server.to_string() }
+    }
+
+    async fn masters(&self) -> Vec<MasterStatus> {
+        let members = self.members().await;
+        let voters = members.voters();
+        let ask = |(id, address): (u64, String)| {
+            let voter = voters.contains(&id);
+            async move {
+                let leader = id == self.master.id;
+                let found =
+                    if leader { Some(self.master.identity()) } else { self.master.identify(&address).await };
+                let pid = found.filter(|found| found.id == id).map(|found| found.pid);
+                MasterStatus { address, pid: pid.unwrap_or(0), up: pid.is_some(), leader, voter }
+            }
+        };
+        let mut masters = join_all(members.addresses.into_iter().map(ask)).await;
+        masters.sort_by(|a, b| a.address.cmp(&b.address));
+        masters
+    }
+
+    /// Sorts what is wrong into what will pass and what needs a person.
+    fn judge(&self, status: &mut Status) {
+        let Status { notes, problems, chunks, .. } = status;
+        for master in status.masters.iter().filter(|master| !master.up) {
+            problems.push(format!(
+                "master {} is down; start it, or replace it with cairn add-master",
+                master.address
+            ));
+        }
+        for Blocked { path, why, waiting_for } in &status.blocked {
+            let commands: Vec<String> =
+                waiting_for.iter().map(|chunkd| format!("cairn give-up {chunkd}")).collect();
+            let way_out = format!("; start it or, if it is gone for good, run: {}", commands.join(" && "));
+            problems
+                .push(format!("{path} is blocked: {why}{}", if commands.is_empty() { "" } else { &way_out }));
+        }
+        let members: Vec<_> = self.fleet.lock().0.iter().map(|(id, member)| (*id, member.clone())).collect();
+        for ((id, member), name) in members.iter().map(|entry| (entry, self.name_of(entry.0))) {
+            let holds = status.chunkds.iter().any(|chunkd| chunkd.id == *id && chunkd.holds_chunks);
+            match member.row.role {
+                Role::Serving if !member.keeps() => problems.push(format!(
+                    "chunkd {name} is down; start it or, if it is gone for good, run: cairn give-up {name}"
+                )),
+                Role::Serving if member.is_dead() => notes.push(format!(
+                    "chunkd {name} is down; its replicas are copied again unless it is soon back"
+                )),
+                Role::Serving if member.load.is_some_and(|load| load.failing) => {
+                    problems.push(format!(
+                        "the disk of chunkd {name} is failing; run cairn drain {name}, then replace it"
+                    ));
+                }
+                Role::Serving if member.is_willing() && !member.is_eligible() => {
+                    notes.push(format!("chunkd {name} is full"))
+                }
+                Role::Draining if holds => notes.push(format!("chunkd {name} is draining")),
+                Role::Draining => notes.push(format!("chunkd {name} is drained, and can be stopped")),
+                _ => {}
+            }
+        }
+        let (fleet, cluster) = (self.fleet.lock(), &self.master.cluster);
+        let (able, needed) = (fleet.count(Member::is_eligible), usize::from(cluster.min_replicas));
+        if fleet.is_full(needed) {
+            problems.push("the cluster is full; delete files, or add a chunkd".into());
+        } else if able < needed {
+            problems.push(format!("writes wait: they need {needed} chunkds, but only {able} can take data"));
+        } else if able < cluster.replicas.into() {
+            notes.push(format!(
+                "new data gets {able} copies of {}, and is topped up once more chunkds can take it",
+                cluster.replicas
+            ));
+        }
+        if self.disk_is_full.load(Relaxed) {
+            problems.push("the leading master's disk is full, so no new file can be made".into());
+        }
+        if chunks.lost > 0 {
+            problems.push(format!(
+                "{} chunks have no sound copy on a live chunkd; cairn fsck names the files",
+                chunks.lost
+            ));
+        }
+        if chunks.under_replicated > 0 {
+            notes.push(format!("{} chunks have fewer copies than they should", chunks.under_replicated));
+        }
+    }
+}

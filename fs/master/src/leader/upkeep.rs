@@ -1,0 +1,176 @@
+//! The smaller background jobs.
+
+use super::{Leader, PAGE_ROWS, Result, repair::failure, ticks};
+use crate::{
+    plan::fleet::Member,
+    state::{
+        command::Command,
+        rows::{CHUNKS, Chunk, HOLDS, HOT, OPEN, SLOTS},
+    },
+};
+use cairn_wire::{
+    chunk_api::{self, Op},
+    ids::{ChunkId, ClientId, ServerId},
+    master_api::Role,
+};
+use futures::{StreamExt, future::join_all, stream};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+
+/// An open chunk that has not grown from one look to the next is sealed.
+const IDLE_TICKS: u64 = ticks(Duration::from_secs(30));
+const SEALS_AT_ONCE: usize = 16;
+const AUDIT_TICKS: u64 = ticks(Duration::from_secs(3600));
+/// A hot chunk has this many more replicas, until it has been cool for so long.
+const HOT_EXTRA: (u8, u64) = (2, ticks(Duration::from_secs(30)));
+/// A client that is cut off for longer than this might have its last change applied twice.
+const SLOT_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// With less than this free on the leader's disk, nothing new is made, so that deleting still works.
+const RESERVE_BYTES: u64 = 128 << 20;
+
+/// For each open chunk, the tick of the last look and its length then.
+pub type Looks = BTreeMap<ChunkId, (u64, Option<u32>)>;
+
+impl Leader {
+    /// Seals the chunks that are idle, and those that need repair, which only a sealed chunk gets.
+    pub(super) async fn seal_idle(&self, looks: &mut Looks) -> Result<usize> {
+        let (before, now, mut due) = (std::mem::take(looks), self.tick(), Vec::new());
+        self.for_each(OPEN, ChunkId(0), |state, chunk, ()| {
+            let (row, fleet) = (state.kv.get(CHUNKS, &chunk).unwrap_or_default(), self.fleet.lock());
+            let (looked, len) =
+                *looks.entry(chunk).or_insert(before.get(&chunk).copied().unwrap_or((now, None)));
+            let ailing = !row.damaged.is_empty()
+                || self.blocked.lock().contains_key(&chunk)
+                || row
+                    .replicas
+                    .iter()
+                    .any(|server| !fleet.is(*server, |member| member.keeps() && !member.is_dead()));
+            let aged = now >= looked + if len.is_some() { IDLE_TICKS } else { IDLE_TICKS / 3 };
+            let short = row.replicas.len() < fleet.count(Member::is_eligible).min(row.wanted.into());
+            if ailing || aged {
+                due.push((chunk, row, len, ailing || short));
+            }
+            true
+        })
+        .await;
+        self.blocked.lock().retain(|chunk, _| looks.contains_key(chunk));
+        let look = |(chunk, row, before, at_once): (ChunkId, Chunk, Option<u32>, bool)| async move {
+            let len = if at_once { None } else { self.open_length(chunk, &row).await };
+            let mut sealed = false;
+            if len.is_none() || len == before {
+                let _turn = self.files.take(row.inode).await;
+                sealed = self.seal(row.inode, Some(chunk)).await.is_ok();
+            }
+            (chunk, len, sealed)
+        };
+        let looked: Vec<_> =
+            stream::iter(due).map(look).buffer_unordered(SEALS_AT_ONCE).boxed().collect().await;
+        looks.extend(looked.iter().map(|(chunk, len, _)| (*chunk, (self.tick(), *len))));
+        Ok(looked.iter().filter(|(.., sealed)| *sealed).count())
+    }
+
+    async fn open_length(&self, chunk: ChunkId, row: &Chunk) -> Option<u32> {
+        let (primary, rest) = row.replicas.split_first()?;
+        let chain = rest.iter().map(|server| self.fleet.lock().peer(*server)).collect();
+        match self.call(*primary, chunk, Op::Append { chain, after: None, at: None, sync: false }).await {
+            Ok(chunk_api::Reply::Tail(tail)) => Some(tail.len),
+            _ => None,
+        }
+    }
+
+    /// Asks chunkds whether they have the replicas that they should: after they start, and hourly.
+    pub(super) async fn audit(&self) -> Result<usize> {
+        let now = self.tick();
+        let is_due = |member: &Member| {
+            member.is_up()
+                && member.load.is_some()
+                && member.audited.is_none_or(|last| now >= last + AUDIT_TICKS)
+        };
+        let due: Vec<ServerId> =
+            self.fleet.lock().0.iter().filter(|(_, member)| is_due(member)).map(|(id, _)| *id).collect();
+        for server in due.iter().copied() {
+            let mut from = ChunkId(0);
+            loop {
+                let chunks: Vec<ChunkId> = self
+                    .state()
+                    .await
+                    .kv
+                    .under(HOLDS, server, from)
+                    .take(PAGE_ROWS)
+                    .map(|(chunk, ())| chunk)
+                    .collect();
+                let Some(last) = chunks.last() else { break };
+                from = ChunkId(last.0 + 1);
+                match self
+                    .call(server, from, Op::FindMissing { chunks })
+                    .await
+                    .map_err(|fault| failure(from, fault))?
+                {
+                    chunk_api::Reply::Missing(missing) => self.suspect(server, missing).await?,
+                    other => return Err(failure(from, other.unexpected())),
+                }
+            }
+            self.fleet.lock().0.entry(server).and_modify(|member| member.audited = Some(now));
+        }
+        Ok(due.len())
+    }
+
+    /// Gives hot chunks more replicas, and takes them from those that have cooled.
+    pub(super) async fn follow_demand(&self) -> Result<usize> {
+        let (now, mut changes) = (self.tick(), Vec::new());
+        self.heat.lock().retain(|_, last| now < *last + HOT_EXTRA.1);
+        self.for_each(HOT, ChunkId(0), |_, chunk, ()| {
+            if now >= HOT_EXTRA.1 && !self.heat.lock().contains_key(&chunk) {
+                changes.push(Command::SetExtra { chunk, extra: 0 });
+            }
+            true
+        })
+        .await;
+        {
+            let state = self.state().await;
+            let is_new = |chunk: &&ChunkId| {
+                state.kv.get(CHUNKS, chunk).is_some_and(|row| row.extra == 0 && !row.is_open())
+            };
+            changes.extend(
+                self.heat
+                    .lock()
+                    .keys()
+                    .filter(is_new)
+                    .map(|chunk| Command::SetExtra { chunk: *chunk, extra: HOT_EXTRA.0 }),
+            );
+        }
+        join_all(changes.into_iter().map(|change| self.commit(change)))
+            .await
+            .into_iter()
+            .map(|done| done.map(|_| 1))
+            .sum()
+    }
+
+    /// Forgets clients and chunkds that are gone, and watches the leader's own disk.
+    pub(super) async fn tidy(&self, next_slots: &mut u64) -> Result<usize> {
+        self.leases.tidy();
+        self.disk_is_full
+            .store(self.master.disk.free_bytes().is_ok_and(|free| free < RESERVE_BYTES), Relaxed);
+        let (mut slots, now) = (Vec::new(), self.master.host.now());
+        if self.tick() >= *next_slots {
+            *next_slots = self.tick() + AUDIT_TICKS;
+            self.for_each(SLOTS, (ClientId(0), 0), |_, key, slot| {
+                slots.extend((now.since(slot.time) > SLOT_LIFE).then_some(key));
+                true
+            })
+            .await;
+        }
+        for slots in slots.chunks(PAGE_ROWS) {
+            self.commit(Command::ForgetSlots { slots: slots.to_vec() }).await?;
+        }
+        let has_left = |member: &Member| member.is_dead() && member.row.role != Role::Serving;
+        let left: Vec<ServerId> =
+            self.fleet.lock().0.iter().filter(|(_, member)| has_left(member)).map(|(id, _)| *id).collect();
+        for id in left {
+            if self.state().await.kv.under(HOLDS, id, ChunkId(0)).next().is_none() {
+                self.commit(Command::Forget { id }).await?;
+                self.fleet.lock().0.remove(&id);
+            }
+        }
+        Ok(slots.len())
+    }
+}

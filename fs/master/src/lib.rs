@@ -1,0 +1,215 @@
+//! The master: the namespace, the chunk map and file locks, replicated by Raft.
+//!
+//! `state` is what every master agrees on, `storage` keeps it and `raft` replicates it. `plan` holds
+//! the decisions about replicas. `leader` is the shell around them that runs while this master leads.
+
+mod group;
+mod leader;
+mod plan;
+mod raft;
+mod service;
+mod state;
+mod storage;
+
+use cairn_wire::{
+    cluster::Cluster,
+    codec::{Format, invalid},
+    disk::{self, Disk},
+    host::{Host, Listener, offload},
+    rpc::{self, Credentials, Pool},
+};
+use leader::Leader;
+use raft::{
+    LogStore, Raft,
+    machine::Machine,
+    network::{Inbox, Network},
+};
+use serde::{Deserialize, Serialize};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use storage::{
+    database::{self, Database},
+    log::{self, Log},
+};
+use tokio::sync::watch;
+
+const IDENTITY_FILE: &str = "master";
+const IDENTITY: Format = Format { name: "master directory", magic: *b"CAIRNMST", version: 1 };
+
+/// Also the time that a follower has to answer.
+const HEARTBEAT_MS: u64 = 150;
+/// A follower stands for election after twice its own draw from this range without a leader.
+const ELECTION_MS: std::ops::Range<u64> = 450..750;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where others reach this master.
+    pub address: String,
+    /// For `cairn status`.
+    pub pid: u32,
+    /// The user and group of the root directory, if this master makes it.
+    pub owner: (u32, u32),
+    /// How long a dead chunkd has to come back before its replicas are copied again.
+    pub grace: Duration,
+    /// For repair, rebalancing and merging together, counted before compression.
+    pub repair_bytes_per_second: u64,
+    /// Log entries between checkpoints. A tenth as many are kept behind one, for slow followers.
+    pub log_entries: u64,
+    pub cache_bytes: usize,
+}
+
+impl Config {
+    pub fn new(address: String) -> Config {
+        Config {
+            address,
+            pid: std::process::id(),
+            owner: cairn_wire::os::owner(),
+            grace: Duration::from_secs(15),
+            repair_bytes_per_second: 128 << 20,
+            log_entries: 10_000,
+            cache_bytes: 64 << 20,
+        }
+    }
+}
+
+/// Work since the process started.
+#[derive(Clone, Copy, Debug)]
+pub struct Counters {
+    pub leader: bool,
+    pub requests: u64,
+    /// Commands that it logged as the leader.
+    pub commits: u64,
+    /// The index of the last log entry applied.
+    pub applied: u64,
+}
+
+/// Whose directory this is. A new directory is a new member: it has voted for nobody.
+#[derive(Serialize, Deserialize)]
+struct Identity {
+    cluster: String,
+    id: u64,
+}
+
+pub struct Master {
+    id: u64,
+    host: Arc<dyn Host>,
+    disk: Arc<dyn Disk>,
+    cluster: Cluster,
+    config: Config,
+    credentials: Arc<Credentials>,
+    pool: Arc<Pool>,
+    raft: Raft,
+    machine: Machine,
+    inbox: Inbox,
+    leader: watch::Sender<Option<Arc<Leader>>>,
+    requests: AtomicU64,
+    commits: AtomicU64,
+}
+
+impl Master {
+    /// Takes up a data directory, new or old.
+    pub async fn open(
+        host: Arc<dyn Host>,
+        disk: Arc<dyn Disk>,
+        cluster: &Cluster,
+        config: Config,
+    ) -> io::Result<Arc<Master>> {
+        let fresh = Identity { cluster: cluster.id.clone(), id: host.random() };
+        let (shared, cache_bytes) = (disk.clone(), config.cache_bytes);
+        let (id, database, (log, content)) = offload(&host, move || {
+            let (id, database) = identify(&*shared, fresh, cache_bytes)?;
+            io::Result::Ok((id, database, Log::open(shared)?))
+        })
+        .await?;
+        let credentials = Credentials::new(cluster)?;
+        let pool = Pool::new(host.clone(), credentials.clone());
+        let machine = Machine::new(host.clone(), database)?;
+        let election = ELECTION_MS.start + host.random() % (ELECTION_MS.end - ELECTION_MS.start);
+        let settings = openraft::Config {
+            heartbeat_interval: HEARTBEAT_MS,
+            election_timeout_min: election,
+            election_timeout_max: election + 1,
+            snapshot_policy: openraft::SnapshotPolicy::LogsSinceLast(config.log_entries),
+            max_in_snapshot_log_to_keep: config.log_entries / 10,
+            ..openraft::Config::default()
+        };
+        let network = Network { host: host.clone(), pool: pool.clone() };
+        let log = LogStore::new(host.clone(), log, content);
+        let raft = Raft::new(id, Arc::new(settings), network, log, machine.clone())
+            .await
+            .map_err(io::Error::other)?;
+        let inbox =
+            Inbox { host: host.clone(), raft: raft.clone(), machine: machine.clone(), transfer: None.into() };
+        Ok(Arc::new(Master {
+            id,
+            host,
+            disk,
+            cluster: cluster.clone(),
+            config,
+            credentials,
+            pool,
+            raft,
+            machine,
+            inbox,
+            leader: watch::Sender::new(None),
+            requests: AtomicU64::new(0),
+            commits: AtomicU64::new(0),
+        }))
+    }
+
+    /// Serves until the future is dropped, or the disk fails.
+    pub async fn run(self: Arc<Self>, listener: Box<dyn Listener>) -> io::Result<()> {
+        let checkpoints = async {
+            loop {
+                self.machine.checkpoint_due.notified().await;
+                // If Raft has stopped, `take_part` says why.
+                drop(self.raft.trigger().snapshot().await);
+            }
+        };
+        tokio::select! {
+            biased;
+            () = rpc::serve(listener, self.credentials.clone(), self.clone()) => Ok(()),
+            stopped = self.take_part() => stopped,
+            () = checkpoints => Ok(()),
+        }
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters {
+            leader: self.leader.borrow().is_some(),
+            requests: self.requests.load(Relaxed),
+            commits: self.commits.load(Relaxed),
+            applied: self.raft.metrics().borrow().last_applied.map_or(0, |id| id.index),
+        }
+    }
+}
+
+/// The identity is written last, so a directory without one holds at most an unfinished database.
+fn identify(disk: &dyn Disk, fresh: Identity, cache_bytes: usize) -> io::Result<(u64, Database)> {
+    match disk::load::<Identity>(disk, IDENTITY_FILE, &IDENTITY)? {
+        Some(found) if found.cluster == fresh.cluster => Ok((found.id, Database::open(disk, cache_bytes)?)),
+        Some(found) => Err(invalid(format!(
+            "the data directory belongs to cluster {}, not to cluster {}",
+            found.cluster, fresh.cluster
+        ))),
+        None => {
+            let is_ours = |name: &str| name == database::FILE || name.starts_with(IDENTITY_FILE);
+            if let Some((name, _)) = disk.list()?.iter().find(|(name, _)| !is_ours(name)) {
+                let advice =
+                    if name.starts_with(log::PREFIX) { "restore that file" } else { "use an empty one" };
+                return Err(invalid(format!(
+                    "the data directory holds {name} but no file named {IDENTITY_FILE}; {advice}"
+                )));
+            }
+            disk::if_found(disk.remove(database::FILE))?;
+            let database = Database::create(disk, cache_bytes)?;
+            disk::save(disk, IDENTITY_FILE, &IDENTITY, &fresh).map(|()| (fresh.id, database))
+        }
+    }
+}

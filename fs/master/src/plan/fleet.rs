@@ -1,0 +1,135 @@
+//! The chunkds, as the leader knows them.
+
+use crate::state::rows::Server;
+use cairn_wire::{
+    chunk_api::Peer,
+    ids::ServerId,
+    master_api::{Load, Role},
+    node::Location,
+};
+use std::collections::BTreeMap;
+
+/// A chunkd with less room than this is full.
+pub const ROOM_BYTES: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Up,
+    /// A call to it failed, and it has not reported since.
+    Unreachable,
+    /// Silent, but it may only be restarting.
+    Down,
+    /// Silent for longer than the grace period.
+    Lost,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Member {
+    pub row: Server,
+    pub health: Health,
+    /// From its last report to this leader, if it has made one.
+    pub load: Option<Load>,
+    pub pid: u32,
+    pub run: u64,
+    /// The tick of that report.
+    pub heard: u64,
+    /// The tick at which it was last asked which of its replicas it lacks.
+    pub audited: Option<u64>,
+}
+
+impl Member {
+    pub fn is_up(&self) -> bool {
+        self.health == Health::Up
+    }
+
+    pub fn is_dead(&self) -> bool {
+        matches!(self.health, Health::Down | Health::Lost)
+    }
+
+    /// Whether it could take a replica, if it had room.
+    pub fn is_willing(&self) -> bool {
+        self.is_up() && self.row.role == Role::Serving && !self.load.is_some_and(|load| load.failing)
+    }
+
+    /// One that has not reported yet is tried: it refuses if it must.
+    pub fn is_eligible(&self) -> bool {
+        self.is_willing() && self.load.is_none_or(|load| load.free_bytes >= ROOM_BYTES)
+    }
+
+    /// Whether its replicas need no replacing.
+    pub fn keeps(&self) -> bool {
+        self.health != Health::Lost && self.row.role == Role::Serving
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Fleet(pub BTreeMap<ServerId, Member>);
+
+impl Fleet {
+    pub fn is(&self, server: ServerId, test: impl FnOnce(&Member) -> bool) -> bool {
+        self.0.get(&server).is_some_and(test)
+    }
+
+    pub fn count(&self, test: impl Fn(&Member) -> bool) -> usize {
+        self.0.values().filter(|member| test(member)).count()
+    }
+
+    pub fn peer(&self, server: ServerId) -> Peer {
+        Peer {
+            server,
+            address: self.0.get(&server).map_or(String::new(), |member| member.row.address.clone()),
+        }
+    }
+
+    /// Those of `servers` that are up.
+    pub fn peers(&self, servers: impl IntoIterator<Item = ServerId>) -> Vec<Peer> {
+        servers
+            .into_iter()
+            .filter(|server| self.is(*server, Member::is_up))
+            .map(|server| self.peer(server))
+            .collect()
+    }
+
+    pub fn locate(&self, server: ServerId) -> Location {
+        let Server { address, host, rack, .. } =
+            self.0.get(&server).map(|member| member.row.clone()).unwrap_or_default();
+        Location { server, address, host, rack, up: !self.is(server, Member::is_dead) }
+    }
+
+    /// Whether it is want of space alone that keeps `needed` replicas from being made.
+    pub fn is_full(&self, needed: usize) -> bool {
+        self.count(Member::is_eligible) < needed && self.count(Member::is_willing) >= needed
+    }
+
+    /// How many of `others` share the chunkd's rack, and how many its host. Fewer is safer.
+    pub fn crowding(&self, server: ServerId, others: &[ServerId]) -> (usize, usize) {
+        let Some(member) = self.0.get(&server) else { return (0, 0) };
+        crowding(
+            member,
+            others.iter().filter(|other| **other != server).filter_map(|other| self.0.get(other)),
+        )
+    }
+}
+
+pub fn crowding<'a>(member: &Member, others: impl Iterator<Item = &'a Member>) -> (usize, usize) {
+    others.fold((0, 0), |(racks, hosts), other| {
+        (
+            racks + usize::from(other.row.rack == member.row.rack),
+            hosts + usize::from(other.row.host == member.row.host),
+        )
+    })
+}
+
+#[cfg(test)]
+impl Fleet {
+    /// Chunkds numbered from 0, each a rack, a host and free GiB.
+    pub fn of(members: &[(&str, &str, u64)]) -> Fleet {
+        let member = |&(rack, host, free): &(&str, &str, u64)| Member {
+            row: Server { rack: rack.into(), host: host.into(), ..Server::default() },
+            load: Some(Load { free_bytes: free << 30, ..Load::default() }),
+            ..Member::default()
+        };
+        Fleet((0..).map(ServerId).zip(members.iter().map(member)).collect())
+    }
+}

@@ -1,0 +1,7 @@
+//! Decisions about replicas. Nothing here waits, reads a clock or calls a server.
+
+pub mod balance;
+pub mod fleet;
+pub mod length;
+pub mod placement;
+pub mod repair;

@@ -1,0 +1,60 @@
+//! Where a new replica goes: another rack, else another host, and by free space among equals.
+
+use super::fleet::{Fleet, Member, crowding};
+use cairn_wire::ids::ServerId;
+
+/// The weight of a chunkd that has not said how much room it has.
+const UNKNOWN_FREE_MIB: u64 = 1024;
+
+/// A chunkd for a replica that joins `beside`, on `host` if one there will do, and none of `avoid`.
+pub fn choose(
+    fleet: &Fleet,
+    beside: &[ServerId],
+    avoid: &[ServerId],
+    host: Option<&str>,
+    random: u64,
+) -> Option<ServerId> {
+    let others: Vec<&Member> = beside.iter().filter_map(|server| fleet.0.get(server)).collect();
+    let (mut best, mut equals, mut total) = (None, Vec::new(), 0);
+    for (server, member) in &fleet.0 {
+        if !member.is_eligible() || beside.contains(server) || avoid.contains(server) {
+            continue;
+        }
+        let cost =
+            (crowding(member, others.iter().copied()), host.is_some_and(|host| host != member.row.host));
+        if best.is_none_or(|best| cost < best) {
+            (best, total) = (Some(cost), 0);
+            equals.clear();
+        }
+        if best == Some(cost) {
+            total += member.load.map_or(UNKNOWN_FREE_MIB, |load| load.free_bytes >> 20);
+            equals.push((total, *server));
+        }
+    }
+    let draw = random.checked_rem(total)?;
+    equals.get(equals.partition_point(|(up_to, _)| *up_to <= draw)).map(|(_, server)| *server)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_writers_host_comes_first_then_other_racks_then_other_hosts() {
+        let fleet = Fleet::of(&[("a", "1", 900), ("a", "1", 900), ("a", "2", 1), ("b", "3", 1)]);
+        for random in (0..100).map(|step| step * 77_777) {
+            let first = choose(&fleet, &[], &[], Some("1"), random).unwrap();
+            assert!(first.0 < 2);
+            assert_eq!(choose(&fleet, &[first], &[], None, random), Some(ServerId(3)));
+            assert_eq!(choose(&fleet, &[first, ServerId(3)], &[], None, random), Some(ServerId(2)));
+        }
+    }
+
+    #[test]
+    fn equals_are_chosen_by_free_space_and_full_ones_never() {
+        let fleet = Fleet::of(&[("", "1", 1), ("", "2", 3), ("", "3", 0)]);
+        let mut chosen = [0; 3];
+        (0..4096).for_each(|random| chosen[choose(&fleet, &[], &[], None, random).unwrap().0 as usize] += 1);
+        assert_eq!(chosen, [1024, 3072, 0]);
+    }
+}

@@ -1,0 +1,99 @@
+//! The next thing to do for a sealed chunk.
+
+use super::{
+    fleet::{Fleet, Member},
+    placement,
+};
+use crate::state::rows::Chunk;
+use cairn_wire::ids::ServerId;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Mend a replica where it is.
+    Mend(ServerId),
+    /// Make a replica, in place of another if the chunk is only moving.
+    Copy {
+        to: ServerId,
+        instead_of: Option<ServerId>,
+    },
+    Drop(Vec<ServerId>),
+}
+
+/// The sound replicas that can be read now.
+pub fn live_copies(fleet: &Fleet, chunk: &Chunk) -> usize {
+    chunk.sound().filter(|server| fleet.is(*server, |member| !member.is_dead())).count()
+}
+
+pub fn next_step(fleet: &Fleet, chunk: &Chunk, random: u64) -> Option<Step> {
+    if chunk.is_open() || !chunk.replicas.iter().any(|server| fleet.is(*server, Member::is_up)) {
+        return None;
+    }
+    let mut kept: Vec<ServerId> = chunk.sound().filter(|server| fleet.is(*server, Member::keeps)).collect();
+    if kept.len() < chunk.target() {
+        let mendable = chunk.damaged.iter().find(|server| fleet.is(**server, Member::is_eligible));
+        let copy = || placement::choose(fleet, &kept, &chunk.replicas, None, random);
+        let step = mendable
+            .copied()
+            .map(Step::Mend)
+            .or_else(|| copy().map(|to| Step::Copy { to, instead_of: None }));
+        if step.is_some() {
+            return step;
+        }
+    }
+    while kept.len() > chunk.target() {
+        let fullness = |server: &ServerId| {
+            fleet.0.get(server).and_then(|member| member.load).map(|load| !load.free_bytes)
+        };
+        let worst = |server: &ServerId| {
+            (!fleet.is(*server, Member::is_up), fleet.crowding(*server, &kept), fullness(server))
+        };
+        let worst: ServerId = *kept.iter().max_by_key(|server| worst(server))?;
+        kept.retain(|server| *server != worst);
+    }
+    // Nothing goes while any replica that is to stay is out of reach.
+    let safe = kept.iter().filter(|server| fleet.is(**server, Member::is_up)).count() >= chunk.wanted.into();
+    let surplus: Vec<ServerId> =
+        chunk.replicas.iter().copied().filter(|server| !kept.contains(server)).collect();
+    (safe && !surplus.is_empty()).then_some(Step::Drop(surplus))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::fleet::Health, *};
+
+    fn chunk(replicas: &[u64], damaged: &[u64]) -> Chunk {
+        let ids = |numbers: &[u64]| numbers.iter().copied().map(ServerId).collect();
+        Chunk { len: 1, wanted: 2, replicas: ids(replicas), damaged: ids(damaged), ..Chunk::default() }
+    }
+
+    fn fleet(first: Health) -> Fleet {
+        let mut fleet = Fleet::of(&[("", "a", 9), ("", "b", 9), ("", "b", 1)]);
+        fleet.0.get_mut(&ServerId(0)).unwrap().health = first;
+        fleet
+    }
+
+    #[test]
+    fn a_dead_chunkds_replica_is_replaced_after_the_grace_period_and_only_then_dropped() {
+        assert_eq!(next_step(&fleet(Health::Down), &chunk(&[0, 1], &[]), 0), None);
+        let copy = Step::Copy { to: ServerId(2), instead_of: None };
+        assert_eq!(next_step(&fleet(Health::Lost), &chunk(&[0, 1], &[]), 0), Some(copy));
+        assert_eq!(
+            next_step(&fleet(Health::Lost), &chunk(&[0, 1, 2], &[]), 0),
+            Some(Step::Drop(vec![ServerId(0)]))
+        );
+    }
+
+    #[test]
+    fn the_surplus_replica_is_the_fuller_of_two_on_one_host() {
+        assert_eq!(
+            next_step(&fleet(Health::Up), &chunk(&[0, 1, 2], &[]), 0),
+            Some(Step::Drop(vec![ServerId(2)]))
+        );
+    }
+
+    #[test]
+    fn a_damaged_replica_is_mended_and_never_dropped_while_it_may_be_needed() {
+        assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[1]), 0), Some(Step::Mend(ServerId(1))));
+        assert_eq!(next_step(&fleet(Health::Down), &chunk(&[0, 1, 2], &[2]), 0), None);
+    }
+}

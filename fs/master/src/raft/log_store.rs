@@ -1,0 +1,94 @@
+//! The log as openraft sees it: written through to the disk, and read from memory.
+
+use super::{Entry, StorageError, Types, from_stored, storage_error, to_stored};
+use crate::storage::log::{Content, Log, Payload, Record};
+use cairn_wire::host::{Host, offload};
+use openraft::{
+    LogId, LogState, RaftLogReader, Vote,
+    storage::{LogFlushed, RaftLogStorage},
+};
+use parking_lot::Mutex;
+use std::{fmt::Debug, ops::RangeBounds, sync::Arc};
+
+/// A follower has one heartbeat's time to take what it is sent.
+const SEND_BYTES: usize = 512 << 10;
+
+#[derive(Clone)]
+pub struct LogStore {
+    host: Arc<dyn Host>,
+    log: Arc<Mutex<Log>>,
+    content: Arc<Mutex<Content>>,
+}
+
+impl LogStore {
+    pub fn new(host: Arc<dyn Host>, log: Log, content: Content) -> LogStore {
+        LogStore { host, log: Arc::new(Mutex::new(log)), content: Arc::new(Mutex::new(content)) }
+    }
+
+    /// An error stops Raft, and with it the master.
+    async fn write(&self, record: Record) -> Result<(), StorageError> {
+        let log = self.log.clone();
+        let written = offload(&self.host, move || log.lock().write(&record).map(|()| record)).await;
+        self.content.lock().take(written.map_err(storage_error)?);
+        Ok(())
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> Result<Vec<Entry>, StorageError>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        Ok(self.content.lock().entries.range(range).map(|(_, entry)| from_stored(entry)).collect())
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> Result<Vec<Entry>, StorageError> {
+        let (content, mut bytes) = (self.content.lock(), 0);
+        let fitting = content.entries.range(start..end).map(|(_, entry)| entry).take_while(|(_, payload)| {
+            let room = bytes < SEND_BYTES;
+            bytes += if let Payload::Batch(batch) = payload { batch.len() } else { 0 };
+            room
+        });
+        Ok(fitting.map(from_stored).collect())
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = LogStore;
+
+    async fn get_log_state(&mut self) -> Result<LogState<Types>, StorageError> {
+        let content = self.content.lock();
+        let last = content.entries.last_key_value().map(|(_, (point, _))| *point).or(content.purged);
+        Ok(LogState { last_purged_log_id: content.purged.map(Into::into), last_log_id: last.map(Into::into) })
+    }
+
+    async fn get_log_reader(&mut self) -> LogStore {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote<u64>) -> Result<(), StorageError> {
+        self.write(Record::Vote(vote.into())).await
+    }
+
+    async fn read_vote(&mut self) -> Result<Option<Vote<u64>>, StorageError> {
+        Ok(self.content.lock().vote.map(Into::into))
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: LogFlushed<Types>) -> Result<(), StorageError>
+    where
+        I: IntoIterator<Item = Entry> + Send,
+        I::IntoIter: Send,
+    {
+        self.write(Record::Entries(entries.into_iter().map(to_stored).collect())).await?;
+        flushed.log_io_completed(Ok(()));
+        Ok(())
+    }
+
+    async fn truncate(&mut self, from: LogId<u64>) -> Result<(), StorageError> {
+        self.write(Record::Truncate(from.index)).await
+    }
+
+    async fn purge(&mut self, through: LogId<u64>) -> Result<(), StorageError> {
+        self.write(Record::Purge(through.into())).await
+    }
+}

@@ -1,0 +1,181 @@
+//! Raft's messages between masters. A checkpoint travels as pages of rows.
+
+use super::{
+    Raft, Types,
+    machine::{Checkpoint, Machine},
+};
+use crate::storage::database::Rows;
+use bytes::Bytes;
+use cairn_wire::{
+    codec,
+    host::{Host, offload},
+    master_api::{Answer, Request},
+    rpc::Pool,
+};
+use openraft::{
+    BasicNode, RaftNetwork, RaftNetworkFactory, Snapshot, SnapshotMeta, Vote,
+    error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable},
+    network::{Backoff, RPCOption},
+    raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse},
+};
+use redb::ReadableTable;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{io, ops::Bound, sync::Arc, time::Duration};
+use tokio::sync::Mutex;
+
+const PAGE_BYTES: usize = 2 << 20;
+/// Well below an election's timeout, so that a master that restarts hears from the leader in time.
+const RETRY_AFTER: Duration = Duration::from_millis(200);
+/// Apart from other calls, and pages apart from heartbeats.
+const LANES: (u8, u8) = (1, 2);
+
+#[derive(Serialize, Deserialize)]
+enum Message {
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<u64>),
+    Page { transfer: u64, first: bool, rows: Vec<(Bytes, Bytes)> },
+    Install { transfer: u64, vote: Vote<u64>, meta: SnapshotMeta<u64, BasicNode> },
+}
+
+#[derive(Clone)]
+pub struct Network {
+    pub host: Arc<dyn Host>,
+    pub pool: Arc<Pool>,
+}
+
+pub struct Line {
+    network: Network,
+    to: u64,
+    address: String,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Line;
+
+    async fn new_client(&mut self, to: u64, node: &BasicNode) -> Line {
+        Line { network: self.clone(), to, address: node.addr.clone() }
+    }
+}
+
+impl Line {
+    async fn send<R: DeserializeOwned>(&self, lane: u8, message: Message) -> io::Result<R> {
+        let (request, payload) = (Request::Raft { to: self.to }, codec::encode(&message).into());
+        match self.network.pool.call::<Answer, _>(&self.address, lane, &request, payload).await {
+            Ok((Ok(_), reply)) => codec::decode(&reply),
+            Ok((Err(failure), _)) => Err(io::Error::other(format!("{}: {failure:?}", self.address))),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    async fn send_checkpoint(
+        &self,
+        vote: Vote<u64>,
+        snapshot: Snapshot<Types>,
+    ) -> io::Result<SnapshotResponse<u64>> {
+        let stored = snapshot.snapshot.0.ok_or_else(|| io::Error::other("there is no checkpoint to send"))?;
+        let (transfer, mut after) = (self.network.host.random(), None);
+        loop {
+            let (stored, first) = (stored.clone(), after.is_none());
+            let rows =
+                offload(&self.network.host, move || page(&stored, after)).await.map_err(io::Error::other)?;
+            after = rows.last().map(|(key, _)| key.clone());
+            if after.is_none() {
+                return self.send(LANES.1, Message::Install { transfer, vote, meta: snapshot.meta }).await;
+            }
+            self.send::<()>(LANES.1, Message::Page { transfer, first, rows }).await?;
+        }
+    }
+}
+
+fn page(stored: &Rows, after: Option<Bytes>) -> Result<Vec<(Bytes, Bytes)>, redb::StorageError> {
+    let (mut rows, mut bytes) = (Vec::new(), 0);
+    let start = after.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+    for row in stored.range((start, Bound::<&[u8]>::Unbounded))? {
+        let (key, value) = row?;
+        bytes += key.value().len() + value.value().len();
+        rows.push((Bytes::copy_from_slice(key.value()), Bytes::copy_from_slice(value.value())));
+        if bytes >= PAGE_BYTES {
+            break;
+        }
+    }
+    Ok(rows)
+}
+
+type CallError = RPCError<u64, BasicNode, RaftError<u64>>;
+
+impl RaftNetwork<Types> for Line {
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<u64>, CallError> {
+        self.send(LANES.0, Message::Append(request)).await.map_err(|error| Unreachable::new(&error).into())
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<u64>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<u64>, CallError> {
+        self.send(LANES.0, Message::Vote(request)).await.map_err(|error| Unreachable::new(&error).into())
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote<u64>,
+        snapshot: Snapshot<Types>,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<u64>, StreamingError<Types, Fatal<u64>>> {
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            sent = self.send_checkpoint(vote, snapshot) => sent.map_err(|error| Unreachable::new(&error).into()),
+        }
+    }
+
+    fn backoff(&self) -> Backoff {
+        Backoff::new(std::iter::repeat(RETRY_AFTER))
+    }
+}
+
+/// The receiving end.
+pub struct Inbox {
+    pub host: Arc<dyn Host>,
+    pub raft: Raft,
+    pub machine: Machine,
+    /// The transfer whose pages have been set aside.
+    pub transfer: Mutex<Option<u64>>,
+}
+
+impl Inbox {
+    pub async fn take(&self, payload: &[u8]) -> io::Result<Vec<u8>> {
+        let overtaken = || io::Error::other("another checkpoint has overtaken this one");
+        Ok(match codec::decode(payload)? {
+            Message::Append(request) => {
+                codec::encode(&self.raft.append_entries(request).await.map_err(io::Error::other)?)
+            }
+            Message::Vote(request) => {
+                codec::encode(&self.raft.vote(request).await.map_err(io::Error::other)?)
+            }
+            Message::Page { transfer, first, rows } => {
+                let (mut present, database) = (self.transfer.lock().await, self.machine.database.clone());
+                if !first && *present != Some(transfer) {
+                    return Err(overtaken());
+                }
+                *present = None;
+                offload(&self.host, move || database.receive(first, &rows)).await?;
+                *present = Some(transfer);
+                codec::encode(&())
+            }
+            Message::Install { transfer, vote, meta } => {
+                let mut present = self.transfer.lock().await;
+                present.take_if(|present| *present == transfer).ok_or_else(overtaken)?;
+                let snapshot = Snapshot { meta, snapshot: Box::new(Checkpoint(None)) };
+                codec::encode(
+                    &self.raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?,
+                )
+            }
+        })
+    }
+}

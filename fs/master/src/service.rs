@@ -1,0 +1,75 @@
+//! Turns calls into work.
+
+use crate::{Master, leader::Leader};
+use bytes::{Bytes, BytesMut};
+use cairn_wire::{
+    master_api::{Answer, Failure, Reply, Request},
+    refusal::Refusal,
+    rpc::Service,
+};
+use futures::{FutureExt, future::BoxFuture};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+impl Service for Master {
+    type Request = Request;
+    type Reply = Answer;
+
+    fn start(self: Arc<Self>, request: Request, payload: BytesMut) -> BoxFuture<'static, (Answer, Bytes)> {
+        self.requests.fetch_add(1, Relaxed);
+        let refused = |why: String| (Err(Refusal::Invalid(why).into()), Bytes::new());
+        async move {
+            match request {
+                Request::Identify => (Ok(Reply::Identity(self.identity())), Bytes::new()),
+                Request::Raft { to } if to != self.id => refused("this is now another master".into()),
+                Request::Raft { .. } => match self.inbox.take(&payload).await {
+                    Ok(reply) => (Ok(Reply::Done), reply.into()),
+                    Err(error) => refused(error.to_string()),
+                },
+                request => (self.as_leader(request).await, Bytes::new()),
+            }
+        }
+        .boxed()
+    }
+}
+
+impl Master {
+    /// The work ends with the era in which it began.
+    async fn as_leader(&self, request: Request) -> Answer {
+        let mut eras = self.leader.subscribe();
+        let Some(leader) = eras.borrow_and_update().clone() else {
+            return Err(Failure::NotLeader(self.leader_hint()));
+        };
+        let answer = tokio::select! {
+            biased;
+            _ = eras.changed() => Err(Failure::NotLeader(None)),
+            answer = dispatch(&leader, request) => answer,
+        };
+        match answer {
+            Err(Failure::NotLeader(_)) => Err(Failure::NotLeader(self.leader_hint())),
+            _ if self.machine.state.read().await.kv.check().is_err() => Err(Failure::NotLeader(None)),
+            answer => answer,
+        }
+    }
+}
+
+/// Boxed one by one, so that a small call does not carry the state of the largest.
+fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
+    match request {
+        Request::Ask(question) => leader.answer(question).boxed(),
+        Request::Change { id, guard, change } => leader.change(Some(id), guard, change).boxed(),
+        Request::NextChunk { inode, after, writer, host, guard } => {
+            leader.next_chunk(inode, after, writer, host, guard).boxed()
+        }
+        Request::Seal { inode, chunk, writer } => leader.seal_for(inode, chunk, writer).boxed(),
+        Request::AwaitRecall { client, done } => leader.await_recall(client, done).boxed(),
+        Request::KeepAlive { session, open } => leader.keep_alive(session, open).boxed(),
+        Request::Suspect { chunk, server } => {
+            leader.suspect(server, vec![chunk]).map(|done| done.map(|()| Reply::Done)).boxed()
+        }
+        Request::Heartbeat(beat) => leader.heartbeat(beat).boxed(),
+        Request::Status => leader.status().boxed(),
+        Request::AddMaster { id, address } => leader.add_master(id, address).boxed(),
+        Request::RemoveMaster { address } => leader.remove_master(address).boxed(),
+        Request::Identify | Request::Raft { .. } => async { Ok(Reply::Done) }.boxed(),
+    }
+}

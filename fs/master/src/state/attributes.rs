@@ -1,0 +1,83 @@
+//! Modes, owners, times, extended attributes and replica counts.
+
+use super::{
+    Result, State,
+    names::check_not_snapshot,
+    rows::{Node, XATTRS},
+};
+use bytes::Bytes;
+use cairn_wire::{
+    ids::Inode,
+    limits::{NAME_BYTES, REPLICAS, XATTR_BYTES},
+    master_api::Changed,
+    node::{AttrChange, Mutability},
+    refusal::Refusal,
+};
+
+impl State {
+    fn node_to_change(&self, inode: Inode) -> Result<Node> {
+        self.node(inode).and_then(|node| check_not_snapshot(&node).map(|()| node))
+    }
+
+    pub(super) fn set_attr(&mut self, inode: Inode, change: &AttrChange, size: u64) -> Result<Changed> {
+        let mut node = self.node_to_change(inode)?;
+        change.apply_to(&mut node.attr);
+        if change.mtime.is_some() {
+            node.stamped = node.open.map(|_| size);
+        }
+        Ok(self.touch(node))
+    }
+
+    pub(super) fn set_xattr(
+        &mut self,
+        inode: Inode,
+        name: Bytes,
+        value: Option<Bytes>,
+        exists: Option<bool>,
+    ) -> Result<Changed> {
+        let mut node = self.node_to_change(inode)?;
+        let mut xattrs = self.kv.get(XATTRS, &inode).unwrap_or_default();
+        let found = xattrs.extract_if(.., |(known, _)| *known == name).count() > 0;
+        match exists {
+            _ if name.len() > NAME_BYTES => return Err(Refusal::NameTooLong),
+            Some(true) if !found => return Err(Refusal::NoXattr),
+            Some(false) if found => return Err(Refusal::Exists),
+            _ => xattrs.extend(value.map(|value| (name, value))),
+        }
+        if xattrs.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > XATTR_BYTES {
+            return Err(Refusal::NoSpace);
+        }
+        node.attr.has_xattrs = !xattrs.is_empty();
+        if node.attr.has_xattrs {
+            self.kv.put(XATTRS, &inode, &xattrs);
+        } else {
+            self.kv.remove(XATTRS, &inode);
+        }
+        Ok(self.touch(node))
+    }
+
+    pub(super) fn set_replicas(&mut self, inode: Inode, replicas: u8, default: u8) -> Result<Changed> {
+        let mut node = self.node_to_change(inode)?;
+        if replicas > REPLICAS {
+            return Err(Refusal::Invalid(format!("a file can have at most {REPLICAS} replicas")));
+        }
+        node.attr.replicas = replicas;
+        let wanted = if replicas == 0 { default } else { replicas };
+        for chunk in self.extents(inode).into_iter().map(|(_, chunk)| chunk).chain(node.open) {
+            // A snapshot keeps the copies that it was taken with.
+            self.edit_chunk(chunk, |row| {
+                row.wanted = if row.sharers > 1 { row.wanted.max(wanted) } else { wanted }
+            });
+        }
+        Ok(self.touch(node))
+    }
+
+    pub(super) fn make_immutable(&mut self, inode: Inode) -> Result<Changed> {
+        let mut node = match self.settled_file(inode) {
+            Err(Refusal::Immutable) => self.node(inode)?,
+            other => other?,
+        };
+        node.attr.mutability = Mutability::Sealed;
+        Ok(self.touch(node))
+    }
+}

@@ -1,0 +1,86 @@
+//! The chunk map: where each chunk's replicas are, and which replicas are garbage.
+
+use super::{
+    State,
+    rows::{CHUNKS, Chunk, GARBAGE, HOLDS, HOT, NEEDY, OPEN},
+};
+use crate::storage::kv::Table;
+use cairn_wire::ids::{ChunkId, ServerId};
+
+fn is_needy(chunk: &Chunk) -> bool {
+    !chunk.is_open() && (chunk.replicas.len() != chunk.target() || !chunk.damaged.is_empty())
+}
+
+impl State {
+    /// The one way to write `CHUNKS`. It keeps the indexes, and makes garbage of replicas that go.
+    pub(super) fn set_chunk(&mut self, id: ChunkId, new: Option<Chunk>) {
+        let old = self.kv.get(CHUNKS, &id);
+        let replicas = |row: &Option<Chunk>| row.as_ref().map_or(Vec::new(), |row| row.replicas.clone());
+        let (before, after) = (replicas(&old), replicas(&new));
+        for gone in before.iter().filter(|server| !after.contains(server)) {
+            self.kv.remove(HOLDS, &(*gone, id));
+            self.kv.put(GARBAGE, &(*gone, id), &());
+        }
+        for come in after.iter().filter(|server| !before.contains(server)) {
+            self.kv.put(HOLDS, &(*come, id), &());
+            self.kv.remove(GARBAGE, &(*come, id));
+        }
+        let mut index = |table: Table<ChunkId, ()>, belongs: fn(&Chunk) -> bool| match (
+            old.as_ref().is_some_and(belongs),
+            new.as_ref().is_some_and(belongs),
+        ) {
+            (false, true) => self.kv.put(table, &id, &()),
+            (true, false) => self.kv.remove(table, &id),
+            _ => {}
+        };
+        index(OPEN, Chunk::is_open);
+        index(NEEDY, is_needy);
+        index(HOT, |chunk| chunk.extra > 0);
+        self.meta.chunks = self.meta.chunks + u64::from(new.is_some()) - u64::from(old.is_some());
+        match &new {
+            Some(row) => self.kv.put(CHUNKS, &id, row),
+            None => self.kv.remove(CHUNKS, &id),
+        }
+    }
+
+    /// Changes a chunk if it exists. It goes when no file shares it.
+    pub(super) fn edit_chunk(&mut self, id: ChunkId, edit: impl FnOnce(&mut Chunk)) {
+        if let Some(mut row) = self.kv.get(CHUNKS, &id) {
+            edit(&mut row);
+            self.set_chunk(id, Some(row).filter(|row| row.sharers > 0));
+        }
+    }
+
+    pub(super) fn release_chunk(&mut self, id: ChunkId) {
+        self.edit_chunk(id, |row| row.sharers -= 1);
+    }
+
+    pub(super) fn discard(&mut self, server: ServerId, chunk: ChunkId) {
+        if self.kv.get(HOLDS, &(server, chunk)).is_none() {
+            self.kv.put(GARBAGE, &(server, chunk), &());
+        }
+    }
+
+    pub(super) fn suspect(&mut self, server: ServerId, chunk: ChunkId) {
+        self.edit_chunk(chunk, |row| {
+            if row.sound().any(|sound| sound == server) {
+                row.damaged.push(server);
+            }
+        });
+    }
+
+    pub(super) fn repaired(&mut self, chunk: ChunkId, whole: &[ServerId], dropped: &[ServerId]) {
+        self.edit_chunk(chunk, |row| {
+            row.damaged.retain(|server| !whole.contains(server));
+            for server in whole {
+                if !row.replicas.contains(server) {
+                    row.replicas.push(*server);
+                }
+            }
+            if row.sound().filter(|server| !dropped.contains(server)).count() >= row.wanted.into() {
+                row.replicas.retain(|server| !dropped.contains(server));
+                row.damaged.retain(|server| !dropped.contains(server));
+            }
+        });
+    }
+}

@@ -1,0 +1,122 @@
+//! What the Raft log holds. These types are a stored format.
+
+use super::rows::Server;
+use bytes::Bytes;
+use cairn_wire::{
+    chunk_api::Summary,
+    ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    master_api::{Change, Changed, Guard, RequestId},
+    refusal::Refusal,
+    time::Time,
+};
+use serde::{Deserialize, Serialize};
+
+/// One log entry.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Batch {
+    /// Opens a leader's era. The first also makes the namespace, with a root of this owner.
+    Begin { time: Time, namespace: u64, owner: (u32, u32) },
+    /// Encoded commands. They are void in any other era, since they rest on what its leader knew.
+    Commands { era: Era, time: Time, commands: Vec<Bytes> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Without an id, it is the master's own. `replicas` is the cluster's default.
+    Change {
+        id: Option<RequestId>,
+        guard: Guard,
+        change: Change,
+        replicas: u8,
+    },
+    AddChunk {
+        inode: Inode,
+        chunk: ChunkId,
+        replicas: Vec<ServerId>,
+        wanted: u8,
+    },
+    /// `replicas` hold the chunk stably; unless it is `whole`, with gaps.
+    Seal {
+        chunk: ChunkId,
+        summary: Summary,
+        replicas: Vec<ServerId>,
+        whole: bool,
+    },
+    /// Makes replicas garbage, unless their chunk counts on them. It comes before a replica is
+    /// copied, so that one which is never recorded does not stay for ever.
+    Discard {
+        replicas: Vec<(ServerId, ChunkId)>,
+    },
+    Deleted {
+        server: ServerId,
+        chunks: Vec<ChunkId>,
+    },
+    Damaged {
+        server: ServerId,
+        chunks: Vec<ChunkId>,
+    },
+    /// Counts `whole` as sound replicas, then lets go of `dropped` if enough others remain.
+    Repaired {
+        chunk: ChunkId,
+        whole: Vec<ServerId>,
+        dropped: Vec<ServerId>,
+    },
+    SetExtra {
+        chunk: ChunkId,
+        extra: u8,
+    },
+    /// Puts one chunk in the place of the run that ends at each of `parts`, if the file still has it.
+    Merge {
+        inode: Inode,
+        parts: Vec<(u64, ChunkId)>,
+        chunk: ChunkId,
+        blocks: u32,
+        replicas: Vec<ServerId>,
+    },
+    /// The file has nothing left to merge.
+    Merged {
+        inode: Inode,
+    },
+    /// Records where a chunkd is. Its role stays.
+    Register {
+        id: ServerId,
+        server: Server,
+    },
+    /// Forgets a chunkd that no chunk counts on.
+    Forget {
+        id: ServerId,
+    },
+    Reap {
+        inodes: Vec<Inode>,
+    },
+    Expire {
+        session: SessionId,
+    },
+    /// Frees an expired session's locks on a file or, without one, ends a session that has none left.
+    Release {
+        session: SessionId,
+        inode: Option<Inode>,
+    },
+    ForgetSlots {
+        slots: Vec<(ClientId, u64)>,
+    },
+}
+
+impl Command {
+    /// Whether applying it may take long enough to hold up heartbeats.
+    pub fn is_heavy(&self) -> bool {
+        matches!(
+            self,
+            Command::Change { change: Change::Snapshot { .. } | Change::DeleteSnapshot { .. }, .. }
+        )
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Applied {
+    pub changed: Changed,
+    /// The nodes of which a leased view is now out of date.
+    pub affected: Vec<Inode>,
+}
+
+pub type Outcome = Result<Applied, Refusal>;

@@ -1,0 +1,168 @@
+//! The state machine: the namespace, the chunk map and locks.
+//!
+//! It knows no socket and no clock, so every master that applies the same log has the same state.
+//! A command that is refused changes nothing: each rule checks first and writes afterwards.
+
+mod attributes;
+mod chunks;
+pub mod command;
+mod content;
+mod locks;
+mod names;
+mod needs;
+pub mod rows;
+mod snapshots;
+
+pub use content::is_worth_merging;
+
+use crate::storage::kv::Kv;
+use cairn_wire::{
+    ids::{Era, Inode},
+    master_api::{Change, Changed, Guard, RequestId},
+    node::{Kind, NewNode},
+    refusal::Refusal,
+    time::Time,
+};
+use command::{Applied, Command, Outcome};
+use rows::{FRAGMENTED, GARBAGE, HOLDS, META, Meta, NODES, Node, SERVERS, SLOTS, Server, Slot};
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+pub struct State {
+    pub kv: Kv,
+    pub meta: Meta,
+    /// When the entry that is being applied was made.
+    now: Time,
+}
+
+impl State {
+    pub fn new(kv: Kv) -> State {
+        State { meta: kv.get(META, &0).unwrap_or_default(), kv, now: Time::default() }
+    }
+
+    pub fn node(&self, inode: Inode) -> Result<Node> {
+        self.kv.get(NODES, &inode).ok_or(Refusal::NotFound)
+    }
+
+    fn put(&mut self, node: &Node) {
+        self.kv.put(NODES, &node.attr.inode, node);
+    }
+
+    /// Stores a node that has changed just now.
+    fn touch(&mut self, mut node: Node) -> Changed {
+        node.attr.ctime = self.now;
+        self.put(&node);
+        Changed { node: Some(node.attr), parent: None }
+    }
+
+    /// Opens the next era. Its number is at least the time, so that masters which were restored
+    /// from an old copy do not give out the ids of chunks that exist.
+    pub fn begin(&mut self, now: Time, namespace: u64, (uid, gid): (u32, u32)) {
+        self.now = now;
+        if self.meta.last_inode == 0 {
+            self.meta.namespace = namespace;
+            let root = NewNode { kind: Kind::Directory, mode: 0o755, uid, gid, ..NewNode::default() };
+            let root = self.new_node(&root, 0);
+            self.put(&root);
+        }
+        self.meta.era = Era((self.meta.era.0 + 1).max(now.seconds.clamp(0, 1 << 33) as u64));
+    }
+
+    pub fn apply(&mut self, now: Time, command: Command) -> Outcome {
+        self.now = now;
+        match command {
+            Command::Change { id, guard, change, replicas } => {
+                return self.change_once(id, guard, change, replicas);
+            }
+            Command::AddChunk { inode, chunk, replicas, wanted } => {
+                self.add_chunk(inode, chunk, replicas, wanted)?
+            }
+            Command::Seal { chunk, summary, replicas, whole } => {
+                self.seal(chunk, &summary, replicas, whole)?
+            }
+            Command::Discard { replicas } => {
+                replicas.into_iter().for_each(|(server, chunk)| self.discard(server, chunk));
+            }
+            Command::Deleted { server, chunks } => {
+                chunks.into_iter().for_each(|chunk| self.kv.remove(GARBAGE, &(server, chunk)));
+            }
+            Command::Damaged { server, chunks } => {
+                chunks.into_iter().for_each(|chunk| self.suspect(server, chunk))
+            }
+            Command::Repaired { chunk, whole, dropped } => self.repaired(chunk, &whole, &dropped),
+            Command::SetExtra { chunk, extra } => self.edit_chunk(chunk, |row| row.extra = extra),
+            Command::Merge { inode, parts, chunk, blocks, replicas } => {
+                self.merge(inode, &parts, chunk, blocks, replicas)?;
+            }
+            Command::Merged { inode } => self.kv.remove(FRAGMENTED, &inode),
+            Command::Register { id, server } => {
+                let role = self.kv.get(SERVERS, &id).unwrap_or_default().role;
+                self.kv.put(SERVERS, &id, &Server { role, ..server });
+            }
+            Command::Forget { id } => {
+                if self.kv.under(HOLDS, id, Default::default()).next().is_none() {
+                    self.kv.remove(SERVERS, &id);
+                }
+            }
+            Command::Reap { inodes } => inodes.into_iter().for_each(|inode| self.reap(inode)),
+            Command::Expire { session } => self.expire(session),
+            Command::Release { session, inode } => self.release(session, inode),
+            Command::ForgetSlots { slots } => slots.iter().for_each(|slot| self.kv.remove(SLOTS, slot)),
+        }
+        Ok(Applied::default())
+    }
+
+    /// What came of a request, if it has been applied.
+    pub fn earlier_outcome(&self, id: RequestId) -> Option<Result<Changed>> {
+        let slot = self.kv.get(SLOTS, &(id.client, id.slot.into())).filter(|slot| slot.seq >= id.seq)?;
+        Some(if slot.seq == id.seq {
+            slot.outcome
+        } else {
+            Err(Refusal::Invalid("the request is stale".into()))
+        })
+    }
+
+    fn change_once(&mut self, id: Option<RequestId>, guard: Guard, change: Change, replicas: u8) -> Outcome {
+        if let Some(outcome) = id.and_then(|id| self.earlier_outcome(id)) {
+            return outcome.map(|changed| Applied { changed, affected: Vec::new() });
+        }
+        let affected = self.affected_by(&change);
+        let outcome = self.check_guard(guard).and_then(|()| self.change(change, replicas));
+        if let Some(id) = id
+            && !matches!(outcome, Err(Refusal::Later(_)))
+        {
+            let slot = Slot { seq: id.seq, time: self.now, outcome: outcome.clone() };
+            self.kv.put(SLOTS, &(id.client, id.slot.into()), &slot);
+        }
+        outcome.map(|changed| Applied { changed, affected })
+    }
+
+    fn change(&mut self, change: Change, default_replicas: u8) -> Result<Changed> {
+        match change {
+            Change::Create { place, node } => self.create(&place, &node),
+            Change::CreateUnnamed { like, node } => self.create_unnamed(like, &node),
+            Change::Link { inode, place } => self.link(inode, &place),
+            Change::Unlink { place } => self.remove(&place, false),
+            Change::RemoveDirectory { place } => self.remove(&place, true),
+            Change::Rename { from, to, mode } => self.rename(&from, &to, mode),
+            Change::SetAttr { inode, change, size } => self.set_attr(inode, &change, size),
+            Change::WriteInline { inode, blocks, change } => self.write_inline(inode, &blocks, &change),
+            Change::Truncate { inode, size } => self.truncate(inode, size),
+            Change::Replace { inode, with, must_cover } => self.replace(inode, with, must_cover),
+            Change::SetXattr { inode, name, value, exists } => self.set_xattr(inode, name, value, exists),
+            Change::SetReplicas { inode, replicas } => self.set_replicas(inode, replicas, default_replicas),
+            Change::MakeImmutable { inode } => self.make_immutable(inode),
+            Change::Rotate { inode, to } => self.rotate(inode, &to),
+            Change::Snapshot { inode, to } => self.snapshot(inode, &to),
+            Change::DeleteSnapshot { place } => self.delete_snapshot(&place),
+            Change::SetSchedule { directory, schedule } => self.set_schedule(directory, schedule),
+            Change::OpenSession { session } => self.open_session(session),
+            Change::Lock { inode, lock } => self.lock(inode, lock),
+            Change::SetRole { server, role } => {
+                let row = self.kv.get(SERVERS, &server).ok_or(Refusal::NotFound)?;
+                self.kv.put(SERVERS, &server, &Server { role, ..row });
+                Ok(Changed::default())
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What the leader must see to before it logs a change.
+
+use super::{
+    State,
+    rows::{CHUNKS, OPEN},
+};
+use cairn_wire::{
+    ids::{ChunkId, Inode},
+    master_api::Change,
+    node::{Place, RenameMode},
+};
+
+impl State {
+    /// The names that the change may take away.
+    pub fn places_left_by(change: &Change) -> Vec<Place> {
+        match change {
+            Change::Unlink { place }
+            | Change::RemoveDirectory { place }
+            | Change::DeleteSnapshot { place } => vec![place.clone()],
+            Change::Rename { from, to, .. } => vec![from.clone(), to.clone()],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The nodes whose leases must end first. A directory that merely gains or loses a name is not
+    /// one of them: no lease covers its entries, and its times may be a second old.
+    pub fn affected_by(&self, change: &Change) -> Vec<Inode> {
+        match change {
+            Change::Unlink { place }
+            | Change::RemoveDirectory { place }
+            | Change::DeleteSnapshot { place } => self.find(place).into_iter().collect(),
+            Change::Rename { from, to, .. } => self.find(from).into_iter().chain(self.find(to)).collect(),
+            Change::Replace { inode, with, .. } => vec![*inode, *with],
+            Change::Link { inode, .. }
+            | Change::SetAttr { inode, .. }
+            | Change::WriteInline { inode, .. }
+            | Change::Truncate { inode, .. }
+            | Change::SetXattr { inode, .. }
+            | Change::SetReplicas { inode, .. }
+            | Change::MakeImmutable { inode }
+            | Change::Rotate { inode, .. } => vec![*inode],
+            Change::Create { .. }
+            | Change::CreateUnnamed { .. }
+            | Change::Snapshot { .. }
+            | Change::SetSchedule { .. }
+            | Change::OpenSession { .. }
+            | Change::Lock { .. }
+            | Change::SetRole { .. } => Vec::new(),
+        }
+    }
+
+    /// The files that must have no open chunk, in order.
+    pub fn to_seal_for(&self, change: &Change) -> Vec<Inode> {
+        let mut files = match change {
+            Change::Truncate { inode, .. } | Change::MakeImmutable { inode } => vec![*inode],
+            Change::Rotate { inode, to } if self.find(to).is_none() => vec![*inode],
+            Change::Replace { inode, with, .. } => vec![*inode, *with],
+            // Sealing is what syncs a file before it takes another's name.
+            Change::Rename { from, to, mode: RenameMode::Replace } if self.find(to).is_some() => {
+                self.find(from).into_iter().collect()
+            }
+            Change::Snapshot { inode, to } if self.find(to).is_none() => self.being_written_under(*inode),
+            _ => Vec::new(),
+        };
+        files.sort();
+        files.dedup();
+        files
+    }
+
+    /// A file with names that its node does not know might be anywhere, so it counts.
+    fn being_written_under(&self, top: Inode) -> Vec<Inode> {
+        let open = self.kv.all(OPEN, ChunkId(0)).filter_map(|(chunk, ())| self.kv.get(CHUNKS, &chunk));
+        let nodes = open.filter_map(|chunk| self.node(chunk.inode).ok());
+        let under = nodes.filter(|node| {
+            node.attr.links > u32::from(node.place.is_some()) || self.is_within(node.attr.inode, top)
+        });
+        under.map(|node| node.attr.inode).collect()
+    }
+}

@@ -1,0 +1,239 @@
+//! Typed, ordered tables: the last checkpoint, under the changes made since, which are in memory.
+//!
+//! A row that cannot be read looks absent and spoils the store for good. Whoever acts on what it
+//! read calls `check` first, so the rules of the namespace need not handle disk errors.
+
+use super::database::{Layer, Rows};
+use bytes::{Buf, Bytes};
+use cairn_wire::{
+    codec,
+    ids::{ChunkId, ClientId, Inode, ServerId, SessionId},
+};
+use redb::ReadableTable;
+use serde::{Serialize, de::DeserializeOwned};
+use std::{
+    io,
+    iter::Peekable,
+    marker::PhantomData,
+    sync::{Arc, OnceLock},
+};
+
+/// What a change costs in memory beyond its key and value.
+const CHANGE_BYTES: usize = 128;
+
+/// Keys sort as their bytes do.
+pub trait Key: Sized {
+    fn write(&self, out: &mut Vec<u8>);
+    fn read(from: &mut &[u8]) -> Option<Self>;
+}
+
+impl Key for u64 {
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend(self.to_be_bytes());
+    }
+
+    fn read(from: &mut &[u8]) -> Option<u64> {
+        from.try_get_u64().ok()
+    }
+}
+
+macro_rules! id_keys {
+    ($($id:ident),*) => {$(
+        impl Key for $id {
+            fn write(&self, out: &mut Vec<u8>) {
+                self.0.write(out);
+            }
+
+            fn read(from: &mut &[u8]) -> Option<$id> {
+                u64::read(from).map($id)
+            }
+        }
+    )*};
+}
+id_keys!(Inode, ChunkId, ServerId, ClientId, SessionId);
+
+/// Only as the last part of a key.
+impl Key for Bytes {
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self);
+    }
+
+    fn read(from: &mut &[u8]) -> Option<Bytes> {
+        Some(Bytes::copy_from_slice(std::mem::take(from)))
+    }
+}
+
+impl<A: Key, B: Key> Key for (A, B) {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.0.write(out);
+        self.1.write(out);
+    }
+
+    fn read(from: &mut &[u8]) -> Option<(A, B)> {
+        Some((A::read(from)?, B::read(from)?))
+    }
+}
+
+/// The rows whose keys start with one byte.
+pub struct Table<K, V>(u8, PhantomData<fn() -> (K, V)>);
+
+impl<K, V> Clone for Table<K, V> {
+    fn clone(&self) -> Table<K, V> {
+        *self
+    }
+}
+
+impl<K, V> Copy for Table<K, V> {}
+
+impl<K, V> Table<K, V> {
+    pub const fn new(tag: u8) -> Table<K, V> {
+        Table(tag, PhantomData)
+    }
+
+    fn key(&self, key: &impl Key) -> Vec<u8> {
+        let mut out = Vec::with_capacity(17);
+        out.push(self.0);
+        key.write(&mut out);
+        out
+    }
+}
+
+pub struct Kv {
+    recent: Layer,
+    recent_bytes: usize,
+    /// On its way into the next checkpoint.
+    storing: Arc<Layer>,
+    stored: Arc<Rows>,
+    failure: OnceLock<String>,
+}
+
+type Changes<'a> = Peekable<Box<dyn Iterator<Item = (Vec<u8>, Option<Bytes>)> + 'a>>;
+
+impl Kv {
+    pub fn new(stored: Arc<Rows>) -> Kv {
+        Kv {
+            recent: Layer::new(),
+            recent_bytes: 0,
+            storing: Arc::default(),
+            stored,
+            failure: OnceLock::new(),
+        }
+    }
+
+    /// Fails if any read ever has.
+    pub fn check(&self) -> io::Result<()> {
+        self.failure.get().map_or(Ok(()), |why| Err(codec::invalid(format!("the state is damaged: {why}"))))
+    }
+
+    /// Roughly the memory that a checkpoint would free.
+    pub fn recent_bytes(&self) -> usize {
+        self.recent_bytes
+    }
+
+    /// The changes for the next checkpoint, which ends with `finish_checkpoint`.
+    pub fn begin_checkpoint(&mut self) -> Arc<Layer> {
+        self.storing = Arc::new(std::mem::take(&mut self.recent));
+        self.recent_bytes = 0;
+        self.storing.clone()
+    }
+
+    pub fn finish_checkpoint(&mut self, stored: Arc<Rows>) {
+        (self.storing, self.stored) = (Arc::default(), stored);
+    }
+
+    pub fn stored(&self) -> Arc<Rows> {
+        self.stored.clone()
+    }
+
+    pub fn get<K: Key, V: DeserializeOwned>(&self, table: Table<K, V>, key: &K) -> Option<V> {
+        let key = table.key(key);
+        match self.recent.get(&key).or_else(|| self.storing.get(&key)) {
+            Some(value) => self.sound(codec::decode_checked(&key, value.as_ref()?)),
+            None => {
+                let value = self.sound(self.stored.get(&key[..]))??;
+                self.sound(codec::decode_checked(&key, value.value()))
+            }
+        }
+    }
+
+    pub fn put<K: Key, V: Serialize>(&mut self, table: Table<K, V>, key: &K, value: &V) {
+        let key = table.key(key);
+        let value = codec::encode_checked(&key, value).into_boxed_slice();
+        self.set(key, Some(value.into()));
+    }
+
+    pub fn remove<K: Key, V>(&mut self, table: Table<K, V>, key: &K) {
+        self.set(table.key(key), None);
+    }
+
+    fn set(&mut self, key: Vec<u8>, value: Option<Bytes>) {
+        let fixed = CHANGE_BYTES + key.len();
+        let cost = |value: &Option<Bytes>| fixed + value.as_ref().map_or(0, Bytes::len);
+        self.recent_bytes += cost(&value);
+        self.recent_bytes -= self.recent.insert(key, value).as_ref().map_or(0, cost);
+    }
+
+    /// A table's rows, from a key on.
+    pub fn all<K: Key, V: DeserializeOwned>(
+        &self,
+        table: Table<K, V>,
+        from: K,
+    ) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
+        self.scan(table.key(&from), vec![table.0 + 1], 1)
+    }
+
+    /// The rows whose keys start with `first`, from a second part on.
+    pub fn under<A: Key, B: Key, V: DeserializeOwned>(
+        &self,
+        table: Table<(A, B), V>,
+        first: A,
+        from: B,
+    ) -> impl Iterator<Item = (B, V)> + use<'_, A, B, V> {
+        let mut end = table.key(&first);
+        let prefix = end.len();
+        while end.pop_if(|last| *last == u8::MAX).is_some() {}
+        end.iter_mut().rev().take(1).for_each(|last| *last += 1);
+        self.scan(table.key(&(first, from)), end, prefix)
+    }
+
+    fn scan<K: Key, V: DeserializeOwned>(
+        &self,
+        start: Vec<u8>,
+        end: Vec<u8>,
+        prefix: usize,
+    ) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
+        let stored = self.sound(self.stored.range(&start[..]..&end[..])).into_iter().flatten();
+        let stored = stored.map_while(|row| {
+            let (key, value) = self.sound(row)?;
+            Some((key.value().to_vec(), Some(Bytes::copy_from_slice(value.value()))))
+        });
+        let owned = |(key, value): (&Vec<u8>, &Option<Bytes>)| (key.clone(), value.clone());
+        let newest_first: [Box<dyn Iterator<Item = _>>; 3] = [
+            Box::new(self.recent.range(start.clone()..end.clone()).map(owned)),
+            Box::new(self.storing.range(start.clone()..end.clone()).map(owned)),
+            Box::new(stored),
+        ];
+        let mut layers = newest_first.map(Iterator::peekable);
+        let present =
+            std::iter::from_fn(move || merge(&mut layers)).filter_map(|(key, value)| Some((key, value?)));
+        present.map_while(move |(key, value)| {
+            let value = self.sound(codec::decode_checked(&key, &value))?;
+            Some((K::read(&mut &key[prefix..])?, value))
+        })
+    }
+
+    fn sound<T>(&self, read: Result<T, impl ToString>) -> Option<T> {
+        read.map_err(|error| self.failure.set(error.to_string())).ok()
+    }
+}
+
+/// The next key of any layer, as the newest layer that has it says.
+fn merge(layers: &mut [Changes<'_>]) -> Option<(Vec<u8>, Option<Bytes>)> {
+    let heads = layers.iter_mut().enumerate().filter_map(|(age, layer)| Some((&layer.peek()?.0, age)));
+    let (_, newest) = heads.min()?;
+    let next = layers[newest].next()?;
+    for layer in layers {
+        layer.next_if(|(key, _)| *key == next.0);
+    }
+    Some(next)
+}

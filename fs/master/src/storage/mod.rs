@@ -1,0 +1,5 @@
+//! What a master keeps on its disk: the Raft log, and a checkpoint of the state that it builds.
+
+pub mod database;
+pub mod kv;
+pub mod log;
