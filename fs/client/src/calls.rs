@@ -1,0 +1,90 @@
+//! Calls to the masters: time limits, request ids, and keeping leases in step with our own changes.
+
+use crate::{Error, Result, Shared, leases::Leased};
+use cairn_wire::{
+    ids::Inode,
+    master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId},
+    node::Place,
+};
+use parking_lot::Mutex;
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Slots {
+    free: Vec<u32>,
+    made: u32,
+    last_seq: u64,
+}
+
+struct Slot<'a>(&'a Mutex<Slots>, u32);
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.0.lock().free.push(self.1);
+    }
+}
+
+impl Shared {
+    pub async fn within<T>(
+        &self,
+        limit: Option<Duration>,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let Some(limit) = limit else { return work.await };
+        tokio::time::timeout(limit, work)
+            .await
+            .unwrap_or_else(|_| Err(Error::TimedOut(self.masters.trouble())))
+    }
+
+    pub async fn patiently<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.within(Some(self.options.patience), work).await
+    }
+
+    pub async fn ask(&self, question: Question) -> Result<Reply> {
+        self.patiently(async { Ok(self.masters.call(&Request::Ask(question)).await?) }).await
+    }
+
+    /// The node as it is now, with its extents from `offset` on. Sets no time limit.
+    pub async fn view(&self, inode: Inode, offset: u64, guard: Guard) -> Result<Leased> {
+        if let Some(leased) =
+            self.leases.lock().view(inode).filter(|leased| leased.view.covers.contains(&offset))
+        {
+            return Ok(leased);
+        }
+        self.ask_view(Question::View { inode, offset, lease: Some(self.id), guard }, None).await
+    }
+
+    pub async fn lookup(&self, place: &Place) -> Result<Leased> {
+        if let Some(leased) = self.leases.lock().lookup(place) {
+            return Ok(leased);
+        }
+        self.ask_view(Question::Lookup { place: place.clone(), lease: Some(self.id) }, Some(place)).await
+    }
+
+    async fn ask_view(&self, question: Question, place: Option<&Place>) -> Result<Leased> {
+        let asked = self.leases.lock().now();
+        match self.masters.call(&Request::Ask(question)).await? {
+            Reply::View(view) => Ok(self.leases.lock().accept(asked, *view, place)),
+            other => Err(other.into()),
+        }
+    }
+
+    /// Takes effect once, however often it has to be sent. Sets no time limit.
+    pub async fn change(&self, guard: Guard, change: Change) -> Result<Changed> {
+        let (slot, seq) = {
+            let slots = &mut *self.slots.lock();
+            slots.made += u32::from(slots.free.is_empty());
+            slots.last_seq += 1;
+            (Slot(&self.slots, slots.free.pop().unwrap_or(slots.made)), slots.last_seq)
+        };
+        let id = RequestId { client: self.id, slot: slot.1, seq };
+        let asked = self.leases.lock().now();
+        match self.masters.call(&Request::Change { id, guard, change: change.clone() }).await? {
+            Reply::Changed { changed, stale, view } => {
+                self.leases.lock().follow_own_change(asked, &change, &changed, stale, view);
+                Ok(*changed)
+            }
+            other => Err(other.into()),
+        }
+    }
+}

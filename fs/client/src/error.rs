@@ -1,0 +1,36 @@
+//! Why a call failed.
+
+use cairn_wire::{master_api::Reply, masters::CallError, refusal::Refusal};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The call did not take effect.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The call did not take effect: the masters do not accept this client's cluster file.
+    #[error("{0}")]
+    Denied(String),
+    /// The call may yet take effect.
+    #[error("the cluster did not answer in time: {0}")]
+    TimedOut(String),
+    /// Writes that had landed but were not synced are gone, so the handle takes no more.
+    #[error("every replica lost power, and with it writes that were not synced")]
+    WritesLost,
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Error {
+        match error {
+            CallError::Refused(refusal) => Error::Refused(refusal),
+            CallError::Denied(why) => Error::Denied(why),
+        }
+    }
+}
+
+/// For a reply that does not fit its call.
+impl From<Reply> for Error {
+    fn from(reply: Reply) -> Error {
+        reply.unexpected().into()
+    }
+}

@@ -1,0 +1,292 @@
+//! A handle on a file.
+
+use crate::{
+    Result, Shared,
+    open_files::{Hold, OpenFile},
+    read::Reading,
+    sender,
+    stream::{Fate, Finish, Stream, WRITE_BYTES},
+    tail::attr_with,
+};
+use bytes::Bytes;
+use cairn_wire::{
+    ids::Inode,
+    limits::{FILE_BYTES, RECORD_BYTES},
+    master_api::{Change, Guard},
+    node::Attr,
+    refusal::Refusal,
+};
+use parking_lot::Mutex;
+use std::{
+    cmp::Ordering::{Equal, Greater, Less},
+    sync::Arc,
+};
+use tokio::sync::oneshot;
+
+/// An open file. It goes on working if the file is renamed or deleted.
+///
+/// Once a write has failed, so does every later one through the same handle: what is in the file is
+/// always a prefix of what the handle wrote. Dropping the handle does not wait for its writes, nor
+/// cancel them; [`flush`](File::flush) first to learn how they ended.
+pub struct File {
+    pub(crate) hold: Hold,
+    epoch: u64,
+    fate: Fate,
+    pub(crate) reading: Mutex<Reading>,
+}
+
+impl OpenFile {
+    /// Returns once all that was written before has landed or failed.
+    pub async fn settle(&self, shared: &Shared) {
+        let last = {
+            let mut stream = self.stream.lock();
+            if stream.close(shared, |_| {}) {
+                self.work.notify_one();
+            }
+            stream.last_batch
+        };
+        loop {
+            let progress = self.progress.notified();
+            if self.stream.lock().settled >= last {
+                return;
+            }
+            progress.await;
+        }
+    }
+}
+
+impl File {
+    pub(crate) fn new(shared: &Arc<Shared>, inode: Inode) -> File {
+        let hold = Hold::new(shared, inode);
+        let epoch = hold.file.stream.lock().epoch;
+        File { hold, epoch, fate: Fate::default(), reading: Mutex::default() }
+    }
+
+    /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
+    /// once every replica has it. It is stable within 2 s, or after [`sync`](File::sync).
+    pub async fn append(&self, record: &[u8]) -> Result<u64> {
+        if !(1..=RECORD_BYTES).contains(&record.len()) {
+            return Err(Refusal::Invalid(format!(
+                "a record holds 1 to {RECORD_BYTES} bytes, not {}",
+                record.len()
+            ))
+            .into());
+        }
+        self.writing(async {
+            let (report, end) = oneshot::channel();
+            let mut report = Some(report);
+            self.when_there_is_room(|| {
+                self.offer(None, record, Some(&mut |batch| batch.report_end = report.take()))
+            })
+            .await?;
+            match end.await {
+                Ok(end) => Ok(end - record.len() as u64),
+                Err(_) => self.check_fate().and(Err(crate::Error::WritesLost)),
+            }
+        })
+        .await
+    }
+
+    /// Appends without waiting for the replicas, which is much faster than [`append`](File::append)
+    /// for many records. Up to [`RECORD_BYTES`](crate::RECORD_BYTES) are one record; more may have
+    /// other writers' records among them. A failure shows in a later call.
+    pub async fn write(&self, data: &[u8]) -> Result<()> {
+        self.write_from(None, data).await
+    }
+
+    /// Returns once all that this client has written to the file is on every replica, where any
+    /// reader sees it.
+    pub async fn flush(&self) -> Result<()> {
+        self.writing(async {
+            self.hold.file.settle(&self.hold.shared).await;
+            self.check_fate()
+        })
+        .await
+    }
+
+    /// As [`flush`](File::flush), and returns only once all that this handle wrote or read, and all
+    /// before it in the file, survives a power cut.
+    pub async fn sync(&self) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
+        let by_last_batch = {
+            let mut stream = file.stream.lock();
+            stream.is_filled_by(&self.fate) && stream.close(shared, |batch| batch.sync = true)
+        };
+        file.work.notify_one();
+        self.flush().await?;
+        if by_last_batch {
+            return Ok(());
+        }
+        self.writing(async {
+            let landed = file.stream.lock().unsynced;
+            let (leased, _) = shared.view_to_end(file.inode, 0, self.guard()?, true).await?;
+            let open = leased.view.open.as_ref().map(|open| open.chunk);
+            if let Some((chunk, seq)) = landed {
+                let mark = if open == Some(chunk) { seq } else { shared.seal(file.inode, chunk).await?.seq };
+                file.stream.lock().check_mark((chunk, seq), mark);
+            }
+            self.check_fate()
+        })
+        .await
+    }
+
+    /// Reads `len` bytes, or fewer if the file ends first.
+    pub async fn read(&self, offset: u64, len: usize) -> Result<Bytes> {
+        let mut parts = self.read_parts(offset, len).await?;
+        Ok(if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() })
+    }
+
+    /// The file's length now.
+    pub async fn size(&self) -> Result<u64> {
+        let Hold { shared, file } = &self.hold;
+        let guard = self.guard()?;
+        shared.patiently(file.attr_now(shared, guard)).await.map(|attr| attr.size)
+    }
+
+    async fn writing<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let done = self.hold.shared.within(self.hold.shared.options.write_patience, work).await;
+        done.inspect_err(|error| {
+            if matches!(error, crate::Error::TimedOut(_)) {
+                drop(self.fate.set(error.clone()));
+            }
+        })
+    }
+
+    /// The session that calls for this handle depend on, if the handle still works.
+    pub(crate) fn guard(&self) -> Result<Guard> {
+        let stream = self.hold.file.stream.lock();
+        stream.check_epoch(self.epoch).map(|()| stream.guard)
+    }
+
+    fn check_fate(&self) -> Result<()> {
+        self.fate.get().cloned().map_or_else(|| self.guard().map(drop), Err)
+    }
+
+    async fn when_there_is_room(&self, mut offer: impl FnMut() -> Result<bool>) -> Result<()> {
+        loop {
+            let shrunk = self.hold.shared.backlog.shrunk.notified();
+            if offer()? {
+                return Ok(());
+            }
+            shrunk.await;
+        }
+    }
+
+    /// Adds to the stream if it has room. With `finish`, the batch ends with this write.
+    fn offer(&self, at: Option<u64>, data: &[u8], finish: Option<Finish<'_>>) -> Result<bool> {
+        let Hold { shared, file } = &self.hold;
+        self.check_fate()?;
+        let start_sender = {
+            let stream: &mut Stream = &mut file.stream.lock();
+            stream.check_epoch(self.epoch)?;
+            if !stream.has_room(shared) {
+                return Ok(false);
+            }
+            if stream.push(shared, &self.fate, at, data, finish) {
+                file.work.notify_one();
+            }
+            !std::mem::replace(&mut stream.has_sender, true)
+        };
+        if start_sender {
+            shared.runtime.spawn(sender::send(Hold::new(shared, file.inode)));
+        }
+        Ok(true)
+    }
+}
+
+impl OpenFile {
+    pub async fn attr_now(&self, shared: &Shared, guard: Guard) -> Result<Attr> {
+        self.settle(shared).await;
+        let (leased, tail) = shared.view_to_end(self.inode, 0, guard, false).await?;
+        leased.view.open.iter().for_each(|open| self.note_tail(open.chunk, tail));
+        Ok(attr_with(&leased.view, tail))
+    }
+}
+
+#[doc(hidden)]
+impl File {
+    pub fn inode(&self) -> Inode {
+        self.hold.file.inode
+    }
+
+    /// As `write_from`, if that needs no waiting. Otherwise returns false and does nothing.
+    pub fn try_write(&self, at: Option<u64>, data: &[u8]) -> Result<bool> {
+        let at_end = at.is_none_or(|at| self.hold.file.stream.lock().end == Some(at) && at < FILE_BYTES / 2);
+        Ok(at_end && (1..=WRITE_BYTES).contains(&data.len()) && self.offer(at, data, None)?)
+    }
+
+    /// Appends or, given an offset, writes there: at the end of the file, or past it after a hole.
+    pub async fn write_from(&self, mut at: Option<u64>, data: &[u8]) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
+        self.writing(async {
+            if let Some(at) = at {
+                if at.saturating_add(data.len() as u64) > FILE_BYTES {
+                    return Err(Refusal::TooLarge.into());
+                }
+                if file.stream.lock().end != Some(at) {
+                    match at.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
+                        Less => return Err(Refusal::AppendOnly.into()),
+                        Equal => {}
+                        Greater => {
+                            self.check_fate()?;
+                            self.resize(at).await?;
+                        }
+                    }
+                }
+            }
+            for piece in data.chunks(WRITE_BYTES) {
+                self.when_there_is_room(|| self.offer(at, piece, None)).await?;
+                at = at.map(|at| at + piece.len() as u64);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Empties the file, or grows it by a hole.
+    pub async fn truncate(&self, size: u64) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
+        shared
+            .patiently(async {
+                file.settle(shared).await;
+                if size > 0 {
+                    // Settled here if it can be, since the master would seal the file first.
+                    match size.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
+                        Less => return Err(Refusal::AppendOnly.into()),
+                        Equal => return Ok(()),
+                        Greater => {}
+                    }
+                }
+                self.resize(size).await
+            })
+            .await
+    }
+
+    async fn resize(&self, size: u64) -> Result<()> {
+        self.change(Change::Truncate { inode: self.inode(), size }).await?;
+        self.note_size(size);
+        Ok(())
+    }
+
+    /// Tells the handle how long the file has just been made, which saves the next write from asking.
+    pub fn note_size(&self, size: u64) {
+        let mut stream = self.hold.file.stream.lock();
+        stream.end = Some(size);
+        stream.written_whole |= size == 0;
+    }
+
+    /// Gives the file the content of `with`; if `must_cover`, only if that is no shorter.
+    pub async fn replace(&self, with: &File, must_cover: bool) -> Result<()> {
+        with.flush().await?;
+        self.flush().await?;
+        self.writing(self.change(Change::Replace { inode: self.inode(), with: with.inode(), must_cover }))
+            .await?;
+        self.hold.file.stream.lock().end = None;
+        Ok(())
+    }
+
+    async fn change(&self, change: Change) -> Result<()> {
+        let (shared, guard) = (&self.hold.shared, self.guard()?);
+        shared.note_expiry(guard, shared.change(guard, change).await).map(drop)
+    }
+}

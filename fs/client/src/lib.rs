@@ -1,0 +1,164 @@
+//! Cairn's files from Rust, without a mount.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = cairn_client::Client::connect("cluster.toml").await?;
+//! let log = client.create("/events.log").await?;
+//! let offset = log.append(b"started\n").await?;
+//! log.sync().await?;
+//! assert_eq!(log.read(offset, 8).await?, b"started\n"[..]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Any number of clients and mounts may append to one file. Each record lands whole, once and in
+//! its writer's order, and the client rides out the failure of a chunkd or a master by itself.
+//!
+//! Whoever holds the cluster file may read and change everything: only mounts enforce permissions.
+
+mod cache;
+mod calls;
+mod error;
+mod fetch;
+mod file;
+mod keep_alive;
+mod leases;
+mod locks;
+mod nodes;
+mod open_files;
+mod paths;
+mod read;
+mod sender;
+mod stream;
+mod tail;
+
+pub use cairn_wire::{
+    node::{Attr, Entry, Kind},
+    refusal::Refusal,
+};
+pub use error::Error;
+pub use file::File;
+
+/// The most bytes in one record.
+pub const RECORD_BYTES: usize = cairn_wire::limits::RECORD_BYTES;
+
+/// What the mount needs beyond the interface for programs. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        keep_alive::Watcher,
+        nodes::{Found, Nodes, Page},
+    };
+    pub use cairn_wire::{ids, limits, master_api::Change, node, time::Time};
+}
+
+use cairn_wire::{
+    cluster::Cluster,
+    host::Host,
+    ids::{ClientId, SessionId},
+    master_api::Question,
+    masters::Masters,
+    os::OsHost,
+    rpc::{Credentials, Pool},
+};
+use parking_lot::Mutex;
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, OnceLock, atomic::AtomicU64},
+    time::Duration,
+};
+use tokio::{runtime::Handle, task::JoinSet};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How long a call waits for a cluster that is out of reach.
+    pub patience: Duration,
+    /// The same for writes, flushes and syncs. `None` waits until the cluster is back.
+    pub write_patience: Option<Duration>,
+    /// The most data that is kept from reads, read-ahead included.
+    pub cache_bytes: usize,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { patience: Duration::from_secs(60), write_patience: None, cache_bytes: 64 << 20 }
+    }
+}
+
+/// A connection to a cluster. Clones share it.
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    id: ClientId,
+    host: Arc<dyn Host>,
+    host_name: String,
+    runtime: Handle,
+    options: Options,
+    /// The cluster's default.
+    replicas: u8,
+    pool: Arc<Pool>,
+    masters: Arc<Masters>,
+    slots: Mutex<calls::Slots>,
+    leases: Mutex<leases::Leases>,
+    files: Mutex<open_files::OpenFiles>,
+    cache: Mutex<cache::Cache>,
+    nearness: Mutex<fetch::Nearness>,
+    backlog: stream::Backlog,
+    /// Numbers this client's blocks.
+    last_seq: AtomicU64,
+    session: Mutex<Option<SessionId>>,
+    watcher: OnceLock<keep_alive::Watcher>,
+    /// They end with the client.
+    tasks: Mutex<JoinSet<()>>,
+}
+
+impl Client {
+    /// Connects to the cluster that a cluster file describes. Call it inside a Tokio runtime.
+    pub async fn connect(cluster_file: impl AsRef<Path>) -> io::Result<Client> {
+        let cluster = Cluster::load(cluster_file.as_ref())?;
+        let client = Client::with_host(OsHost::shared(None)?, &cluster, Options::default())?;
+        client.ready().await.map_err(io::Error::other)?;
+        Ok(client)
+    }
+
+    #[doc(hidden)]
+    pub fn with_host(host: Arc<dyn Host>, cluster: &Cluster, options: Options) -> io::Result<Client> {
+        let pool = Pool::new(host.clone(), Credentials::new(cluster)?);
+        let shared = Arc::new(Shared {
+            id: ClientId(host.random()),
+            host_name: host.name(),
+            host,
+            runtime: Handle::current(),
+            replicas: cluster.replicas,
+            masters: Arc::new(Masters::new(pool.clone(), cluster.masters.clone())),
+            pool,
+            slots: Mutex::default(),
+            leases: Mutex::default(),
+            files: Mutex::default(),
+            cache: Mutex::new(cache::Cache::new(options.cache_bytes)),
+            options,
+            nearness: Mutex::default(),
+            backlog: stream::Backlog::default(),
+            last_seq: AtomicU64::new(0),
+            session: Mutex::default(),
+            watcher: OnceLock::new(),
+            tasks: Mutex::default(),
+        });
+        keep_alive::start(&shared);
+        Ok(Client(shared))
+    }
+
+    /// Returns once a master answers.
+    pub async fn ready(&self) -> Result<()> {
+        self.0.ask(Question::Space).await.map(drop)
+    }
+
+    #[doc(hidden)]
+    pub fn nodes(&self) -> internal::Nodes {
+        internal::Nodes(self.0.clone())
+    }
+}

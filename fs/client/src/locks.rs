@@ -1,0 +1,123 @@
+//! File locks, and the session that they depend on.
+
+use crate::{Error, File, Result, Shared, open_files::Hold};
+use cairn_wire::{
+    ids::SessionId,
+    master_api::{Change, Guard, Question, Reply},
+    node::{Lock, LockFamily, LockMode},
+    refusal::Refusal,
+};
+
+impl Shared {
+    /// The handles on files that the session had locked fail from now on.
+    pub fn lose_session(&self, session: Guard) {
+        if self.session.lock().take_if(|present| Some(*present) == session).is_some() {
+            tracing::error!("{}", Refusal::SessionExpired);
+        }
+        let files = self.files.lock().all_open();
+        for file in files {
+            let mut stream = file.stream.lock();
+            if stream.guard.take_if(|guard| Some(*guard) == session).is_some() {
+                stream.lock_owners.clear();
+                stream.break_handles(Refusal::SessionExpired.into());
+            }
+        }
+    }
+
+    /// Passes on the result of a call that was made under `guard`.
+    pub fn note_expiry<T>(&self, guard: Guard, result: Result<T>) -> Result<T> {
+        if matches!(result, Err(Error::Refused(Refusal::SessionExpired))) {
+            self.lose_session(guard);
+        }
+        result
+    }
+
+    async fn session(&self) -> Result<SessionId> {
+        if let Some(session) = *self.session.lock() {
+            return Ok(session);
+        }
+        // If two are opened at once, the second is left to expire.
+        let session = SessionId(self.host.random());
+        self.change(None, Change::OpenSession { session }).await?;
+        Ok(*self.session.lock().get_or_insert(session))
+    }
+
+    /// Returns once all that this client has written, to any file, has landed or failed.
+    pub async fn settle_all(&self) {
+        let files = self.files.lock().all_open();
+        futures::future::join_all(files.iter().map(|file| file.settle(self))).await;
+    }
+}
+
+/// A lock's `session` is filled in here.
+#[doc(hidden)]
+impl File {
+    pub fn may_hold_locks(&self, family: LockFamily, owner: u64) -> bool {
+        self.hold.file.stream.lock().lock_owners.contains(&(family, owner))
+    }
+
+    /// Someone else's lock that stands in this one's way. With `wait`, gives it a moment to go.
+    pub async fn conflict(&self, lock: Lock, wait: bool) -> Result<Option<Lock>> {
+        let shared = &self.hold.shared;
+        let session = shared.session.lock().unwrap_or_default();
+        match shared
+            .ask(Question::Conflict { inode: self.inode(), lock: Lock { session, ..lock }, wait })
+            .await?
+        {
+            // A process on another machine has no number here.
+            Reply::Conflict(held) => {
+                Ok(held.map(|held| Lock { pid: if held.session == session { held.pid } else { 0 }, ..held }))
+            }
+            other => Err(other.into()),
+        }
+    }
+
+    /// Takes, changes or frees a lock, or fails with `Refusal::Locked`.
+    pub async fn set_lock(&self, lock: Lock) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
+        let (holder, unlock) = ((lock.family, lock.owner), lock.mode == LockMode::Unlocked);
+        let held = self.may_hold_locks(lock.family, lock.owner);
+        if unlock && !held {
+            return self.guard().map(drop);
+        }
+        let set = async {
+            // The next holder must see all that this client wrote, and a sender that began without
+            // the guard must be done before there is one.
+            if held {
+                shared.settle_all().await
+            } else {
+                file.settle(shared).await
+            }
+            loop {
+                let session = match self.guard()? {
+                    Some(session) => session,
+                    None => shared.session().await?,
+                };
+                let set = shared
+                    .change(None, Change::Lock { inode: file.inode, lock: Lock { session, ..lock } })
+                    .await;
+                match shared.note_expiry(Some(session), set) {
+                    // If it held nothing on this file, the handle still works, under a new session.
+                    Err(Error::Refused(Refusal::SessionExpired)) => {}
+                    set => return set.map(|_| session),
+                }
+            }
+        };
+        let limit = if unlock { shared.options.write_patience } else { Some(shared.options.patience) };
+        let session = shared.within(limit, set).await.inspect_err(|error| {
+            // The lock may be held with nobody knowing. Letting the session lapse frees it.
+            if matches!(error, Error::TimedOut(_)) {
+                let session = *shared.session.lock();
+                shared.lose_session(session);
+            }
+        })?;
+        let mut stream = file.stream.lock();
+        if !unlock {
+            stream.lock_owners.insert(holder);
+        } else if lock.first == 0 && lock.last >= i64::MAX as u64 {
+            stream.lock_owners.remove(&holder);
+        }
+        stream.guard = (!stream.lock_owners.is_empty()).then_some(session);
+        Ok(())
+    }
+}

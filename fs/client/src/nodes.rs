@@ -1,0 +1,210 @@
+//! The namespace by inode number, as the mount sees it.
+
+use crate::{File, Result, Shared, keep_alive::Watcher, leases::Leased, tail::attr_with};
+use bytes::Bytes;
+use cairn_wire::{
+    ids::Inode,
+    limits::LEASE,
+    master_api::{Change, Question, Reply},
+    node::{Attr, AttrChange, Entry, Extent, Kind, NewNode, Place},
+    refusal::Refusal,
+    status::Space,
+};
+use std::{sync::Arc, time::Duration};
+use tokio::time::{Instant, timeout};
+
+/// A file that is not open here and cannot be sealed is shown without its open chunk after this
+/// long, so that it can still be listed and deleted.
+const TAIL_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub struct Nodes(pub(crate) Arc<Shared>);
+
+pub struct Found {
+    pub attr: Attr,
+    /// For a directory: how long its name and permissions hold, unless the watcher is told.
+    pub holds_for: Duration,
+}
+
+pub struct Page {
+    pub entries: Vec<Entry>,
+    pub more: bool,
+    pub parent: Inode,
+}
+
+impl Nodes {
+    pub fn host_name(&self) -> &str {
+        &self.0.host_name
+    }
+
+    pub fn default_replicas(&self) -> u8 {
+        self.0.replicas
+    }
+
+    pub fn watch(&self, watcher: Watcher) {
+        drop(self.0.watcher.set(watcher));
+    }
+
+    pub async fn lookup(&self, place: &Place) -> Result<Found> {
+        self.0.patiently(async { self.describe(self.0.lookup(place).await?).await }).await
+    }
+
+    /// Current for a file that is open here, and otherwise at most a second old.
+    pub async fn stat(&self, inode: Inode) -> Result<Found> {
+        self.0.patiently(async { self.describe(self.0.view(inode, 0, None).await?).await }).await
+    }
+
+    /// The attributes as the master has them: the size and times of a growing file may lag.
+    pub async fn attr(&self, inode: Inode) -> Result<Attr> {
+        Ok(self.0.patiently(self.0.view(inode, 0, None)).await?.view.attr.clone())
+    }
+
+    async fn describe(&self, Leased { view, until }: Leased) -> Result<Found> {
+        let (shared, inode) = (&self.0, view.attr.inode);
+        if view.attr.kind != Kind::File {
+            let until = until.filter(|_| view.attr.kind == Kind::Directory);
+            return Ok(Found {
+                attr: view.attr.clone(),
+                holds_for: until.map_or(Duration::ZERO, |until| until - Instant::now()),
+            });
+        }
+        let (open, remembered) = {
+            let files = shared.files.lock();
+            (files.if_open(inode), files.if_remembered(inode))
+        };
+        let recent =
+            remembered.and_then(|file| file.known_tail(&view)).filter(|(_, seen)| seen.elapsed() < LEASE / 2);
+        let attr = match (open, recent) {
+            (Some(file), _) => file.attr_now(shared, None).await?,
+            (None, Some((tail, _))) => attr_with(&view, tail),
+            (None, None) if view.open.is_none() => view.attr.clone(),
+            (None, None) => match timeout(TAIL_TIME, shared.view_to_end(inode, 0, None, false)).await {
+                Ok(Ok((leased, tail))) => attr_with(&leased.view, tail),
+                _ => view.attr.clone(),
+            },
+        };
+        Ok(Found { attr, holds_for: Duration::ZERO })
+    }
+
+    /// Opens a regular file.
+    pub fn open(&self, inode: Inode) -> File {
+        File::new(&self.0, inode)
+    }
+
+    pub async fn create(&self, place: &Place, node: NewNode) -> Result<Found> {
+        let attr = self.change(Change::Create { place: place.clone(), node }).await?;
+        let leased = self
+            .0
+            .leases
+            .lock()
+            .lookup(place)
+            .filter(|leased| leased.view.attr == attr && attr.kind == Kind::Directory);
+        let holds_for =
+            leased.and_then(|leased| leased.until).map_or(Duration::ZERO, |until| until - Instant::now());
+        Ok(Found { attr, holds_for })
+    }
+
+    /// Returns the node that was made or changed, as the master has it, if there is one.
+    pub async fn change(&self, change: Change) -> Result<Attr> {
+        let shared = &self.0;
+        let change = async {
+            // What was written before must be in the file that is renamed or frozen.
+            let first = match &change {
+                Change::Rename { from, .. } => Some(shared.lookup(from).await?.view.attr.inode),
+                Change::MakeImmutable { inode } => Some(*inode),
+                _ => None,
+            };
+            if let Some(file) = first.and_then(|inode| shared.files.lock().if_open(inode)) {
+                file.settle(shared).await;
+            }
+            shared.change(None, change).await
+        };
+        Ok(shared.patiently(change).await?.node.unwrap_or_default())
+    }
+
+    pub async fn set_attr(&self, inode: Inode, change: AttrChange) -> Result<()> {
+        let shared = &self.0;
+        let set = async {
+            let open = shared.files.lock().if_open(inode);
+            if let Some(file) = open {
+                // A small file that is being copied in reaches the master in one step, with its times.
+                let is_alone = file.stream.lock().rider.replace(change.clone()).is_none();
+                file.settle(shared).await;
+                if file.stream.lock().rider.take().is_none() && is_alone {
+                    return Ok(());
+                }
+            }
+            let size = match change.mtime {
+                Some(_) => self.describe(shared.view(inode, 0, None).await?).await?.attr.size,
+                None => 0,
+            };
+            shared.change(None, Change::SetAttr { inode, change, size }).await.map(drop)
+        };
+        shared.patiently(set).await
+    }
+
+    pub async fn read_link(&self, inode: Inode) -> Result<Bytes> {
+        let view = self.0.patiently(self.0.view(inode, 0, None)).await?.view;
+        if view.attr.kind == Kind::Symlink {
+            Ok(view.inline.clone())
+        } else {
+            Err(Refusal::Invalid("not a symbolic link".into()).into())
+        }
+    }
+
+    /// Some of a file's chunks, from the one that holds `offset`. An open one has its present length.
+    pub async fn extents(&self, inode: Inode, offset: u64) -> Result<Vec<Extent>> {
+        self.0.leases.lock().recall(inode);
+        let (Leased { view, .. }, tail) =
+            self.0.patiently(self.0.view_to_end(inode, offset, None, false)).await?;
+        let open = view
+            .open
+            .clone()
+            .filter(|_| view.covers.end == u64::MAX)
+            .map(|open| Extent { len: tail.len, ..open });
+        Ok(view
+            .extents
+            .iter()
+            .cloned()
+            .chain(open)
+            .filter(|extent| extent.len > 0 && extent.end() > offset)
+            .collect())
+    }
+
+    pub async fn list(&self, inode: Inode, after: Bytes) -> Result<Page> {
+        match self.0.ask(Question::List { inode, after }).await? {
+            Reply::Page { entries, more, parent } => Ok(Page { entries, more, parent }),
+            other => Err(other.into()),
+        }
+    }
+
+    pub async fn xattrs(&self, inode: Inode) -> Result<Vec<(Bytes, Bytes)>> {
+        if !self.attr(inode).await?.has_xattrs {
+            return Ok(Vec::new());
+        }
+        match self.0.ask(Question::Xattrs { inode }).await? {
+            Reply::Xattrs(xattrs) => Ok(xattrs),
+            other => Err(other.into()),
+        }
+    }
+
+    /// One of the node's paths, for a message.
+    pub async fn path(&self, inode: Inode) -> String {
+        match self.0.ask(Question::Path { inode }).await {
+            Ok(Reply::Path(path)) => String::from_utf8_lossy(&path).into_owned(),
+            _ => format!("inode {inode}"),
+        }
+    }
+
+    pub async fn space(&self) -> Result<Space> {
+        match self.0.ask(Question::Space).await? {
+            Reply::Space(space) => Ok(space),
+            other => Err(other.into()),
+        }
+    }
+
+    /// Returns once all that this client has written has landed or failed.
+    pub async fn settle_all(&self) {
+        self.0.settle_all().await;
+    }
+}

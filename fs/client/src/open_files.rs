@@ -1,0 +1,108 @@
+//! What the client keeps for each file, whichever handle it is used through.
+
+use crate::{Shared, stream::Stream};
+use cairn_wire::{
+    chunk_api::Tail,
+    ids::{ChunkId, Inode},
+};
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, num::NonZero, sync::Arc};
+use tokio::{sync::Notify, time::Instant};
+
+/// Closed files that are remembered, so that `echo >> log` in a loop need not ask for the chunk.
+const REMEMBERED: NonZero<usize> = NonZero::new(1024).unwrap();
+
+pub struct OpenFile {
+    pub inode: Inode,
+    pub stream: Mutex<Stream>,
+    /// Wakes the sender.
+    pub work: Notify,
+    /// Wakes those who wait for batches to land.
+    pub progress: Notify,
+    /// The longest that an open chunk has been seen to be, and when.
+    pub tail: Mutex<Option<(ChunkId, Tail, Instant)>>,
+}
+
+pub struct OpenFiles {
+    /// With the number of holds on each.
+    open: BTreeMap<Inode, (usize, Arc<OpenFile>)>,
+    closed: LruCache<Inode, Arc<OpenFile>>,
+}
+
+impl Default for OpenFiles {
+    fn default() -> OpenFiles {
+        OpenFiles { open: BTreeMap::new(), closed: LruCache::new(REMEMBERED) }
+    }
+}
+
+impl OpenFiles {
+    pub fn open_inodes(&self) -> Vec<Inode> {
+        self.open.keys().copied().collect()
+    }
+
+    pub fn all_open(&self) -> Vec<Arc<OpenFile>> {
+        self.open.values().map(|(_, file)| file.clone()).collect()
+    }
+
+    pub fn if_open(&self, inode: Inode) -> Option<Arc<OpenFile>> {
+        self.open.get(&inode).map(|(_, file)| file.clone())
+    }
+
+    pub fn if_remembered(&self, inode: Inode) -> Option<Arc<OpenFile>> {
+        self.closed.peek(&inode).cloned()
+    }
+}
+
+/// Keeps a file open: a handle has one, and so has a sender with work left.
+pub struct Hold {
+    pub shared: Arc<Shared>,
+    pub file: Arc<OpenFile>,
+}
+
+impl Hold {
+    pub fn new(shared: &Arc<Shared>, inode: Inode) -> Hold {
+        let OpenFiles { open, closed } = &mut *shared.files.lock();
+        let (holds, file) = open.entry(inode).or_insert_with(|| {
+            let new = || OpenFile {
+                inode,
+                stream: Mutex::default(),
+                work: Notify::new(),
+                progress: Notify::new(),
+                tail: Mutex::default(),
+            };
+            (0, closed.pop(&inode).unwrap_or_else(|| Arc::new(new())))
+        });
+        *holds += 1;
+        Hold { shared: shared.clone(), file: file.clone() }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let (inode, mut files) = (self.file.inode, self.shared.files.lock());
+        let Some((holds, _)) = files.open.get_mut(&inode) else { return };
+        *holds -= 1;
+        if *holds > 0 {
+            return;
+        }
+        files.open.remove(&inode);
+        let mut stream = self.file.stream.lock();
+        let (target, finished) = (stream.target.take(), stream.written_whole);
+        stream.forget_handles();
+        match target {
+            // A file that was copied in will not grow, and reads of a sealed chunk need no chain.
+            Some(target) if finished => {
+                let shared = self.shared.clone();
+                self.shared
+                    .runtime
+                    .spawn(async move { shared.patiently(shared.seal(inode, target.chunk)).await });
+            }
+            Some(target) => {
+                stream.target = Some(target);
+                files.closed.put(inode, self.file.clone());
+            }
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! Gets a file's batches into it, several at a time, each exactly once and in order.
+//!
+//! Whatever goes wrong on the chain, the cure is the same: have the chunk sealed, learn from the
+//! writer's mark which blocks it holds, and send the rest to the next chunk.
+
+use crate::{Error, Result, open_files::Hold, stream::Batch, tail::append};
+use bytes::Bytes;
+use cairn_wire::{
+    block,
+    chunk_api::{Fault, Tail},
+    ids::ChunkId,
+    limits::INLINE_BYTES,
+    master_api::{Change, Guard, Mark, Reply, Request},
+    node::{Extent, INLINE_CHUNK},
+    refusal::Refusal,
+};
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, OptionFuture},
+    stream::FuturesOrdered,
+};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// After a chunk has failed with nothing landed, and each time again, the pause grows by the first
+/// of these up to the second. A chain that the master can reach and the writer cannot is then no storm.
+const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+
+/// An encoded batch, less any blocks that are known to have landed.
+struct Flight {
+    batch: Batch,
+    blocks: Bytes,
+    last_seq: u64,
+    /// Whether it has been found not to fit the end of a chunk that may have been out of date.
+    misfit: bool,
+}
+
+struct Sender {
+    hold: Hold,
+    /// Oldest first. The first `answers.len()` have been sent to `target`.
+    flights: VecDeque<Flight>,
+    answers: FuturesOrdered<BoxFuture<'static, std::result::Result<Tail, Fault>>>,
+    target: Option<Arc<Extent>>,
+    /// A chunk that may hold some of `flights`, and must be sealed before any is sent again.
+    to_seal: Option<ChunkId>,
+    fruitless: u32,
+    may_inline: bool,
+}
+
+/// Runs until the stream is empty.
+pub async fn send(hold: Hold) {
+    let (shared, file) = (hold.shared.clone(), hold.file.clone());
+    let target = file.stream.lock().target.clone();
+    let (flights, answers) = (VecDeque::new(), FuturesOrdered::new());
+    let mut sender = Sender { hold, flights, answers, target, to_seal: None, fruitless: 0, may_inline: true };
+    let mut encoding = None;
+    loop {
+        sender.send_all(encoding.is_some()).await;
+        let due = {
+            let mut stream = file.stream.lock();
+            if stream.due().is_some_and(|due| due <= Instant::now()) {
+                stream.close(&shared, |_| {});
+            }
+            encoding = encoding.or_else(|| stream.queue.pop_front());
+            stream.target = sender.target.clone();
+            stream.has_sender = encoding.is_some() || stream.due().is_some() || !sender.flights.is_empty();
+            if !stream.has_sender {
+                return;
+            }
+            stream.due()
+        };
+        tokio::select! {
+            biased;
+            Some(answer) = sender.answers.next() => sender.take_answer(answer).await,
+            Some(blocks) = OptionFuture::from(encoding.as_mut().map(|(_, blocks)| blocks)) => {
+                let last = block::headers(&blocks).ok().and_then(|headers| headers.last().map(|(_, last)| last.origin.seq));
+                let flight = |(batch, _)| Flight { batch, blocks: blocks.into(), last_seq: last.unwrap_or(0), misfit: false };
+                sender.flights.extend(encoding.take().map(flight));
+            }
+            () = file.work.notified() => {}
+            Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
+        }
+    }
+}
+
+impl Sender {
+    /// Sends every flight that can go now.
+    async fn send_all(&mut self, more_to_come: bool) {
+        while let Some(flight) = self.flights.get(self.answers.len()) {
+            let before = self.answers.len().checked_sub(1).map(|last| &self.flights[last]);
+            let (doomed, guard, more_queued) = {
+                let stream = self.hold.file.stream.lock();
+                let failed = flight.batch.handles.iter().find_map(|fate| fate.get().cloned());
+                (
+                    stream.check_epoch(flight.batch.epoch).err().or(failed),
+                    stream.guard,
+                    !stream.queue.is_empty(),
+                )
+            };
+            let is_whole_file =
+                flight.batch.at == Some(0) && self.flights.len() == 1 && !more_to_come && !more_queued;
+            let inline = self.may_inline
+                && is_whole_file
+                && flight.blocks.len() <= INLINE_BYTES
+                && self.to_seal.is_none();
+            let place = self.target.as_ref().and_then(|target| match flight.batch.at {
+                Some(at) => Some((target, Some(u32::try_from(at.checked_sub(target.start)?).ok()?))),
+                None => Some((target, None)),
+            });
+            // A mark gives the end of the last block only, so nothing may follow one whose end is wanted.
+            let may_follow = before.is_none_or(|before| before.batch.report_end.is_none());
+            match (doomed, place) {
+                (None, Some((target, at))) if may_follow && !inline => {
+                    let (after, blocks) = (before.map(|before| before.last_seq), flight.blocks.clone());
+                    self.answers.push_back(
+                        append(&self.hold.shared, target, (after, at), flight.batch.sync, blocks).boxed(),
+                    );
+                }
+                _ if before.is_some() => return,
+                (Some(error), _) => self.finish(Err(error)),
+                _ if inline => self.write_inline(guard).await,
+                _ => match self.target.as_ref().map(|target| target.start) {
+                    Some(start) => self.misfit(start).await,
+                    None => self.find_target(guard).await,
+                },
+            }
+        }
+    }
+
+    /// Ends the oldest flight. Where in the file it ended is known if anyone wants to know.
+    fn finish(&mut self, end: Result<u64>) {
+        let Some(Flight { mut batch, .. }) = self.flights.pop_front() else { return };
+        let mut stream = self.hold.file.stream.lock();
+        match end {
+            Ok(end) => _ = batch.report_end.take().map(|report| report.send(end)),
+            Err(error) => {
+                tracing::warn!("a write to inode {} failed: {error}", self.hold.file.inode);
+                batch.handles.iter().for_each(|fate| drop(fate.set(error.clone())));
+                stream.end = None;
+            }
+        }
+        stream.settle(&self.hold.shared, &batch);
+        self.hold.file.progress.notify_waiters();
+    }
+
+    async fn take_answer(&mut self, answer: std::result::Result<Tail, Fault>) {
+        let (Some(target), Some(flight)) = (self.target.clone(), self.flights.front()) else { return };
+        match answer {
+            Ok(tail) => {
+                self.hold.file.note_tail(target.chunk, tail);
+                self.hold.file.stream.lock().unsynced =
+                    (!flight.batch.sync).then_some((target.chunk, flight.last_seq));
+                self.fruitless = 0;
+                self.finish(Ok(target.start + u64::from(tail.len)));
+            }
+            // It was not written, so neither were those that had to follow it.
+            Err(Fault::WrongOffset { len }) => {
+                self.answers = FuturesOrdered::new();
+                self.misfit(target.start + u64::from(len)).await;
+            }
+            Err(fault) => {
+                tracing::debug!("chunk {}: {fault}", target.chunk);
+                (self.answers, self.target, self.to_seal) = (FuturesOrdered::new(), None, Some(target.chunk));
+                if self.fruitless > 0 {
+                    sleep((PAUSE.0 * self.fruitless).min(PAUSE.1)).await;
+                }
+                self.fruitless += 1;
+            }
+        }
+    }
+
+    /// The oldest flight must land at an offset, and the target says that the file ends at `end`.
+    async fn misfit(&mut self, end: u64) {
+        let Some(flight) = self.flights.front_mut() else { return };
+        let (at, epoch) = (flight.batch.at.unwrap_or(end), flight.batch.epoch);
+        self.target = None;
+        flight.misfit = !flight.misfit;
+        if flight.misfit {
+            return;
+        }
+        let guard = {
+            let stream = self.hold.file.stream.lock();
+            stream.check_epoch(epoch).map(|()| stream.guard)
+        };
+        let hole = match guard {
+            Ok(guard) if at > end => {
+                self.change(guard, Change::Truncate { inode: self.hold.file.inode, size: at }).await
+            }
+            Ok(_) => Err(Refusal::AppendOnly.into()),
+            Err(error) => Err(error),
+        };
+        if let Err(error) = hole {
+            self.finish(Err(error));
+        }
+    }
+
+    async fn change(&mut self, guard: Guard, change: Change) -> Result<()> {
+        self.hold.shared.note_expiry(guard, self.hold.shared.change(guard, change).await).map(drop)
+    }
+
+    /// Gives a small file to the master. If the file turns out not to be empty, the flight stays.
+    async fn write_inline(&mut self, guard: Guard) {
+        self.may_inline = false;
+        let (mut blocks, mut end) = (self.flights[0].blocks.to_vec(), 0);
+        for (position, header) in block::headers(&blocks).unwrap_or_default() {
+            block::place(&mut blocks[position..], INLINE_CHUNK, end);
+            end += header.raw_len;
+        }
+        let (inode, rider) = (self.hold.file.inode, self.hold.file.stream.lock().rider.clone());
+        let change =
+            Change::WriteInline { inode, blocks: blocks.into(), change: rider.clone().unwrap_or_default() };
+        match self.change(guard, change).await {
+            Err(Error::Refused(Refusal::Exists)) => {}
+            written => {
+                self.hold
+                    .file
+                    .stream
+                    .lock()
+                    .rider
+                    .take_if(|waiting| written.is_ok() && Some(&*waiting) == rider.as_ref());
+                self.finish(written.map(|()| end.into()));
+            }
+        }
+    }
+
+    async fn find_target(&mut self, guard: Guard) {
+        let (shared, inode) = (self.hold.shared.clone(), self.hold.file.inode);
+        let landed = self.hold.file.stream.lock().unsynced;
+        let request = Request::NextChunk {
+            inode,
+            after: self.to_seal,
+            writer: shared.id,
+            host: shared.host_name.clone(),
+            guard,
+        };
+        let open = match shared.masters.call(&request).await {
+            Ok(Reply::Chunk { mark, open }) => {
+                self.to_seal = None;
+                if let Some(landed) =
+                    landed.filter(|(chunk, _)| !open.as_ref().is_ok_and(|open| open.chunk == *chunk))
+                    && (open.is_ok() || matches!(request, Request::NextChunk { after: Some(_), .. }))
+                {
+                    self.hold.file.stream.lock().check_mark(landed, mark.seq);
+                }
+                // The master does not recall the lease of the writer for whom it adds a chunk.
+                shared.leases.lock().recall(inode);
+                self.drop_landed(mark);
+                open.map_err(Error::from)
+            }
+            Ok(other) => Err(other.into()),
+            Err(error) => Err(error.into()),
+        };
+        match shared.note_expiry(guard, open) {
+            Ok(open) => self.target = Some(Arc::new(open)),
+            Err(error) => (0..self.flights.len()).for_each(|_| self.finish(Err(error.clone()))),
+        }
+    }
+
+    fn drop_landed(&mut self, mark: Mark) {
+        while self.flights.front().is_some_and(|flight| flight.last_seq <= mark.seq) {
+            self.fruitless = 0;
+            self.finish(Ok(mark.end));
+        }
+        let Some(flight) = self.flights.front_mut() else { return };
+        for (_, header) in block::headers(&flight.blocks).unwrap_or_default() {
+            if header.origin.seq <= mark.seq {
+                flight.blocks = flight.blocks.slice(header.size()..);
+                flight.batch.at = flight.batch.at.map(|at| at + u64::from(header.raw_len));
+            }
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Writes that have been accepted and not yet sent: one ordered stream for each file.
+
+use crate::{Error, Shared};
+use cairn_wire::{
+    block::{self, Origin},
+    host::offload,
+    ids::ChunkId,
+    limits::{BLOCK_BYTES, RECORD_BYTES},
+    master_api::Guard,
+    node::{AttrChange, Extent, LockFamily},
+};
+use futures::{FutureExt, future::BoxFuture};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::Instant,
+};
+
+/// A batch is sent once it has this much: enough to make each call's own cost small.
+const BATCH_BYTES: usize = 768 << 10;
+/// The most that one write adds to a batch.
+pub const WRITE_BYTES: usize = 1 << 20;
+/// How long a batch waits for more: briefly, or longer if it may yet turn out to be a whole small file.
+const LINGER: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(6));
+/// Less than this is encoded on the spot: handing it to another thread would take longer.
+const ENCODE_HERE_BYTES: usize = 32 << 10;
+/// Writes wait while so much of one file, or of all, has not landed.
+const BACKLOG_BYTES: (usize, usize) = (8 << 20, 64 << 20);
+/// What a batch is charged beyond its data, which bounds their number.
+const BATCH_COST: usize = 512;
+
+/// The first failure of a handle's writes. All its later ones fail with it, so none follows a gap.
+pub type Fate = Arc<OnceLock<Error>>;
+
+/// What has not landed, in all files.
+#[derive(Default)]
+pub struct Backlog {
+    bytes: AtomicUsize,
+    pub shrunk: Notify,
+}
+
+/// Writes that travel together, all to the end of the file or all to consecutive offsets.
+pub struct Batch {
+    pub number: u64,
+    /// The offset at which it must land, if any.
+    pub at: Option<u64>,
+    pub len: usize,
+    pub sync: bool,
+    pub epoch: u64,
+    pub handles: Vec<Fate>,
+    /// Told where in the file the batch ended.
+    pub report_end: Option<oneshot::Sender<u64>>,
+}
+
+/// Has the last word on a batch before it is closed.
+pub type Finish<'a> = &'a mut (dyn FnMut(&mut Batch) + Send);
+
+struct Filling {
+    batch: Batch,
+    data: Vec<u8>,
+    /// Where each block but the last ends.
+    cuts: Vec<usize>,
+    due: Instant,
+}
+
+#[derive(Default)]
+pub struct Stream {
+    filling: Option<Filling>,
+    /// Closed batches, with their blocks to come.
+    pub queue: VecDeque<(Batch, BoxFuture<'static, Vec<u8>>)>,
+    pub last_batch: u64,
+    /// Batches up to this one have landed or failed.
+    pub settled: u64,
+    backlog: usize,
+    pub has_sender: bool,
+    /// Where the file ends once all has landed, if that is known and nobody else writes.
+    pub end: Option<u64>,
+    /// Whether this client emptied or made the file, and has since only written it front to back.
+    pub written_whole: bool,
+    /// The open chunk that the master last gave for writing.
+    pub target: Option<Arc<Extent>>,
+    /// The last block that landed, while it is not known to be stable.
+    pub unsynced: Option<(ChunkId, u64)>,
+    /// Attributes that may go to the master together with a small file's content.
+    pub rider: Option<AttrChange>,
+    /// Grows when all the file's present handles must fail, for the reason beside it.
+    pub epoch: u64,
+    pub broken_by: Option<Error>,
+    pub guard: Guard,
+    /// Those here who may hold locks on the file.
+    pub lock_owners: BTreeSet<(LockFamily, u64)>,
+}
+
+impl Stream {
+    pub fn has_room(&self, shared: &Shared) -> bool {
+        // A file with nothing waiting is never held up by others, which may be blocked for long.
+        self.backlog == 0
+            || self.backlog < BACKLOG_BYTES.0 && shared.backlog.bytes.load(Relaxed) < BACKLOG_BYTES.1
+    }
+
+    /// Accepts at most `WRITE_BYTES`; with `finish`, as the last of its batch. Returns whether the
+    /// sender has anything new to look at.
+    pub fn push(
+        &mut self,
+        shared: &Shared,
+        handle: &Fate,
+        at: Option<u64>,
+        data: &[u8],
+        finish: Option<Finish<'_>>,
+    ) -> bool {
+        let follows = |open: &Filling| {
+            open.batch.at.map(|start| start + open.data.len() as u64) == at && open.batch.epoch == self.epoch
+        };
+        if self.filling.as_ref().is_some_and(|open| !follows(open)) {
+            self.close(shared, |_| {});
+        }
+        let (is_new, is_known) = (self.filling.is_none(), self.is_filled_by(handle));
+        let charge = data.len() + if is_new { BATCH_COST } else { 0 };
+        self.last_batch += u64::from(is_new);
+        let Filling { batch, data: held, cuts, .. } = self.filling.get_or_insert_with(|| Filling {
+            batch: Batch {
+                number: self.last_batch,
+                at,
+                len: 0,
+                sync: false,
+                epoch: self.epoch,
+                handles: Vec::new(),
+                report_end: None,
+            },
+            data: Vec::new(),
+            cuts: Vec::new(),
+            due: Instant::now() + if at == Some(0) { LINGER.1 } else { LINGER.0 },
+        });
+        if !is_known {
+            batch.handles.push(handle.clone());
+        }
+        cut(cuts, held.len(), data.len(), at.is_none() && data.len() <= RECORD_BYTES);
+        held.extend_from_slice(data);
+        batch.len = held.len();
+        let is_full = held.len() >= BATCH_BYTES || finish.is_some();
+        self.backlog += charge;
+        shared.backlog.bytes.fetch_add(charge, Relaxed);
+        self.end = at.map(|at| at + data.len() as u64);
+        self.written_whole &= at.is_some();
+        if is_full {
+            self.close(shared, |batch| finish.map_or((), |finish| finish(batch)));
+        }
+        is_new || is_full
+    }
+
+    pub fn is_filled_by(&self, handle: &Fate) -> bool {
+        self.filling
+            .as_ref()
+            .is_some_and(|open| open.batch.handles.iter().any(|known| Arc::ptr_eq(known, handle)))
+    }
+
+    /// When the batch that is being filled must be closed.
+    pub fn due(&self) -> Option<Instant> {
+        self.filling.as_ref().map(|filling| filling.due)
+    }
+
+    /// Ends the batch that is being filled, if there is one, and starts encoding it.
+    pub fn close(&mut self, shared: &Shared, finish: impl FnOnce(&mut Batch)) -> bool {
+        let Some(Filling { mut batch, data, mut cuts, .. }) = self.filling.take() else { return false };
+        finish(&mut batch);
+        cuts.push(data.len());
+        let first = shared.last_seq.fetch_add(cuts.len() as u64, Relaxed) + 1;
+        let (writer, time) = (shared.id, shared.host.now());
+        let encode = move || {
+            let (mut blocks, mut start) =
+                (Vec::with_capacity(data.len() + cuts.len() * block::HEADER_BYTES), 0);
+            for (seq, end) in (first..).zip(cuts) {
+                block::encode(&mut blocks, Origin { writer, seq, time }, &data[start..end]);
+                start = end;
+            }
+            blocks
+        };
+        let blocks = if batch.len < ENCODE_HERE_BYTES {
+            async { encode() }.boxed()
+        } else {
+            offload(&shared.host, encode).boxed()
+        };
+        self.queue.push_back((batch, blocks));
+        true
+    }
+
+    /// Takes note that the oldest batch has landed or failed.
+    pub fn settle(&mut self, shared: &Shared, batch: &Batch) {
+        self.settled = batch.number;
+        self.backlog -= batch.len + BATCH_COST;
+        shared.backlog.bytes.fetch_sub(batch.len + BATCH_COST, Relaxed);
+        shared.backlog.shrunk.notify_waiters();
+    }
+
+    /// The last handle has gone, and all has settled.
+    pub fn forget_handles(&mut self) {
+        *self = Stream { last_batch: self.last_batch, settled: self.settled, ..Stream::default() };
+    }
+
+    /// Fails every present handle, and all that they have written that is not yet sent.
+    pub fn break_handles(&mut self, why: Error) {
+        self.epoch += 1;
+        (self.broken_by, self.end, self.unsynced) = (Some(why), None, None);
+    }
+
+    /// Why what belongs to `epoch` must fail, if it must.
+    pub fn check_epoch(&self, epoch: u64) -> Result<(), Error> {
+        self.broken_by.clone().filter(|_| epoch != self.epoch).map_or(Ok(()), Err)
+    }
+
+    /// Given the writer's mark after `unsynced` was sealed: has anything that landed been taken back?
+    pub fn check_mark(&mut self, landed: (ChunkId, u64), mark: u64) {
+        if self.unsynced.take_if(|unsynced| *unsynced == landed).is_some() && mark < landed.1 {
+            self.break_handles(Error::WritesLost);
+        }
+    }
+}
+
+/// Ends blocks as they fill, when `len` bytes are added to `held`. A record is never cut.
+fn cut(cuts: &mut Vec<usize>, held: usize, len: usize, is_record: bool) {
+    let start = cuts.last().copied().unwrap_or(0);
+    if is_record {
+        cuts.extend((held > start && held + len - start > BLOCK_BYTES).then_some(held));
+    } else {
+        cuts.extend((held.max(start + BLOCK_BYTES)..held + len).step_by(BLOCK_BYTES));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cuts(writes: &[(usize, bool)]) -> Vec<usize> {
+        let (mut cuts, mut held) = (Vec::new(), 0);
+        for (kib, is_record) in writes {
+            cut(&mut cuts, held, kib << 10, *is_record);
+            held += kib << 10;
+        }
+        cuts.iter().map(|cut| cut >> 10).collect()
+    }
+
+    #[test]
+    fn records_stay_whole_and_other_writes_fill_blocks() {
+        assert_eq!(cuts(&[(40, true), (24, true), (1, true), (512, true), (1, true)]), [64, 65, 577]);
+        assert_eq!(cuts(&[(40, false), (88, false), (1, false)]), [64, 128]);
+        assert_eq!(cuts(&[(100, true), (100, false)]), [100, 164]);
+    }
+}

@@ -1,0 +1,92 @@
+//! The end of a file. Only an open chunk's replicas know it, and only all of them together.
+
+use crate::{Error, Result, Shared, leases::Leased, open_files::OpenFile};
+use bytes::Bytes;
+use cairn_wire::{
+    chunk_api::{self, Fault, Op, Peer, Tail},
+    ids::{ChunkId, Inode},
+    master_api::{Guard, Mark, Reply, Request},
+    node::{Attr, Extent, View},
+    refusal::Refusal,
+};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// How often a sync asks again for a seal that only dead chunkds could allow.
+const ASK_AGAIN: Duration = Duration::from_millis(500);
+
+/// Queues blocks for an open chunk's chain at once; without any, asks it for its length.
+pub fn append(
+    shared: &Shared,
+    open: &Extent,
+    (after, at): (Option<u64>, Option<u32>),
+    sync: bool,
+    blocks: Bytes,
+) -> impl Future<Output = std::result::Result<Tail, Fault>> + use<> {
+    let whole = open.replicas.iter().all(|replica| replica.up);
+    let answer = open.replicas.split_first().filter(|_| whole).map(|(primary, rest)| {
+        let op = Op::Append { chain: rest.iter().map(Peer::from).collect(), after, at, sync };
+        chunk_api::call(&shared.pool, &primary.into(), open.chunk, op, blocks)
+    });
+    async move {
+        match answer.ok_or(Fault::Closed)?.await? {
+            (chunk_api::Reply::Tail(tail), _) => Ok(tail),
+            (other, _) => Err(other.unexpected()),
+        }
+    }
+}
+
+/// The attributes of a file whose open chunk, if it has one, ends at `tail`.
+pub fn attr_with(view: &View, tail: Tail) -> Attr {
+    let mut attr = view.attr.clone();
+    attr.add_tail(tail.len, tail.time, view.stamped);
+    attr
+}
+
+impl OpenFile {
+    pub fn note_tail(&self, chunk: ChunkId, tail: Tail) {
+        let mut known = self.tail.lock();
+        if known.is_none_or(|(known, before, _)| known != chunk || before.len <= tail.len) {
+            *known = Some((chunk, tail, Instant::now()));
+        }
+    }
+
+    /// How long the view's open chunk is known to be at least, and since when.
+    pub fn known_tail(&self, view: &View) -> Option<(Tail, Instant)> {
+        let (chunk, tail, seen) = (*self.tail.lock())?;
+        (view.open.as_ref()?.chunk == chunk).then_some((tail, seen))
+    }
+}
+
+impl Shared {
+    /// Returns once the chunk is sealed, by whomever.
+    pub async fn seal(&self, inode: Inode, chunk: ChunkId) -> Result<Mark> {
+        let sealed = self.masters.call(&Request::Seal { inode, chunk, writer: self.id }).await;
+        self.leases.lock().recall(inode);
+        match sealed? {
+            Reply::Mark(mark) => Ok(mark),
+            other => Err(other.into()),
+        }
+    }
+
+    /// The file as it is now, and the end of its open chunk. With `sync`, all of it is stable.
+    pub async fn view_to_end(
+        &self,
+        inode: Inode,
+        offset: u64,
+        guard: Guard,
+        sync: bool,
+    ) -> Result<(Leased, Tail)> {
+        loop {
+            let leased = self.note_expiry(guard, self.view(inode, offset, guard).await)?;
+            let Some(open) = &leased.view.open else { return Ok((leased, Tail::default())) };
+            if let Ok(tail) = append(self, open, (None, None), sync, Bytes::new()).await {
+                return Ok((leased, tail));
+            }
+            match self.seal(inode, open.chunk).await {
+                Err(Error::Refused(Refusal::Unreadable)) if sync => sleep(ASK_AGAIN).await,
+                sealed => _ = sealed?,
+            }
+        }
+    }
+}
