@@ -1,0 +1,331 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::Mode;
+
+const EXAMPLES: &str = "\
+Examples:
+  lockd serve mnt/locks &                 # start more on the same directory as standbys
+  lockd run backup -- ./backup.sh         # one at a time in the whole cluster
+  lockd set /config/colour blue
+  etcdctl get /config/colour";
+
+/// Locks, elections, small files and watches for a cluster, served through etcd's API.
+#[derive(Parser)]
+#[command(name = "lockd", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub connect: Connect,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connect {
+    /// The servers to ask, separated by commas
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "HOST:PORT",
+        value_delimiter = ',',
+        default_value = "127.0.0.1:2379"
+    )]
+    pub endpoints: Vec<String>,
+    /// The PEM certificate that vouches for the servers; turns TLS on
+    #[arg(long, global = true, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// The user to log in as
+    #[arg(long, global = true, value_name = "NAME", requires = "password_file")]
+    pub user: Option<String>,
+    /// A file whose first line is the user's password
+    #[arg(long, global = true, value_name = "FILE", requires = "user")]
+    pub password_file: Option<PathBuf>,
+    /// How long to go on looking for a server that answers
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+    pub patience: Duration,
+    /// Report as JSON, one value a line
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve the journal in a directory, as its owner or as a standby
+    Serve(Serve),
+    /// Set a user's password, which is read from standard input
+    Passwd(Passwd),
+    #[command(flatten)]
+    Holding(Holding),
+    #[command(flatten)]
+    Locks(Locks),
+    #[command(flatten)]
+    Files(Files),
+}
+
+#[derive(Args)]
+pub struct Serve {
+    /// The journal's directory, usually on a Cairn mount
+    pub dir: PathBuf,
+    /// Any address but loopback needs --cert, --key and --users
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:2379")]
+    pub listen: SocketAddr,
+    /// Where others reach this server, if not at --listen
+    #[arg(long, value_name = "HOST:PORT")]
+    pub advertise: Option<String>,
+    /// The server's PEM certificate, which vouches for the other servers too unless --ca is given
+    #[arg(long, value_name = "FILE", requires = "key")]
+    pub cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub key: Option<PathBuf>,
+    /// A file made by `lockd passwd`; turns authentication on for good
+    #[arg(long, value_name = "FILE")]
+    pub users: Option<PathBuf>,
+    /// Refuse writes while keys and leases take more memory than this
+    #[arg(long, value_name = "MIB", default_value = "1024")]
+    pub quota_mb: NonZeroU32,
+    /// Compact past revisions once they take more memory than this
+    #[arg(long, value_name = "MIB", default_value = "64")]
+    pub history_mb: NonZeroU32,
+}
+
+#[derive(Args)]
+pub struct Passwd {
+    /// The users file, which is created if it is missing
+    pub file: PathBuf,
+    /// The user; access lists do not bind `root`
+    pub name: String,
+    /// Remove the user
+    #[arg(long)]
+    pub delete: bool,
+    /// The rounds of PBKDF2
+    #[arg(long, value_name = "N", default_value = "600000")]
+    pub iterations: NonZeroU32,
+}
+
+/// Commands that hold something while a command runs.
+#[derive(Subcommand)]
+pub enum Holding {
+    /// Run a command while holding a lock; its fencing token is in LOCKD_TOKEN
+    #[command(mut_arg("command", |command| command.required(true)))]
+    Run {
+        name: String,
+        #[command(flatten)]
+        sharing: Sharing,
+        /// Fail at once if the lock is taken
+        #[arg(long, short, conflicts_with = "wait")]
+        nonblock: bool,
+        /// Fail if the lock is not granted within this time
+        #[arg(long, short, value_name = "SECONDS", value_parser = seconds)]
+        wait: Option<Duration>,
+        /// The exit status when --nonblock or --wait fails
+        #[arg(long, short = 'E', value_name = "N", default_value = "1")]
+        conflict_exit_code: u8,
+        #[command(flatten)]
+        hold: Hold,
+    },
+    /// Wait to lead an election, and lead it with a value
+    Elect {
+        name: String,
+        value: String,
+        #[command(flatten)]
+        hold: Hold,
+    },
+    /// Bind a path to a value, such as an address
+    Register {
+        path: String,
+        value: String,
+        #[command(flatten)]
+        hold: Hold,
+    },
+    /// Be a member of a group
+    Join {
+        group: String,
+        member: String,
+        #[arg(default_value = "")]
+        value: String,
+        #[command(flatten)]
+        hold: Hold,
+    },
+    /// Keep a session open for `acquire` and `open`; its id is in LOCKD_SESSION
+    Session(Hold),
+}
+
+#[derive(Args)]
+pub struct Hold {
+    /// How long after this process dies the session ends
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
+    pub ttl: Duration,
+    /// What to run meanwhile; with none, print the token or the session and hold on until interrupted
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Sharing {
+    /// Share the lock with others who pass --shared
+    #[arg(long, short, conflicts_with = "permits")]
+    shared: bool,
+    /// Let this many hold it at once: a counting semaphore
+    #[arg(long, value_name = "N")]
+    permits: Option<NonZeroU32>,
+}
+
+impl Sharing {
+    pub fn mode(&self) -> Mode {
+        self.permits.map_or(if self.shared { Mode::Shared } else { Mode::Exclusive }, Mode::Permits)
+    }
+}
+
+#[derive(Args)]
+pub struct Claim {
+    pub name: String,
+    /// The id of an open session
+    #[arg(long, value_name = "ID", value_parser = session_id)]
+    pub session: i64,
+    #[command(flatten)]
+    pub sharing: Sharing,
+}
+
+#[derive(Subcommand)]
+pub enum Locks {
+    /// Wait for a lock on behalf of a session, and print its token
+    Acquire(Claim),
+    /// The same, but exit with 1 if the lock is taken
+    TryAcquire(Claim),
+    /// Release a session's lock
+    Release {
+        name: String,
+        /// The id of the session
+        #[arg(long, value_name = "ID", value_parser = session_id)]
+        session: i64,
+    },
+    /// Exit with 0 if the grant with this token still holds, and with 1 if not
+    Check { name: String, token: i64 },
+    /// List who holds a lock and who waits for it
+    Queue { name: String },
+    /// Print the value of an election's leader
+    Leader {
+        name: String,
+        /// Go on printing each new leader
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Print a group's view: its number and its members
+    Members {
+        group: String,
+        /// Go on printing each new view
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Wait until this many have arrived
+    Barrier { name: String, parties: NonZeroU64 },
+    /// List the servers
+    Status,
+}
+
+#[derive(Subcommand)]
+pub enum Files {
+    /// Open a file or directory, and print its instance number
+    Open {
+        path: String,
+        /// Create it if it is missing
+        #[arg(long)]
+        create: bool,
+        /// Create it, and fail if it exists
+        #[arg(long)]
+        exclusive: bool,
+        /// Create a directory
+        #[arg(long)]
+        directory: bool,
+        /// Create it as ephemeral: it is deleted when it is closed or this session ends
+        #[arg(long, value_name = "ID", value_parser = session_id)]
+        session: Option<i64>,
+    },
+    /// Close a file, which deletes it if it is ephemeral in this session
+    Close {
+        path: String,
+        /// The id of the session
+        #[arg(long, value_name = "ID", value_parser = session_id)]
+        session: i64,
+    },
+    /// Delete a file or an empty directory
+    #[command(visible_alias = "rm")]
+    Delete { path: String },
+    /// Print what is known of a file or directory
+    #[command(alias = "get-stat")]
+    Stat { path: String },
+    /// Print a file's contents; with --json, its stat too
+    #[command(alias = "get-contents-and-stat")]
+    Get { path: String },
+    /// List a directory
+    #[command(alias = "read-dir")]
+    Ls {
+        #[arg(default_value = "/")]
+        path: String,
+    },
+    /// Replace a file's contents, or create it, and print its new generation
+    #[command(alias = "set-contents")]
+    Set {
+        path: String,
+        /// The contents; with none, standard input
+        contents: Option<OsString>,
+        /// Fail unless the file is at this generation; 0 means that it must not exist
+        #[arg(long, value_name = "N")]
+        generation: Option<i64>,
+    },
+    /// Say who may use a path or lock and all below it; `*` is every user
+    SetAcl {
+        path: String,
+        /// Who may read and watch
+        #[arg(long, value_name = "USERS", value_delimiter = ',', required_unless_present_any = ["write", "admin", "inherit"])]
+        read: Vec<String>,
+        /// Who may write, delete and lock
+        #[arg(long, value_name = "USERS", value_delimiter = ',')]
+        write: Vec<String>,
+        /// Who may change the list
+        #[arg(long, value_name = "USERS", value_delimiter = ',')]
+        admin: Vec<String>,
+        /// Remove the list, so that the one above applies
+        #[arg(long, conflicts_with_all = ["read", "write", "admin"])]
+        inherit: bool,
+    },
+    /// Print each change to a file, or to anything below a directory
+    Watch {
+        path: String,
+        /// Start at this past revision
+        #[arg(long, value_name = "REVISION")]
+        from: Option<i64>,
+    },
+    /// Wait until a path is registered, and print its value
+    Lookup { path: String },
+    /// Add to a counter and print it: a sequencer, or the advance of an event counter
+    #[command(visible_alias = "next")]
+    Advance {
+        path: String,
+        #[arg(default_value = "1")]
+        amount: u64,
+    },
+    /// Wait until a counter has reached a number, and print it
+    Await { path: String, count: u64 },
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let number = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|number| *number < 1e9);
+    number
+        .and_then(|number| Duration::try_from_secs_f64(number).ok())
+        .ok_or("expected seconds, such as 15 or 0.5".into())
+}
+
+pub fn session_id(text: &str) -> Result<i64, String> {
+    i64::from_str_radix(text, 16).map_err(|_| "expected the hex digits that `lockd session` gives".to_owned())
+}

@@ -1,0 +1,110 @@
+//! The `lockd` command.
+
+mod args;
+mod files;
+mod holding;
+mod locks;
+mod process;
+mod serve;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Client, ClientConfig};
+use args::{Cli, Command, Connect};
+
+/// The status after an error. 1 is kept for "no": a lock that is taken, a token that no longer holds.
+const FAILED: u8 = 2;
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(cli));
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        log(&format!("{error:#}"));
+        FAILED
+    }))
+}
+
+async fn run(Cli { command, connect }: Cli) -> Result<u8> {
+    let report = Report { json: connect.json };
+    match command {
+        Command::Serve(args) => serve::serve(args, connect.ca.as_deref(), report).await.map(|()| 0),
+        Command::Passwd(args) => serve::passwd(args).map(|()| 0),
+        Command::Holding(command) => holding::run(client(connect)?, command, report).await,
+        Command::Locks(command) => locks::run(client(connect)?, command, report).await,
+        Command::Files(command) => files::run(client(connect)?, command, report).await.map(|()| 0),
+    }
+}
+
+fn client(connect: Connect) -> Result<Client> {
+    let mut config = ClientConfig::new(connect.endpoints);
+    config.patience = connect.patience;
+    config.ca = connect.ca.as_deref().map(read).transpose()?;
+    if let Some((user, file)) = connect.user.zip(connect.password_file) {
+        let text =
+            String::from_utf8(read(&file)?).with_context(|| format!("{} is not UTF-8", file.display()))?;
+        config.login = Some((user, first_line(&text).to_owned()));
+    }
+    Ok(Client::new(config)?)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn first_line(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default()
+}
+
+fn log(line: &str) {
+    let _ = writeln!(io::stderr(), "lockd: {line}");
+}
+
+/// Catches the signals that ask for a stop. The future gives the number of the first.
+fn stop_signal() -> io::Result<impl Future<Output = u8>> {
+    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => libc::SIGTERM as u8,
+            _ = int.recv() => libc::SIGINT as u8,
+        }
+    })
+}
+
+/// Standard output, in the form that was asked for.
+#[derive(Clone, Copy)]
+struct Report {
+    json: bool,
+}
+
+impl Report {
+    fn line(self, text: impl std::fmt::Display, json: Value) -> io::Result<()> {
+        if self.json { writeln!(io::stdout(), "{json}") } else { writeln!(io::stdout(), "{text}") }
+    }
+}
+
+/// Bytes in JSON: a string if they are UTF-8, and an array of numbers if not.
+fn json_bytes(bytes: &[u8]) -> Value {
+    str::from_utf8(bytes).map_or_else(|_| bytes.into(), Value::from)
+}
+
+/// Bytes as part of one line, with control characters escaped.
+fn one_line(bytes: impl AsRef<[u8]>) -> String {
+    let escaped = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    String::from_utf8_lossy(bytes.as_ref()).chars().map(escaped).collect()
+}

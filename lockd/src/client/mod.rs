@@ -1,0 +1,215 @@
+//! The Rust client. This file is its connection: which server to ask, and when to ask again.
+
+mod error;
+mod files;
+mod groups;
+mod locks;
+mod session;
+mod watch;
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use cairn_journal::WriterId;
+use http::uri::PathAndQuery;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::client::Grpc;
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
+use tonic::transport::Channel;
+use tonic::{Code, Request, Status};
+use tonic_prost::ProstCodec;
+
+pub use error::{Error, Result};
+pub use files::{Create, Handle};
+pub use groups::{View, Views};
+pub use locks::{Holder, Lock, Mode, Token};
+pub use session::Session;
+pub use watch::Watch;
+
+use crate::proto::Call;
+use crate::proto::etcd::AuthenticateRequest;
+use crate::proto::lockd::{AGE, REQUEST_ID};
+use crate::{refusal, transport};
+
+/// A server that has not answered after this long is left for the next. Each time-out adds a second.
+const ATTEMPT: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// The settings of a [`Client`].
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ClientConfig {
+    /// Servers of one cluster, as URLs or as `HOST:PORT`.
+    pub endpoints: Vec<String>,
+    /// The PEM certificates that vouch for the servers. It turns TLS on.
+    pub ca: Option<Vec<u8>>,
+    /// A user's name and password.
+    pub login: Option<(String, String)>,
+    /// How long a call goes on looking for a server that answers. Waiting for a lock does not count.
+    pub patience: Duration,
+}
+
+impl ClientConfig {
+    /// No TLS, no login, and a patience of 30 s.
+    pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> ClientConfig {
+        let endpoints = endpoints.into_iter().map(Into::into).collect();
+        ClientConfig { endpoints, ca: None, login: None, patience: Duration::from_secs(30) }
+    }
+}
+
+/// A connection to a cluster. Clones share it.
+#[derive(Clone)]
+pub struct Client(Arc<Connection>);
+
+struct Connection {
+    config: ClientConfig,
+    channels: Vec<Channel>,
+    /// Counts the moves from one server to the next.
+    turn: AtomicUsize,
+    /// Until a server has answered, refused connections mean a wrong address and not a failover.
+    reached: AtomicBool,
+    token: Mutex<Option<AsciiMetadataValue>>,
+    logging_in: tokio::sync::Mutex<()>,
+    /// The halves of the last request id.
+    id: (u64, AtomicU64),
+}
+
+impl Client {
+    /// Checks the settings. It connects with the first call, and must be made within a Tokio runtime.
+    pub fn new(config: ClientConfig) -> Result<Client> {
+        let ca = config.ca.as_deref();
+        let channel =
+            |address: &String| transport::channel(&transport::url(address.trim(), ca.is_some()), ca);
+        let channels: Vec<_> =
+            config.endpoints.iter().map(channel).collect::<Result<_, _>>().map_err(Error::Invalid)?;
+        if channels.is_empty() {
+            return Err(Error::Invalid("no endpoint was given".to_owned()));
+        }
+        let (turn, reached, token, logging_in) = Default::default();
+        let id = (WriterId::random().0, AtomicU64::new(WriterId::random().0));
+        Ok(Client(Arc::new(Connection { config, channels, turn, reached, token, logging_in, id })))
+    }
+
+    /// Makes any call in [`proto`](crate::proto), through failovers. It takes effect once.
+    ///
+    /// etcd's `Lock` and `Campaign` can outlast an attempt: use a [`Session`], or [`Client::call_once`].
+    pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
+        self.call_waiting(request, Duration::ZERO).await
+    }
+
+    /// Makes one attempt at a call, with no time limit, as etcd's clients do.
+    pub async fn call_once<C: Call>(&self, request: C) -> Result<C::Reply> {
+        let channel = self.channel(self.0.turn.load(Relaxed));
+        let reply = async { unary(channel.clone(), self.credentials(&channel).await?, request).await };
+        Ok(reply.await?)
+    }
+
+    /// For a call that the server may hold for `wait`.
+    async fn call_waiting<C: Call>(&self, request: C, wait: Duration) -> Result<C::Reply> {
+        let id = C::WRITES.then(|| format!("{:016x}{:016x}", self.0.id.0, self.0.id.1.fetch_add(1, Relaxed)));
+        let mut first = None;
+        let attempt = |channel, mut metadata: MetadataMap| {
+            if let Some(id) = id.as_ref().and_then(|id| id.parse().ok()) {
+                let age = first.map_or(0, |first: Instant| first.elapsed().as_millis() as u64 + 1);
+                first.get_or_insert_with(Instant::now);
+                metadata.insert(REQUEST_ID, id);
+                metadata.insert(AGE, age.into());
+            }
+            unary(channel, metadata, request.clone())
+        };
+        self.persist(wait, attempt).await
+    }
+
+    /// Goes round the servers until `attempt` gets an answer from one.
+    async fn persist<T, F>(
+        &self,
+        wait: Duration,
+        mut attempt: impl FnMut(Channel, MetadataMap) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let (began, patience) = (Instant::now(), self.0.config.patience.saturating_add(wait));
+        let (mut limit, mut refused) = (ATTEMPT + wait, 0);
+        loop {
+            let turn = self.0.turn.load(Relaxed);
+            let channel = self.channel(turn);
+            let reply = async {
+                let metadata = self.credentials(&channel).await?;
+                attempt(channel, metadata).await
+            };
+            let status = match timeout(limit.min(patience.saturating_sub(began.elapsed())), reply).await {
+                Ok(Err(status)) if refusal::BAD_TOKEN.is(&status) && self.0.token.lock().take().is_some() => {
+                    status
+                }
+                Ok(Err(status)) if is_transient(&status) => status,
+                Ok(result) => {
+                    self.0.reached.store(true, Relaxed);
+                    return Ok(result?);
+                }
+                Err(_) => {
+                    limit += Duration::from_secs(1);
+                    Status::unavailable("it did not answer in time")
+                }
+            };
+            let _ = self.0.turn.compare_exchange(turn, turn + 1, Relaxed, Relaxed);
+            refused += usize::from(transport::causes(&status).any(|cause| cause.is::<tonic::ConnectError>()));
+            let nobody_there = refused >= 2 * self.0.channels.len() && !self.0.reached.load(Relaxed);
+            if nobody_there || began.elapsed() + PAUSE >= patience {
+                let endpoints = self.0.config.endpoints.join(", ");
+                return Err(Error::Unknown(format!(
+                    "cannot reach lockd at {endpoints}: {}",
+                    error::describe(&status)
+                )));
+            }
+            sleep(PAUSE).await;
+        }
+    }
+
+    fn channel(&self, turn: usize) -> Channel {
+        self.0.channels[turn % self.0.channels.len()].clone()
+    }
+
+    async fn credentials(&self, channel: &Channel) -> Result<MetadataMap, Status> {
+        let mut metadata = MetadataMap::new();
+        let Some((name, password)) = &self.0.config.login else { return Ok(metadata) };
+        let _alone = self.0.logging_in.lock().await;
+        let known = self.0.token.lock().clone();
+        let token = match known {
+            Some(token) => token,
+            None => {
+                let login = AuthenticateRequest { name: name.clone(), password: password.clone() };
+                let reply = unary(channel.clone(), MetadataMap::new(), login).await?;
+                let token = reply.token.parse().map_err(|_| refusal::BAD_TOKEN)?;
+                self.0.token.lock().insert(token).clone()
+            }
+        };
+        metadata.insert("token", token);
+        Ok(metadata)
+    }
+}
+
+/// Whether another attempt may fare better. A status with a source was made here, from a broken connection.
+fn is_transient(status: &Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Internal)
+        || status.source().is_some()
+        || refusal::BUSY.is(status)
+}
+
+async fn ready(channel: Channel) -> Result<Grpc<Channel>, Status> {
+    let mut grpc = Grpc::new(channel).max_decoding_message_size(usize::MAX);
+    grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+    Ok(grpc)
+}
+
+async fn unary<C: Call>(channel: Channel, metadata: MetadataMap, request: C) -> Result<C::Reply, Status> {
+    let request = Request::from_parts(metadata, Default::default(), request);
+    let reply = ready(channel)
+        .await?
+        .unary(request, PathAndQuery::from_static(C::PATH), ProstCodec::default())
+        .await?;
+    Ok(reply.into_inner())
+}

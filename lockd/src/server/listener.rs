@@ -1,0 +1,109 @@
+//! Accepts connections, with TLS or without.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio_rustls::{TlsAcceptor, rustls, server::TlsStream};
+use tokio_util::either::Either;
+use tonic::transport::server::Connected;
+
+use super::authority::Authority;
+use super::{ServerError, Tls};
+
+/// How many handshakes may be under way, and how long each may take.
+const HANDSHAKES: (usize, Duration) = (1024, Duration::from_secs(10));
+/// Out of file descriptors, `accept` fails at once until a connection ends.
+const AFTER_ERROR: Duration = Duration::from_millis(100);
+
+#[allow(deprecated, reason = "tonic's client uses ring too")]
+pub(super) fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ServerError> {
+    let config = || -> Result<_, Box<dyn std::error::Error>> {
+        let chain = CertificateDer::pem_slice_iter(&tls.certificate).collect::<Result<_, _>>()?;
+        let key = PrivateKeyDer::from_pem_slice(&tls.key)?;
+        let builder =
+            rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        Ok(builder
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?)
+    };
+    let mut config =
+        config().map_err(|why| ServerError::Config(format!("cannot use the certificate and key: {why}")))?;
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+pub(super) fn connections(
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
+) -> impl Stream<Item = io::Result<Connection>> {
+    let accepted =
+        stream::poll_fn(move |context| socket.poll_accept(context).map(Some)).filter_map(async |accepted| {
+            if accepted.is_err() {
+                tokio::time::sleep(AFTER_ERROR).await;
+            }
+            accepted.ok()
+        });
+    let handshakes = accepted.map(move |(tcp, _)| {
+        let tls = tls.clone();
+        async move {
+            tcp.set_nodelay(true)?;
+            let stream = match tls {
+                Some(tls) => Either::Right(tokio::time::timeout(HANDSHAKES.1, tls.accept(tcp)).await??),
+                None => Either::Left(tcp),
+            };
+            Ok(Connection { stream, authority: Authority::default() })
+        }
+    });
+    // A failed handshake is that client's affair, and must not end the server.
+    handshakes.buffer_unordered(HANDSHAKES.0).filter(|connection| std::future::ready(connection.is_ok()))
+}
+
+pub(super) struct Connection {
+    stream: Either<TcpStream, TlsStream<TcpStream>>,
+    authority: Authority,
+}
+
+impl Connected for Connection {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+impl AsyncRead for Connection {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let start = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        self.authority.mend(&mut buffer.filled_mut()[start..]);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Connection {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,179 @@
+//! The table of calls.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, StreamExt};
+use tonic::Status;
+
+use super::forward::{self, Route};
+use super::grpc::{self, Request, Response};
+use super::term::{State, Term};
+use super::watch::WatchStream;
+use super::{Node, member_id};
+use crate::layout::from_hex;
+use crate::proto::etcd::*;
+use crate::proto::lockd::*;
+use crate::proto::{Call, Reply};
+use crate::refusal;
+use crate::store::{Attempt, Caller, Result, Store};
+
+/// The release of etcd whose behaviour lockd follows. Clients choose features by it.
+const ETCD_VERSION: &str = "3.4.23";
+/// The keep-alives of one stream that may wait for the journal together.
+const KEEP_ALIVES_AT_ONCE: usize = 4096;
+
+/// One call on the owner.
+#[derive(Clone)]
+pub(super) struct Context {
+    pub term: Arc<Term>,
+    pub caller: Caller,
+    member: u64,
+}
+
+pub(super) async fn answer(node: Arc<Node>, request: Request) -> Result<Response> {
+    if request.uri().path() == AuthenticateRequest::PATH {
+        let users = node.users.as_ref().ok_or(refusal::AUTH_OFF)?;
+        let token = users.log_in(grpc::read_one(request).await?).await?;
+        return Ok(grpc::reply_one(AuthenticateResponse { header: Some(ResponseHeader::default()), token }));
+    }
+    let caller = node.users.as_ref().map_or(Ok(Caller::Root), |users| users.caller(request.headers()))?;
+    let (context, request) = match forward::route(&node, request).await? {
+        Route::Here { term, member, request } => (Context { term, caller, member }, request),
+        Route::Forwarded(response) => return Ok(response),
+    };
+    let handler = match request.uri().path() {
+        RangeRequest::PATH => context.plain(request, Store::range).boxed(),
+        PutRequest::PATH => context.plain(request, Store::put).boxed(),
+        DeleteRangeRequest::PATH => context.plain(request, Store::delete_range).boxed(),
+        TxnRequest::PATH => context.plain(request, Store::txn).boxed(),
+        CompactionRequest::PATH => context.plain(request, Store::compact).boxed(),
+        LeaseGrantRequest::PATH => context.plain(request, Store::grant).boxed(),
+        LeaseRevokeRequest::PATH => context.plain(request, Store::revoke).boxed(),
+        LeaseTimeToLiveRequest::PATH => context.plain(request, Store::time_to_live).boxed(),
+        LeaseLeasesRequest::PATH => context.plain(request, Store::list_leases).boxed(),
+        UnlockRequest::PATH => context.plain(request, Store::unlock).boxed(),
+        ProclaimRequest::PATH => context.plain(request, Store::proclaim).boxed(),
+        LeaderRequest::PATH => context.plain(request, Store::leader).boxed(),
+        ResignRequest::PATH => context.plain(request, Store::resign).boxed(),
+        OpenRequest::PATH => context.plain(request, Store::open).boxed(),
+        GetRequest::PATH => context.plain(request, Store::get).boxed(),
+        ReadDirRequest::PATH => context.plain(request, Store::read_dir).boxed(),
+        SetContentsRequest::PATH => context.plain(request, Store::set_contents).boxed(),
+        DeleteRequest::PATH => context.plain(request, Store::delete).boxed(),
+        SetAclRequest::PATH => context.plain(request, Store::set_acl).boxed(),
+        AddRequest::PATH => context.plain(request, Store::add).boxed(),
+        OpenSessionRequest::PATH => context.plain(request, Store::open_session).boxed(),
+        EnqueueRequest::PATH => context.plain(request, Store::enqueue).boxed(),
+        ReleaseRequest::PATH => context.plain(request, Store::release).boxed(),
+        QueueRequest::PATH => context.plain(request, Store::queue).boxed(),
+        ArriveRequest::PATH => context.plain(request, Store::arrive).boxed(),
+        LockRequest::PATH => unary(request, |call| context.lock(call)).boxed(),
+        CampaignRequest::PATH => unary(request, |call| context.campaign(call)).boxed(),
+        AwaitGrantRequest::PATH => unary(request, |call| context.await_grant(call)).boxed(),
+        MemberListRequest::PATH => unary(request, |_: MemberListRequest| context.members(&node)).boxed(),
+        StatusRequest::PATH => unary(request, |_: StatusRequest| context.status(&node)).boxed(),
+        KEEP_ALIVE => return context.keep_alive(request),
+        WATCH => return Ok(grpc::reply_stream(WatchStream::serve(context, grpc::read_stream(request)?))),
+        OBSERVE => return Ok(grpc::reply_stream(context.observe(grpc::read_one(request).await?))),
+        path => return Err(Status::unimplemented(format!("lockd does not serve {path}"))),
+    };
+    handler.await
+}
+
+async fn unary<C: Call, F: Future<Output = Result<C::Reply>>>(
+    request: Request,
+    handler: impl FnOnce(C) -> F,
+) -> Result<Response> {
+    handler(grpc::read_one(request).await?).await.map(grpc::reply_one)
+}
+
+fn attempt(request: &Request) -> Option<Attempt> {
+    let text = |name| request.headers().get(name)?.to_str().ok();
+    let id = from_hex(text(REQUEST_ID).filter(|id| id.len() == 32)?)?;
+    Some(Attempt {
+        request: id.into(),
+        age: text(AGE).and_then(|age| age.parse::<u32>().ok()).map_or(0, u64::from),
+    })
+}
+
+impl Context {
+    pub fn header(&self, revision: i64) -> ResponseHeader {
+        ResponseHeader { member_id: self.member, revision, ..self.term.header }
+    }
+
+    /// Like [`Term::execute`], and fills in the reply's header.
+    pub fn execute<R: Reply, F: FnOnce(&mut State) -> Result<R>>(
+        &self,
+        operation: F,
+    ) -> impl Future<Output = Result<R>> + use<R, F> {
+        let common = self.header(0);
+        self.term.execute(operation).map(move |result| {
+            let (mut reply, revision) = result?;
+            // The reply from a receipt has the revision of the attempt that took effect.
+            let revision = Some(reply.header_mut().revision).filter(|&own| own > 0).unwrap_or(revision);
+            *reply.header_mut() = ResponseHeader { revision, ..common };
+            Ok(reply)
+        })
+    }
+
+    /// A call that is one operation on the store.
+    async fn plain<C: Call>(
+        self,
+        request: Request,
+        operation: fn(&mut Store, &Caller, C) -> Result<C::Reply>,
+    ) -> Result<Response> {
+        let attempt = attempt(&request).filter(|_| C::WRITES);
+        let call = grpc::read_one(request).await?;
+        let reply = self.execute(|state| match attempt {
+            Some(attempt) => state.store.once(attempt, |store| operation(store, &self.caller, call)),
+            None => operation(&mut state.store, &self.caller, call),
+        });
+        reply.await.map(grpc::reply_one)
+    }
+
+    fn keep_alive(self, request: Request) -> Result<Response> {
+        let ended = self.term.ended.clone();
+        let calls = grpc::read_stream(request)?.take_until(ended.clone().cancelled_owned());
+        let replies = calls.map(move |call| {
+            let context = self.clone();
+            async move { context.execute(|state| state.store.keep_alive(&context.caller, call?)).await }
+        });
+        let last = futures::stream::iter([()]).filter_map(move |()| {
+            std::future::ready(ended.is_cancelled().then(|| Err(refusal::OWNER_CHANGED.into())))
+        });
+        Ok(grpc::reply_stream(replies.buffered(KEEP_ALIVES_AT_ONCE).chain(last)))
+    }
+
+    async fn members(self, node: &Node) -> Result<MemberListResponse> {
+        let member = |url: &String| Member {
+            id: member_id(url),
+            name: url.rsplit('/').next().unwrap_or(url).to_owned(),
+            peer_urls: vec![url.clone()],
+            client_urls: vec![url.clone()],
+        };
+        let list = self.execute(|state| {
+            let standbys = state.standbys.iter().filter(|&url| *url != node.url);
+            Ok(MemberListResponse {
+                header: None,
+                members: [&node.url].into_iter().chain(standbys).map(member).collect(),
+            })
+        });
+        list.await
+    }
+
+    async fn status(self, node: &Node) -> Result<StatusResponse> {
+        let status = self.execute(|State { store, .. }| {
+            Ok(StatusResponse {
+                header: None,
+                version: ETCD_VERSION.to_owned(),
+                db_size: (store.size() + store.history.kept_bytes()) as i64,
+                db_size_in_use: store.size() as i64,
+                leader: node.member,
+                raft_term: self.term.header.raft_term,
+                raft_index: store.history.revision as u64,
+                raft_applied_index: store.history.revision as u64,
+            })
+        });
+        status.await
+    }
+}

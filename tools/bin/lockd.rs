@@ -1,0 +1,5 @@
+//! The `lockd` command.
+
+fn main() -> std::process::ExitCode {
+    cairn_lockd::cli::main()
+}

@@ -1,0 +1,147 @@
+//! The `topic` command.
+
+mod publish;
+mod subscribe;
+mod units;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::Topic;
+use units::Limit;
+
+const EXAMPLES: &str = "\
+Examples:
+  tail -F app.log | topic publish mnt/events
+  topic subscribe mnt/events --group alerts --match ERROR
+  topic configure mnt/events --keep-age 7d --keep-size 10G";
+
+/// Publish-subscribe in one total order, with no server.
+#[derive(Parser)]
+#[command(name = "topic", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Report as JSON, one value a line
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Publish each line of standard input; all are stable when it exits with 0
+    Publish(publish::Args),
+    /// Print messages, one a line, and wait for more
+    Subscribe(subscribe::Args),
+    /// Change when segments roll over and expire
+    Configure(Configure),
+    /// Apply those settings to a topic that nobody publishes to
+    Expire { dir: PathBuf },
+    /// Print what a topic holds, its members, groups and settings
+    Status { dir: PathBuf },
+}
+
+#[derive(Args)]
+struct Configure {
+    /// The topic's directory, which is created if it is missing
+    dir: PathBuf,
+    /// Roll a segment over at this size, such as 64M [at first: 16M]
+    #[arg(long, value_name = "SIZE", value_parser = units::segment_size)]
+    segment_size: Option<u64>,
+    /// Roll a segment over at this age, such as 1h [at first: 1d]
+    #[arg(long, value_name = "AGE", value_parser = units::age)]
+    segment_age: Option<Duration>,
+    /// Delete old segments beyond this size, or `unlimited` as at first
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| Limit::parse(text, units::size))]
+    keep_size: Option<Limit<u64>>,
+    /// Delete segments older than this, or `unlimited` as at first
+    #[arg(long, value_name = "AGE", value_parser = |text: &str| Limit::parse(text, units::age))]
+    keep_age: Option<Limit<Duration>>,
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let outcome = match command {
+        Command::Publish(args) => publish::run(args, json),
+        Command::Subscribe(args) => subscribe::run(args, json),
+        Command::Configure(args) => configure(args),
+        Command::Expire { dir } => {
+            Topic::open_existing(dir).and_then(|topic| topic.publisher()?.expire()).map_err(Into::into)
+        }
+        Command::Status { dir } => status(dir, json),
+    };
+    match outcome {
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
+        {
+            log(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+fn configure(args: Configure) -> Result<()> {
+    let topic = Topic::open(args.dir)?;
+    let mut settings = topic.status()?.settings;
+    settings.segment_size = args.segment_size.unwrap_or(settings.segment_size);
+    settings.segment_age = args.segment_age.unwrap_or(settings.segment_age);
+    settings.keep_size = args.keep_size.map_or(settings.keep_size, |limit| limit.0);
+    settings.keep_age = args.keep_age.map_or(settings.keep_age, |limit| limit.0);
+    Ok(topic.publisher()?.configure(settings)?)
+}
+
+fn status(dir: PathBuf, json: bool) -> Result<()> {
+    let crate::Status { messages, view, settings, groups } = Topic::open_existing(dir)?.status()?;
+    let members: Vec<_> = view.members().collect();
+    let mut out = io::stdout().lock();
+    if json {
+        let status = json!({
+            "oldest": messages.start, "next": messages.end, "view": view.number(), "members": members, "groups": groups,
+            "segment_bytes": settings.segment_size, "segment_seconds": settings.segment_age.as_secs_f64(),
+            "keep_bytes": settings.keep_size, "keep_seconds": settings.keep_age.map(|age| age.as_secs_f64()),
+        });
+        return Ok(writeln!(out, "{status}")?);
+    }
+    writeln!(out, "messages: {} kept, {} expired", messages.end - messages.start, messages.start)?;
+    writeln!(
+        out,
+        "view {}: {}",
+        view.number(),
+        if members.is_empty() { "no members".into() } else { members.join(" ") }
+    )?;
+    for (group, next) in groups {
+        writeln!(out, "group {group}: {} behind", messages.end.saturating_sub(next))?;
+    }
+    let (size, age) = (units::show_size, units::show_age);
+    writeln!(out, "segments: {} or {}", size(settings.segment_size), age(settings.segment_age))?;
+    let [size, age] = [settings.keep_size.map(size), settings.keep_age.map(age)]
+        .map(|limit| limit.unwrap_or("unlimited".into()));
+    Ok(writeln!(out, "keep: size {size}, age {age}")?)
+}
+
+fn log(line: &str) {
+    let _ = writeln!(io::stderr(), "topic: {line}");
+}
+
+/// A flag that SIGTERM or SIGINT sets. A second signal ends the process, in case it is blocked.
+fn stop_flag() -> io::Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(stop)
+}
