@@ -1,12 +1,12 @@
 //! The namespace by inode number, as the mount sees it.
 
-use crate::{File, Result, Shared, keep_alive::Watcher, leases::Leased, tail::attr_with};
+use crate::{File, Result, Shared, cache::Piece, keep_alive::Watcher, leases::Leased, tail::attr_with};
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
     limits::LEASE,
     master_api::{Change, Question, Reply},
-    node::{Attr, AttrChange, Entry, Extent, Kind, NewNode, Place},
+    node::{Attr, AttrChange, Entry, Extent, INLINE_CHUNK, Kind, NewNode, Place},
     refusal::Refusal,
     status::Space,
 };
@@ -169,6 +169,14 @@ impl Nodes {
             .chain(open)
             .filter(|extent| extent.len > 0 && extent.end() > offset)
             .collect())
+    }
+
+    /// Whether any of the range holds data, as opposed to being a hole or past the end.
+    pub async fn stores_any(&self, inode: Inode, range: std::ops::Range<u64>) -> Result<bool> {
+        let in_chunk =
+            self.extents(inode, range.start).await?.first().is_some_and(|first| first.start < range.end);
+        let inline = self.0.patiently(self.0.view(inode, 0, None)).await?.view.inline.clone();
+        Ok(in_chunk || range.start < Piece::unpack(INLINE_CHUNK, inline, 0).end.into())
     }
 
     pub async fn list(&self, inode: Inode, after: Bytes) -> Result<Page> {

@@ -1,0 +1,125 @@
+//! Attributes, in the kernel's terms.
+
+use crate::{Filesystem, Result, errno::Failure, handles::Handle};
+use cairn_client::{
+    Attr, Kind, RECORD_BYTES,
+    internal::{
+        Found,
+        ids::Inode,
+        node::{AttrChange, Mutability},
+    },
+};
+use fuser::{FileAttr, FileType, INodeNo};
+use std::{sync::Arc, time::Duration};
+
+const GROUP_MAY_RUN: u16 = 0o010;
+
+pub fn file_type(kind: Kind) -> FileType {
+    match kind {
+        Kind::File => FileType::RegularFile,
+        Kind::Directory => FileType::Directory,
+        Kind::Symlink => FileType::Symlink,
+        Kind::Fifo => FileType::NamedPipe,
+        Kind::Socket => FileType::Socket,
+        Kind::CharDevice => FileType::CharDevice,
+        Kind::BlockDevice => FileType::BlockDevice,
+    }
+}
+
+pub fn kind_of(mode: u32) -> Kind {
+    match mode & libc::S_IFMT {
+        libc::S_IFIFO => Kind::Fifo,
+        libc::S_IFSOCK => Kind::Socket,
+        libc::S_IFCHR => Kind::CharDevice,
+        libc::S_IFBLK => Kind::BlockDevice,
+        _ => Kind::File,
+    }
+}
+
+pub fn file_attr(attr: &Attr) -> FileAttr {
+    FileAttr {
+        ino: INodeNo(attr.inode.0),
+        size: attr.size,
+        blocks: (attr.size - attr.holes).div_ceil(512),
+        atime: attr.atime.into(),
+        mtime: attr.mtime.into(),
+        ctime: attr.ctime.into(),
+        crtime: attr.ctime.into(),
+        kind: file_type(attr.kind),
+        perm: attr.mode,
+        nlink: attr.links,
+        uid: attr.uid,
+        gid: attr.gid,
+        rdev: attr.device,
+        // Programs size their buffers by this, and each call to the mount is dear.
+        blksize: RECORD_BYTES as u32,
+        flags: 0,
+    }
+}
+
+/// The mode once a write or a change of owner has cleared set-user-ID and set-group-ID.
+pub fn without_privileges(mode: u16) -> u16 {
+    mode & !(libc::S_ISUID as u16 | if mode & GROUP_MAY_RUN != 0 { libc::S_ISGID as u16 } else { 0 })
+}
+
+pub fn check_mutable(attr: &Attr) -> Result<()> {
+    match attr.mutability {
+        Mutability::Open => Ok(()),
+        Mutability::Sealed => Err(Failure::Errno(libc::EPERM)),
+        Mutability::Snapshot => Err(Failure::Errno(libc::EROFS)),
+    }
+}
+
+impl Filesystem {
+    /// How long the kernel may keep the name by which a node was found.
+    pub fn name_ttl(&self, found: &Found) -> Duration {
+        self.caches_names.get().map_or(Duration::ZERO, |()| found.holds_for)
+    }
+
+    /// The last step before the kernel is given attributes.
+    pub async fn show(&self, found: Found) -> Result<Found> {
+        let opened = self.handles.lock().opened(found.attr.inode);
+        if let Some(opened) = opened {
+            opened.note_mode(found.attr.mode);
+            self.before_showing_size(&opened, found.attr.size).await?;
+        }
+        Ok(found)
+    }
+
+    pub async fn drop_privileges(&self, inode: Inode) -> Result<()> {
+        let mode = self.nodes.attr(inode).await?.mode;
+        if without_privileges(mode) != mode {
+            self.nodes
+                .set_attr(inode, AttrChange { mode: Some(without_privileges(mode)), ..AttrChange::default() })
+                .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn set_attr(
+        &self,
+        inode: Inode,
+        mut change: AttrChange,
+        size: Option<u64>,
+        handle: Option<Arc<Handle>>,
+        drop_privileges: bool,
+    ) -> Result<Found> {
+        let handle = match (handle, size) {
+            (None, Some(_)) => Some(self.open(inode, libc::O_WRONLY, false).await?),
+            (handle, _) => handle,
+        };
+        if let (Some(handle), Some(size)) = (&handle, size) {
+            self.explain(handle, self.truncate(handle, size).await).await?;
+        }
+        if drop_privileges && change.mode.is_none() {
+            let attr = self.nodes.attr(inode).await?;
+            change.mode = Some(without_privileges(attr.mode))
+                .filter(|mode| *mode != attr.mode && attr.kind != Kind::Directory);
+        }
+        // With nothing to set, as in `chown(-1, -1)`, the ctime still moves.
+        if size.is_none() || change != AttrChange::default() {
+            self.nodes.set_attr(inode, change).await?;
+        }
+        self.show(self.nodes.stat(inode).await?).await
+    }
+}

@@ -1,0 +1,104 @@
+//! Extended attributes: the user's own, and those under `user.cairn.` that speak to Cairn.
+//! The latter are not listed, so copies do not carry them.
+
+use crate::{Filesystem, Result, errno::Failure};
+use bytes::Bytes;
+use cairn_client::internal::{Change, ids::Inode, node::Mutability};
+use std::os::unix::ffi::OsStrExt;
+
+const OWN: &[u8] = b"user.cairn.";
+/// The kernel's limit on a value.
+const VALUE_BYTES: usize = 64 << 10;
+const ABSENT: Failure = Failure::Errno(libc::ENODATA);
+
+/// Access lists are among what is left out, so `cp -a` falls back on `chmod`.
+fn check_supported(name: &[u8]) -> Result<()> {
+    let supported = [&b"user."[..], b"trusted.", b"security."].iter().any(|space| name.starts_with(space));
+    if supported { Ok(()) } else { Err(Failure::Errno(libc::EOPNOTSUPP)) }
+}
+
+fn number<T: std::str::FromStr>(text: &[u8]) -> Result<T> {
+    str::from_utf8(text).ok().and_then(|text| text.trim().parse().ok()).ok_or(Failure::Errno(libc::EINVAL))
+}
+
+impl Filesystem {
+    pub async fn get_xattr(&self, inode: Inode, name: &[u8]) -> Result<Bytes> {
+        check_supported(name)?;
+        let Some(own) = name.strip_prefix(OWN) else {
+            let found = self.nodes.xattrs(inode).await?.into_iter().find(|(known, _)| known == name);
+            return found.map(|(_, value)| value).ok_or(ABSENT);
+        };
+        Ok(match own {
+            b"cluster" => Bytes::copy_from_slice(self.cluster_file.as_os_str().as_bytes()),
+            b"host" => self.nodes.host_name().to_owned().into(),
+            b"sealed" => {
+                u8::from(self.nodes.attr(inode).await?.mutability != Mutability::Open).to_string().into()
+            }
+            b"replicas" => match self.nodes.attr(inode).await?.replicas {
+                0 => self.nodes.default_replicas().to_string().into(),
+                replicas => replicas.to_string().into(),
+            },
+            b"locations" => self.locations(inode, 0).await?.into(),
+            other => {
+                self.locations(inode, number(other.strip_prefix(b"locations.").ok_or(ABSENT)?)?).await?.into()
+            }
+        })
+    }
+
+    /// A line for each chunk from `offset` on, as far as fits: start, length and hosts.
+    async fn locations(&self, inode: Inode, mut offset: u64) -> Result<String> {
+        let (mut lines, size) = (String::new(), self.nodes.stat(inode).await?.attr.size);
+        loop {
+            let extents = self.nodes.extents(inode, offset).await?;
+            let Some(last) = extents.last() else { return Ok(lines) };
+            offset = last.end();
+            for extent in &extents {
+                let hosts: Vec<&str> = extent
+                    .replicas
+                    .iter()
+                    .filter(|replica| replica.up)
+                    .map(|replica| &replica.host[..])
+                    .collect();
+                let line = format!("{} {} {}\n", extent.start, extent.len, hosts.join(","));
+                if lines.len() + line.len() > VALUE_BYTES {
+                    return Ok(lines);
+                }
+                lines += &line;
+            }
+            // A last chunk that keeps growing would otherwise come again and again.
+            if offset >= size {
+                return Ok(lines);
+            }
+        }
+    }
+
+    /// `None` removes it.
+    pub async fn set_xattr(&self, inode: Inode, name: Bytes, value: Option<Bytes>, flags: i32) -> Result<()> {
+        check_supported(&name)?;
+        let change = match (name.strip_prefix(OWN), &value) {
+            (None, _) => {
+                let must_exist = value.is_none() || flags & libc::XATTR_REPLACE != 0;
+                let exists =
+                    if flags & libc::XATTR_CREATE != 0 { Some(false) } else { must_exist.then_some(true) };
+                Change::SetXattr { inode, name, value, exists }
+            }
+            (Some(b"replicas"), None) => Change::SetReplicas { inode, replicas: 0 },
+            (Some(b"replicas"), Some(count)) => {
+                Change::SetReplicas { inode, replicas: number::<std::num::NonZeroU8>(count)?.get() }
+            }
+            (Some(b"sealed"), Some(value)) if value.trim_ascii() == b"1" => Change::MakeImmutable { inode },
+            (Some(_), _) => return Err(Failure::Errno(libc::EPERM)),
+        };
+        self.nodes.change(change).await?;
+        Ok(())
+    }
+
+    /// Only root may know of `trusted.` attributes.
+    pub async fn list_xattrs(&self, inode: Inode, is_root: bool) -> Result<Bytes> {
+        let names = self.nodes.xattrs(inode).await?.into_iter().map(|(name, _)| name);
+        Ok(names
+            .filter(|name| is_root || !name.starts_with(b"trusted."))
+            .flat_map(|name| name.into_iter().chain([0]))
+            .collect())
+    }
+}
