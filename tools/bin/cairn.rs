@@ -1,3 +1,3 @@
-//! The `cairn` command.
-
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cairn_cli::cairn()
+}

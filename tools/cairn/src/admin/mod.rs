@@ -1,0 +1,149 @@
+//! Commands that call the masters.
+
+pub mod fsck;
+pub mod members;
+pub mod roles;
+pub mod status;
+pub mod tables;
+mod verify;
+
+use crate::{local::layout::Layout, units::show_duration};
+use anyhow::{Result, anyhow, bail};
+use bytes::Bytes;
+use cairn_wire::{
+    cluster::Cluster,
+    ids::ClientId,
+    master_api::{Answer, Change, Identity, Reply, Request, RequestId},
+    masters::{CallError, Masters},
+    os::OsHost,
+    rpc::{Credentials, Pool},
+    status::Status,
+};
+use futures::future::join_all;
+use std::{
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::time::{sleep, timeout};
+
+/// Several elections long.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// If not one master can be reached after this long, there is no election to wait for.
+const FIRST_CONTACT: Duration = Duration::from_secs(2);
+
+/// Which cluster a command means.
+#[derive(clap::Args)]
+pub struct Target {
+    /// The cluster file [default: the one in DATA]
+    #[arg(long, value_name = "FILE", conflicts_with = "dir")]
+    cluster: Option<PathBuf>,
+    /// The directory that `cairn up` was given [default: ~/.local/share/cairn]
+    #[arg(long, value_name = "DATA")]
+    dir: Option<PathBuf>,
+}
+
+impl Target {
+    pub fn file(&self) -> Result<PathBuf> {
+        if let Some(file) = &self.cluster {
+            return Ok(crate::mounting::point::resolve(file)?);
+        }
+        let layout = Layout::new(self.dir.as_deref())?;
+        if let Ok(false) = layout.cluster_file().try_exists() {
+            bail!(
+                "there is no cluster in {}; start one with `cairn up`, or name one with --dir or --cluster",
+                layout.root.display()
+            );
+        }
+        Ok(layout.cluster_file())
+    }
+
+    pub fn connect(&self) -> Result<Admin> {
+        Admin::open(&self.file()?)
+    }
+}
+
+/// A line to the masters.
+pub struct Admin {
+    pub file: PathBuf,
+    pub cluster: Cluster,
+    pub pool: Arc<Pool>,
+    masters: Masters,
+    has_answered: AtomicBool,
+}
+
+impl Admin {
+    pub fn open(file: &Path) -> Result<Admin> {
+        let cluster = Cluster::load(file)?;
+        let pool = Pool::new(OsHost::shared(None)?, Credentials::new(&cluster)?);
+        let masters = Masters::new(pool.clone(), cluster.masters.clone());
+        Ok(Admin { file: file.to_owned(), cluster, pool, masters, has_answered: AtomicBool::new(false) })
+    }
+
+    pub async fn call(&self, request: &Request) -> Result<Reply> {
+        self.call_within(PATIENCE, request).await
+    }
+
+    /// A refusal comes back as a `Refusal`, for callers that tell them apart.
+    pub async fn call_within(&self, patience: Duration, request: &Request) -> Result<Reply> {
+        let answer = tokio::select! {
+            biased;
+            answer = timeout(patience, self.masters.call(request)) => answer,
+            error = self.nobody_there() => return Err(error),
+        };
+        self.has_answered.fetch_or(answer.is_ok(), Relaxed);
+        match answer {
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(CallError::Refused(refusal))) => Err(refusal.into()),
+            Ok(Err(CallError::Denied(why))) => bail!("cluster file {}: {why}", self.file.display()),
+            Err(_) => bail!("gave up after {}: {}", show_duration(patience), self.trouble()),
+        }
+    }
+
+    async fn nobody_there(&self) -> anyhow::Error {
+        sleep(FIRST_CONTACT).await;
+        if !self.has_answered.load(Relaxed) {
+            let answers = join_all(self.cluster.masters.iter().map(|address| self.identify(address))).await;
+            if let (true, Some(Err(error))) = (answers.iter().all(Result::is_err), answers.first()) {
+                return anyhow!("no master answers: {error}; is the cluster running?");
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// What last kept a call from being answered.
+    pub fn trouble(&self) -> String {
+        self.masters.trouble()
+    }
+
+    pub async fn status(&self) -> Result<Status> {
+        self.status_within(PATIENCE).await
+    }
+
+    pub async fn status_within(&self, patience: Duration) -> Result<Status> {
+        match self.call_within(patience, &Request::Status).await? {
+            Reply::Status(status) => {
+                self.masters
+                    .learn(&status.masters.iter().map(|master| master.address.clone()).collect::<Vec<_>>());
+                Ok(*status)
+            }
+            other => Err(other.unexpected().into()),
+        }
+    }
+
+    pub async fn change(&self, change: Change) -> Result<()> {
+        let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1 };
+        self.call(&Request::Change { id, guard: None, change }).await.map(drop)
+    }
+
+    /// Asks one master, leader or not, who it is.
+    pub async fn identify(&self, address: &str) -> Result<Identity> {
+        match self.pool.call::<Answer, _>(address, 0, &Request::Identify, Bytes::new()).await?.0 {
+            Ok(Reply::Identity(identity)) => Ok(identity),
+            _ => bail!("{address} is not a master"),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! `cairn status`.
+
+use super::{Admin, Target, tables};
+use crate::{
+    output::{count, printable, say},
+    units::{self, show_duration},
+};
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use cairn_wire::{
+    chunk_api::{self, Op, Peer},
+    ids::ChunkId,
+    master_api::Role,
+    status::{MasterStatus, Status},
+};
+use futures::future::join_all;
+use serde_json::{Value, json};
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+/// Show servers, space and chunks; exit 1 if something needs a person
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cairn status --cluster cluster.toml --wait 5m")]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    /// First wait up to this long for every server to be up and every chunk to have its replicas
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    wait: Option<Duration>,
+    /// How long to look for a leading master
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = units::period)]
+    timeout: Duration,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let admin = self.target.connect()?;
+        let deadline = Instant::now() + self.wait.unwrap_or_default();
+        let (answer, is_overdue) = loop {
+            let answer = admin.status_within(self.timeout).await;
+            let must_wait = match &answer {
+                _ if self.wait.is_none() => false,
+                Ok(status) => !(is_settled(status) && all_answer(&admin, status).await),
+                Err(_) => true,
+            };
+            if !must_wait || Instant::now() >= deadline {
+                break (answer, must_wait);
+            }
+            sleep(LOOK_EVERY).await;
+        };
+        let status = match answer {
+            Ok(status) => status,
+            Err(error) => return self.report_leaderless(&admin, error).await,
+        };
+        if self.json {
+            say!("{:#}", to_json(&status));
+        } else {
+            print(&status);
+        }
+        match (&tables::problems(&status)[..], self.wait) {
+            ([only], _) => bail!("{only}"),
+            ([first, rest @ ..], _) => bail!("{first} (and {})", count(rest.len() as u64, "more problem")),
+            ([], Some(wait)) if is_overdue => {
+                bail!("a server is still down, or a chunk short of replicas, after {}", show_duration(wait))
+            }
+            ([], _) => Ok(()),
+        }
+    }
+
+    /// Shows the little that is known without a leader: which masters answer.
+    async fn report_leaderless(&self, admin: &Admin, error: anyhow::Error) -> Result<()> {
+        let masters = join_all(admin.cluster.masters.iter().map(async |address| {
+            let pid = admin.identify(address).await.ok().map(|identity| identity.pid);
+            MasterStatus {
+                address: address.clone(),
+                pid: pid.unwrap_or(0),
+                up: pid.is_some(),
+                leader: false,
+                voter: true,
+            }
+        }));
+        let status =
+            Status { masters: masters.await, problems: vec![format!("{error:#}")], ..Status::default() };
+        if self.json {
+            let mut report = to_json(&status);
+            (report["chunks"], report["space"]) = (Value::Null, Value::Null);
+            say!("{report:#}");
+        } else if status.masters.iter().any(|master| master.up) {
+            tables::tables(&status).iter().for_each(|(_, table)| table.print());
+        }
+        Err(error)
+    }
+}
+
+/// Whether it is safe to stop the next server.
+fn is_settled(status: &Status) -> bool {
+    status.masters.iter().all(|master| master.up && master.voter)
+        && status.chunkds.iter().all(|chunkd| tables::chunkd_state(chunkd) != "down")
+        && status.chunks.under_replicated + status.chunks.lost == 0
+        && tables::problems(status).is_empty()
+}
+
+/// The leader takes a moment to notice that a server has stopped, so this asks each for itself.
+async fn all_answer(admin: &Admin, status: &Status) -> bool {
+    let masters = status.masters.iter().map(async |master| admin.identify(&master.address).await.is_ok());
+    let chunkds = status.chunkds.iter().filter(|chunkd| chunkd.up && chunkd.role == Role::Serving).map(
+        async |chunkd| {
+            let peer = Peer { server: chunkd.id, address: chunkd.address.clone() };
+            let nothing = Op::FindMissing { chunks: Vec::new() };
+            chunk_api::call(&admin.pool, &peer, ChunkId::default(), nothing, Bytes::new()).await.is_ok()
+        },
+    );
+    join_all(masters).await.into_iter().chain(join_all(chunkds).await).all(|answers| answers)
+}
+
+fn print(status: &Status) {
+    let mut shown = status.clone();
+    shown.jobs.retain(|job| job.done + job.failures > 0);
+    for (_, table) in tables::tables(&shown) {
+        table.print();
+        say!("");
+    }
+    say!("Space:  {}", tables::space(status));
+    say!("Chunks: {}", tables::chunks(status));
+    for note in &status.notes {
+        say!("Note: {}", printable(note));
+    }
+    for problem in tables::problems(status) {
+        say!("Problem: {}", printable(problem));
+    }
+}
+
+fn to_json(status: &Status) -> Value {
+    let mut report = json!(status);
+    report["problems"] = json!(tables::problems(status));
+    for (index, chunkd) in status.chunkds.iter().enumerate() {
+        let entry = &mut report["chunkds"][index];
+        // As text, because many JSON readers round a 64-bit number.
+        entry["id"] = json!(chunkd.id.to_string());
+        entry["state"] = json!(tables::chunkd_state(chunkd));
+        if let Some(fields) = entry.as_object_mut()
+            && let Some(Value::Object(load)) = fields.remove("load")
+        {
+            fields.extend(load);
+        }
+    }
+    report
+}

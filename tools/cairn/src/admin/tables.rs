@@ -1,0 +1,119 @@
+//! The cluster's state in words, the same for `cairn status` and the status page.
+
+use crate::{
+    output::{Table, count},
+    units::{show_duration, show_size},
+};
+use cairn_wire::{
+    master_api::Role,
+    status::{Blocked, ChunkdStatus, MasterStatus, Status},
+};
+use std::time::Duration;
+
+/// The tables that have rows, each with its title.
+pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
+    fn table<T>(headings: &'static [&'static str], items: &[T], row: impl Fn(&T) -> Vec<String>) -> Table {
+        Table { headings, rows: items.iter().map(row).collect() }
+    }
+    let masters = table(&["Master", "State", "Pid"], &status.masters, |master| {
+        vec![master.address.clone(), master_state(master).into(), pid(master.pid)]
+    });
+    let headings = &["Chunkd", "State", "Used", "Free", "Host", "Rack", "Pid", "Id", "Directory"];
+    let chunkds = table(headings, &status.chunkds, |chunkd| {
+        let size = |bytes| if chunkd.up { show_size(bytes) } else { "-".into() };
+        vec![
+            chunkd.address.clone(),
+            chunkd_state(chunkd).into(),
+            size(chunkd.load.used_bytes),
+            size(chunkd.load.free_bytes),
+            chunkd.host.clone(),
+            if chunkd.rack.is_empty() { "-".into() } else { chunkd.rack.clone() },
+            pid(chunkd.pid),
+            chunkd.id.to_string(),
+            chunkd.dir.clone(),
+        ]
+    });
+    let at_risk = table(&["Chunk at risk", "Copies", "File"], &status.at_risk, |risk| {
+        vec![risk.chunk.clone(), format!("{} of {}", risk.copies, risk.wanted), risk.path.clone()]
+    });
+    let jobs = table(&["Work", "Done", "Failures", "Last failure"], &status.jobs, |job| {
+        vec![
+            job.name.clone(),
+            job.done.to_string(),
+            job.failures.to_string(),
+            job.last_failure.clone().unwrap_or_default(),
+        ]
+    });
+    let schedules = table(&["Snapshots of", "Into", "Every", "Keep"], &status.schedules, |schedule| {
+        let every = show_duration(Duration::from_secs(schedule.every_seconds));
+        vec![schedule.source.clone(), schedule.directory.clone(), every, schedule.keep.to_string()]
+    });
+    let all = [
+        ("Masters", masters),
+        ("Chunk servers", chunkds),
+        ("Chunks at risk", at_risk),
+        ("Background work", jobs),
+        ("Scheduled snapshots", schedules),
+    ];
+    all.into_iter().filter(|(_, table)| !table.rows.is_empty()).collect()
+}
+
+fn pid(pid: u32) -> String {
+    if pid == 0 { "-".into() } else { pid.to_string() }
+}
+
+fn master_state(master: &MasterStatus) -> &'static str {
+    match master {
+        MasterStatus { up: false, .. } => "down",
+        MasterStatus { leader: true, .. } => "leader",
+        MasterStatus { voter: false, .. } => "catching up",
+        _ => "up",
+    }
+}
+
+pub fn chunkd_state(chunkd: &ChunkdStatus) -> &'static str {
+    match chunkd.role {
+        Role::GivenUp => "given up",
+        Role::Draining if !chunkd.holds_chunks => "drained",
+        _ if !chunkd.up => "down",
+        Role::Draining => "draining",
+        Role::Serving if chunkd.load.failing => "failing",
+        Role::Serving if chunkd.load.free_bytes == 0 => "full",
+        Role::Serving => "up",
+    }
+}
+
+pub fn space(status: &Status) -> String {
+    let space = status.space;
+    let nodes = count(space.inodes, "inode");
+    format!(
+        "{} used and {} free, counting every replica; {nodes}",
+        show_size(space.used_bytes),
+        show_size(space.free_bytes)
+    )
+}
+
+pub fn chunks(status: &Status) -> String {
+    let chunks = status.chunks;
+    format!(
+        "{} in all, {} open, {} under-replicated, {} lost",
+        chunks.total, chunks.open, chunks.under_replicated, chunks.lost
+    )
+}
+
+/// Everything that needs a person.
+pub fn problems(status: &Status) -> Vec<String> {
+    status.problems.iter().cloned().chain(status.blocked.iter().map(blocked)).collect()
+}
+
+fn blocked(Blocked { path, why, waiting_for }: &Blocked) -> String {
+    let commands: Vec<String> =
+        waiting_for.iter().map(|chunkd| format!("`cairn give-up {chunkd}`")).collect();
+    if commands.is_empty() {
+        return format!("{path} is blocked: {why}");
+    }
+    format!(
+        "{path} is blocked: {why}; bring the chunkd back, or free the file with {}",
+        commands.join(" and ")
+    )
+}

@@ -1,0 +1,263 @@
+//! Checks one file's content against every replica of it.
+
+use super::Admin;
+use anyhow::Result;
+use bytes::Bytes;
+use cairn_wire::{
+    block,
+    chunk_api::{self, Fault, Op, Peer, Reply as ChunkReply},
+    ids::{ChunkId, ClientId, Inode},
+    master_api::{Question, Reply, Request},
+    node::{Extent, INLINE_CHUNK, Location, View},
+};
+use futures::{StreamExt, TryStreamExt, future::join_all, stream};
+use serde::Serialize;
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashSet,
+    ops::Range,
+    time::Duration,
+};
+
+/// Each chunkd rereads one replica at a time, so this many keep a large cluster's disks busy.
+const CHUNKS_AT_ONCE: usize = 8;
+/// A seal that takes longer is waiting for a dead chunkd.
+const SEALING_TIME: Duration = Duration::from_secs(10);
+/// How often a chunk is followed to its new place when it moves during its check.
+const MOVES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Harm {
+    /// No replica that answers has these bytes.
+    Lost,
+    /// One replica lacks them.
+    Damaged,
+    /// One replica, or the end of the file, could not be looked at.
+    Unchecked,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub harm: Harm,
+    /// In the file. It is empty where the length is not known.
+    #[serde(flatten)]
+    pub range: Range<u64>,
+    pub chunkd: Option<String>,
+    pub detail: String,
+}
+
+pub struct Verifier<'a> {
+    admin: &'a Admin,
+    /// Sealed chunks found whole, which snapshots and hard links then need not have read again.
+    whole: RefCell<HashSet<ChunkId>>,
+    pub replicas_read: Cell<u64>,
+}
+
+impl<'a> Verifier<'a> {
+    pub fn new(admin: &'a Admin) -> Verifier<'a> {
+        Verifier { admin, whole: RefCell::default(), replicas_read: Cell::new(0) }
+    }
+
+    /// The file's size, less any open chunk, and what is wrong with it.
+    pub async fn file(&self, inode: Inode) -> Result<(u64, Vec<Finding>)> {
+        let mut view = self.view(inode, 0).await?;
+        // What is appended from now on is left out, or a busy log would never be done.
+        let (mut size, open) = (view.attr.size, view.open.take());
+        let mut findings = Vec::from_iter(check_inline(&view));
+        loop {
+            let extents = view.extents.iter().filter(|extent| extent.start < size);
+            let checks = stream::iter(extents).map(|extent| self.follow(inode, extent.clone()));
+            findings.extend(checks.buffered(CHUNKS_AT_ONCE).map_ok(|(_, found)| found).try_concat().await?);
+            let next = view.covers.end;
+            if next >= size || next <= view.covers.start {
+                break;
+            }
+            view = self.view(inode, next).await?;
+        }
+        if let Some(open) = open {
+            let (len, found) = self.follow(inode, open).await?;
+            size += u64::from(len);
+            findings.extend(found);
+        }
+        Ok((size, findings))
+    }
+
+    async fn view(&self, inode: Inode, offset: u64) -> Result<View> {
+        match self
+            .admin
+            .call(&Request::Ask(Question::View { inode, offset, lease: None, guard: None }))
+            .await?
+        {
+            Reply::View(view) => Ok(*view),
+            other => Err(other.unexpected().into()),
+        }
+    }
+
+    /// Checks an extent, and returns its length too. Replicas move and chunks are merged meanwhile,
+    /// so a fault counts only if the master still says what it said before.
+    async fn follow(&self, inode: Inode, mut extent: Extent) -> Result<(u32, Vec<Finding>)> {
+        let mut moves = 0;
+        loop {
+            let (len, findings) = match self.length(inode, &extent).await {
+                Ok(len) => (len, self.check(&extent, len).await),
+                Err(detail) => {
+                    let range = extent.start..extent.start;
+                    (0, vec![Finding { harm: Harm::Unchecked, range, chunkd: None, detail }])
+                }
+            };
+            if findings.is_empty() || moves == MOVES {
+                return Ok((len, findings));
+            }
+            let view = self.view(inode, extent.start).await?;
+            let holds_start =
+                |now: &Extent| now.start == extent.start || (now.start..now.end()).contains(&extent.start);
+            match view.extents.into_iter().chain(view.open).find(holds_start) {
+                Some(now) if now == extent => return Ok((len, findings)),
+                Some(now) => (extent, moves) = (now, moves + 1),
+                None => return Ok((0, Vec::new())),
+            }
+        }
+    }
+
+    /// How much of a chunk readers may see. An open chunk whose chain is broken has no length until
+    /// it is sealed, so this asks for the seal, as any reader would.
+    async fn length(&self, inode: Inode, extent: &Extent) -> Result<u32, String> {
+        if extent.len > 0 {
+            return Ok(extent.len);
+        }
+        if let [primary, rest @ ..] = &extent.replicas[..] {
+            let query = Op::Append {
+                chain: rest.iter().map(Peer::from).collect(),
+                after: None,
+                at: None,
+                sync: false,
+            };
+            if let Ok(ChunkReply::Tail(tail)) = self.ask(primary, extent.chunk, query).await {
+                return Ok(tail.len);
+            }
+        }
+        let seal = Request::Seal { inode, chunk: extent.chunk, writer: ClientId::default() };
+        Err(match self.admin.call_within(SEALING_TIME, &seal).await {
+            Ok(_) => format!("open chunk {} keeps changing", extent.chunk),
+            Err(error) => format!("open chunk {} cannot be sealed: {error}", extent.chunk),
+        })
+    }
+
+    async fn ask(&self, replica: &Location, chunk: ChunkId, op: Op) -> Result<ChunkReply, Fault> {
+        if !replica.up {
+            return Err(Fault::Failed("the chunkd is down".into()));
+        }
+        Ok(chunk_api::call(&self.admin.pool, &replica.into(), chunk, op, Bytes::new()).await?.0)
+    }
+
+    async fn check(&self, extent: &Extent, len: u32) -> Vec<Finding> {
+        let chunk = extent.chunk;
+        if len == 0 || self.whole.borrow().contains(&chunk) {
+            return Vec::new();
+        }
+        let finding = |harm, part: Range<u32>, replica: Option<&Location>, detail: &str| Finding {
+            harm,
+            range: extent.start + u64::from(part.start)..extent.start + u64::from(part.end),
+            chunkd: replica.map(|replica| replica.address.clone()),
+            detail: format!("chunk {chunk}: {detail}"),
+        };
+        let answers =
+            join_all(extent.replicas.iter().map(|replica| self.ask(replica, chunk, Op::Verify))).await;
+        let (mut findings, mut sound) = (Vec::new(), Vec::new());
+        for (replica, answer) in extent.replicas.iter().zip(answers) {
+            match answer {
+                Ok(ChunkReply::Holding(holding)) => {
+                    self.replicas_read.set(self.replicas_read.get() + 1);
+                    let damaged = |gap| finding(Harm::Damaged, gap, Some(replica), "the replica is damaged");
+                    findings.extend(gaps(holding.ranges.clone(), len).into_iter().map(damaged));
+                    sound.extend(holding.ranges);
+                }
+                answer => {
+                    let fault = answer.map_or_else(|fault| fault, |reply| reply.unexpected());
+                    let harm = if matches!(fault, Fault::Missing | Fault::Damaged) {
+                        Harm::Damaged
+                    } else {
+                        Harm::Unchecked
+                    };
+                    findings.push(finding(harm, 0..len, Some(replica), &fault.to_string()));
+                }
+            }
+        }
+        findings.extend(
+            gaps(sound, len)
+                .into_iter()
+                .map(|gap| finding(Harm::Lost, gap, None, "no sound copy can be reached")),
+        );
+        if findings.is_empty() && extent.len > 0 {
+            self.whole.borrow_mut().insert(chunk);
+        }
+        findings
+    }
+}
+
+/// Checks the blocks that the master keeps of a small file.
+fn check_inline(view: &View) -> Option<Finding> {
+    let (mut at, mut end) = (0, 0);
+    while at < view.inline.len() {
+        let rest = view.inline.slice(at..);
+        match block::Header::verify(INLINE_CHUNK, &rest) {
+            Ok(header) if header.offset == end && block::data(&header, &rest).is_ok() => {
+                (at, end) = (at + header.size(), header.end());
+            }
+            _ => {
+                let range = end.into()..view.extents.first().map_or(view.attr.size, |extent| extent.start);
+                let detail = "a block that the master keeps is damaged".into();
+                return Some(Finding { harm: Harm::Lost, range, chunkd: None, detail });
+            }
+        }
+    }
+    None
+}
+
+/// The parts of `0..len` that none of the ranges covers.
+fn gaps(mut ranges: Vec<Range<u32>>, len: u32) -> Vec<Range<u32>> {
+    ranges.push(len..u32::MAX);
+    ranges.sort_by_key(|range| range.start);
+    let (mut gaps, mut covered) = (Vec::new(), 0);
+    for range in ranges {
+        if range.start > covered {
+            gaps.push(covered..range.start);
+        }
+        covered = covered.max(range.end);
+    }
+    gaps
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cairn_wire::node::Attr;
+
+    #[test]
+    fn gaps_are_what_no_range_covers_below_the_length() {
+        assert_eq!(gaps(vec![20..30, 5..10, 8..12, 50..60], 40), [0..5, 12..20, 30..40]);
+        assert_eq!(gaps(vec![0..20, 10..50], 40), []);
+        assert_eq!(gaps(Vec::new(), 40), vec![Range { start: 0, end: 40 }]);
+    }
+
+    #[test]
+    fn a_damaged_inline_block_is_lost_from_its_start() {
+        let mut blocks = block::encode_placed(INLINE_CHUNK, block::Origin::default(), &[b'x'; 100_000]);
+        let mut attr = Attr::default();
+        attr.size = 100_000;
+        let view = |blocks: &[u8]| View {
+            attr: attr.clone(),
+            stamped: None,
+            inline: Bytes::copy_from_slice(blocks),
+            extents: Vec::new(),
+            covers: 0..100_000,
+            open: None,
+            leased: false,
+        };
+        assert!(check_inline(&view(&blocks)).is_none());
+        *blocks.last_mut().unwrap() ^= 1;
+        let finding = check_inline(&view(&blocks)).unwrap();
+        assert_eq!((finding.harm, finding.range), (Harm::Lost, 65_536..100_000));
+    }
+}

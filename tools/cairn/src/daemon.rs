@@ -1,0 +1,130 @@
+//! Processes that outlive the command that starts them.
+//!
+//! A daemon holds an `fcntl` lock on a file for as long as it lives. The kernel names the holder, so
+//! there is no recorded pid that could come to mean another process.
+
+use crate::process::open_log;
+use anyhow::{Context, Result, bail};
+use rustix::{
+    fs::{FlockOperation, Mode, OFlags},
+    process::{Flock, FlockType, Pid, Signal},
+};
+use std::{
+    ffi::CString,
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+    os::unix::{ffi::OsStrExt, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+use tokio::time::{Instant, sleep};
+
+pub const POLL: Duration = Duration::from_millis(20);
+/// Servers lose nothing when killed, so one that ignores SIGTERM for this long gets SIGKILL.
+const STOPPING_TIME: Duration = Duration::from_secs(15);
+
+/// A daemon that this process has started.
+pub struct Daemon {
+    child: Child,
+    log: PathBuf,
+    /// Where its lines begin in the log.
+    logged_from: u64,
+}
+
+impl Daemon {
+    pub fn start(mut command: Command, log: &Path, lock: Option<&Path>) -> Result<Daemon> {
+        let output = open_log(log)?;
+        let logged_from = output.metadata()?.len();
+        let lock = lock.map(|path| CString::new(path.as_os_str().as_bytes())).transpose()?;
+        command.current_dir("/").stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let detach = move || {
+            rustix::process::setsid()?;
+            // A pipe or lock of the caller's must not stay open for the daemon's life.
+            // SAFETY: the call takes no pointers, and only marks descriptors.
+            unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+            if let Some(path) = &lock {
+                let file = rustix::fs::open(
+                    path.as_c_str(),
+                    OFlags::RDWR | OFlags::CREATE,
+                    Mode::RUSR | Mode::WUSR,
+                )?;
+                rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
+                std::mem::forget(file);
+            }
+            Ok(())
+        };
+        // SAFETY: `detach` makes only system calls, and allocates nothing.
+        let started = unsafe { command.pre_exec(detach) }.spawn();
+        let child = started.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        Ok(Daemon { child, log: log.to_owned(), logged_from })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Fails, with the daemon's own last words, if it has ended.
+    pub fn check(&mut self) -> Result<()> {
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        let (mut log, mut text) = (File::open(&self.log)?, Vec::new());
+        log.seek(SeekFrom::Start(self.logged_from))?;
+        log.read_to_end(&mut text)?;
+        let text = String::from_utf8_lossy(&text);
+        match text
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix("cairn: ").or(line.strip_prefix("chunkd: ")))
+        {
+            Some(cause) => bail!("{cause}"),
+            None => bail!("it ended with {status}; see {}", self.log.display()),
+        }
+    }
+
+    /// Ends a daemon that has not yet been of use.
+    pub fn abandon(&mut self) {
+        drop(self.child.kill());
+        drop(self.child.wait());
+    }
+}
+
+/// The live daemon that holds this lock file.
+pub fn holder(lock: &Path) -> io::Result<Option<Pid>> {
+    let Some(file) = cairn_wire::disk::if_found(File::open(lock))? else { return Ok(None) };
+    match rustix::process::fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))? {
+        Some(Flock { pid: None, .. }) => {
+            Err(io::Error::other(format!("{} is held from another container or machine", lock.display())))
+        }
+        held => Ok(held.and_then(|held| held.pid)),
+    }
+}
+
+/// Whether the holder of the lock file is gone within `time`.
+pub async fn ends_within(lock: &Path, time: Duration) -> io::Result<bool> {
+    let deadline = Instant::now() + time;
+    while holder(lock)?.is_some() {
+        if Instant::now() > deadline {
+            return Ok(false);
+        }
+        sleep(POLL).await;
+    }
+    Ok(true)
+}
+
+/// Stops the holder of the lock file, and says whether there was one.
+pub async fn stop(lock: &Path) -> Result<bool> {
+    let Some(pid) = holder(lock)? else { return Ok(false) };
+    // A stopped process must be woken to see its SIGTERM.
+    for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
+        for signal in signals {
+            match rustix::process::kill_process(pid, *signal) {
+                Ok(()) | Err(rustix::io::Errno::SRCH) => {}
+                Err(error) => bail!("cannot stop process {}: {error}", pid.as_raw_nonzero()),
+            }
+        }
+        if ends_within(lock, STOPPING_TIME).await? {
+            return Ok(true);
+        }
+    }
+    bail!("process {} outlives SIGKILL; its disk may have hung", pid.as_raw_nonzero())
+}

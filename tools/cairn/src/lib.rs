@@ -1,0 +1,80 @@
+//! The `cairn` and `chunkd` executables.
+//!
+//! `local` runs a whole cluster on one machine, `servers` and `mounting` run its parts, `admin`
+//! talks to the masters, and `files` acts on paths of a mount.
+
+mod admin;
+mod bench;
+mod daemon;
+mod files;
+mod local;
+mod mounting;
+mod output;
+mod process;
+mod servers;
+mod units;
+
+use clap::{Parser, Subcommand};
+use std::process::ExitCode;
+
+/// A replicated, append-only filesystem that you mount.
+#[derive(Parser)]
+#[command(name = "cairn", version, propagate_version = true)]
+#[command(after_help = "Example:\n  cairn up ~/mnt\n  cp -r data ~/mnt/\n  cairn status\n  cairn down")]
+struct Cairn {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Up(local::up::Args),
+    Down(local::down::Args),
+    Mount(mounting::Args),
+    Status(admin::status::Args),
+    Fsck(admin::fsck::Args),
+    Append(files::append::Args),
+    Snapshot(files::snapshot::Args),
+    Rotate(files::snapshot::Rotate),
+    Seal(files::attributes::Seal),
+    Locate(files::attributes::Locate),
+    Replicas(files::attributes::Replicas),
+    Init(servers::init::Args),
+    Master(servers::master::Args),
+    AddMaster(admin::members::Add),
+    RemoveMaster(admin::members::Remove),
+    Drain(admin::roles::Drain),
+    GiveUp(admin::roles::GiveUp),
+    Bench(bench::Args),
+}
+
+/// The whole of the `cairn` executable.
+pub fn cairn() -> ExitCode {
+    use process::block_on;
+    let outcome = match Cairn::parse().command {
+        Command::Up(args) => block_on(args.run()),
+        Command::Down(args) => block_on(args.run()),
+        Command::Mount(args) => args.run(),
+        Command::Status(args) => block_on(args.run()),
+        Command::Fsck(args) => block_on(args.run()),
+        Command::Append(args) => block_on(args.run()),
+        Command::Snapshot(args) => block_on(args.run()),
+        Command::Rotate(args) => block_on(args.run()),
+        Command::Seal(args) => args.run(),
+        Command::Locate(args) => args.run(),
+        Command::Replicas(args) => args.run(),
+        Command::Init(args) => args.run(),
+        Command::Master(args) => block_on(args.run()),
+        Command::AddMaster(args) => block_on(args.run()),
+        Command::RemoveMaster(args) => block_on(args.run()),
+        Command::Drain(args) => block_on(args.run()),
+        Command::GiveUp(args) => block_on(args.run()),
+        Command::Bench(args) => block_on(args.run()),
+    };
+    process::finish("cairn", outcome)
+}
+
+/// The whole of the `chunkd` executable.
+pub fn chunkd() -> ExitCode {
+    process::finish("chunkd", process::block_on(servers::chunkd::Args::parse().run()))
+}

@@ -1,0 +1,76 @@
+//! `cairn down`.
+
+use super::{
+    layout::{Layout, MOUNT},
+    settings::Settings,
+};
+use crate::{daemon, mounting::table, output::say};
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use std::{path::PathBuf, time::Duration};
+use tokio::time::{Instant, sleep};
+
+/// The kernel can count a file as open for a moment after its program has ended.
+const BUSY_TIME: Duration = Duration::from_millis(500);
+/// An unmounted mount ends by itself, unless another mount namespace has a copy of it.
+const LEAVING_TIME: Duration = Duration::from_secs(3);
+
+/// Unmount and stop what `cairn up` started; the data stays
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cairn down --dir /srv/cairn")]
+pub struct Args {
+    /// The directory that `cairn up` was given [default: ~/.local/share/cairn]
+    #[arg(long, value_name = "DATA")]
+    dir: Option<PathBuf>,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let layout = Layout::new(self.dir.as_deref())?;
+        let _turn = layout.root.is_dir().then(|| layout.take_turn()).transpose()?;
+        let settings = Settings::load(&layout)?.with_context(|| {
+            format!("`cairn up` has made no cluster in {}; check --dir", layout.root.display())
+        })?;
+        let had_mount = stop_mount(&layout, &settings).await?;
+        if stop_servers(&layout, &settings).await? || had_mount {
+            say!("Cairn has stopped. The data is in {}.", layout.root.display());
+        } else {
+            say!("Cairn was not running. The data is in {}.", layout.root.display());
+        }
+        Ok(())
+    }
+}
+
+async fn stop_mount(layout: &Layout, settings: &Settings) -> Result<bool> {
+    let lock = layout.lock(MOUNT);
+    let is_running = daemon::holder(&lock)?.is_some();
+    match table::at(&settings.mount)?.filter(table::Mounted::is_cairn) {
+        Some(mounted) if mounted.is_dead() => mounted.detach()?,
+        Some(mounted) if is_running => {
+            let deadline = Instant::now() + BUSY_TIME;
+            while let Err(busy) = mounted.unmount() {
+                if Instant::now() > deadline {
+                    return Err(busy);
+                }
+                sleep(BUSY_TIME / 5).await;
+            }
+        }
+        // Whatever is mounted there now is someone else's.
+        _ => {}
+    }
+    if !daemon::ends_within(&lock, LEAVING_TIME).await? {
+        daemon::stop(&lock).await?;
+    }
+    Ok(is_running)
+}
+
+/// Says whether any was running. Masters go first, so that none starts to repair a stopping cluster.
+pub async fn stop_servers(layout: &Layout, settings: &Settings) -> Result<bool> {
+    let mut any = false;
+    for names in [settings.master_names().collect::<Vec<_>>(), settings.chunkd_names().collect()] {
+        for stopped in join_all(names.iter().map(async |name| daemon::stop(&layout.lock(name)).await)).await {
+            any |= stopped?;
+        }
+    }
+    Ok(any)
+}

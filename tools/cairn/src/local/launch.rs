@@ -1,0 +1,271 @@
+//! Starts whichever of a local cluster's processes are not running, and waits until they serve.
+
+use super::{
+    layout::{Layout, MOUNT},
+    settings::Settings,
+};
+use crate::{
+    admin::{Admin, members},
+    daemon::{self, Daemon},
+    mounting,
+    output::warn,
+    process::stop_requested,
+    units::{self, show_duration},
+};
+use anyhow::{Context, Result, anyhow, bail};
+use cairn_wire::{
+    master_api::{Request, Role},
+    status::Status,
+};
+use std::{fs::File, process::Command, time::Duration};
+use tokio::time::{Instant, sleep, timeout};
+
+pub const MOST_MASTERS: u8 = 9;
+const CHUNKD_HTTP_OFFSET: u16 = MOST_MASTERS as u16 + 1;
+/// Covers replaying a master's log and an election, on a machine that has just booted.
+const STARTING_TIME: Duration = Duration::from_secs(60);
+/// How long one look at the cluster may take before the daemons are checked again.
+const LOOK: Duration = Duration::from_millis(500);
+/// A killed process lets go of its lock file a moment before its port.
+const RELEASE_TIME: Duration = Duration::from_secs(1);
+
+pub fn http_port(settings: &Settings, is_chunkd: bool, index: usize) -> Option<u16> {
+    let offset = index as u16 + if is_chunkd { CHUNKD_HTTP_OFFSET } else { 0 };
+    settings.servers.http?.checked_add(offset)
+}
+
+struct Server {
+    name: String,
+    is_chunkd: bool,
+    /// Its place among those of its kind.
+    index: usize,
+    state: State,
+}
+
+enum State {
+    /// Not started by this run. It is looked at again, since it may have been on its way out.
+    Found,
+    Started(Daemon),
+    Failed(anyhow::Error),
+}
+
+pub struct Launch<'a> {
+    layout: &'a Layout,
+    settings: Settings,
+    admin: Admin,
+    is_new: bool,
+    mount: Option<Daemon>,
+}
+
+impl<'a> Launch<'a> {
+    pub fn new(layout: &'a Layout, settings: Settings, is_new: bool) -> Result<Launch<'a>> {
+        Ok(Launch { admin: Admin::open(&layout.cluster_file())?, layout, settings, is_new, mount: None })
+    }
+
+    /// On failure, stops what it started.
+    pub async fn run(mut self, with_mount: bool) -> Result<()> {
+        let kind = |is_chunkd| move |(index, name)| Server { name, is_chunkd, index, state: State::Found };
+        let masters = self.settings.master_names().enumerate().map(kind(false));
+        let mut servers: Vec<Server> =
+            masters.chain(self.settings.chunkd_names().enumerate().map(kind(true))).collect();
+        let outcome = tokio::select! {
+            biased;
+            () = stop_requested()? => Err(anyhow!("interrupted")),
+            outcome = self.start_all(&mut servers, with_mount) => outcome,
+        };
+        if let (Err(_), Some(mount)) = (&outcome, &mut self.mount) {
+            mount.abandon();
+            if let Ok(Some(mounted)) = mounting::table::at(&self.settings.mount)
+                && mounted.is_cairn()
+                && mounted.is_dead()
+            {
+                drop(mounted.detach());
+            }
+        }
+        for server in &mut servers {
+            match (&outcome, &mut server.state) {
+                (Err(_), State::Started(daemon)) => daemon.abandon(),
+                (Ok(()), State::Failed(error)) => {
+                    warn(format!("going on without {}: {error:#}", server.name))
+                }
+                _ => {}
+            }
+        }
+        outcome
+    }
+
+    async fn start_all(&mut self, servers: &mut [Server], with_mount: bool) -> Result<()> {
+        let deadline = Instant::now() + STARTING_TIME;
+        let status = loop {
+            for server in servers.iter_mut() {
+                self.tend(server).await;
+            }
+            let lack = match timeout(LOOK, self.admin.status()).await {
+                Ok(Ok(status)) => match self.lack(servers, &status) {
+                    Some(lack) => lack,
+                    None => break status,
+                },
+                Ok(Err(error)) if !servers.iter().any(Server::has_failed) => return Err(error),
+                _ => self.admin.trouble(),
+            };
+            let failure = servers.iter().find_map(|server| match &server.state {
+                State::Failed(error) => Some(format!("cannot start {}: {error:#}", server.name)),
+                _ => None,
+            });
+            match failure {
+                Some(failure) if self.is_hopeless(servers) || Instant::now() > deadline => bail!(failure),
+                _ if Instant::now() > deadline => {
+                    let logs = self.layout.logs();
+                    bail!(
+                        "the cluster did not start in {}: {lack}; see {}",
+                        show_duration(STARTING_TIME),
+                        logs.display()
+                    )
+                }
+                _ => sleep(daemon::POLL).await,
+            }
+        };
+        if !self.is_new {
+            self.enrol_masters(servers, &status).await?;
+        }
+        if with_mount {
+            let (point, layout) = (&self.settings.mount, self.layout);
+            let command =
+                mounting::foreground_command(point, &layout.cluster_file(), self.settings.allow_other)?;
+            let mount =
+                self.mount.insert(Daemon::start(command, &layout.log(MOUNT), Some(&layout.lock(MOUNT)))?);
+            mounting::await_mount(mount, point).await?;
+        }
+        Ok(())
+    }
+
+    async fn tend(&mut self, server: &mut Server) {
+        let outcome = match &mut server.state {
+            State::Failed(_) => return,
+            State::Started(daemon) => daemon.check(),
+            State::Found => {
+                if self.is_running(server) {
+                    return;
+                }
+                self.start(server).await.map(|daemon| server.state = State::Started(daemon))
+            }
+        };
+        if let Err(error) = outcome {
+            server.state = State::Failed(error);
+        }
+    }
+
+    /// A server that was started by hand on its directory counts too.
+    fn is_running(&self, server: &Server) -> bool {
+        daemon::holder(&self.layout.lock(&server.name)).is_ok_and(|holder| holder.is_some())
+            || File::open(self.layout.root.join(&server.name))
+                .is_ok_and(|directory| directory.try_lock().is_err())
+    }
+
+    fn port(&self, server: &Server) -> u16 {
+        let ports = if server.is_chunkd { &self.settings.chunkd_ports } else { &self.settings.master_ports };
+        ports[server.index]
+    }
+
+    async fn start(&mut self, server: &Server) -> Result<Daemon> {
+        let (mut port, deadline) = (self.port(server), Instant::now() + RELEASE_TIME);
+        while !self.settings.is_free(port) && Instant::now() < deadline {
+            sleep(daemon::POLL).await;
+        }
+        // A chunkd can move, since it tells the masters where it is.
+        if server.is_chunkd && !self.settings.is_free(port) {
+            port = self.settings.free_port()?;
+            self.settings.chunkd_ports[server.index] = port;
+            self.settings.save(self.layout)?;
+        }
+        let (settings, cairn) = (&self.settings, std::env::current_exe()?);
+        let mut command = Command::new(if server.is_chunkd { cairn.with_file_name("chunkd") } else { cairn });
+        if server.is_chunkd {
+            command.args(["--advertise", settings.host()]);
+            command.args(settings.servers.capacity.map(|bytes| format!("--capacity={bytes}")));
+        } else {
+            command.args(["master", "--advertise", &settings.address(port)]);
+            command.args(settings.servers.grace.as_ref().map(|grace| format!("--grace={grace}")));
+        }
+        command
+            .arg("--cluster")
+            .arg(self.layout.cluster_file())
+            .arg("--dir")
+            .arg(self.layout.root.join(&server.name));
+        command.args(["--listen", &settings.listen(port)]);
+        command
+            .args(http_port(settings, server.is_chunkd, server.index).map(|port| format!("--http={port}")));
+        Daemon::start(command, &self.layout.log(&server.name), Some(&self.layout.lock(&server.name)))
+    }
+
+    /// What is still to be waited for.
+    fn lack(&self, servers: &[Server], status: &Status) -> Option<String> {
+        for server in servers {
+            let State::Started(daemon) = &server.state else {
+                if self.is_new {
+                    return Some(format!("{} is not running", server.name));
+                }
+                continue;
+            };
+            let has_reported = if server.is_chunkd {
+                status
+                    .chunkds
+                    .iter()
+                    .any(|chunkd| chunkd.pid == daemon.pid() && (chunkd.up || chunkd.role == Role::GivenUp))
+            } else if self.is_new {
+                status.masters.iter().any(|master| master.up && master.pid == daemon.pid())
+            } else {
+                // It may not be a member yet, so the leader cannot speak for it.
+                std::net::TcpStream::connect(self.settings.address(self.port(server))).is_ok()
+            };
+            if !has_reported {
+                return Some(format!("{} has not reported", server.name));
+            }
+        }
+        let up = status.chunkds.iter().filter(|chunkd| chunkd.up).count();
+        let needed = self.admin.cluster.min_replicas;
+        (up < needed.into()).then(|| format!("writes need {needed} chunkds, and {up} are up"))
+    }
+
+    /// Whether too many servers have failed for the rest to serve. Other machines may make up for any.
+    fn is_hopeless(&self, servers: &[Server]) -> bool {
+        let left = |is_chunkd| {
+            servers.iter().filter(|server| server.is_chunkd == is_chunkd && !server.has_failed()).count()
+        };
+        let cluster = &self.admin.cluster;
+        let too_few = left(false) * 2 <= cluster.masters.len() || left(true) < cluster.min_replicas.into();
+        self.is_new || (too_few && self.settings.servers.advertise.is_none())
+    }
+
+    /// Brings into the group the masters that are new, have lost their directory, or have moved.
+    async fn enrol_masters(&mut self, servers: &[Server], status: &Status) -> Result<()> {
+        for server in servers.iter().filter(|server| !server.is_chunkd && !server.has_failed()) {
+            let (port, name) = (self.port(server), &server.name);
+            let address = self.settings.address(port);
+            let identity = match self.admin.identify(&address).await {
+                Ok(identity) => identity,
+                Err(error) => {
+                    warn(format!("{name} does not answer: {error:#}"));
+                    continue;
+                }
+            };
+            let is_member = status.masters.iter().any(|member| member.address == address);
+            let has_moved =
+                !is_member && status.masters.iter().any(|member| units::split(&member.address).1 == port);
+            if !identity.joined || has_moved {
+                let request = Request::AddMaster { id: identity.id, address };
+                members::change(&self.admin, &request).await.with_context(|| format!("cannot add {name}"))?;
+            } else if !is_member {
+                // It was removed from the group, and has no more to do.
+                daemon::stop(&self.layout.lock(name)).await?;
+            }
+        }
+        members::record(&self.admin).await.map(drop)
+    }
+}
+
+impl Server {
+    fn has_failed(&self) -> bool {
+        matches!(self.state, State::Failed(_))
+    }
+}

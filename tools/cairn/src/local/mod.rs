@@ -1,0 +1,7 @@
+//! A whole cluster on this machine, kept in one directory.
+
+pub mod down;
+mod launch;
+pub mod layout;
+mod settings;
+pub mod up;

@@ -1,0 +1,63 @@
+//! A process's runtime, log, signals and exit.
+
+use crate::output::printable;
+use anyhow::{Context, Result};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+    process::ExitCode,
+};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt::writer::BoxMakeWriter, prelude::*};
+
+/// Runs a command on this thread.
+pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // Work that is stuck on a dead disk or an idle pipe must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Reports a failure as one line.
+pub fn finish(program: &str, outcome: Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    drop(writeln!(io::stderr(), "{program}: {}", printable(format!("{error:#}"))));
+    ExitCode::FAILURE
+}
+
+/// Catches SIGTERM and SIGINT from now on. The future ends at the first.
+pub fn stop_requested() -> Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// Sends the log to a file, or else to standard error.
+pub fn start_log(file: Option<File>) {
+    let writer = file.map_or_else(|| BoxMakeWriter::new(io::stderr), BoxMakeWriter::new);
+    // openraft reports each failed message to a dead master as an error, many times a second.
+    let wanted = Targets::new().with_target("cairn", Level::INFO);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(lines.with_writer(writer).with_filter(wanted)).init();
+}
+
+/// Opens a log for appending. Logs name files, so they are as private as the data.
+pub fn open_log(path: &Path) -> Result<File> {
+    let open = || {
+        create_private_directory(path.parent().unwrap_or(path))?;
+        File::options().append(true).create(true).mode(0o600).open(path)
+    };
+    open().with_context(|| format!("cannot write the log {}", path.display()))
+}
+
+pub fn create_private_directory(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}

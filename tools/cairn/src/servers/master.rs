@@ -1,0 +1,116 @@
+//! `cairn master`.
+
+use super::{
+    http::{self, Site},
+    listen, metrics, page,
+    throughput::{self, History},
+};
+use crate::{admin::Admin, process, units};
+use anyhow::{Context, Result, bail};
+use cairn_master::{Config, Master};
+use cairn_wire::os::{OsDisk, OsHost};
+use parking_lot::Mutex;
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use tokio::{net::TcpListener, time::Instant};
+
+/// Within Prometheus's default time limit for a scrape.
+const STATUS_TIME: Duration = Duration::from_secs(4);
+
+/// Run a master, which keeps the names, the chunk map and the locks
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  cairn master --cluster cluster.toml --dir /srv/cairn/master --listen 10.0.0.1:7000"
+)]
+pub struct Args {
+    /// The cluster file
+    #[arg(long, value_name = "FILE")]
+    cluster: PathBuf,
+    /// Where it keeps its state, made if it is missing
+    #[arg(long)]
+    dir: PathBuf,
+    /// HOST:PORT to listen on
+    #[arg(long, value_name = "ADDR", value_parser = units::address)]
+    listen: String,
+    /// HOST:PORT that others call it at, as in the cluster file [default: --listen]
+    #[arg(long, value_name = "ADDR", value_parser = units::address)]
+    advertise: Option<String>,
+    /// Serve the status page and /metrics, without a password, at IP:PORT or at PORT on loopback
+    #[arg(long, value_name = "ADDR", value_parser = units::http_address)]
+    http: Option<SocketAddr>,
+    /// How long a chunkd may be down before its replicas are copied again [default: 15s]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    grace: Option<Duration>,
+    /// The most to copy each second for repair and rebalancing [default: 128MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    repair_rate: Option<u64>,
+}
+
+impl Args {
+    pub async fn run(self) -> Result<()> {
+        let stop = process::stop_requested()?;
+        process::start_log(None);
+        let admin = Admin::open(&self.cluster)?;
+        let address = self.advertise.unwrap_or(self.listen.clone());
+        if let (host, port) = units::split(&address)
+            && (units::is_wildcard(host) || port == 0)
+        {
+            bail!("{address} is no address that others can call; give one with --advertise HOST:PORT");
+        }
+        let disk = OsDisk::shared(&self.dir)?;
+        let (listener, web) = (listen(&self.listen)?, self.http.map(listen).transpose()?);
+        let mut config = Config::new(address.clone());
+        config.grace = self.grace.unwrap_or(config.grace);
+        config.repair_bytes_per_second = self.repair_rate.unwrap_or(config.repair_bytes_per_second);
+        let master = Master::open(OsHost::shared(None)?, disk, &admin.cluster, config).await;
+        let master = master.with_context(|| format!("cannot use {}", self.dir.display()))?;
+        tracing::info!("master listening on {}", self.listen);
+        if !admin.cluster.masters.contains(&address) {
+            tracing::info!(
+                "the cluster file does not list {address}; a new master waits for `cairn add-master`"
+            );
+        }
+        if let Some(web) = web {
+            let site =
+                Arc::new(MasterSite { master: master.clone(), address, admin, history: Mutex::default() });
+            tokio::spawn(http::serve(TcpListener::from_std(web)?, site.clone()));
+            tokio::spawn(site.sample());
+        }
+        tokio::select! {
+            ended = master.run(Box::new(TcpListener::from_std(listener)?)) => ended?,
+            () = stop => tracing::info!("stopping"),
+        }
+        Ok(())
+    }
+}
+
+struct MasterSite {
+    master: Arc<Master>,
+    address: String,
+    admin: Admin,
+    history: Mutex<History>,
+}
+
+impl MasterSite {
+    async fn sample(self: Arc<Self>) {
+        loop {
+            if let Ok(status) = self.admin.status_within(STATUS_TIME).await {
+                self.history.lock().record(Instant::now(), &status.chunkds);
+            }
+            tokio::time::sleep(throughput::SAMPLE_EVERY).await;
+        }
+    }
+}
+
+impl Site for MasterSite {
+    async fn page(&self) -> Option<String> {
+        let status = self.admin.status_within(STATUS_TIME).await;
+        Some(page::render(&self.address, &status, &self.history.lock().plot(Instant::now())))
+    }
+
+    async fn metrics(&self) -> String {
+        let counters = self.master.counters();
+        // The leader alone reports on the cluster, so that a sum over all masters is right.
+        let status = if counters.leader { self.admin.status_within(STATUS_TIME).await.ok() } else { None };
+        metrics::master(&counters, status.as_ref())
+    }
+}

@@ -1,0 +1,101 @@
+//! The chunkds' recent reads and writes, and their plot.
+
+use crate::units::show_size;
+use cairn_wire::{ids::ServerId, status::ChunkdStatus};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+use tokio::time::Instant;
+
+pub const SAMPLE_EVERY: Duration = Duration::from_secs(2);
+const MINUTES: u32 = 10;
+const SPAN: Duration = Duration::from_secs(MINUTES as u64 * 60);
+const SERIES: [&str; 2] = ["written", "read"];
+/// The top of the scale when little is happening, in bytes a second.
+const LEAST_SCALE: u64 = 1 << 20;
+/// The plotted area, in the picture's units.
+const LEFT: f64 = 96.0;
+const WIDTH: f64 = 800.0;
+const TOP: f64 = 12.0;
+const HEIGHT: f64 = 160.0;
+
+#[derive(Default)]
+pub struct History {
+    /// Each chunkd's process and counts when last seen.
+    counts: BTreeMap<ServerId, (u32, [u64; 2])>,
+    /// Bytes a second, in the order of `SERIES`.
+    rates: VecDeque<(Instant, [u64; 2])>,
+}
+
+impl History {
+    pub fn record(&mut self, now: Instant, chunkds: &[ChunkdStatus]) {
+        let mut moved = [0u64; 2];
+        for chunkd in chunkds.iter().filter(|chunkd| chunkd.up) {
+            let counts = [chunkd.load.written_bytes, chunkd.load.read_bytes];
+            let Some((pid, before)) = self.counts.insert(chunkd.id, (chunkd.pid, counts)) else { continue };
+            for (series, sum) in moved.iter_mut().enumerate() {
+                // A chunkd that has restarted counts from zero again.
+                *sum += counts[series].saturating_sub(if pid == chunkd.pid { before[series] } else { 0 });
+            }
+        }
+        let seconds = self.rates.back().map_or(SAMPLE_EVERY, |(then, _)| now - *then).as_secs_f64();
+        self.rates.push_back((now, moved.map(|bytes| (bytes as f64 / seconds) as u64)));
+        self.rates.retain(|(then, _)| now - *then <= SPAN);
+    }
+
+    /// An HTML figure.
+    pub fn plot(&self, now: Instant) -> String {
+        let shown = || self.rates.iter().filter(|(then, _)| now - *then <= SPAN);
+        let peak = |series: usize| shown().map(|(_, rates)| rates[series]).max().unwrap_or(0);
+        let scale = peak(0).max(peak(1)).max(LEAST_SCALE).checked_next_power_of_two().unwrap_or(u64::MAX);
+        let x = |age: Duration| LEFT + WIDTH * (1.0 - age.div_duration_f64(SPAN));
+        let y = |rate: u64| TOP + HEIGHT * (1.0 - rate as f64 / scale as f64);
+        let mut svg = String::new();
+        for rate in [0, scale / 2, scale] {
+            let (y, label) = (y(rate), show_size(rate));
+            svg += &format!(r#"<path class="grid" d="M{LEFT} {y}h{WIDTH}"/>"#);
+            svg += &format!(r#"<text x="{}" y="{}" text-anchor="end">{label}/s</text>"#, LEFT - 8.0, y + 4.0);
+        }
+        for minutes in (0..=MINUTES).step_by(2) {
+            let label = if minutes == 0 { "now".into() } else { format!("{minutes} min ago") };
+            let (x, y) = (x(Duration::from_secs(60) * minutes), TOP + HEIGHT + 20.0);
+            svg += &format!(r#"<text x="{x}" y="{y}" text-anchor="middle">{label}</text>"#);
+        }
+        let mut legend = String::new();
+        for (series, name) in SERIES.into_iter().enumerate() {
+            let points: String = shown()
+                .map(|(then, rates)| format!("{:.1},{:.1} ", x(now - *then), y(rates[series])))
+                .collect();
+            svg += &format!(r#"<polyline class="{name}" points="{points}"/>"#);
+            let latest = show_size(shown().next_back().map_or(0, |(_, rates)| rates[series]));
+            legend += &format!(
+                r#"<span class="{name}">{name} {latest}/s, peak {}/s</span> "#,
+                show_size(peak(series))
+            );
+        }
+        format!(
+            r#"<figure><svg viewBox="0 0 920 200" role="img" aria-label="Throughput over {MINUTES} minutes">{svg}</svg>
+<figcaption>{legend}Compressed bytes, counting every replica.</figcaption></figure>"#
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cairn_wire::master_api::Load;
+
+    #[test]
+    fn a_first_sighting_and_a_restart_make_no_spike() {
+        let (mut history, start) = (History::default(), Instant::now());
+        for (step, (pid, written_bytes)) in (0..).zip([(1, 9000), (1, 9400), (2, 100)]) {
+            let load = Load { written_bytes, ..Load::default() };
+            history.record(
+                start + SAMPLE_EVERY * step,
+                &[ChunkdStatus { pid, up: true, load, ..Default::default() }],
+            );
+        }
+        assert_eq!(history.rates.iter().map(|(_, rates)| rates[0]).collect::<Vec<_>>(), [0, 200, 50]);
+    }
+}
