@@ -1,0 +1,88 @@
+//! `snapshot`, `seal`, `locate` and `replicas`.
+
+use crate::{
+    harness::{Cluster, wait_for, wait_until},
+    json, refused, replicas,
+};
+
+fn stored_replicas(cluster: &Cluster) -> usize {
+    (1..=3).map(|number| replicas(cluster.data.join(format!("chunkd-{number}"))).len()).sum()
+}
+
+#[test]
+fn a_snapshot_copies_no_data_and_goes_only_by_delete() {
+    let (cluster, other) = (Cluster::start(&[]), Cluster::start(&["--chunkds", "1", "--replicas", "1"]));
+    cluster.sh("mkdir a/tree; seq 100000 > a/tree/file; cd a; cairn snapshot tree copy; cairn snapshot tree/file one");
+    assert_eq!(stored_replicas(&cluster), 3);
+    refused(&cluster, "echo more >> a/copy/file", "Read-only file system");
+    refused(&cluster, "rm a/copy/file", "Read-only file system");
+    refused(&cluster, "cairn snapshot a/tree a/copy", "the name is taken");
+    refused(&cluster, "cairn snapshot a/none a/new", "a/none: No such file");
+    refused(&cluster, "cairn snapshot data a/new", "data is not on a Cairn mount");
+    refused(&cluster, &format!("cairn snapshot a/tree {}/new", other.mnt.display()), "on different clusters");
+    refused(&cluster, "cairn snapshot --delete a/tree", "snapshot");
+    refused(&cluster, "cairn snapshot --delete a/copy/file", "snapshot");
+    cluster.sh("rm -r a/tree; cairn snapshot --delete a/copy/; seq 100000 | cmp - a/one; cairn snapshot --delete a/one");
+    assert_eq!(cluster.sh("ls a"), "");
+    wait_until("the space to come back", || stored_replicas(&cluster) == 0);
+}
+
+#[test]
+fn scheduled_snapshots_undo_a_removal_and_the_oldest_go() {
+    let cluster = Cluster::start(&[]);
+    refused(&cluster, "cairn snapshot a a/often --every 1500ms --keep 2", "whole number of seconds");
+    cluster
+        .sh("mkdir a/tree; echo precious > a/tree/file; cairn snapshot a/tree a/often --every 1s --keep 2");
+    let names = || cluster.sh("ls a/often").lines().map(String::from).collect::<Vec<_>>();
+    let first = wait_for("a snapshot", || names().into_iter().next());
+    wait_until("the first to go", || !names().contains(&first));
+    assert_eq!(cluster.status()["schedules"][0]["source"], "/tree");
+    cluster.sh("cairn snapshot --stop a/often; rm -r a/tree");
+    assert!(cluster.status()["schedules"][0].is_null());
+    let kept = names();
+    assert!((2..=3).contains(&kept.len()), "{kept:?}");
+    assert_eq!(
+        cluster.sh(&format!("cp -a a/often/{} a/tree; cat a/tree/file", kept.last().unwrap())),
+        "precious\n"
+    );
+}
+
+#[test]
+fn a_sealed_file_takes_no_more_on_any_mount() {
+    let cluster = Cluster::start(&[]);
+    cluster.mount("b", &[]);
+    refused(&cluster, "echo one >> b/log; cairn seal a/log a/typo", "a/typo: No such file");
+    cluster.sh("echo two >> b/log; cairn seal a/log; cairn seal b/log");
+    refused(&cluster, "cairn append b/log <<< three", "Operation not permitted");
+    refused(&cluster, ": > a/log", "Operation not permitted");
+    refused(&cluster, "cairn seal a", "is not a file");
+    assert_eq!(cluster.sh("mv a/log a/old; cat b/old; rm b/old"), "one\ntwo\n");
+}
+
+#[test]
+fn replica_counts_are_inherited_and_locate_shows_them() {
+    let cluster = Cluster::start(&[]);
+    let located = |path: &str| json(&cluster.sh(&format!("cairn locate --json {path}")));
+    let copies = |path: &str| located(path)[0]["hosts"].as_array().unwrap().len();
+    cluster.sh("mkdir a/tree; head -c 100K /dev/urandom > noise; cp noise a/tree/old; cairn replicas a/tree 1
+        mkdir a/tree/sub; cp noise a/tree/sub/new; ln -s nowhere a/tree/link; cairn snapshot a/tree/sub a/tree/copy");
+    assert_eq!(
+        cluster.sh("cairn replicas a/tree/old; cairn replicas a/tree/sub/new --json"),
+        "3\n{\"replicas\":1}\n"
+    );
+    assert_eq!((copies("a/tree/old"), copies("a/tree/sub/new")), (3, 1));
+    cluster.sh("cairn replicas a/tree 2 --recursive");
+    wait_until("the chunks to follow", || (copies("a/tree/old"), copies("a/tree/sub/new")) == (2, 2));
+
+    cluster.sh("cat noise >> a/holed; truncate -s 1M a/holed; cat noise >> a/holed; echo small > a/small");
+    let parts = located("a/holed");
+    let ranges: Vec<String> = parts
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|part| format!("{}+{}", part["start"], part["length"]))
+        .collect();
+    assert_eq!(ranges, ["0+102400", "1048576+102400"]);
+    assert!(cluster.sh("cairn locate a/small").contains("no chunks"));
+    refused(&cluster, "cairn locate noise", "not on a Cairn mount");
+}

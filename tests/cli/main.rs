@@ -1,0 +1,55 @@
+//! The `cairn` and `chunkd` commands, as a user meets them.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod append;
+mod bench;
+mod files;
+mod fsck;
+mod lifecycle;
+mod monitoring;
+mod servers;
+mod setup;
+mod usage;
+
+use harness::Sandbox;
+use std::path::PathBuf;
+
+/// Runs a script that must fail with one line, which holds `cause`. Returns its standard output.
+#[track_caller]
+fn refused(sandbox: &Sandbox, script: &str, cause: &str) -> String {
+    let output = sandbox.script(script).output().unwrap();
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert_eq!(output.status.code(), Some(1), "{script}\n{stdout}{stderr}");
+    assert!(
+        stderr.lines().count() == 1 && stderr.contains(cause),
+        "{script}\nwanted: {cause}\ngot: {stderr}"
+    );
+    stdout.into_owned()
+}
+
+#[track_caller]
+fn json(text: &str) -> serde_json::Value {
+    serde_json::from_str(text).unwrap()
+}
+
+/// The replicas in a chunkd's directory, oldest first.
+fn replicas(dir: PathBuf) -> Vec<PathBuf> {
+    let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let mut paths: Vec<PathBuf> =
+        paths.filter(|path| path.extension().is_some_and(|end| end == "chunk")).collect();
+    paths.sort();
+    paths
+}
+
+/// The first of `count` free ports in a row, below those that Cairn and the kernel pick from.
+fn free_ports(count: u16) -> u16 {
+    let is_free = |port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
+    static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
+    let base = 2000 + (std::process::id() % 40) as u16 * 200;
+    harness::wait_for("free ports", || {
+        let first = base + NEXT.fetch_add(count, std::sync::atomic::Ordering::Relaxed);
+        (first..first + count).all(is_free).then_some(first)
+    })
+}

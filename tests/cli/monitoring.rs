@@ -1,0 +1,113 @@
+//! Metrics, and the status page in a real browser.
+
+use crate::{
+    free_ports,
+    harness::{Cluster, wait_until},
+};
+use std::fs;
+
+const HOSTILE_NAME: &str = "<img src=x onerror=alert(1)><script>document.title='run'<script>&amp;";
+
+fn metrics(cluster: &Cluster, port: u16) -> String {
+    cluster.sh(&format!("curl -fsS --noproxy '*' http://127.0.0.1:{port}/metrics"))
+}
+
+/// The sum of a metric's samples.
+fn value(metrics: &str, name: &str) -> u64 {
+    let samples = metrics
+        .lines()
+        .filter(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with([' ', '{'])));
+    samples.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum()
+}
+
+/// The page as Chromium has understood it.
+fn rendered(cluster: &Cluster, port: u16) -> String {
+    cluster.sh(&format!(
+        "HOME=$PWD chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+            --disable-component-update --disable-sync --no-proxy-server --user-data-dir=browser \
+            $([ $UID != 0 ] || echo --no-sandbox) --dump-dom http://127.0.0.1:{port}/"
+    ))
+}
+
+#[test]
+fn metrics_follow_the_cluster_and_are_all_documented() {
+    let port = free_ports(13);
+    let cluster = Cluster::start(&["--masters", "3", "--http", &port.to_string()]);
+    cluster.sh("head -c 1M /dev/urandom > a/noise");
+    let masters = || (port..port + 3).map(|port| metrics(&cluster, port)).collect::<String>();
+    wait_until("the leader alone to report the data", || {
+        let all = masters();
+        value(&all, "cairn_used_bytes") > 3 << 20
+            && (value(&all, "cairn_master_leader"), value(&all, "cairn_chunks")) == (1, 1)
+    });
+    let chunkd = metrics(&cluster, port + 10);
+    assert!(value(&chunkd, "cairn_chunkd_written_bytes_total") > 1 << 20, "{chunkd}");
+    for line in (masters() + &chunkd).lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
+        let name = line.split(' ').next().unwrap();
+        assert!(include_str!("../../docs/monitoring.md").contains(&format!("`{name}`")), "{name}");
+    }
+    cluster.chunkds()[0].kill();
+    wait_until("a chunkd to count as down", || value(&masters(), "cairn_chunkds{state=\"down\"}") == 1);
+}
+
+#[test]
+fn http_is_read_only_and_stays_on_loopback() {
+    let port = free_ports(11);
+    let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1", "--http", &port.to_string()]);
+    let code = |request: &str| {
+        cluster.sh(&format!("curl -s --noproxy '*' -o /dev/null -w '%{{http_code}}' {request} || true"))
+    };
+    assert_eq!(code(&format!("localhost:{port}/")), "200");
+    assert_eq!(code(&format!("-X POST 127.0.0.1:{port}/")), "405");
+    assert_eq!(code(&format!("127.0.0.1:{port}/cluster.toml")), "404");
+    assert_eq!(code(&format!("-H 'Host: other.example' 127.0.0.1:{port}/")), "403");
+    assert_eq!(code(&format!("-H \"Padding: $(printf %050000d 0)\" 127.0.0.1:{port}/")), "431");
+    let sockets = fs::read_to_string("/proc/net/tcp").unwrap();
+    for port in [port, port + 10] {
+        assert!(sockets.contains(&format!(": 0100007F:{port:04X} 00000000:0000 0A")), "{port}");
+    }
+}
+
+#[test]
+fn the_status_page_plots_throughput_and_keeps_file_names_as_text() {
+    let port = free_ports(13);
+    let cluster = Cluster::start(&["--http", &port.to_string()]);
+    fs::write(cluster.mnt.join(HOSTILE_NAME), (0..100_000).map(|n| format!("{n}\n")).collect::<String>())
+        .unwrap();
+    let source = || cluster.sh(&format!("curl -fsS --noproxy '*' http://127.0.0.1:{port}/"));
+    assert!(source().contains("All is well."));
+    wait_until("writes to show in the plot", || {
+        cluster.sh("head -c 200K /dev/urandom >> a/noise");
+        source().matches("peak 0 B/s").count() < 2
+    });
+    cluster.sh("cairn seal a/*");
+    let status = cluster.status();
+    cluster.chunkds()[0].kill();
+    cluster.wait_for_status("chunks at risk", |status| status["at_risk"][1].is_object());
+
+    let page = rendered(&cluster, port);
+    let as_text = HOSTILE_NAME.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    assert!(page.contains(&format!("<td>2 of 3</td><td>/{as_text}</td>")), "{page}");
+    assert!(
+        !page.contains("<img") && !page.contains("<script") && page.contains("<title>Cairn</title>"),
+        "{page}"
+    );
+    assert!(
+        page.contains(&format!(
+            "<td>{}</td><td>down</td>",
+            status["chunkds"][0]["address"].as_str().unwrap()
+        )),
+        "{page}"
+    );
+    assert!(
+        page.contains("<h2>Background work</h2>")
+            && page.contains("Space: ")
+            && !page.contains("All is well"),
+        "{page}"
+    );
+    let points =
+        page.split_once(r#"<polyline class="written" points=""#).unwrap().1.split_once('"').unwrap().0;
+    let heights: Vec<&str> =
+        points.split_whitespace().map(|point| point.split_once(',').unwrap().1).collect();
+    assert!(heights.iter().any(|height| *height != heights[0]), "{points}");
+}

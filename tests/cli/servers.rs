@@ -1,0 +1,80 @@
+//! Starting servers by hand, and changing who is in the cluster.
+
+use crate::{
+    free_ports,
+    harness::{Cluster, Pid},
+    refused,
+};
+
+#[test]
+fn a_server_refuses_a_directory_or_an_address_that_is_not_its_own() {
+    let (cluster, port) = (Cluster::start(&[]), free_ports(2));
+    let taken = cluster.status()["masters"][0]["address"].as_str().unwrap().to_owned();
+    let master = format!("cairn master --listen 127.0.0.1:{port} --cluster");
+    let chunkd = format!("chunkd --listen 127.0.0.1:{port} --cluster");
+    cluster.sh(&format!("cairn init foreign.toml --masters {taken}; mkdir home; touch home/notes"));
+    for (script, cause) in [
+        (format!("{master} data/cluster.toml --dir data/master-1"), "another Cairn server is using it"),
+        (format!("{chunkd} data/cluster.toml --dir data/chunkd-1"), "another Cairn server is using it"),
+        (format!("{chunkd} data/cluster.toml --dir twice --dir twice"), "another Cairn server is using it"),
+        (format!("{chunkd} data/cluster.toml --dir home"), "use an empty one"),
+        (format!("{chunkd} foreign.toml --dir new 2>&1 | tail -1 >&2"), "belongs to another cluster"),
+        (format!("chunkd --cluster data/cluster.toml --dir c --listen {taken}"), "Address already in use"),
+        (format!("chunkd --cluster data/cluster.toml --dir c --listen 0.0.0.0:{port}"), "--advertise"),
+        (format!("cairn master --cluster data/cluster.toml --dir m --listen 0.0.0.0:{port}"), "--advertise"),
+    ] {
+        refused(&cluster, &script, cause);
+    }
+    assert_eq!(cluster.chunkds().len(), 3);
+    cluster.down();
+    refused(&cluster, &format!("{master} foreign.toml --dir data/master-1"), "belongs to cluster");
+    refused(&cluster, &format!("{chunkd} foreign.toml --dir data/chunkd-1"), "belongs to cluster");
+    refused(&cluster, &format!("{master} data/cluster.toml --dir data/chunkd-1"), "use an empty one");
+    refused(&cluster, &format!("{chunkd} data/cluster.toml --dir data/master-1"), "use an empty one");
+}
+
+#[test]
+fn the_group_of_masters_cannot_be_changed_into_one_that_cannot_lead() {
+    let (cluster, port) = (Cluster::start(&["--masters", "3"]), free_ports(1));
+    let status = cluster.status();
+    let mut masters = status["masters"].as_array().unwrap().clone();
+    masters.sort_by_key(|master| master["leader"] == true);
+    let remove = |index: usize| format!("cairn remove-master {} --dir data", masters[index]["address"]);
+    refused(
+        &cluster,
+        &format!("cairn add-master 127.0.0.1:{port} --dir data"),
+        "start `cairn master` there first",
+    );
+    refused(
+        &cluster,
+        &format!("cairn remove-master 127.0.0.1:{port} --dir data"),
+        "is not a master of this cluster",
+    );
+    Pid::of(&masters[0]).kill();
+    cluster.wait_for_status("a master to be down", |_| cluster.masters().len() == 2);
+    refused(&cluster, &remove(1), "remove a dead one first");
+    cluster.sh(&remove(0));
+    cluster.sh(&remove(2));
+    refused(&cluster, &remove(1), "it is the last master");
+
+    cluster.sh("echo kept > a/file");
+    cluster.down();
+    cluster.up();
+    assert_eq!(cluster.sh("cat a/file"), "kept\n");
+    assert_eq!(cluster.process_with(&["master"]), cluster.leader());
+}
+
+#[test]
+fn drain_and_give_up_refuse_what_would_stop_writes_or_drop_a_live_chunkd() {
+    let cluster = Cluster::start(&[]);
+    cluster.sh("seq 100000 > a/numbers");
+    let chunkds = cluster.status()["chunkds"].clone();
+    let (first, second) = (&chunkds[0]["id"], &chunkds[1]["address"]);
+    refused(&cluster, "cairn drain nobody --dir data", "no chunkd has the address or id nobody");
+    refused(&cluster, &format!("cairn give-up {first} --dir data"), "is up; use `cairn drain`");
+    assert!(cluster.sh(&format!("cairn drain {first} --dir data 2>&1")).contains("cannot finish yet"));
+    assert_eq!(cluster.status()["chunkds"][0]["state"], "draining");
+    refused(&cluster, &format!("cairn drain {second} --dir data"), "without stopping writes");
+    cluster.sh(&format!("cairn drain {first} --undo --dir data"));
+    assert_eq!(cluster.status()["chunkds"][0]["state"], "up");
+}
