@@ -117,7 +117,7 @@ fn a_mount_ends_on_umount_or_sigterm_and_a_dead_one_is_replaced() {
 
 #[test]
 fn status_fails_only_when_a_person_is_needed() {
-    let cluster = Cluster::start(&["--masters", "3"]);
+    let cluster = Cluster::start(&["--masters", "3", "--grace", "1h"]);
     let chunkds = cluster.chunkds();
     chunkds[0].kill();
     refused(&cluster, "cairn status --dir data --wait 1s", "still down");

@@ -62,7 +62,7 @@ impl Args {
         } else {
             print(&status);
         }
-        match (&tables::problems(&status)[..], self.wait) {
+        match (&status.problems[..], self.wait) {
             ([only], _) => bail!("{only}"),
             ([first, rest @ ..], _) => bail!("{first} (and {})", count(rest.len() as u64, "more problem")),
             ([], Some(wait)) if is_overdue => {
@@ -102,7 +102,7 @@ fn is_settled(status: &Status) -> bool {
     status.masters.iter().all(|master| master.up && master.voter)
         && status.chunkds.iter().all(|chunkd| tables::chunkd_state(chunkd) != "down")
         && status.chunks.under_replicated + status.chunks.lost == 0
-        && tables::problems(status).is_empty()
+        && status.problems.is_empty()
 }
 
 /// The leader takes a moment to notice that a server has stopped, so this asks each for itself.
@@ -130,14 +130,13 @@ fn print(status: &Status) {
     for note in &status.notes {
         say!("Note: {}", printable(note));
     }
-    for problem in tables::problems(status) {
+    for problem in &status.problems {
         say!("Problem: {}", printable(problem));
     }
 }
 
 fn to_json(status: &Status) -> Value {
     let mut report = json!(status);
-    report["problems"] = json!(tables::problems(status));
     for (index, chunkd) in status.chunkds.iter().enumerate() {
         let entry = &mut report["chunkds"][index];
         // As text, because many JSON readers round a 64-bit number.

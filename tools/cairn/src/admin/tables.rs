@@ -6,7 +6,7 @@ use crate::{
 };
 use cairn_wire::{
     master_api::Role,
-    status::{Blocked, ChunkdStatus, MasterStatus, Status},
+    status::{ChunkdStatus, MasterStatus, Status},
 };
 use std::time::Duration;
 
@@ -98,22 +98,5 @@ pub fn chunks(status: &Status) -> String {
     format!(
         "{} in all, {} open, {} under-replicated, {} lost",
         chunks.total, chunks.open, chunks.under_replicated, chunks.lost
-    )
-}
-
-/// Everything that needs a person.
-pub fn problems(status: &Status) -> Vec<String> {
-    status.problems.iter().cloned().chain(status.blocked.iter().map(blocked)).collect()
-}
-
-fn blocked(Blocked { path, why, waiting_for }: &Blocked) -> String {
-    let commands: Vec<String> =
-        waiting_for.iter().map(|chunkd| format!("`cairn give-up {chunkd}`")).collect();
-    if commands.is_empty() {
-        return format!("{path} is blocked: {why}");
-    }
-    format!(
-        "{path} is blocked: {why}; bring the chunkd back, or free the file with {}",
-        commands.join(" and ")
     )
 }

@@ -15,17 +15,18 @@ use crate::{
 use anyhow::{Context, Result, anyhow, bail};
 use cairn_wire::{
     master_api::{Request, Role},
-    status::Status,
+    status::{MasterStatus, Status},
 };
-use std::{fs::File, process::Command, time::Duration};
+use std::{fs::File, ops::Range, process::Command, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
 pub const MOST_MASTERS: u8 = 9;
 const CHUNKD_HTTP_OFFSET: u16 = MOST_MASTERS as u16 + 1;
 /// Covers replaying a master's log and an election, on a machine that has just booted.
 const STARTING_TIME: Duration = Duration::from_secs(60);
-/// How long one look at the cluster may take before the daemons are checked again.
-const LOOK: Duration = Duration::from_millis(500);
+/// How long a look at the cluster may take before the daemons are checked again. Looks start short,
+/// so that a failure shows at once, and grow, because a leader with a hung peer is slow to answer.
+const LOOK: Range<Duration> = Duration::from_millis(250)..Duration::from_secs(4);
 /// A killed process lets go of its lock file a moment before its port.
 const RELEASE_TIME: Duration = Duration::from_secs(1);
 
@@ -95,18 +96,20 @@ impl<'a> Launch<'a> {
     }
 
     async fn start_all(&mut self, servers: &mut [Server], with_mount: bool) -> Result<()> {
-        let deadline = Instant::now() + STARTING_TIME;
+        let (deadline, mut look) = (Instant::now() + STARTING_TIME, LOOK.start);
         let status = loop {
             for server in servers.iter_mut() {
                 self.tend(server).await;
             }
-            let lack = match timeout(LOOK, self.admin.status()).await {
+            let lack = match timeout(look, self.admin.status()).await {
                 Ok(Ok(status)) => match self.lack(servers, &status) {
                     Some(lack) => lack,
                     None => break status,
                 },
-                Ok(Err(error)) if !servers.iter().any(Server::has_failed) => return Err(error),
-                _ => self.admin.trouble(),
+                _ => {
+                    look = (look * 2).min(LOOK.end);
+                    self.admin.trouble()
+                }
             };
             let failure = servers.iter().find_map(|server| match &server.state {
                 State::Failed(error) => Some(format!("cannot start {}: {error:#}", server.name)),
@@ -249,13 +252,15 @@ impl<'a> Launch<'a> {
                     continue;
                 }
             };
-            let is_member = status.masters.iter().any(|member| member.address == address);
-            let has_moved =
-                !is_member && status.masters.iter().any(|member| units::split(&member.address).1 == port);
-            if !identity.joined || has_moved {
+            let members = || status.masters.iter();
+            let has_port = |member: &&MasterStatus| units::split(&member.address).1 == port;
+            // Under its former address it has the same port, which masters elsewhere may use too.
+            let member = members().find(|member| member.address == address);
+            let member = member.or_else(|| members().filter(has_port).find(|member| units::is_loopback(&member.address) || member.pid == identity.pid));
+            if !identity.joined || member.is_some_and(|member| member.address != address || !member.voter) {
                 let request = Request::AddMaster { id: identity.id, address };
                 members::change(&self.admin, &request).await.with_context(|| format!("cannot add {name}"))?;
-            } else if !is_member {
+            } else if member.is_none() {
                 // It was removed from the group, and has no more to do.
                 daemon::stop(&self.layout.lock(name)).await?;
             }

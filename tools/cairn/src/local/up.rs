@@ -83,7 +83,7 @@ impl Args {
             stop_servers(&layout, &settings).await?;
         }
         settings.save(&layout)?;
-        if is_new {
+        if is_new || must_restart {
             cluster.save(&layout.cluster_file()).context("cannot write the cluster file")?;
         }
         Launch::new(&layout, settings.clone(), is_new)?.run(!is_mounted).await?;
@@ -109,7 +109,12 @@ impl Args {
         let saved = saved.filter(|_| !is_new).unwrap_or_else(Settings::new);
         let mut settings = self.amend(saved.clone())?;
         settings.mount = point.to_owned();
-        let cluster = if is_new { self.new_cluster(&settings)? } else { self.saved_cluster(layout)? };
+        let mut cluster = if is_new { self.new_cluster(&settings)? } else { self.saved_cluster(layout)? };
+        for address in &mut cluster.masters {
+            if let Some(port) = saved.master_ports.iter().find(|port| saved.address(**port) == *address) {
+                *address = settings.address(*port);
+            }
+        }
         let is_mounted = !is_new
             && daemon::holder(&layout.lock(MOUNT))?.is_some()
             && table::at(&saved.mount)?.is_some_and(|mounted| mounted.is_cairn() && !mounted.is_dead());

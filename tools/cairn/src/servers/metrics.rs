@@ -63,7 +63,7 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     out.single("used_bytes", "Space that replicas take on live chunk servers.", status.space.used_bytes);
     out.single("free_bytes", "Space left on live chunk servers.", status.space.free_bytes);
     out.single("inodes", "Files, directories and links.", status.space.inodes);
-    out.single("problems", "Things that need a person.", tables::problems(status).len() as u64);
+    out.single("problems", "Things that need a person.", status.problems.len() as u64);
     let jobs = || status.jobs.iter();
     out.family(
         "work_done_total",

@@ -31,7 +31,7 @@ pub fn render(address: &str, status: &anyhow::Result<Status>, plot: &str) -> Str
 }
 
 fn report(status: &Status, plot: &str) -> String {
-    let problems = tables::problems(status);
+    let problems = &status.problems;
     let mut html = if !problems.is_empty() {
         verdict("bad", "Something needs a person.")
     } else if !status.notes.is_empty() || status.chunks.under_replicated > 0 {
