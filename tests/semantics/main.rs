@@ -1,18 +1,22 @@
-//! What a file does, checked on real mounts.
+//! What a file does, checked on real mounts. Each module covers some rows of docs/semantics.md.
 
 #[path = "../harness/mod.rs"]
 mod harness;
 
-#[test]
-fn a_sandbox_leaves_nothing_behind() {
-    let sandbox = harness::Sandbox::new();
-    sandbox.sh("setsid sleep 1000 >/dev/null 2>&1 &");
-    harness::wait_until("the daemon to start", || {
-        sandbox.processes().iter().any(|pid| pid.arguments() == ["sleep", "1000"])
-    });
-    let (daemon, root) = (sandbox.process_with(&["sleep"]), sandbox.root().to_owned());
-    daemon.pause();
-    drop(sandbox);
-    assert!(!daemon.is_running());
-    assert!(!root.exists());
-}
+mod appends;
+mod attributes;
+mod calls;
+mod durability;
+mod growing;
+mod locks;
+mod model;
+mod mounts;
+mod names;
+mod outages;
+mod overwrites;
+mod permissions;
+mod programs;
+mod reads;
+mod records;
+mod replacing;
+mod sizes;

@@ -1,0 +1,105 @@
+//! `write` with `O_APPEND`.
+
+use crate::{calls::*, mounts::Mounts, records::*};
+use libc::{O_APPEND, O_CREAT, O_RDWR, O_WRONLY};
+use rustix::fs::{OFlags, fcntl_setfl};
+use std::{
+    fs,
+    io::{IoSlice, Write},
+    os::unix::fs::FileExt,
+    path::Path,
+    thread,
+};
+
+/// Runs writers side by side, on the two mounts in turn, and gives the file that both then show.
+fn write_together(writers: usize, work: impl Fn(&Path, usize) + Sync) -> Vec<u8> {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    thread::scope(|scope| {
+        for (writer, path) in [&a, &b].into_iter().cycle().take(writers).enumerate() {
+            let work = &work;
+            scope.spawn(move || work(path, writer));
+        }
+    });
+    let bytes = fs::read(&a).unwrap();
+    assert_holds(&b, &bytes);
+    bytes
+}
+
+#[test]
+fn records_land_whole_once_and_in_their_writers_order() {
+    let lens = [16, 137, 4096, 61, 70_001, 999];
+    let bytes = write_together(8, |path, writer| append_records(path, writer, 150, &lens));
+    assert_eq!(count_records(&bytes, 8, &lens), [150; 8]);
+}
+
+#[test]
+fn the_largest_records_cross_a_chunk_boundary_without_padding() {
+    let lens = [512 * KIB, 512 * KIB - 7];
+    let bytes = write_together(4, |path, writer| append_records(path, writer, 35, &lens));
+    assert!(bytes.len() > 64 * MIB);
+    assert_eq!(count_records(&bytes, 4, &lens), [35; 4]);
+}
+
+#[test]
+fn a_gathered_write_is_one_record() {
+    let bytes = write_together(4, |path, writer| {
+        let mut file = open(path, APPEND);
+        for number in 0..50 {
+            let line = record(writer, number, 9000);
+            let parts: Vec<_> = line.chunks(100).map(IoSlice::new).collect();
+            assert_eq!(file.write_vectored(&parts).unwrap(), line.len());
+        }
+        close(file).unwrap();
+    });
+    assert_eq!(count_records(&bytes, 4, &[9000]), [50; 4]);
+}
+
+#[test]
+fn writes_longer_than_a_record_lose_nothing() {
+    // Each writer has half of the byte values, so the two can be told apart however they interleave.
+    let share = |writer: usize| -> Vec<u8> {
+        noise(writer as u64, 3 * MIB + 5).iter().map(|byte| byte & !1 | writer as u8).collect()
+    };
+    let bytes = write_together(2, |path, writer| append(path, share(writer)));
+    for writer in 0..2 {
+        let own: Vec<u8> = bytes.iter().copied().filter(|byte| byte & 1 == writer as u8).collect();
+        assert_same(&own, &share(writer));
+    }
+}
+
+#[test]
+fn an_append_ignores_its_offset() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    put(&a, "one ");
+    let file = open(&a, O_RDWR | O_APPEND);
+    append(&b, "two ");
+    file.write_all_at(b"three ", 0).unwrap();
+    file.write_all_at(b"four", 1000).unwrap();
+    close(file).unwrap();
+    assert_eq!(text(&b), "one two three four");
+}
+
+#[test]
+fn append_mode_can_be_set_on_an_open_file() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    let file = open(&a, O_WRONLY | O_CREAT);
+    write(&file, b"one ").unwrap();
+    flush(&file).unwrap();
+    append(&b, "two ");
+    fcntl_setfl(&file, OFlags::APPEND).unwrap();
+    write(&file, b"three").unwrap();
+    close(file).unwrap();
+    assert_eq!(text(&b), "one two three");
+}
+
+#[test]
+fn appending_from_shells_stays_in_one_chunk() {
+    let mounts = Mounts::start();
+    mounts.sh(
+        "for n in $(seq 1 2 60); do echo $n >>a/log; echo $((n + 1)) >>b/log; done; seq 60 | cmp - a/log",
+    );
+    assert_eq!(mounts.status()["chunks"]["total"], 1);
+}

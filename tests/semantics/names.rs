@@ -1,0 +1,196 @@
+//! The namespace is the same on every mount, at every moment.
+
+use crate::{calls::*, harness::wait_until, mounts::Mounts};
+use libc::{
+    EEXIST, EINVAL, EISDIR, ENAMETOOLONG, ENOENT, ENOTDIR, ENOTEMPTY, EPERM, O_APPEND, O_CREAT, O_EXCL,
+    O_RDONLY, O_RDWR, O_WRONLY,
+};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use std::{
+    ffi::OsStr,
+    fs,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{MetadataExt, symlink},
+    },
+    thread,
+};
+
+#[test]
+fn a_name_comes_and_goes_on_every_mount_at_once() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("name");
+    for round in 0..10 {
+        assert_fails(try_open(&b, O_RDONLY), ENOENT);
+        put(&a, format!("file {round}"));
+        assert_eq!(list(&mounts.b), ["name"]);
+        assert_eq!(text(&b), format!("file {round}"));
+        fs::remove_file(&a).unwrap();
+        fs::create_dir(&a).unwrap();
+        put(&b.join("inner"), "");
+        fs::remove_dir_all(&a).unwrap();
+        symlink(format!("target {round}"), &a).unwrap();
+        assert_eq!(fs::read_link(&b).unwrap().as_os_str(), &*format!("target {round}"));
+        fs::remove_file(&a).unwrap();
+        fs::create_dir(&b).unwrap();
+        fs::remove_dir(&a).unwrap();
+        assert!(list(&mounts.b).is_empty());
+    }
+}
+
+#[test]
+fn a_replaced_directory_is_seen_at_once() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("out/deep/f");
+    for round in 0..15 {
+        fs::create_dir_all(a.parent().unwrap()).unwrap();
+        put(&a, format!("run {round}"));
+        assert_eq!(text(&b), format!("run {round}"));
+        fs::rename(mounts.a.join("out"), mounts.a.join(format!("old-{round}"))).unwrap();
+        assert_fails(try_open(&b, O_WRONLY | O_CREAT), ENOENT);
+    }
+}
+
+#[test]
+fn a_reader_sees_the_old_file_or_the_new_and_never_neither() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    put(&a, "0");
+    thread::scope(|scope| {
+        let renamer = scope.spawn(|| {
+            for version in 1..=60 {
+                put(&mounts.a.join("new"), version.to_string());
+                fs::rename(mounts.a.join("new"), &a).unwrap();
+            }
+        });
+        let mut last = 0;
+        while !renamer.is_finished() {
+            let version: u32 = text(&b).parse().unwrap();
+            assert!(version >= last, "{version} after {last}");
+            last = version;
+        }
+    });
+    assert_eq!(text(&b), "60");
+}
+
+#[test]
+fn exclusive_creation_has_one_winner_and_plain_creation_no_loser() {
+    let mounts = Mounts::start();
+    let wins: usize = thread::scope(|scope| {
+        let racers = [&mounts.a, &mounts.b, &mounts.a, &mounts.b].map(|mount| {
+            scope.spawn(move || {
+                let claim = |number: &u32| {
+                    append(&mount.join(format!("shared-{number}")), "x");
+                    let claimed = try_open(&mount.join(number.to_string()), O_WRONLY | O_CREAT | O_EXCL);
+                    claimed.map_err(|error| assert_eq!(error.raw_os_error(), Some(EEXIST))).is_ok()
+                };
+                (0..30).filter(claim).count()
+            })
+        });
+        racers.into_iter().map(|racer| racer.join().unwrap()).sum()
+    });
+    assert_eq!(wins, 30);
+    assert_eq!(mounts.sh("cat b/shared-*"), "x".repeat(4 * 30));
+}
+
+#[test]
+fn rename_can_refuse_to_replace_and_can_exchange() {
+    let mounts = Mounts::start();
+    let rename = |from, to, flags| renameat_with(CWD, mounts.b.join(from), CWD, mounts.b.join(to), flags);
+    mounts.sh("echo file >a/f; mkdir -p a/parent/d; echo inner >a/parent/d/inner");
+    assert_fails(rename("f", "parent/d/inner", RenameFlags::NOREPLACE), EEXIST);
+    assert_fails(rename("f", "missing", RenameFlags::EXCHANGE), ENOENT);
+    assert_fails(rename("f", "g", RenameFlags::WHITEOUT), EINVAL);
+    rename("f", "g", RenameFlags::NOREPLACE).unwrap();
+    rename("g", "parent/d", RenameFlags::EXCHANGE).unwrap();
+    assert_eq!(mounts.sh("cat a/g/inner a/parent/d"), "inner\nfile\n");
+    assert_eq!([fresh(&mounts.b).nlink(), fresh(&mounts.b.join("parent")).nlink()], [4, 2]);
+}
+
+#[test]
+fn errors_are_those_of_a_local_filesystem() {
+    let mounts = Mounts::start();
+    mounts.sh("mkdir -p a/d/e a/empty; touch a/f");
+    let at = |name: &str| mounts.b.join(name);
+    assert_fails(fs::create_dir(at("d")), EEXIST);
+    assert_fails(fs::create_dir(at("f/d")), ENOTDIR);
+    assert_fails(fs::create_dir(at(&"n".repeat(256))), ENAMETOOLONG);
+    assert_fails(fs::metadata(at(&"n".repeat(256))), ENAMETOOLONG);
+    assert_fails(fs::remove_dir(at("d")), ENOTEMPTY);
+    assert_fails(fs::remove_dir(at("f")), ENOTDIR);
+    assert_fails(fs::remove_file(at("d")), EISDIR);
+    assert_fails(fs::remove_file(at("missing")), ENOENT);
+    assert_fails(fs::rename(at("f"), at("d")), EISDIR);
+    assert_fails(fs::rename(at("d"), at("f")), ENOTDIR);
+    assert_fails(fs::rename(at("empty"), at("d")), ENOTEMPTY);
+    assert_fails(fs::rename(at("d"), at("d/e/inside")), EINVAL);
+    assert_fails(fs::hard_link(at("d"), at("link")), EPERM);
+    assert_fails(fs::hard_link(at("f"), at("d")), EEXIST);
+}
+
+#[test]
+fn a_name_may_hold_any_bytes() {
+    let mounts = Mounts::start();
+    let every_byte: Vec<u8> = (1..=255).filter(|byte| *byte != b'/').collect();
+    let mut names = [&every_byte[..], &[b'n'; 255], "año 数据".as_bytes(), b"Case", b"case", b" ", b"..."];
+    for name in names {
+        put(&mounts.a.join(OsStr::from_bytes(name)), name);
+        assert_holds(&mounts.b.join(OsStr::from_bytes(name)), name);
+    }
+    let mut listed: Vec<_> =
+        fs::read_dir(&mounts.b).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    listed.sort();
+    names.sort();
+    assert_eq!(listed, names.map(OsStr::from_bytes));
+}
+
+#[test]
+fn a_listing_skips_nothing_while_its_entries_are_deleted() {
+    let mounts = Mounts::start();
+    // Long names, so that the listing takes many calls.
+    let names: Vec<_> = (0..400).map(|number| format!("{number:0250}")).collect();
+    names.iter().for_each(|name| put(&mounts.a.join(name), ""));
+    assert_eq!(list(&mounts.b), names);
+    for (number, entry) in fs::read_dir(&mounts.b).unwrap().enumerate() {
+        fs::remove_file([&mounts.a, &mounts.b][number % 2].join(entry.unwrap().file_name())).unwrap();
+    }
+    assert!(list(&mounts.a).is_empty());
+}
+
+#[test]
+fn a_rewound_listing_shows_the_directory_as_it_is_now() {
+    let mounts = Mounts::start();
+    let mut directory = rustix::fs::Dir::new(open(&mounts.b, O_RDONLY)).unwrap();
+    assert_eq!(directory.by_ref().count(), 2);
+    put(&mounts.a.join("new"), "");
+    directory.rewind();
+    let names: Vec<_> = directory.map(|entry| entry.unwrap().file_name().to_owned()).collect();
+    assert_eq!(names, [c".", c"..", c"new"]);
+}
+
+#[test]
+fn handles_on_every_mount_outlive_the_files_last_name() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let mut bytes = noise(1, 200_000);
+    put(&a, &bytes);
+    let files = [open(&a, O_RDWR | O_APPEND), open(&b, O_RDWR | O_APPEND)];
+    fs::remove_file(&a).unwrap();
+    // Once a file that lost its name later has been reaped, the first one has had its turn too.
+    let (kept, witness) = (mounts.replicas(), mounts.a.join("witness"));
+    put(&witness, noise(2, 200_000));
+    let holder = open(&witness, O_RDONLY);
+    fs::remove_file(&witness).unwrap();
+    drop(holder);
+    assert!(list(&mounts.b).is_empty());
+    wait_until("the witness to be reaped", || mounts.replicas().iter().all(|replica| kept.contains(replica)));
+    for file in &files {
+        write(file, b"more").unwrap();
+        file.sync_all().unwrap();
+        bytes.extend(b"more");
+    }
+    for file in &files {
+        assert_same(&read_at(file, 0, MIB).unwrap(), &bytes);
+        assert_eq!(file.metadata().unwrap().nlink(), 0);
+    }
+}
