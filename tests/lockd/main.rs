@@ -7,5 +7,6 @@ mod faults;
 #[path = "../harness/mod.rs"]
 mod harness;
 mod history;
+mod mounts;
 mod run;
 mod servers;

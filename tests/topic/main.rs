@@ -3,3 +3,4 @@
 mod command;
 #[path = "../harness/mod.rs"]
 mod harness;
+mod mounts;
