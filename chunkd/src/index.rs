@@ -56,7 +56,8 @@ impl Index {
         out
     }
 
-    pub fn decode(chunk: ChunkId, bytes: &[u8]) -> Option<Index> {
+    /// `bytes` were found at `at` in the file, so every block lies before that.
+    pub fn decode(chunk: ChunkId, at: u64, bytes: &[u8]) -> Option<Index> {
         let (slots, sum) = bytes.split_last_chunk()?;
         let slots = slots.chunks_exact(SLOT_BYTES).map(|mut slot| Slot {
             data: slot.get_u32_le()..slot.get_u32_le(),
@@ -66,7 +67,23 @@ impl Index {
         let sound = u32::from_le_bytes(*sum) == checksum(&chunk.0.to_le_bytes(), &bytes[..bytes.len() - 4])
             && index.0.iter().flat_map(|slot| [slot.data.start, slot.data.end]).is_sorted()
             && index.0.iter().flat_map(|slot| [slot.file.start, slot.file.end]).is_sorted()
-            && index.0.iter().all(|slot| slot.file.len() <= READ_BYTES as usize);
+            && index
+                .0
+                .iter()
+                .all(|slot| slot.file.len() <= READ_BYTES as usize && u64::from(slot.file.end) <= at);
         sound.then_some(index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_index_that_points_past_the_blocks_is_refused() {
+        let index = Index(vec![Slot { data: 0..10, file: 44..131 }]);
+        let bytes = index.encode(ChunkId(1));
+        assert_eq!(Index::decode(ChunkId(1), 131, &bytes), Some(index));
+        assert_eq!(Index::decode(ChunkId(1), 130, &bytes), None);
     }
 }

@@ -89,7 +89,7 @@ pub fn read_index(chunk: ChunkId, file: &dyn DiskFile) -> io::Result<Option<Inde
     let (_, progress) = parse_head(chunk, &read_what_remains(file, 0, HEAD_BYTES))?;
     let size = file.size()?.min(FILE_BYTES);
     let at = progress.map(|progress| u64::from(progress.index_at)).filter(|at| (1..size).contains(at));
-    Ok(at.and_then(|at| Index::decode(chunk, &read_what_remains(file, at, (size - at) as usize))))
+    Ok(at.and_then(|at| Index::decode(chunk, at, &read_what_remains(file, at, (size - at) as usize))))
 }
 
 /// All that a replica's file really holds.

@@ -1,6 +1,7 @@
 //! Real servers on one runtime, joined by pipes in memory. Time passes only when all of them wait.
 
 use cairn_chunkd::Chunkd;
+use cairn_master::Master;
 use cairn_simulation::{dice::Dice, disk::SimDisk};
 use cairn_wire::{
     cluster::Cluster,
@@ -61,6 +62,13 @@ impl Bench {
 
     pub fn pool(&self) -> Arc<Pool> {
         Pool::new(Arc::new(self.clone()), CREDENTIALS.clone())
+    }
+
+    pub async fn start_master(&self, disk: &SimDisk) -> io::Result<()> {
+        let config = cairn_master::Config::new(MASTER.into());
+        let master = Master::open(Arc::new(self.clone()), Arc::new(disk.clone()), &CLUSTER, config).await?;
+        tokio::spawn(master.run(self.listen(MASTER)));
+        Ok(())
     }
 
     pub async fn start_chunkd(&self, disk: &SimDisk) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! What a server does with callers that lack the token, and with calls that are too large or malformed.
 
 use crate::{
-    bench::{self, Bench, CHUNKD, CLUSTER},
+    bench::{self, Bench, CHUNKD, CLUSTER, MASTER},
     engine::ALLOWANCE,
     memory::take_largest,
     targets::{
@@ -24,13 +24,14 @@ use cairn_wire::{
 };
 use std::sync::Arc;
 
-const SERVERS: [&str; 1] = [CHUNKD];
+const SERVERS: [&str; 2] = [CHUNKD, MASTER];
 
 /// Also returns the largest allocation that the test caused.
 fn with_servers<T>(test: impl AsyncFnOnce(Bench, SimDisk) -> T) -> (T, usize) {
     bench::run(async |bench| {
         let disk = SimDisk::default();
         bench.start_chunkd(&disk).await.unwrap();
+        bench.start_master(&SimDisk::default()).await.unwrap();
         take_largest();
         (test(bench, disk).await, take_largest())
     })

@@ -85,7 +85,7 @@ pub const REPLICA: Target = Target {
     mend: |input| {
         mend_sum(b"CAIRNREP", input.get_mut(..32));
         mend_sum(b"CAIRNREP", input.get_mut(32..44));
-        wire::mend_blocks(input);
+        wire::mend_blocks(input, CHUNK);
         let index_at = word(input, 36).filter(|at| *at >= 44);
         mend_sum(&CHUNK.0.to_le_bytes(), index_at.and_then(|at| input.get_mut(at..)));
     },
@@ -140,7 +140,7 @@ pub const CALLS: Target = Target {
     examples: || {
         vec![join(calls().into_iter().flat_map(|(request, payload)| [codec::encode(&request), payload]))]
     },
-    mend: |input| wire::mend_blocks(input),
+    mend: |input| wire::mend_blocks(input, CHUNK),
     run: |input| {
         bench::run(async |bench| {
             let (pool, parts, mut any) = (bench.pool(), split(input), false);

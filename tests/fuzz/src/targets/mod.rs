@@ -2,6 +2,7 @@
 
 pub mod chunkd;
 mod journal;
+mod master;
 pub mod wire;
 
 use crate::engine::Target;
@@ -16,6 +17,10 @@ pub const ALL: &[Target] = &[
     chunkd::REPLICA,
     chunkd::IDENTITY,
     chunkd::CALLS,
+    master::LOG,
+    master::DAMAGED_LOG,
+    master::IDENTITY,
+    master::CALLS,
     journal::LOG,
     journal::DIRECTORY,
 ];
@@ -84,6 +89,10 @@ mod tests {
         replica: chunkd::REPLICA, 500;
         chunkd_identity: chunkd::IDENTITY, 500;
         chunkd_calls: chunkd::CALLS, 500;
+        master_log: master::LOG, 1000;
+        master_restart: master::DAMAGED_LOG, 100;
+        master_identity: master::IDENTITY, 200;
+        master_calls: master::CALLS, 100;
         journal_log: journal::LOG, 3000;
         journal_directory: journal::DIRECTORY, 1000;
     }

@@ -1,6 +1,6 @@
 //! Blocks, frames, messages, the handshake and the cluster file.
 
-use super::{chunkd, positions, word};
+use super::{chunkd, master, positions, word};
 use crate::{
     bench::{self, CHUNKD, CLUSTER},
     engine::{ALLOWANCE, Target},
@@ -39,14 +39,14 @@ pub fn blocks() -> Vec<u8> {
     run
 }
 
-/// Gives everything that looks like a block the right hash, and a place in `CHUNK`.
-pub fn mend_blocks(bytes: &mut [u8]) {
+/// Gives everything that looks like a block the right hash, and a place in `chunk`.
+pub fn mend_blocks(bytes: &mut [u8], chunk: ChunkId) {
     for at in positions(bytes, b"\xb1Blk").into_iter().rev() {
         let (Some(offset), Some(len)) = (word(bytes, at + 8), word(bytes, at + 72)) else { continue };
         if let Some(block) = bytes.get_mut(at..at + HEADER_BYTES + len) {
             let hash = blake3::hash(&block[44..]);
             block[12..44].copy_from_slice(hash.as_bytes());
-            block::place(block, CHUNK, offset as u32);
+            block::place(block, chunk, offset as u32);
         }
     }
 }
@@ -65,7 +65,7 @@ pub fn unpack(run: &Bytes) -> usize {
 pub const BLOCKS: Target = Target {
     name: "blocks",
     examples: || vec![blocks()],
-    mend: |input| mend_blocks(input),
+    mend: |input| mend_blocks(input, CHUNK),
     run: |input| {
         if let Ok(headers) = block::headers(input) {
             assert_eq!(headers.iter().map(|(_, header)| header.size()).sum::<usize>(), input.len());
@@ -163,7 +163,8 @@ pub const MESSAGES: Target = Target {
     name: "messages",
     examples: || {
         let to_chunkd = chunkd::calls().into_iter().map(|(request, _)| codec::encode(&request));
-        to_chunkd.chain(replies()).collect()
+        let to_master = master::stories().into_iter().flatten().map(|request| codec::encode(&request));
+        to_chunkd.chain(to_master).chain(replies()).collect()
     },
     mend: |_| {},
     run: |input| {

@@ -29,7 +29,7 @@ const BEGINNING: i128 = 1_800_000_000;
 #[derive(Clone)]
 pub struct SimHost {
     pub(super) shared: Arc<Mutex<Shared>>,
-    pub(super) machine: Machine,
+    pub machine: Machine,
     pub(super) name: String,
     pub(super) boot: u64,
     pub disk: SimDisk,

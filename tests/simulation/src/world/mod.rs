@@ -61,7 +61,8 @@ pub enum Outage {
     DiskLoss,
 }
 
-/// A time during which a machine did not run.
+/// A time during which a machine did not run. A disk's error is put down as a power loss of no length,
+/// since it too drops unsynced writes.
 #[derive(Clone, Copy, Debug)]
 pub struct Absence {
     pub machine: Machine,
@@ -142,6 +143,10 @@ impl World {
         &self.slots[machine.0].host.name
     }
 
+    pub fn host(&self, machine: Machine) -> &SimHost {
+        &self.slots[machine.0].host
+    }
+
     pub fn disk(&self, machine: Machine) -> &SimDisk {
         &self.slots[machine.0].host.disk
     }
@@ -153,6 +158,11 @@ impl World {
     /// Starts a task in the machine's process, which must not be dead.
     pub fn spawn(&mut self, machine: Machine, task: impl Future<Output = ()> + Send + 'static) {
         self.slots[machine.0].process.as_ref().expect("the process lives").0.runtime.spawn(task);
+        self.step(machine, || {});
+    }
+
+    /// Lets a process run the tasks that were woken from outside it.
+    pub fn wake(&mut self, machine: Machine) {
         self.step(machine, || {});
     }
 
@@ -207,16 +217,22 @@ impl World {
         self.disk(machine).light_fuse(changes);
     }
 
-    /// Blocks all that `from` sends to `to`, until `mend`.
-    pub fn cut(&mut self, from: Machine, to: Machine) {
-        self.shared.lock().network.cuts.insert((from, to));
+    /// Holds up all that `from` sends to `to`, for a time.
+    pub fn cut(&mut self, from: Machine, to: Machine, time: Duration) {
+        self.announce(format_args!("cuts {} from {} for {time:?}", self.name(from), self.name(to)));
+        let until = self.now() + time;
+        self.shared.lock().network.cuts.insert((from, to), until);
     }
 
-    pub fn mend(&mut self) {
-        self.shared.lock().network.cuts.clear();
+    /// Whether every machine runs, and reaches every other.
+    pub fn is_calm(&self) -> bool {
+        let now = self.now();
+        self.slots.iter().all(|slot| slot.away_until.is_none())
+            && self.shared.lock().network.cuts.values().all(|until| *until <= now)
     }
 
     pub fn reset_connections(&mut self, machine: Machine) {
+        self.announce(format_args!("resets the connections of {}", self.name(machine)));
         let mut shared = self.shared.lock();
         let Shared { agenda, network, .. } = &mut *shared;
         network.break_connections(agenda, machine, Phase::Reset);
@@ -299,7 +315,12 @@ impl World {
         let (now, slot) = (self.now(), &mut self.slots[machine.0]);
         let (None, Some((process, main))) = (slot.away_until, &mut slot.process) else { return };
         note_whereabouts(now, &slot.host.name);
+        let mishaps = slot.host.disk.mishaps();
         process.step(now, work);
+        if slot.host.disk.mishaps() > mishaps {
+            tracing::info!("its disk has given an error");
+            self.absences.push(Absence { machine, outage: Outage::PowerLoss, from: now, until: now });
+        }
         if slot.host.disk.has_blown() {
             let (outage, time) = slot.fate;
             self.stop(machine, outage, time);

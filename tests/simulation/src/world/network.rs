@@ -57,8 +57,8 @@ pub struct Network {
     dice: Dice,
     pub ends: Vec<End>,
     pub listening: BTreeMap<Machine, Backlog>,
-    /// Nothing gets from the first of a pair to the second.
-    pub cuts: BTreeSet<(Machine, Machine)>,
+    /// Nothing gets from the first of a pair to the second, until that time.
+    pub cuts: BTreeMap<(Machine, Machine), Duration>,
     pub unpowered: BTreeSet<Machine>,
     /// One segment in this many is slow.
     pub slow_one_in: Option<usize>,
@@ -71,7 +71,7 @@ impl Network {
             dice,
             ends: Vec::new(),
             listening: BTreeMap::new(),
-            cuts: BTreeSet::new(),
+            cuts: BTreeMap::new(),
             unpowered: BTreeSet::new(),
             slow_one_in: None,
             tap: None,
@@ -135,7 +135,8 @@ impl Network {
     /// Hands over what is due at an end. Returns the machine, if anything reached it.
     pub fn arrive(&mut self, agenda: &mut Agenda, end: usize) -> Option<Machine> {
         let (from, to) = (self.ends[end ^ 1].machine, self.ends[end].machine);
-        if self.cuts.contains(&(from, to)) || self.unpowered.contains(&to) {
+        if self.cuts.get(&(from, to)).is_some_and(|until| agenda.now < *until) || self.unpowered.contains(&to)
+        {
             // A sender that has closed gives up, in time.
             if self.ends[end ^ 1].phase == Phase::Closed && self.dice.one_in(10) {
                 self.ends[end].coming = [(agenda.now, Segment::Reset)].into();

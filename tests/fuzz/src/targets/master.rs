@@ -1,0 +1,240 @@
+//! A master's files, and the calls that it takes.
+
+// The decoder alone. Raft is entitled to trust a log whose checksums are right, so a whole master
+// gets only the damage that a disk does.
+#[path = "../../../../fs/master/src/storage/log.rs"]
+mod log;
+
+use super::{chunkd::mend_saved, join, positions, read_file, split, wire, word, write_file};
+use crate::{
+    bench::{self, Bench, CHUNKD, MASTER, SERVER},
+    engine::{ALLOWANCE, Target},
+};
+use bytes::Bytes;
+use cairn_simulation::disk::SimDisk;
+use cairn_wire::{
+    block::{self, Origin},
+    codec::{self, checksum},
+    disk::Disk,
+    ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    master_api::{Answer, Change, Heartbeat, Load, Question, Reply, Request, RequestId, Role},
+    masters::Masters,
+    node::{AttrChange, INLINE_CHUNK, Kind, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
+    status::Schedule,
+};
+use std::{sync::Arc, time::Duration};
+use tokio::time::{sleep, timeout};
+
+const CLIENT: ClientId = ClientId(3);
+const SESSION: SessionId = SessionId(4);
+const DIRECTORY: Inode = Inode(2);
+const FILE: Inode = Inode(3);
+
+fn place(name: &str) -> Place {
+    Place::new(DIRECTORY, name)
+}
+
+fn lock() -> Lock {
+    Lock {
+        session: SESSION,
+        owner: 1,
+        family: LockFamily::Fcntl,
+        mode: LockMode::Exclusive,
+        first: 2,
+        last: 9,
+        pid: 1,
+    }
+}
+
+/// Short stories that between them have every kind of call. Each starts by making `DIRECTORY` and `FILE`.
+pub fn stories() -> Vec<Vec<Request>> {
+    let mut seq = 0;
+    let mut change = |change| {
+        seq += 1;
+        Request::Change { id: RequestId { client: CLIENT, slot: 0, seq }, guard: None, change }
+    };
+    let (inode, lease, chunk, server) = (FILE, Some(CLIENT), ChunkId(1_800_000_000 << 30), ServerId(SERVER));
+    let directory = NewNode { kind: Kind::Directory, ..NewNode::default() };
+    let start = [
+        change(Change::Create { place: Place::new(Inode::ROOT, "d"), node: directory }),
+        change(Change::Create { place: place("f"), node: NewNode::default() }),
+    ];
+    let blocks = block::encode_placed(INLINE_CHUNK, Origin::default(), b"small").into();
+    let link = NewNode { kind: Kind::Symlink, target: "f".into(), ..NewNode::default() };
+    let load = Load { free_bytes: 1 << 30, used_bytes: 1 << 20, ..Load::default() };
+    let beat = Heartbeat { server: ServerId(8), address: CHUNKD.into(), load, ..Heartbeat::default() };
+    let schedule = Some(Schedule { source: inode, every_seconds: 1, keep: 1 });
+    let stories = [
+        vec![
+            change(Change::Link { inode, place: place("g") }),
+            change(Change::Create { place: place("l"), node: link }),
+            change(Change::Rename { from: place("g"), to: place("l"), mode: RenameMode::Exchange }),
+            Request::Ask(Question::Lookup { place: place("g"), lease }),
+            Request::Ask(Question::List { inode: DIRECTORY, after: "f".into() }),
+            Request::Ask(Question::Path { inode }),
+            change(Change::Unlink { place: place("f") }),
+            change(Change::RemoveDirectory { place: Place::new(Inode::ROOT, "d") }),
+        ],
+        vec![
+            change(Change::WriteInline { inode, blocks, change: AttrChange::default() }),
+            change(Change::Truncate { inode, size: 100 }),
+            change(Change::SetAttr {
+                inode,
+                change: AttrChange { mtime: Some(Default::default()), ..Default::default() },
+                size: 100,
+            }),
+            Request::Ask(Question::View { inode, offset: 7, lease, guard: None }),
+            change(Change::CreateUnnamed { like: inode, node: NewNode::default() }),
+            change(Change::Replace { inode: Inode(4), with: inode, must_cover: true }),
+            change(Change::Rotate { inode: Inode(4), to: place("old") }),
+            change(Change::MakeImmutable { inode }),
+        ],
+        vec![
+            change(Change::SetXattr {
+                inode,
+                name: "user.a".into(),
+                value: Some("b".into()),
+                exists: Some(false),
+            }),
+            Request::Ask(Question::Xattrs { inode }),
+            change(Change::SetReplicas { inode, replicas: 2 }),
+            change(Change::Snapshot { inode: DIRECTORY, to: place("s") }),
+            change(Change::DeleteSnapshot { place: place("s") }),
+            change(Change::SetSchedule { directory: DIRECTORY, schedule }),
+        ],
+        vec![
+            change(Change::OpenSession { session: SESSION }),
+            change(Change::Lock { inode, lock: lock() }),
+            Request::Ask(Question::Conflict { inode, lock: Lock { owner: 2, ..lock() }, wait: false }),
+            Request::KeepAlive { session: Some(SESSION), open: vec![inode] },
+            Request::AwaitRecall { client: CLIENT, done: (Era(1), 1) },
+        ],
+        vec![
+            Request::NextChunk { inode, after: None, writer: CLIENT, host: "bench".into(), guard: None },
+            Request::Suspect { chunk, server },
+            Request::Heartbeat(Heartbeat {
+                damaged: vec![chunk],
+                unused: vec![chunk],
+                hot: vec![chunk],
+                ..beat
+            }),
+            Request::Seal { inode, chunk, writer: CLIENT },
+            change(Change::SetRole { server, role: Role::Draining }),
+            Request::Ask(Question::Space),
+        ],
+        vec![
+            Request::Identify,
+            Request::Raft { to: 1 },
+            Request::AddMaster { id: 1, address: "other:1".into() },
+            Request::RemoveMaster { address: MASTER.into() },
+        ],
+    ];
+    stories.map(|story| [&start[..], &story].concat()).into()
+}
+
+async fn status(bench: &Bench) -> Option<Reply> {
+    let masters = Masters::new(bench.pool(), vec![MASTER.into()]);
+    timeout(Duration::from_secs(5), masters.call(&Request::Status)).await.ok()?.ok()
+}
+
+/// Starts a master and a chunkd, sends the calls, and says whether any was carried out.
+async fn tell(bench: &Bench, disk: &SimDisk, story: impl IntoIterator<Item = Request>) -> bool {
+    bench.start_master(disk).await.expect("the disk is empty");
+    bench.start_chunkd(&SimDisk::default()).await.expect("the disk is empty");
+    status(bench).await.expect("a lone master leads");
+    let (pool, mut any) = (bench.pool(), false);
+    sleep(Duration::from_millis(100)).await;
+    for request in story {
+        let answer = pool.call::<Answer, _>(MASTER, 0, &request, Bytes::new());
+        // A wait for a recall is long, and ends only itself.
+        if let Ok(answer) = timeout(Duration::from_secs(2), answer).await {
+            any |= answer.expect("every well-formed call is answered").0.is_ok();
+        }
+    }
+    any
+}
+
+pub const CALLS: Target = Target {
+    name: "master-calls",
+    examples: || stories().iter().map(|story| join(story.iter().map(codec::encode))).collect(),
+    mend: |input| wire::mend_blocks(input, INLINE_CHUNK),
+    run: |input| {
+        bench::run(async |bench| {
+            let story = split(input).into_iter().filter_map(|part| codec::decode(part).ok());
+            let any = tell(&bench, &SimDisk::default(), story).await;
+            // Background work meets whatever the calls left behind.
+            sleep(Duration::from_millis(2100)).await;
+            status(&bench).await.expect("the master still serves");
+            any
+        })
+    },
+    allowance: ALLOWANCE,
+};
+
+const SEGMENT: &str = "log-0000000000000001";
+
+thread_local! {
+    /// The directory of a master that has been through a story.
+    static USED: SimDisk = std::thread::spawn(|| {
+        bench::run(async |bench| {
+            let disk = SimDisk::default();
+            tell(&bench, &disk, stories().remove(1)).await;
+            disk.hand_over()
+        })
+    })
+    .join()
+    .expect("the story is sound");
+}
+
+fn used_file(name: &str) -> Vec<u8> {
+    let mut bytes = USED.with(|disk| read_file(disk, name));
+    bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 9));
+    bytes
+}
+
+/// Whether a master comes up with this in place of one of its files.
+fn serves_with(name: &str, bytes: &[u8]) -> bool {
+    let disk = USED.with(SimDisk::hand_over);
+    write_file(&disk, name, bytes);
+    bench::run(async |bench| bench.start_master(&disk).await.is_ok() && status(&bench).await.is_some())
+}
+
+pub const IDENTITY: Target = Target {
+    name: "master-identity",
+    examples: || vec![used_file("master")],
+    mend: |input| mend_saved(input),
+    run: |input| serves_with("master", input),
+    allowance: ALLOWANCE,
+};
+
+pub const DAMAGED_LOG: Target = Target {
+    name: "master-restart",
+    examples: || vec![used_file(SEGMENT)],
+    mend: |_| {},
+    run: |input| serves_with(SEGMENT, input),
+    allowance: ALLOWANCE,
+};
+
+pub const LOG: Target = Target {
+    name: "master-log",
+    examples: || vec![used_file(SEGMENT)],
+    mend: |input| {
+        for at in positions(input, b"\xb1Frm") {
+            let body = word(input, at + 4).and_then(|len| input.get_mut(at + 8..at + 8 + len));
+            if let Some((sum, record)) = body.and_then(<[u8]>::split_first_chunk_mut) {
+                *sum = checksum(&[1, at as u64].map(u64::to_le_bytes).concat(), record).to_le_bytes();
+            }
+        }
+    },
+    run: |input| {
+        let disk: Arc<dyn Disk> = Arc::new(SimDisk::default());
+        write_file(&*disk, SEGMENT, input);
+        let Ok((mut log, mut content)) = log::Log::open(disk.clone()) else { return false };
+        let vote = log::Record::Vote(log::Ballot { term: 9, candidate: 1, won: true });
+        log.write(&vote).expect("the disk is in memory");
+        content.take(vote);
+        assert_eq!(log::Log::open(disk).expect("it opened before").1, content);
+        !content.entries.is_empty()
+    },
+    allowance: ALLOWANCE,
+};

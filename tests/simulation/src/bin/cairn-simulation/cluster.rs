@@ -1,0 +1,115 @@
+//! The machines of a run, and the real programs on them.
+
+use crate::actors::{self, Stage};
+use cairn_chunkd::Chunkd;
+use cairn_client::{Client, Options};
+use cairn_master::Master;
+use cairn_simulation::{
+    dice::Dice,
+    world::{self, Machine, SimHost, World},
+};
+use cairn_wire::cluster::Cluster;
+use futures::FutureExt;
+use parking_lot::Mutex;
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+pub struct Sim {
+    pub world: World,
+    pub cluster: Arc<Cluster>,
+    pub masters: Vec<Machine>,
+    pub chunkds: Vec<Machine>,
+    pub clients: Vec<Machine>,
+    /// No fault touches it.
+    pub operator: Machine,
+    pub stage: Arc<Stage>,
+    running: Arc<Mutex<BTreeMap<Machine, Weak<Master>>>>,
+}
+
+fn add<F>(world: &mut World, name: &str, program: impl Fn(SimHost) -> F + 'static) -> Machine
+where
+    F: Future<Output = io::Result<()>> + Send + 'static,
+{
+    world.add(name, Box::new(move |host| program(host).boxed()))
+}
+
+impl Sim {
+    pub fn start(dice: &mut Dice) -> io::Result<Sim> {
+        let mut world = World::new(dice.split());
+        let names =
+            |kind: &str, count| (1..=count).map(|number| format!("{kind}{number}")).collect::<Vec<_>>();
+        let master_names = names("master", dice.pick(&[1, 3]));
+        let (replicas, min_replicas) = dice.pick(&[(3, 2), (3, 2), (3, 3), (2, 2)]);
+        let addresses = master_names.iter().map(|name| world::address(name)).collect();
+        let cluster = Arc::new(Cluster::generate(addresses, replicas, min_replicas)?);
+        let running = Arc::<Mutex<BTreeMap<_, _>>>::default();
+
+        // Small settings, so that a short run meets checkpoints, repair and the scrubber.
+        let (grace, log_entries) = (Duration::from_secs(dice.pick(&[1, 6])), dice.pick(&[20, 60, 1000]));
+        let masters = master_names.iter().map(|name| {
+            let (cluster, running) = (cluster.clone(), running.clone());
+            add(&mut world, name, move |host| {
+                let (cluster, running) = (cluster.clone(), running.clone());
+                let config = cairn_master::Config::new(host.address());
+                let config = cairn_master::Config { pid: 1, owner: (0, 0), grace, log_entries, ..config };
+                async move {
+                    let master =
+                        Master::open(Arc::new(host.clone()), Arc::new(host.disk.clone()), &cluster, config)
+                            .await?;
+                    running.lock().insert(host.machine, Arc::downgrade(&master));
+                    master.run(host.listen()).await
+                }
+            })
+        });
+        let masters = masters.collect();
+
+        let chunkds = names("chunkd", usize::from(replicas) + dice.below(3)).into_iter().map(|name| {
+            let cluster = cluster.clone();
+            add(&mut world, &name, move |host| {
+                let (cluster, config) = (cluster.clone(), cairn_chunkd::Config::new(host.address()));
+                let config = cairn_chunkd::Config { pid: 1, scrub_period: Duration::from_secs(5), ..config };
+                async move {
+                    let chunkd =
+                        Chunkd::open(Arc::new(host.clone()), Arc::new(host.disk.clone()), &cluster, config)
+                            .await?;
+                    chunkd.run(host.listen()).await
+                }
+            })
+        });
+        let chunkds = chunkds.collect();
+
+        let stage = Arc::new(Stage::default());
+        let clients = names("client", dice.within(2..4)).into_iter().map(|name| {
+            let (cluster, stage) = (cluster.clone(), stage.clone());
+            let options = Options { cache_bytes: dice.pick(&[0, 1 << 20]), ..Options::default() };
+            add(&mut world, &name, move |host| {
+                let (cluster, stage, options) = (cluster.clone(), stage.clone(), options.clone());
+                async move {
+                    let client = Client::with_host(Arc::new(host.clone()), &cluster, options)?;
+                    actors::act(stage, host, client).await
+                }
+            })
+        });
+        let clients = clients.collect();
+        let operator = add(&mut world, "operator", |_| std::future::pending());
+        Ok(Sim { world, cluster, masters, chunkds, clients, operator, stage, running })
+    }
+
+    pub fn machines(&self) -> Vec<Machine> {
+        [&self.masters[..], &self.chunkds, &self.clients, &[self.operator]].concat()
+    }
+
+    /// A master that takes itself for the leader.
+    pub fn leader(&self) -> Option<Machine> {
+        let leads = |master: &Weak<Master>| master.upgrade().is_some_and(|master| master.counters().leader);
+        let running = self.running.lock();
+        running
+            .iter()
+            .find(|(machine, master)| !self.world.is_away(**machine) && leads(master))
+            .map(|(machine, _)| *machine)
+    }
+}

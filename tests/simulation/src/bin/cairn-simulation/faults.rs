@@ -1,0 +1,153 @@
+//! What goes wrong, and when.
+
+use crate::{cluster::Sim, run::Tally};
+use cairn_simulation::{
+    dice::Dice,
+    disk::Mishap,
+    world::{Machine, Outage},
+};
+use cairn_wire::disk::Disk;
+use std::{collections::BTreeSet, time::Duration};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Fault {
+    Crash,
+    PowerLoss,
+    /// Every chunkd loses power at once, and perhaps every master.
+    Blackout,
+    Pause,
+    /// A machine is cut off from all others.
+    Isolation,
+    /// Some machines cannot reach some others, perhaps one way only.
+    Partition,
+    ConnectionReset,
+    FailedSync,
+    FullDisk,
+    BitFlip,
+    LostDisk,
+    ClockJump,
+}
+use Fault::*;
+
+const ALL: [Fault; 12] = [
+    Crash,
+    PowerLoss,
+    Blackout,
+    Pause,
+    Isolation,
+    Partition,
+    ConnectionReset,
+    FailedSync,
+    FullDisk,
+    BitFlip,
+    LostDisk,
+    ClockJump,
+];
+
+pub struct Faults {
+    dice: Dice,
+    /// Each run has only some kinds, so that it has enough of each for them to meet.
+    kinds: Vec<Fault>,
+    flipped: BTreeSet<String>,
+    lost_a_disk: bool,
+}
+
+impl Faults {
+    pub fn new(mut dice: Dice) -> Faults {
+        let mut kinds: Vec<Fault> = (0..dice.within(2..7)).map(|_| dice.pick(&ALL)).collect();
+        // Together they can destroy every copy of synced data, which nothing promises to survive.
+        if kinds.contains(&BitFlip) {
+            kinds.retain(|kind| *kind != LostDisk);
+        }
+        Faults { dice, kinds, flipped: BTreeSet::new(), lost_a_disk: false }
+    }
+
+    pub fn may_fill_a_disk(&self) -> bool {
+        self.kinds.contains(&FullDisk)
+    }
+
+    /// Mostly short, and now and then longer than a session lasts.
+    fn time_away(&mut self) -> Duration {
+        if self.dice.one_in(16) { self.dice.millis(8000..16_000) } else { self.dice.millis(20..6000) }
+    }
+
+    fn server(&mut self, sim: &Sim) -> Machine {
+        match self.dice.below(6) {
+            0 => self.dice.pick(&sim.masters),
+            1 => sim.leader().unwrap_or(sim.masters[0]),
+            _ => self.dice.pick(&sim.chunkds),
+        }
+    }
+
+    fn machine(&mut self, sim: &Sim) -> Machine {
+        if self.dice.one_in(5) { self.dice.pick(&sim.clients) } else { self.server(sim) }
+    }
+
+    /// Has a server die while it sets up its directory, or the masters their group.
+    pub fn strike_at_birth(&mut self, sim: &mut Sim) {
+        let (machine, outage) = (self.server(sim), self.dice.pick(&[Outage::Crash, Outage::PowerLoss]));
+        sim.world.stop_after(self.dice.scale(1..64), machine, outage, self.dice.millis(20..500));
+    }
+
+    pub fn strike(&mut self, sim: &mut Sim, tally: &mut Tally) {
+        let (kind, machine, server, time) =
+            (self.dice.pick(&self.kinds), self.machine(sim), self.server(sim), self.time_away());
+        match kind {
+            Crash | PowerLoss => {
+                let outage = if kind == Crash { Outage::Crash } else { Outage::PowerLoss };
+                match self.dice.one_in(2) {
+                    true => sim.world.stop(machine, outage, time),
+                    false => sim.world.stop_after(self.dice.scale(1..32) - 1, server, outage, time),
+                }
+            }
+            Blackout => {
+                let masters = if self.dice.one_in(2) { &sim.masters[..] } else { &[] };
+                for machine in sim.chunkds.iter().chain(masters) {
+                    sim.world.stop(*machine, Outage::PowerLoss, self.dice.millis(50..3000));
+                }
+            }
+            Pause => sim.world.stop(machine, Outage::Pause, time),
+            Isolation | Partition => {
+                let both_ways = kind == Isolation || self.dice.one_in(2);
+                for other in
+                    sim.machines().into_iter().filter(|other| ![machine, sim.operator].contains(other))
+                {
+                    if kind == Isolation || self.dice.one_in(2) {
+                        let (from, to) = self.dice.pick(&[(machine, other), (other, machine)]);
+                        sim.world.cut(from, to, time);
+                        if both_ways {
+                            sim.world.cut(to, from, time);
+                        }
+                    }
+                }
+            }
+            ConnectionReset => sim.world.reset_connections(machine),
+            FailedSync => sim.world.disk(server).plan(Mishap::FailedSync),
+            FullDisk => sim.world.disk(server).plan(Mishap::Full),
+            BitFlip if self.flip(sim).is_some() => {}
+            // A lone master has no other copy.
+            LostDisk if !self.lost_a_disk && sim.masters != [server] => {
+                self.lost_a_disk = true;
+                sim.world.stop(server, Outage::DiskLoss, time);
+            }
+            ClockJump => sim.world.set_clock_error(machine, self.dice.below(7200) as i64 - 3600),
+            BitFlip | LostDisk => return,
+        }
+        *tally.entry(format!("faults: {kind:?}")).or_default() += 1;
+    }
+
+    /// Flips one bit of a chunk at most, and only where another chunkd has the same bytes stably.
+    fn flip(&mut self, sim: &Sim) -> Option<()> {
+        let machine = self.dice.pick(&sim.chunkds);
+        let mut files = sim.world.disk(machine).list().ok()?;
+        files.retain(|(name, _)| name.ends_with(".chunk") && !self.flipped.contains(name));
+        let (name, len) = (!files.is_empty()).then(|| self.dice.pick(&files))?;
+        let others = sim.chunkds.iter().filter(|other| **other != machine);
+        let mut copies = others.filter_map(|other| sim.world.disk(*other).stable(&name));
+        copies.find(|copy| len > 0 && copy.len() as u64 >= len)?;
+        let bit = self.dice.below(len as usize * 8);
+        sim.world.announce(format_args!("flips byte {} of {name} on {}", bit / 8, sim.world.name(machine)));
+        sim.world.disk(machine).flip(&name, bit);
+        self.flipped.insert(name).then_some(())
+    }
+}

@@ -1,0 +1,180 @@
+//! After the faults: does what only a person can do, waits for the cluster to heal, and reads it all back.
+
+use crate::{
+    actors::{self, ROTATED, SHARED, Stage},
+    history::{Call, NAMES, Operation, Reading},
+};
+use cairn_client::{Client, Options};
+use cairn_simulation::{disk::SimDisk, world::SimHost};
+use cairn_wire::{
+    block,
+    cluster::Cluster,
+    ids::Inode,
+    master_api::{Answer, Change, Reply, Request, Role},
+    masters::Masters,
+    node::Extent,
+    rpc::{Credentials, Pool},
+    status::Status,
+};
+use parking_lot::Mutex;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    error::Error,
+    sync::Arc,
+    time::Duration,
+};
+use tokio::time::sleep;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+pub struct Operator {
+    pub host: SimHost,
+    pub cluster: Arc<Cluster>,
+    pub stage: Arc<Stage>,
+    /// The chunkds' disks, by address.
+    pub disks: BTreeMap<String, SimDisk>,
+    /// What has not healed yet.
+    pub awaiting: Arc<Mutex<String>>,
+}
+
+impl Operator {
+    /// Returns the status of the healed cluster.
+    pub async fn see_it_through(self) -> Result<Status> {
+        let pool = Pool::new(Arc::new(self.host.clone()), Credentials::new(&self.cluster)?);
+        let masters = Masters::new(pool.clone(), self.cluster.masters.clone());
+        let client = Client::with_host(Arc::new(self.host.clone()), &self.cluster, Options::default())?;
+        let mut sealed = false;
+        let status = loop {
+            let Reply::Status(status) = masters.call(&Request::Status).await? else {
+                return Err("no status".into());
+            };
+            self.replace_lost_disks(&status, &client, &pool, &masters).await?;
+            let unfinished = Arc::strong_count(&self.stage.present) - 1;
+            let trouble = match () {
+                () if unfinished > 0 => Some(format!("{unfinished} actors have not finished")),
+                () if !std::mem::replace(&mut sealed, true) => {
+                    for (_, inode) in files(&client).await? {
+                        client.nodes().change(Change::MakeImmutable { inode }).await?;
+                    }
+                    continue;
+                }
+                () if !status.masters.iter().all(|master| master.up && master.voter) => {
+                    Some("a master is out".into())
+                }
+                () if status.chunks.under_replicated + status.chunks.lost > 0 => {
+                    Some(format!("{:?}", status.at_risk))
+                }
+                () => self.find_unsound_replica(&client).await?,
+            };
+            let Some(trouble) = trouble else { break status };
+            *self.awaiting.lock() = format!("{trouble}; problems: {:?}", status.problems);
+            sleep(LOOK_EVERY).await;
+        };
+        *self.awaiting.lock() = "the last reads".into();
+        self.read_back(&client).await.map(|()| *status)
+    }
+
+    async fn replace_lost_disks(
+        &self,
+        status: &Status,
+        client: &Client,
+        pool: &Pool,
+        masters: &Masters,
+    ) -> Result<()> {
+        for dead in status.chunkds.iter().filter(|chunkd| !chunkd.up && chunkd.role == Role::Serving) {
+            if status.chunkds.iter().any(|other| other.up && other.address == dead.address) {
+                client.nodes().change(Change::SetRole { server: dead.id, role: Role::GivenUp }).await?;
+            }
+        }
+        for address in status
+            .masters
+            .iter()
+            .filter(|master| !master.up || !master.voter)
+            .map(|master| master.address.clone())
+        {
+            let identity = pool.call::<Answer, _>(&address, 0, &Request::Identify, Default::default()).await;
+            if let Ok((Ok(Reply::Identity(identity)), _)) = identity {
+                let _tried_again_if_need_be =
+                    masters.call(&Request::AddMaster { id: identity.id, address }).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks at the disks themselves: every replica that a file counts on must be whole and stable.
+    async fn find_unsound_replica(&self, client: &Client) -> Result<Option<String>> {
+        let mut seen = BTreeSet::new();
+        for (name, inode) in files(client).await? {
+            let mut offset = 0;
+            while let extents @ [.., last] = &client.nodes().extents(inode, offset).await?[..] {
+                offset = last.end();
+                for Extent { chunk, len, replicas, .. } in
+                    extents.iter().filter(|extent| seen.insert(extent.chunk))
+                {
+                    let is_whole = |address: &str| {
+                        let stable =
+                            self.disks[address].stable(&format!("{chunk}.chunk")).unwrap_or_default();
+                        let blocks = block::salvage(*chunk, &stable)
+                            .into_iter()
+                            .filter(|(_, block)| block.end() <= *len);
+                        blocks.map(|(_, block)| block.raw_len).sum::<u32>() == *len
+                    };
+                    let whole: Vec<_> = replicas
+                        .iter()
+                        .map(|replica| (&replica.address, is_whole(&replica.address)))
+                        .collect();
+                    if whole.len() != self.cluster.replicas.into() || whole.iter().any(|(_, whole)| !whole) {
+                        return Ok(Some(format!("chunk {chunk} of {name} is whole on {whole:?}")));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn read_back(&self, client: &Client) -> Result<()> {
+        let now = || self.stage.history.lock().moment(self.host.elapsed());
+        let mut contents = BTreeMap::new();
+        let mut rotated = Vec::new();
+        for (name, inode) in files(client).await? {
+            let bytes = client
+                .nodes()
+                .open(inode)
+                .read(0, usize::MAX)
+                .await
+                .map_err(|error| format!("{name}: {error}"))?;
+            if name.starts_with(&format!("{}.", actors::path(ROTATED))) {
+                rotated.extend_from_slice(&bytes);
+            }
+            contents.insert(name, bytes.to_vec());
+        }
+        for name in 0..NAMES {
+            let (call, begun) = (Call::Look { name }, now());
+            let outcome = actors::make(client, call).await?;
+            let ended = Some((now(), outcome));
+            self.stage.history.lock().operations.push(Operation { call, begun, ended });
+        }
+        let (moment, history) = (now(), &mut *self.stage.history.lock());
+        for (name, begun, ended) in history.snapshots.clone() {
+            let bytes = contents.remove(&name).ok_or_else(|| format!("the snapshot {name} is lost"))?;
+            history.readings.push(Reading { log: SHARED, begun, ended, bytes, synced: true });
+        }
+        for log in history.logs() {
+            let present = contents.remove(&actors::path(log)).ok_or_else(|| format!("log {log} is lost"))?;
+            let bytes = if log == ROTATED { [&rotated[..], &present].concat() } else { present };
+            history.readings.push(Reading { log, begun: moment, ended: moment, bytes, synced: false });
+        }
+        Ok(())
+    }
+}
+
+/// The logs, their snapshots and their rotated parts, in the order that they were made.
+async fn files(client: &Client) -> Result<Vec<(String, Inode)>> {
+    let entries = client.list("/").await?.into_iter().filter(|entry| entry.name.starts_with(b"log-"));
+    let mut files: Vec<_> =
+        entries.map(|entry| (String::from_utf8_lossy(&entry.name).into_owned(), entry.inode)).collect();
+    files.sort_by_key(|(_, inode)| *inode);
+    Ok(files)
+}

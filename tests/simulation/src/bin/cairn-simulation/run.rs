@@ -1,0 +1,130 @@
+//! One seed: bursts of work with faults aimed into them, then healing, then the checks.
+
+use crate::{
+    actors::Cue,
+    check::{self, logs::Risks},
+    cluster::Sim,
+    entropy,
+    faults::Faults,
+    operator::Operator,
+    transcript,
+};
+use cairn_client::{Error, Refusal};
+use cairn_simulation::{dice::Dice, world};
+use cairn_wire::status::Status;
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+/// A disk that gave an error takes no new replica for 60 s, and a repair that failed waits up to 128 s.
+const HEALING_TIME: Duration = Duration::from_secs(300);
+
+/// How often each thing of note happened.
+pub type Tally = BTreeMap<String, u64>;
+
+/// Returns the run's fingerprint and tally, or the promise that was broken.
+pub fn run(seed: u64, print: bool) -> Result<(u64, Tally), String> {
+    let (mut dice, mut tally) = (Dice::new(seed), Tally::new());
+    entropy::seed(dice.split());
+    let mut sim = Sim::start(&mut dice).map_err(|error| error.to_string())?;
+    let mut faults = Faults::new(dice.split());
+    if print {
+        transcript::print_logs();
+        transcript::print_messages(&mut sim);
+    }
+    if dice.one_in(8) {
+        faults.strike_at_birth(&mut sim);
+    }
+    while sim.leader().is_none() {
+        if sim.world.now() > HEALING_TIME {
+            return Err(format!("the masters never form a group: {:?}", sim.world.unprovoked_exits));
+        }
+        sim.world.run_for(Duration::from_millis(100));
+    }
+    sim.world.set_slowness(dice.pick(&[None, Some(200), Some(20)]));
+    for _ in 0..dice.within(6..14) {
+        give(&mut sim, Cue::Act);
+        // Counted in events and not in time, so that faults fall where much is going on.
+        for _ in 0..dice.pick(&[0, 1, 1, 1, 2, 3]) {
+            let events = dice.scale(4..200);
+            sim.world.run_while(Duration::from_secs(1), |count| count < events);
+            faults.strike(&mut sim, &mut tally);
+        }
+        sim.world.run_for(dice.millis(10..3000));
+    }
+    let status = heal(&mut sim)?;
+    judge(&sim, &faults, &mut tally)?;
+    for job in status.jobs.iter().filter(|job| job.done > 0) {
+        tally.insert(format!("last leader's work: {}", job.name), job.done);
+    }
+    tally.insert("simulated seconds".into(), sim.world.now().as_secs());
+    let fingerprint = sim.world.fingerprint;
+    // The process is about to end, so taking the world apart would be time wasted.
+    std::mem::forget(sim);
+    Ok((fingerprint, tally))
+}
+
+fn give(sim: &mut Sim, cue: Cue) {
+    sim.world.announce(format_args!("cue: {cue:?}"));
+    sim.stage.cue.send_replace(cue);
+    sim.clients.iter().for_each(|client| sim.world.wake(*client));
+}
+
+fn heal(sim: &mut Sim) -> Result<Status, String> {
+    sim.world.set_slowness(None);
+    sim.machines().into_iter().for_each(|machine| sim.world.disk(machine).spare());
+    while !sim.world.is_calm() {
+        if let Some(exit) = sim.world.unprovoked_exits.first() {
+            return Err(exit.clone());
+        }
+        sim.world.run_for(Duration::from_millis(100));
+    }
+    give(sim, Cue::Finish);
+    let disk = |chunkd: &_| (world::address(sim.world.name(*chunkd)), sim.world.disk(*chunkd).clone());
+    let awaiting = Arc::new(Mutex::new("the masters give no status".to_owned()));
+    let operator = Operator {
+        host: sim.world.host(sim.operator).clone(),
+        cluster: sim.cluster.clone(),
+        stage: sim.stage.clone(),
+        disks: sim.chunkds.iter().map(disk).collect(),
+        awaiting: awaiting.clone(),
+    };
+    let (report, mut outcome) = tokio::sync::oneshot::channel();
+    sim.world.spawn(sim.operator, async { drop(report.send(operator.see_it_through().await)) });
+    sim.world.run_while(HEALING_TIME, |_| outcome.is_empty());
+    match (sim.world.unprovoked_exits.first(), outcome.try_recv()) {
+        (Some(exit), _) => Err(exit.clone()),
+        (None, Ok(outcome)) => {
+            outcome.map_err(|error| format!("after the faults: {error}; {}", awaiting.lock()))
+        }
+        (None, Err(_)) => Err(format!("the cluster does not heal: {}", awaiting.lock())),
+    }
+}
+
+fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
+    let history = sim.stage.history.lock();
+    let absences = sim.world.absences.iter().filter(|absence| sim.chunkds.contains(&absence.machine));
+    let risks =
+        Risks { absences: absences.copied().collect(), min_replicas: sim.cluster.min_replicas.into() };
+    let mut count = |what: &str, count: usize| *tally.entry(what.to_owned()).or_default() += count as u64;
+    for log in history.logs() {
+        let (records, at_risk) =
+            check::logs::check(&history, log, &risks).map_err(|fault| format!("log {log}: {fault}"))?;
+        count("records", records);
+        count("records that power loss might have taken back", at_risk);
+    }
+    check::names::check(&history.operations)?;
+    count("readings", history.readings.len());
+    count("calls on names", history.operations.len());
+    for error in &history.errors {
+        let what = match error {
+            Error::WritesLost if risks.excuse(Duration::ZERO, sim.world.now()) => "writes lost",
+            Error::Refused(Refusal::NoSpace) if faults.may_fill_a_disk() => "no space",
+            Error::Refused(Refusal::Unreadable) => "every replica down",
+            Error::Refused(Refusal::SessionExpired) => "locks lost",
+            Error::TimedOut(_) => "timed out",
+            _ => return Err(format!("a client got an error that nothing excuses: {error}")),
+        };
+        count(&format!("errors: {what}"), 1);
+    }
+    Ok(())
+}
