@@ -119,9 +119,12 @@ impl Scan {
             0 => blocks_end == scan.bytes.len(),
             at => at == blocks_end && scan.bytes.get(at..) == Some(&scan.index().encode(chunk)),
         };
-        let no_gaps = scan.found.iter().map(|(_, header)| header.raw_len).sum::<u32>() == end;
-        scan.intact =
-            boot.is_some() && progress.is_some() && rest_agrees && no_gaps && end >= scan.progress.synced;
+        let follow =
+            |end, (_, header): &(usize, Header)| if header.offset == end { header.end() } else { end };
+        let unbroken = scan.found.iter().fold(0, follow);
+        // A seal keeps the blocks that it finds beyond a torn tail, though they are no part of the chunk.
+        let no_gaps = unbroken >= scan.progress.synced && (unbroken == end || scan.progress.index_at > 0);
+        scan.intact = boot.is_some() && progress.is_some() && rest_agrees && no_gaps;
         Ok(scan)
     }
 
@@ -151,5 +154,32 @@ impl Scan {
             synced: self.progress.synced,
             trusted: self.intact && self.boot == Some(present_boot),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cairn_wire::{block::Origin, limits::BLOCK_BYTES};
+
+    /// Scans a sealed replica of `len` bytes that has the first and the last of three blocks.
+    fn scan_with_gap(len: u32) -> Scan {
+        let chunk = ChunkId(7);
+        let run = block::encode_placed(chunk, Origin::default(), &[1; 3 * BLOCK_BYTES]);
+        let (mut blocks, mut index) = (Vec::new(), Index::default());
+        for (at, header) in block::headers(&run).unwrap().into_iter().step_by(2) {
+            index.push((HEAD_BYTES + blocks.len()) as u32, &header);
+            blocks.extend(&run[at..][..header.size()]);
+        }
+        let head = head(chunk, 0, Progress { synced: len, index_at: (HEAD_BYTES + blocks.len()) as u32 });
+        let file = tempfile::tempfile().unwrap();
+        file.write_at(0, &[head, blocks, index.encode(chunk)].concat()).unwrap();
+        Scan::of(chunk, &file).unwrap()
+    }
+
+    #[test]
+    fn a_gap_is_damage_only_within_the_sealed_length() {
+        assert!(scan_with_gap(BLOCK_BYTES as u32).intact);
+        assert!(!scan_with_gap(3 * BLOCK_BYTES as u32).intact);
     }
 }

@@ -15,11 +15,13 @@ use cairn_wire::{
     limits::{CHUNK_BLOCKS, CHUNK_BYTES},
 };
 use parking_lot::Mutex;
-use std::{io, ops::Range, sync::Arc};
-use tokio::time::Instant;
+use std::{io, ops::Range, sync::Arc, time::Duration};
+use tokio::time::{Instant, timeout};
 
 /// Writing out starts each time this much has come, so that a sync finds little left to do.
 const WRITEBACK_BYTES: u32 = 2 << 20;
+/// A sync that takes longer has failed. Far above what a busy disk needs for one chunk.
+const SYNC_SECONDS: u32 = 30;
 
 pub struct Live {
     pub chunk: ChunkId,
@@ -201,7 +203,7 @@ impl Live {
             (state.unsynced.clone(), state.synced, state.index.end(), state.file_len)
         };
         let (chunk, shared) = (self.chunk, store.clone());
-        let synced = offload(&store.host, move || {
+        let syncing = offload(&store.host, move || {
             let file = file.map_or_else(|| shared.live_file(chunk), Ok)?;
             let index_at = if index.is_some() { file_len } else { 0 };
             let record = |synced| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
@@ -215,8 +217,8 @@ impl Live {
                 shared.disk.sync_names()?;
             }
             record(len)
-        })
-        .await;
+        });
+        let synced = unless_hung(syncing).await;
         let mut state = self.state.lock();
         synced.map_err(|error| self.fail(&mut state, store, error))?;
         state.synced = len;
@@ -230,6 +232,18 @@ impl Live {
         (state.frozen, state.failed, state.unsynced) = (true, true, None);
         store.failed(self.chunk, error)
     }
+}
+
+/// A disk that hangs would otherwise hold up every chain through it, while its chunkd seems well. The
+/// time is counted in steps, so that a process that was paused does not blame its disk.
+async fn unless_hung(sync: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    let mut sync = std::pin::pin!(sync);
+    for _ in 0..SYNC_SECONDS {
+        if let Ok(synced) = timeout(Duration::from_secs(1), &mut sync).await {
+            return synced;
+        }
+    }
+    Err(io::Error::new(io::ErrorKind::TimedOut, format!("a sync has taken over {SYNC_SECONDS} s")))
 }
 
 fn check_room(store: &Store, blocks: &[u8]) -> Result<(), Fault> {

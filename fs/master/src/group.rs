@@ -6,17 +6,46 @@ use cairn_wire::master_api::{Answer, Identity, Reply, Request};
 use futures::future::join_all;
 use openraft::{BasicNode, ServerState};
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 const IDENTIFY_TIME: Duration = Duration::from_secs(1);
 /// A leader that has not heard from a majority for this long sends its callers elsewhere.
 const CUT_OFF_MS: u64 = 2000;
+/// Raft reports several times a second unless it waits for the disk, and then it sends no heartbeats.
+const STUCK_AFTER: Duration = Duration::from_secs(3);
+
+fn is_alone(metrics: &Metrics) -> bool {
+    metrics.membership_config.voter_ids().count() == 1
+}
 
 fn leads(metrics: &Metrics) -> bool {
-    let alone = metrics.membership_config.voter_ids().count() == 1;
-    let cut_off = !alone && metrics.millis_since_quorum_ack.is_none_or(|silence| silence > CUT_OFF_MS);
+    let cut_off =
+        !is_alone(metrics) && metrics.millis_since_quorum_ack.is_none_or(|silence| silence > CUT_OFF_MS);
     metrics.running_state.is_ok() && metrics.state == ServerState::Leader && !cut_off
+}
+
+/// Returns when this master's term as leader is over, or with `true` when Raft is stuck. A leader whose
+/// disk hangs cannot learn that the others have replaced it, and would keep its callers waiting for ever.
+async fn deposed(metrics: &mut watch::Receiver<Metrics>, term: u64) -> bool {
+    loop {
+        let (still_leads, alone) = {
+            let now = metrics.borrow_and_update();
+            (leads(&now) && now.current_term == term, is_alone(&now))
+        };
+        if !still_leads {
+            return false;
+        }
+        match timeout(STUCK_AFTER, metrics.changed()).await {
+            Ok(Ok(())) => {}
+            Err(_) if alone => {}
+            Err(_) => return true,
+            Ok(Err(_)) => return false,
+        }
+    }
 }
 
 impl Master {
@@ -55,15 +84,20 @@ impl Master {
                 now.running_state.clone().map_err(io::Error::other)?;
                 now.current_term
             };
-            tokio::select! {
+            let stuck = tokio::select! {
                 biased;
-                () = async { drop(metrics.wait_for(|now| !leads(now) || now.current_term != term).await) } => {}
-                () = Leader::lead(self.clone()) => {}
-            }
+                stuck = deposed(&mut metrics, term) => stuck,
+                () = Leader::lead(self.clone()) => false,
+            };
             if self.leader.send_replace(None).is_some() {
                 tracing::info!("no longer leading");
             }
             self.machine.state.read().await.kv.check()?;
+            if stuck {
+                tracing::warn!("the log has been stuck for {STUCK_AFTER:?}; is the disk failing?");
+                // Until then, its last report still says that it leads.
+                drop(metrics.changed().await);
+            }
             sleep(LOOK_EVERY).await;
         }
     }

@@ -140,7 +140,7 @@ impl Master {
             ..openraft::Config::default()
         };
         let network = Network { host: host.clone(), pool: pool.clone() };
-        let log = LogStore::new(host.clone(), log, content);
+        let log = LogStore::new(host.clone(), log, content, machine.stored_through.subscribe());
         let raft = Raft::new(id, Arc::new(settings), network, log, machine.clone())
             .await
             .map_err(io::Error::other)?;

@@ -55,6 +55,7 @@ impl Leader {
             self.finish_changing_members(),
             self.repeat("repair", SECOND, |leader, memory| leader.repair(memory).boxed()),
             self.repeat("rebalance", 2 * SECOND, |leader, memory| leader.rebalance(memory).boxed()),
+            self.repeat("spread", 2 * SECOND, |leader, memory| leader.spread(memory).boxed()),
             self.repeat("merge", 2 * SECOND, |leader, memory| leader.merge_fragments(memory).boxed()),
             self.repeat("seal idle chunks", 2 * SECOND, |leader, memory| leader.seal_idle(memory).boxed()),
             self.repeat("expire sessions", SECOND, |leader, _: &mut ()| leader.expire_sessions().boxed()),

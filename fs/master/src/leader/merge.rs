@@ -70,7 +70,6 @@ impl Leader {
         let (len, wanted) =
             (rows.iter().map(|row| row.len).sum(), rows.iter().map(|row| row.wanted).max().unwrap_or(1));
         let (_busy, mut replicas) = (self.busy.take(chunk).await, Vec::new());
-        self.pace(len).await;
         while replicas.len() < wanted.into() {
             // With fewer replicas than the parts have, the data would be less safe than it is.
             let next = placement::choose(&self.fleet.lock(), &replicas, &[], None, self.master.host.random());
@@ -78,6 +77,7 @@ impl Leader {
                 next.ok_or_else(|| failure(chunk, Fault::Failed("too few chunkds can take it".into())))?,
             );
         }
+        self.pace(len).await;
         self.commit(Command::Discard { replicas: replicas.iter().map(|server| (*server, chunk)).collect() })
             .await?;
         let part = |((_, chunk), row): (&(u64, ChunkId), &Chunk)| Part {
@@ -92,7 +92,10 @@ impl Leader {
         };
         for to in &replicas[1..] {
             let source = self.fleet.lock().peer(replicas[0]);
-            self.copy(chunk, len, vec![source], *to).await?;
+            self.pace(len).await;
+            if !self.copy(chunk, len, vec![source], *to).await? {
+                return Err(failure(chunk, Fault::Damaged));
+            }
         }
         self.commit(Command::Merge { inode, parts, chunk, blocks, replicas }).await.map(drop)
     }

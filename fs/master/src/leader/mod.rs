@@ -10,6 +10,7 @@ mod leases;
 mod members;
 mod merge;
 mod questions;
+mod rebalance;
 mod repair;
 mod schedules;
 mod seal;

@@ -3,14 +3,13 @@
 use super::{Leader, Result, ticks};
 use crate::{
     plan::{
-        balance,
         fleet::Member,
         repair::{Step, live_copies, next_step},
     },
     state::{
         State,
         command::Command,
-        rows::{CHUNKS, Chunk, GARBAGE, HOLDS, NEEDY},
+        rows::{CHUNKS, Chunk, HOLDS, NEEDY},
     },
 };
 use cairn_wire::{
@@ -34,8 +33,6 @@ const ROUND_TICKS: u64 = ticks(Duration::from_secs(10));
 const RETRY_TICKS: u64 = ticks(Duration::from_secs(2));
 /// Looking for work takes at most one part in this many of the master's time.
 const LOOKING_SHARE: u32 = 10;
-/// The most chunks that one round of rebalancing looks at on each chunkd, and the most it moves.
-const BALANCE_ROUND: (usize, usize) = (10_000, 256);
 
 /// For each chunk whose repair failed: how often, and the tick of its next try.
 pub type Setbacks = BTreeMap<ChunkId, (u32, u64)>;
@@ -112,22 +109,25 @@ impl Leader {
         Ok(0)
     }
 
-    /// Takes the steps that a chunk needs now, and says how many that was.
+    /// Makes at most one replica, so that every chunk gets its second before any gets its third, and
+    /// drops what is then surplus. Says how many steps that was.
     async fn repair_chunk(&self, chunk: ChunkId) -> Result<usize> {
-        let (_busy, mut steps, mut just_filled) = (self.busy.take(chunk).await, 0, false);
-        loop {
-            let Some(row) = self.state().await.kv.get(CHUNKS, &chunk) else { return Ok(steps) };
-            let step = next_step(&self.fleet.lock(), &row, self.master.host.random());
-            let Some(step) = step.filter(|_| steps <= 2 * row.target()) else { return Ok(steps) };
-            if let Step::Drop(dropped) = &step
-                && !just_filled
-            {
-                self.verify_one(chunk, &row, dropped).await?;
-            }
-            just_filled = true;
-            self.take_step(chunk, &row, step).await?;
-            steps += 1;
+        let _busy = self.busy.take(chunk).await;
+        let Some((row, step)) = self.step_for(chunk).await else { return Ok(0) };
+        if let Step::Drop(dropped) = &step {
+            self.verify_one(chunk, &row, dropped).await?;
         }
+        self.take_step(chunk, &row, step).await?;
+        match self.step_for(chunk).await {
+            Some((row, step @ Step::Drop(_))) => self.take_step(chunk, &row, step).await.map(|()| 2),
+            _ => Ok(1),
+        }
+    }
+
+    async fn step_for(&self, chunk: ChunkId) -> Option<(Chunk, Step)> {
+        let row = self.state().await.kv.get(CHUNKS, &chunk)?;
+        let step = next_step(&self.fleet.lock(), &row, self.master.host.random())?;
+        Some((row, step))
     }
 
     /// Before any replica goes, one that stays must be seen to be whole.
@@ -147,34 +147,41 @@ impl Leader {
     }
 
     /// Call it with the chunk busy.
-    async fn take_step(&self, chunk: ChunkId, row: &Chunk, step: Step) -> Result<()> {
-        let (whole, dropped) = match step {
-            Step::Drop(dropped) => (None, dropped),
-            Step::Mend(server) => (Some(server), Vec::new()),
-            Step::Copy { to, instead_of } => (Some(to), instead_of.into_iter().collect()),
+    pub(super) async fn take_step(&self, chunk: ChunkId, row: &Chunk, step: Step) -> Result<()> {
+        let (to, dropped) = match &step {
+            Step::Drop(dropped) => (None, dropped.clone()),
+            Step::Mend(server) | Step::Salvage(server) => (Some(*server), Vec::new()),
+            Step::Copy { to, instead_of } => (Some(*to), instead_of.iter().copied().collect()),
         };
-        if let Some(to) = whole {
+        if let Some(to) = to {
             self.pace(row.len).await;
             self.commit(Command::Discard { replicas: vec![(to, chunk)] }).await?;
             let mut sources =
                 self.fleet.lock().peers(row.replicas.iter().copied().filter(|server| *server != to));
             let first = self.master.host.random() as usize % sources.len().max(1);
             sources.rotate_left(first);
-            self.copy(chunk, row.len, sources, to).await?;
+            if !self.copy(chunk, row.len, sources, to).await? {
+                return match step {
+                    Step::Salvage(server) => self.commit(Command::Salvaged { chunk, server }).await.map(drop),
+                    _ => Err(failure(chunk, Fault::Damaged)),
+                };
+            }
         }
-        self.commit(Command::Repaired { chunk, whole: whole.into_iter().collect(), dropped }).await.map(drop)
+        self.commit(Command::Repaired { chunk, whole: to.into_iter().collect(), dropped }).await.map(drop)
     }
 
+    /// Says whether the replica is then whole.
     pub(super) async fn copy(
         &self,
         chunk: ChunkId,
         len: u32,
         sources: Vec<chunk_api::Peer>,
         to: ServerId,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         match self.call(to, chunk, Op::Fill { len, sources, verify: true }).await {
-            Ok(chunk_api::Reply::Filled { whole: true, .. }) => Ok(()),
-            other => Err(failure(chunk, other.err().unwrap_or(Fault::Damaged))),
+            Ok(chunk_api::Reply::Filled { whole, .. }) => Ok(whole),
+            Ok(other) => Err(failure(chunk, other.unexpected())),
+            Err(fault) => Err(failure(chunk, fault)),
         }
     }
 
@@ -190,57 +197,5 @@ impl Leader {
             start
         };
         sleep_until(start).await;
-    }
-
-    /// `cursors` has the round's number, and where on each chunkd the last look ended.
-    pub(super) async fn rebalance(
-        &self,
-        (round, cursors): &mut (usize, BTreeMap<ServerId, ChunkId>),
-    ) -> Result<usize> {
-        *round += 1;
-        let transfers = {
-            let fleet = self.fleet.lock();
-            // Repair comes first, and a chunkd that is away may come back with its replicas.
-            let calm = *self.copying_until.lock() < Instant::now()
-                && fleet.0.values().all(|member| member.is_up() || !member.keeps());
-            if calm { balance::transfers(&fleet, *round) } else { Vec::new() }
-        };
-        for mut transfer in transfers.into_iter().take(AT_ONCE) {
-            let (from, mut moves, mut looked) = (transfer.from, Vec::new(), 0);
-            // Its report still counts replicas that are about to go.
-            if self.state().await.kv.under(GARBAGE, from, ChunkId(0)).next().is_some() {
-                continue;
-            }
-            self.for_each(
-                HOLDS,
-                (from, cursors.remove(&from).unwrap_or_default()),
-                |state, (holder, chunk), ()| {
-                    looked += 1;
-                    if holder == from && (looked > BALANCE_ROUND.0 || moves.len() == BALANCE_ROUND.1) {
-                        cursors.insert(from, chunk);
-                        return false;
-                    }
-                    let row = state.kv.get(CHUNKS, &chunk).filter(|_| holder == from);
-                    if let Some(row) = row.filter(|row| balance::can_move(&self.fleet.lock(), row, transfer))
-                    {
-                        transfer.bytes -= u64::from(row.len);
-                        moves.push((chunk, row));
-                    }
-                    holder == from
-                },
-            )
-            .await;
-            for (chunk, row) in &moves {
-                let _busy = self.busy.take(*chunk).await;
-                if self.state().await.kv.get(CHUNKS, chunk).as_ref() == Some(row) {
-                    self.take_step(*chunk, row, Step::Copy { to: transfer.to, instead_of: Some(from) })
-                        .await?;
-                }
-            }
-            if !moves.is_empty() {
-                return Ok(moves.len());
-            }
-        }
-        Ok(0)
     }
 }

@@ -16,12 +16,15 @@ use cairn_wire::{
     master_api::{Answer, Failure, Reply, Role},
     refusal::Refusal,
 };
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures::{FutureExt, Stream, StreamExt, stream::FuturesUnordered};
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 /// Once one replica can set the length, the others have this long to answer.
 const STRAGGLER_TIME: Duration = Duration::from_secs(1);
+/// Once enough replicas are filled, the others have as long, and this many times what those took.
+/// One whose disk hangs is then left out, and repair replaces it.
+const SLOWER: u32 = 4;
 
 /// The replicas that answered, and the others that have not been given up.
 struct Frozen {
@@ -35,6 +38,16 @@ struct Filled {
     whole: Vec<ServerId>,
     with_gaps: Vec<ServerId>,
     summary: Summary,
+}
+
+async fn next_before<T>(
+    deadline: Option<Instant>,
+    answers: &mut (impl Stream<Item = T> + Unpin),
+) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, answers.next()).await.ok().flatten(),
+        None => answers.next().await,
+    }
 }
 
 impl Leader {
@@ -121,8 +134,7 @@ impl Leader {
         loop {
             let next = match deadline {
                 Some(_) if self.fleet.lock().peers(pending.iter().copied()).is_empty() => None,
-                Some(deadline) => timeout_at(deadline, asked.next()).await.ok().flatten(),
-                None => asked.next().await,
+                _ => next_before(deadline, &mut asked).await,
             };
             let Some((server, answer)) = next else { break };
             pending.retain(|other| *other != server);
@@ -157,16 +169,26 @@ impl Leader {
         let (mut filled, mut tried) = (Filled::default(), row.replicas.clone());
         filled.summary.tail.len = len;
         loop {
-            let fill = |server: &ServerId| {
-                let sources = sources.iter().filter(|peer| peer.server != *server).cloned().collect();
-                self.call(*server, chunk, Op::Fill { len, sources, verify })
+            let fill = |server: ServerId| {
+                let sources = sources.iter().filter(|peer| peer.server != server).cloned().collect();
+                self.call(server, chunk, Op::Fill { len, sources, verify })
+                    .map(move |answer| (server, answer))
             };
-            for (server, answer) in targets.iter().zip(join_all(targets.iter().map(fill)).await) {
+            let mut asked: FuturesUnordered<_> = targets.into_iter().map(fill).collect();
+            let (began, mut deadline) = (Instant::now(), None);
+            while let Some((server, answer)) = next_before(deadline, &mut asked).await {
                 let Ok(chunk_api::Reply::Filled { summary, whole }) = answer else { continue };
                 if whole || filled.whole.is_empty() && summary.blocks > filled.summary.blocks {
                     filled.summary = summary;
                 }
-                if whole { filled.whole.push(*server) } else { filled.with_gaps.push(*server) }
+                if whole {
+                    filled.whole.push(server)
+                } else {
+                    filled.with_gaps.push(server)
+                }
+                if filled.whole.len() >= self.needed(row.wanted) {
+                    deadline.get_or_insert(Instant::now() + STRAGGLER_TIME + began.elapsed() * SLOWER);
+                }
             }
             if filled.whole.len() >= self.needed(row.wanted)
                 || filled.whole.is_empty() && !filled.with_gaps.is_empty()

@@ -1,6 +1,11 @@
-//! Which chunkd should give replicas to which, so that all fill alike.
+//! Which chunkd should give replicas to which, so that all fill alike and no rack or host has more
+//! of a chunk than it must.
 
-use super::fleet::{Fleet, Member};
+use super::{
+    fleet::{Fleet, Member},
+    placement,
+    repair::Step,
+};
 use crate::state::rows::Chunk;
 use cairn_wire::ids::ServerId;
 
@@ -42,12 +47,47 @@ pub fn transfers(fleet: &Fleet, turn: usize) -> Vec<Transfer> {
     givers.map(even_out).filter(|transfer| transfer.bytes >= LEAST_BYTES).collect()
 }
 
-/// Only a chunk that needs nothing else moves, and never to where it would be less spread out.
+/// Only a chunk that needs nothing else moves.
+fn is_settled(fleet: &Fleet, chunk: &Chunk) -> bool {
+    !chunk.is_open()
+        && chunk.damaged.is_empty()
+        && chunk.replicas.len() == chunk.target()
+        && chunk.replicas.iter().all(|server| fleet.is(*server, Member::is_up))
+}
+
+/// A move that spreads a chunk which was placed while a rack or host was down, or not there yet.
+pub fn spread(fleet: &Fleet, chunk: &Chunk, random: u64) -> Option<Step> {
+    let crowding = |server: &ServerId| fleet.crowding(*server, &chunk.replicas);
+    let from = chunk.replicas.iter().copied().max_by_key(crowding).filter(|_| is_settled(fleet, chunk))?;
+    let staying: Vec<ServerId> = chunk.replicas.iter().copied().filter(|server| *server != from).collect();
+    let to = placement::choose(fleet, &staying, &chunk.replicas, None, random)?;
+    (fleet.crowding(to, &staying) < crowding(&from)).then_some(Step::Copy { to, instead_of: Some(from) })
+}
+
+/// A chunk never moves to where it would be less spread out.
 pub fn can_move(fleet: &Fleet, chunk: &Chunk, Transfer { from, to, bytes }: Transfer) -> bool {
     let staying: Vec<ServerId> = chunk.replicas.iter().copied().filter(|server| *server != from).collect();
-    let settled = !chunk.is_open() && chunk.damaged.is_empty() && chunk.replicas.len() == chunk.target();
-    settled
+    is_settled(fleet, chunk)
         && u64::from(chunk.len) <= bytes
-        && staying.iter().all(|server| *server != to && fleet.is(*server, Member::is_up))
+        && !staying.contains(&to)
         && fleet.crowding(to, &staying) <= fleet.crowding(from, &staying)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_chunk_moves_only_if_that_spreads_it_further() {
+        let fleet = Fleet::of(&[("a", "1", 9), ("a", "2", 9), ("a", "3", 9), ("b", "4", 9)]);
+        let on = |servers: [u64; 3]| Chunk {
+            len: 1,
+            wanted: 3,
+            replicas: servers.map(ServerId).into(),
+            ..Chunk::default()
+        };
+        let step = Step::Copy { to: ServerId(3), instead_of: Some(ServerId(2)) };
+        assert_eq!(spread(&fleet, &on([0, 1, 2]), 0), Some(step));
+        assert_eq!(spread(&fleet, &on([0, 1, 3]), 0), None);
+    }
 }

@@ -16,6 +16,8 @@ pub enum Step {
         to: ServerId,
         instead_of: Option<ServerId>,
     },
+    /// Make a replica of a chunk that has no sound one, and keep it even if it has gaps.
+    Salvage(ServerId),
     Drop(Vec<ServerId>),
 }
 
@@ -29,6 +31,16 @@ pub fn next_step(fleet: &Fleet, chunk: &Chunk, random: u64) -> Option<Step> {
         return None;
     }
     let mut kept: Vec<ServerId> = chunk.sound().filter(|server| fleet.is(*server, Member::keeps)).collect();
+    if !chunk.sound().any(|server| fleet.is(server, Member::is_up)) {
+        // One lost block must not cost the rest of the chunk its copies.
+        let mut staying = chunk.replicas.clone();
+        staying.retain(|server| fleet.is(*server, Member::keeps));
+        if staying.len() < chunk.wanted.into()
+            && let Some(to) = placement::choose(fleet, &staying, &chunk.replicas, None, random)
+        {
+            return Some(Step::Salvage(to));
+        }
+    }
     if kept.len() < chunk.target() {
         let mendable = chunk.damaged.iter().find(|server| fleet.is(**server, Member::is_eligible));
         let copy = || placement::choose(fleet, &kept, &chunk.replicas, None, random);
@@ -89,6 +101,13 @@ mod tests {
             next_step(&fleet(Health::Up), &chunk(&[0, 1, 2], &[]), 0),
             Some(Step::Drop(vec![ServerId(2)]))
         );
+    }
+
+    #[test]
+    fn what_is_left_of_a_chunk_keeps_its_number_of_copies() {
+        let salvage = Some(Step::Salvage(ServerId(2)));
+        assert_eq!(next_step(&fleet(Health::Lost), &chunk(&[0, 1], &[0, 1]), 0), salvage);
+        assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[0, 1]), 0), Some(Step::Mend(ServerId(0))));
     }
 
     #[test]

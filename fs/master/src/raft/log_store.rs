@@ -8,7 +8,8 @@ use openraft::{
     storage::{LogFlushed, RaftLogStorage},
 };
 use parking_lot::Mutex;
-use std::{fmt::Debug, ops::RangeBounds, sync::Arc};
+use std::{fmt::Debug, io, ops::RangeBounds, sync::Arc};
+use tokio::sync::watch;
 
 /// A follower has one heartbeat's time to take what it is sent.
 const SEND_BYTES: usize = 512 << 10;
@@ -18,11 +19,23 @@ pub struct LogStore {
     host: Arc<dyn Host>,
     log: Arc<Mutex<Log>>,
     content: Arc<Mutex<Content>>,
+    /// See `Machine::stored_through`.
+    stored_through: watch::Receiver<Option<u64>>,
 }
 
 impl LogStore {
-    pub fn new(host: Arc<dyn Host>, log: Log, content: Content) -> LogStore {
-        LogStore { host, log: Arc::new(Mutex::new(log)), content: Arc::new(Mutex::new(content)) }
+    pub fn new(
+        host: Arc<dyn Host>,
+        log: Log,
+        content: Content,
+        stored_through: watch::Receiver<Option<u64>>,
+    ) -> LogStore {
+        LogStore {
+            host,
+            log: Arc::new(Mutex::new(log)),
+            content: Arc::new(Mutex::new(content)),
+            stored_through,
+        }
     }
 
     /// An error stops Raft, and with it the master.
@@ -88,7 +101,14 @@ impl RaftLogStorage<Types> for LogStore {
         self.write(Record::Truncate(from.index)).await
     }
 
+    /// openraft asks for this while a checkpoint from the leader is still being installed. A crash
+    /// between the two would leave entries that are in neither the log nor the checkpoint.
     async fn purge(&mut self, through: LogId<u64>) -> Result<(), StorageError> {
+        let settled =
+            self.stored_through.wait_for(|stored| stored.is_none_or(|stored| stored >= through.index));
+        if !settled.await.is_ok_and(|stored| stored.is_some()) {
+            return Err(storage_error(io::Error::other("the checkpoint could not be installed")));
+        }
         self.write(Record::Purge(through.into())).await
     }
 }

@@ -22,7 +22,7 @@ use openraft::{
     storage::RaftStateMachine,
 };
 use std::{io, sync::Arc};
-use tokio::sync::{Mutex, Notify, RwLock};
+use tokio::sync::{Mutex, Notify, RwLock, watch};
 
 /// A checkpoint is due when changes take this much memory.
 const RECENT_BYTES: usize = 16 << 20;
@@ -38,10 +38,16 @@ pub struct Machine {
     pub checkpoint_due: Arc<Notify>,
     /// Held while the checkpoint is being replaced.
     replacing: Arc<Mutex<()>>,
+    /// The last entry that the checkpoint on disk covers, or `None` if replacing it has failed.
+    pub stored_through: watch::Sender<Option<u64>>,
 }
 
 fn membership(meta: &Meta) -> StoredMembership<u64, BasicNode> {
     StoredMembership::new(meta.members.0.map(Into::into), (&meta.members.1).into())
+}
+
+fn last_applied(state: &State) -> u64 {
+    state.meta.applied.map_or(0, |point| point.index)
 }
 
 fn snapshot(rows: Arc<Rows>) -> io::Result<Snapshot<Types>> {
@@ -60,6 +66,7 @@ impl Machine {
         let state = State::new(Kv::new(database.rows()?));
         state.kv.check()?;
         Ok(Machine {
+            stored_through: watch::Sender::new(Some(last_applied(&state))),
             host,
             database: Arc::new(database),
             state: Arc::new(RwLock::new(state)),
@@ -101,16 +108,17 @@ impl Machine {
 
     async fn checkpoint(&self) -> io::Result<Snapshot<Types>> {
         let _alone = self.replacing.lock().await;
-        let changes = {
+        let (changes, through) = {
             let state = &mut *self.state.write().await;
             state.kv.check()?;
             state.kv.put(META, &0, &state.meta);
-            state.kv.begin_checkpoint()
+            (state.kv.begin_checkpoint(), last_applied(state))
         };
         let database = self.database.clone();
         let rows =
             offload(&self.host, move || database.store(&changes).and_then(|()| database.rows())).await?;
         self.state.write().await.kv.finish_checkpoint(rows.clone());
+        self.stored_through.send_replace(Some(through));
         snapshot(rows)
     }
 }
@@ -158,9 +166,10 @@ impl RaftStateMachine<Types> for Machine {
     ) -> Result<(), StorageError> {
         let (_alone, database) = (self.replacing.lock().await, self.database.clone());
         let rows = offload(&self.host, move || database.adopt().and_then(|()| database.rows())).await;
-        let state = State::new(Kv::new(rows.map_err(storage_error)?));
-        state.kv.check().map_err(storage_error)?;
-        *self.state.write().await = state;
+        let state = rows.map(|rows| State::new(Kv::new(rows)));
+        let state = state.and_then(|state| state.kv.check().map(|()| state));
+        self.stored_through.send_replace(state.as_ref().ok().map(last_applied));
+        *self.state.write().await = state.map_err(storage_error)?;
         Ok(())
     }
 

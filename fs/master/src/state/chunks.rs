@@ -69,6 +69,15 @@ impl State {
         });
     }
 
+    pub(super) fn salvaged(&mut self, chunk: ChunkId, server: ServerId) {
+        self.edit_chunk(chunk, |row| {
+            if !row.replicas.contains(&server) {
+                row.replicas.push(server);
+                row.damaged.push(server);
+            }
+        });
+    }
+
     pub(super) fn repaired(&mut self, chunk: ChunkId, whole: &[ServerId], dropped: &[ServerId]) {
         self.edit_chunk(chunk, |row| {
             row.damaged.retain(|server| !whole.contains(server));

@@ -100,6 +100,11 @@ pub enum Command {
     ForgetSlots {
         slots: Vec<(ClientId, u64)>,
     },
+    /// Adds a replica that has all that could be found of the chunk, which is not all of it.
+    Salvaged {
+        chunk: ChunkId,
+        server: ServerId,
+    },
 }
 
 impl Command {

@@ -90,6 +90,7 @@ impl State {
                 chunks.into_iter().for_each(|chunk| self.suspect(server, chunk))
             }
             Command::Repaired { chunk, whole, dropped } => self.repaired(chunk, &whole, &dropped),
+            Command::Salvaged { chunk, server } => self.salvaged(chunk, server),
             Command::SetExtra { chunk, extra } => self.edit_chunk(chunk, |row| row.extra = extra),
             Command::Merge { inode, parts, chunk, blocks, replicas } => {
                 self.merge(inode, &parts, chunk, blocks, replicas)?;
