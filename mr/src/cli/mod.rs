@@ -1,0 +1,138 @@
+//! The `mr` command.
+
+mod follow;
+mod inspect;
+mod options;
+mod summary;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::job::submit::{Draft, submit};
+use crate::{patterns, script, streaming, task, worker};
+
+pub use options::{Options, assignment};
+
+/// Runs batch jobs on a Cairn mount, or in any directory
+#[derive(clap::Parser)]
+#[command(
+    name = "mr",
+    version,
+    propagate_version = true,
+    after_help = "Examples:
+  mr wordcount MNT/text -o MNT/counts
+  mr count --where 'status >= 500' --by time:hour MNT/access.log -o MNT/errors
+  mr run -input MNT/logs -output MNT/out -mapper 'python3 map.py' -reducer 'python3 red.py'
+  mr worker MNT"
+)]
+enum Command {
+    /// Run a Hadoop Streaming job; its options work with one dash, as in Hadoop
+    #[command(after_help = "Example:
+  mr run -input MNT/logs -output MNT/out -mapper 'python3 map.py' -reducer 'python3 red.py' -numReduceTasks 4")]
+    Run(streaming::Args),
+    #[command(flatten)]
+    Pattern(patterns::Command),
+    /// Run a Lua script on each record, and aggregate what it emits
+    #[command(after_help = "Example:
+  mr script -e 'bytes = sum() function map(line, row) bytes:emit(day(row.time), row.bytes) end' MNT/access.log -o MNT/daily")]
+    Script(script::Args),
+    /// Run the tasks of your jobs on a mount, until stopped
+    #[command(after_help = "Example:\n  mr worker MNT")]
+    Worker {
+        /// Where this machine has the mount
+        mount: PathBuf,
+        /// How many tasks to run at once [default: the number of cores]
+        #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+        slots: Option<u16>,
+    },
+    /// List your jobs
+    #[command(after_help = "Example:\n  mr jobs MNT")]
+    Jobs {
+        /// The mount [default: the one that holds the current directory, or else all]
+        mount: Option<PathBuf>,
+        /// Report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a job's progress, attempts and counters
+    #[command(after_help = "Example:\n  mr status MNT/out")]
+    Status {
+        #[command(flatten)]
+        which: inspect::Which,
+        /// Report as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what a job's attempts wrote to stderr, and why any failed
+    #[command(after_help = "Example:\n  mr logs MNT/out")]
+    Logs(inspect::Which),
+    /// Stop a job, and leave no output
+    #[command(after_help = "Example:\n  mr kill MNT/out")]
+    Kill(inspect::Which),
+    /// Go on with a job whose submitter has stopped, and wait for it
+    #[command(after_help = "Example:\n  mr resume MNT/out")]
+    Resume {
+        #[command(flatten)]
+        which: inspect::Which,
+        #[command(flatten)]
+        watching: options::Watching,
+    },
+}
+
+/// The whole of the `mr` executable.
+pub fn main() -> ExitCode {
+    conclude("mr", if task::is_task() { task::serve(None) } else { dispatch() })
+}
+
+pub fn conclude(name: &str, result: Result<()>) -> ExitCode {
+    match result {
+        Err(error)
+            if error.downcast_ref().is_none_or(|it: &io::Error| it.kind() != io::ErrorKind::BrokenPipe) =>
+        {
+            let _ = writeln!(io::stderr(), "{name}: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+pub fn run(draft: Draft, options: &Options) -> Result<()> {
+    let stop = worker::stop_signal()?;
+    let (home, log) = submit(draft, options)?;
+    follow::follow(home, log, &options.watching, &stop)
+}
+
+fn dispatch() -> Result<()> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if arguments.get(1).is_some_and(|command| command == "run") {
+        arguments = arguments.into_iter().map(streaming::respell).collect::<Result<_>>()?;
+    }
+    let matches = Command::command().get_matches_from(arguments);
+    let (draft, options) = match Command::from_arg_matches(&matches)? {
+        Command::Run(args) => args.draft(matches.subcommand_matches("run").unwrap_or(&matches))?,
+        Command::Pattern(pattern) => pattern.draft()?,
+        Command::Script(args) => args.draft()?,
+        Command::Worker { mount, slots } => return worker::standing::run(&mount, slots),
+        Command::Jobs { mount, json } => return inspect::jobs(mount.as_deref(), json),
+        Command::Status { which, json } => return inspect::status(&which, json),
+        Command::Logs(which) => return inspect::logs(&which),
+        Command::Kill(which) => return inspect::kill(&which),
+        Command::Resume { which, watching } => {
+            let (home, log) = which.find(true)?;
+            return follow::follow(home, log, &watching, &*worker::stop_signal()?);
+        }
+    };
+    run(draft, &options)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_is_consistent() {
+        <super::Command as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,99 @@
+//! The options that every job takes.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::input::{Codec, Piece};
+
+const MIN_MEMORY: u64 = 32 << 20;
+const MAX_USUAL_REDUCERS: u64 = 2000;
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "The job", about = None)]
+pub struct Options {
+    /// The directory to create
+    #[arg(short, long, value_name = "DIRECTORY")]
+    pub output: PathBuf,
+    /// Replace an existing output, once the new one is whole
+    #[arg(long)]
+    pub overwrite: bool,
+    /// The most memory for each of the job's processes
+    #[arg(long, default_value = "512M", value_name = "SIZE", value_parser = memory)]
+    pub memory: u64,
+    /// The input for each map [default: an eighth of the whole, from 2M to 64M]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub split_size: Option<u64>,
+    /// How many reducers, and so parts; Hadoop's -numReduceTasks [default: by the input's size; 1 for `run`]
+    #[arg(long, value_name = "COUNT")]
+    pub reducers: Option<usize>,
+    /// Compress the parts
+    #[arg(long, value_name = "CODEC")]
+    pub compress: Option<Codec>,
+    /// How often a task may fail before the job does
+    #[arg(long, default_value_t = 4, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    pub attempts: u32,
+    /// Fail an attempt that reads, writes and reports nothing for this long; 0 is never
+    #[arg(long, default_value_t = 600.0, value_name = "SECONDS")]
+    pub task_timeout: f64,
+    /// Never run a backup of a slow task
+    #[arg(long)]
+    pub no_backups: bool,
+    /// The job's name in `mr jobs`
+    #[arg(long = "name", id = "job_name", value_name = "NAME")]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub watching: Watching,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Watching {
+    /// How many tasks to run here at once while there is no worker [default: the number of cores]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
+    pub slots: Option<u16>,
+    /// Write the summary to stdout as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Show no progress and no summary
+    #[arg(short, long)]
+    pub quiet: bool,
+}
+
+impl Options {
+    /// At least one. It follows from the input alone, so the output is the same on any machines.
+    pub fn reducers_for(&self, files: &[Piece], bytes_each: u64) -> usize {
+        let usual = files.iter().map(Piece::weight).sum::<u64>().div_ceil(bytes_each).min(MAX_USUAL_REDUCERS);
+        self.reducers.unwrap_or(usual as usize).max(1)
+    }
+}
+
+/// Units are powers of 1,024, however they are spelled.
+fn size(text: &str) -> Result<u64> {
+    let lower = text.to_ascii_lowercase();
+    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+    let power = ["", "k", "m", "g", "t"]
+        .iter()
+        .position(|&it| it == unit.trim_end_matches('b').trim_end_matches('i'));
+    let bytes = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024_f64.powi(power as i32));
+    bytes
+        .filter(|&bytes| bytes >= 1.0)
+        .map(|bytes| bytes as u64)
+        .context("give a size such as 4096, 64K, 512M or 2G")
+}
+
+fn memory(text: &str) -> Result<u64> {
+    let bytes = size(text)?;
+    ensure!(bytes >= MIN_MEMORY, "give at least {}M", MIN_MEMORY >> 20);
+    Ok(bytes)
+}
+
+pub fn assignment(text: &str) -> Result<(String, String)> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).context("give NAME=VALUE")?;
+    Ok((name.trim().to_owned(), value.to_owned()))
+}

@@ -1,0 +1,127 @@
+//! Turns the files, directories and globs that a user names into files.
+
+use std::fs::{self, File, Metadata};
+use std::io::{Seek, SeekFrom};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::Piece;
+use crate::job::Place;
+
+/// The whole plan is one record of the job's log.
+const MAX_FILES: usize = 500_000;
+/// Bounds what `{a,b}{c,d}…` expands to.
+const MAX_ALTERNATIVES: usize = 4096;
+
+/// One piece for each file, in order of name. Directories are read to any depth.
+pub fn list(patterns: &[PathBuf], input: usize) -> Result<Vec<Piece>> {
+    let mut listing = Listing { input, pieces: Vec::new(), above: Vec::new() };
+    for pattern in patterns {
+        let before = listing.pieces.len();
+        let matches = expand(pattern)?;
+        for path in &matches {
+            let real = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
+            listing.add(path, real)?;
+        }
+        // A finished job may have written no parts, and the next job can still take its output.
+        let empty_output = matches.iter().any(|path| path.join("_SUCCESS").exists());
+        if listing.pieces.len() == before && !empty_output {
+            let note = if matches.is_empty() { "" } else { " (names that start with _ or . are skipped)" };
+            bail!("the input {} matches no file{note}", pattern.display());
+        }
+    }
+    Ok(listing.pieces)
+}
+
+fn is_hidden(path: &Path) -> bool {
+    matches!(path.file_name().and_then(|name| name.as_bytes().first()), Some(b'_' | b'.'))
+}
+
+fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
+    let Some(text) = pattern.to_str().filter(|_| pattern.symlink_metadata().is_err()) else {
+        return Ok(vec![pattern.to_owned()]);
+    };
+    let mut found = Vec::new();
+    for text in alternatives(text)? {
+        let fixed =
+            Path::new(&text).iter().take_while(|part| !part.to_string_lossy().contains(['*', '?', '[']));
+        let fixed = fixed.filter(|part| *part != ".").count();
+        for path in glob::glob(&text).with_context(|| format!("the input {text} is not a valid glob"))? {
+            let path = path?;
+            if !path.iter().filter(|part| *part != ".").skip(fixed).any(|part| is_hidden(part.as_ref())) {
+                found.push(path);
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Expands `{a,b}`, which Hadoop's globs have.
+fn alternatives(pattern: &str) -> Result<Vec<String>> {
+    let (mut done, mut pending) = (Vec::new(), vec![pattern.to_owned()]);
+    while let Some(text) = pending.pop() {
+        match text.rfind('{').and_then(|open| Some((open, open + text[open..].find('}')?))) {
+            Some((open, close)) => pending.extend(
+                text[open + 1..close].split(',').map(|one| [&text[..open], one, &text[close + 1..]].concat()),
+            ),
+            None => done.push(text),
+        }
+        ensure!(
+            done.len() + pending.len() <= MAX_ALTERNATIVES,
+            "{pattern} has over {MAX_ALTERNATIVES} alternatives"
+        );
+    }
+    done.sort();
+    done.dedup();
+    Ok(done)
+}
+
+struct Listing {
+    input: usize,
+    pieces: Vec<Piece>,
+    /// The directories being read, to notice a link that leads back to one.
+    above: Vec<(u64, u64)>,
+}
+
+impl Listing {
+    fn add(&mut self, named: &Path, real: PathBuf) -> Result<()> {
+        let unreadable = || format!("cannot read {}", named.display());
+        let metadata = fs::metadata(&real).with_context(unreadable)?;
+        if metadata.is_dir() {
+            return self.add_directory(named, &real, &metadata);
+        }
+        ensure!(metadata.is_file(), "the input {} is not a file or a directory", named.display());
+        ensure!(self.pieces.len() < MAX_FILES, "the input has over {MAX_FILES} files");
+        // On a mount, only an open file's length is current.
+        let length =
+            File::open(&real).and_then(|mut file| file.seek(SeekFrom::End(0))).with_context(unreadable)?;
+        self.pieces.push(Piece {
+            path: Place(real),
+            name: named.to_string_lossy().into_owned(),
+            input: self.input,
+            start: 0,
+            end: length,
+            length,
+            in_quotes: false,
+        });
+        Ok(())
+    }
+
+    fn add_directory(&mut self, named: &Path, real: &Path, metadata: &Metadata) -> Result<()> {
+        let identity = (metadata.dev(), metadata.ino());
+        ensure!(!self.above.contains(&identity), "{} is a link to a directory above it", named.display());
+        let mut names = fs::read_dir(real)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>, _>>())
+            .with_context(|| format!("cannot list {}", named.display()))?;
+        names.sort();
+        self.above.push(identity);
+        for name in names.iter().filter(|name| !is_hidden(name.as_ref())) {
+            self.add(&named.join(name), real.join(name))?;
+        }
+        self.above.pop();
+        Ok(())
+    }
+}

@@ -1,0 +1,58 @@
+//! Makes a job's output appear, whole, by one rename.
+//!
+//! Several attempts may do this, even at once. Each links the same synced parts into a directory of its own,
+//! so it makes no difference whose rename stands. All link the same `_SUCCESS`, by which they know their own
+//! output from someone else's. An output that is overwritten is swapped into the scratch directory, and
+//! goes with it.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+
+use crate::input::Codec;
+use crate::task::{Task, fatal};
+
+pub const SUCCESS: &str = "_SUCCESS";
+
+pub fn run(task: &Task) -> Result<()> {
+    let (output, staged) = (&*task.job.output, task.output());
+    let identity = |directory: &Path| {
+        File::open(directory.join(SUCCESS)).and_then(|file| file.metadata()).map(|it| (it.dev(), it.ino()))
+    };
+    let ours = identity(&task.scratch).context("the job's scratch files are gone")?;
+    let is_ours = || identity(output).is_ok_and(|found| found == ours);
+    if !is_ours() {
+        stage(task, &staged).with_context(|| format!("cannot gather the output in {}", staged.display()))?;
+        let rename = |flags| renameat_with(CWD, &staged, CWD, output, flags);
+        match rename(RenameFlags::NOREPLACE) {
+            Err(Errno::EXIST) if is_ours() => Ok(()),
+            Err(Errno::EXIST) if task.job.overwrite => rename(RenameFlags::EXCHANGE),
+            Err(Errno::EXIST) => {
+                return Err(fatal(format!("the output {} appeared while the job ran", output.display())));
+            }
+            result => result,
+        }
+        .with_context(|| format!("cannot create {}", output.display()))?;
+    }
+    let parent = output.parent().unwrap_or(output);
+    File::open(parent)
+        .and_then(|parent| parent.sync_all())
+        .with_context(|| format!("cannot sync {}", parent.display()))
+}
+
+fn stage(task: &Task, staged: &Path) -> std::io::Result<()> {
+    fs::create_dir(staged)?;
+    let extension = task.job.compress.map_or("", Codec::extension);
+    for (index, (part, length)) in task.sources.iter().enumerate() {
+        if *length > 0 || !task.job.lazy {
+            fs::hard_link(task.scratch.join(part), staged.join(format!("part-{index:05}{extension}")))?;
+        }
+        task.meter.tick();
+    }
+    fs::hard_link(task.scratch.join(SUCCESS), staged.join(SUCCESS))?;
+    File::open(staged)?.sync_all()
+}

@@ -1,0 +1,184 @@
+//! Turns what a user asked for into a job on the mount.
+
+use std::ffi::OsString;
+use std::fs::{self, File, Permissions};
+use std::hash::BuildHasher;
+use std::io::BufReader;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::commit::SUCCESS;
+use super::{Home, Log, Place, Plan, Program, Settings, now, xattr};
+use crate::cli::Options;
+use crate::input::{Piece, Splitting};
+use crate::shuffle::MAX_PARTITIONS;
+
+/// A file or directory for the tasks' working directories.
+pub struct Shipment {
+    pub source: PathBuf,
+    pub name: OsString,
+    /// It is an archive, and tasks see a directory of its contents.
+    pub unpack: bool,
+}
+
+pub struct Draft {
+    pub name: String,
+    pub program: Program,
+    pub files: Vec<Piece>,
+    pub side: Vec<Piece>,
+    pub reducers: usize,
+    pub shipments: Vec<Shipment>,
+    pub lines_per_map: Option<u64>,
+    pub lazy: bool,
+}
+
+impl Draft {
+    pub fn new(name: &str, program: Program, files: Vec<Piece>, reducers: usize) -> Draft {
+        let (side, shipments) = (Vec::new(), Vec::new());
+        Draft {
+            name: name.to_owned(),
+            program,
+            files,
+            side,
+            reducers,
+            shipments,
+            lines_per_map: None,
+            lazy: false,
+        }
+    }
+}
+
+/// Where the output goes, with links resolved, once its parent exists.
+fn resolve_output(options: &Options) -> Result<PathBuf> {
+    let named = &options.output;
+    let absolute = std::path::absolute(named).context("the output has no name")?;
+    let (Some(parent), Some(name)) = (absolute.parent(), absolute.file_name()) else {
+        bail!("{} cannot be an output; name a new directory", named.display());
+    };
+    fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
+    let output = parent.canonicalize()?.join(name);
+    if let Ok(existing) = output.symlink_metadata() {
+        ensure!(options.overwrite, "the output {} already exists; --overwrite replaces it", named.display());
+        let holds_us = std::env::current_dir().is_ok_and(|here| here.starts_with(&output));
+        let is_mount = existing.dev() != parent.metadata()?.dev();
+        ensure!(
+            !is_mount && !holds_us,
+            "will not overwrite {}: it is a mount or holds the current directory",
+            named.display()
+        );
+    }
+    Ok(output)
+}
+
+pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
+    ensure!(draft.reducers <= MAX_PARTITIONS, "a job can have at most {MAX_PARTITIONS} reducers");
+    let file_cost = if matches!(draft.program, Program::Streaming(_)) { 4 << 20 } else { 32 << 10 };
+    let splitting = Splitting { bytes: options.split_size, lines: draft.lines_per_map, file_cost };
+    let mut splits = splitting.cut(&draft.files, |file| match &draft.program {
+        Program::Pattern(pattern) => pattern.quoting(file),
+        Program::Script(script) => script.table.quoting(file),
+        _ => Ok(None),
+    })?;
+    let output = resolve_output(options)?;
+    let parent = output.parent().unwrap_or(&output);
+    let home = Home::for_output(parent)?;
+    home.tidy();
+    if !home.workers()?.is_empty() {
+        for split in &mut splits {
+            split.hosts = split.pieces.first().map(xattr::hosts).unwrap_or_default();
+        }
+    }
+
+    let relative = |path: &Path| Place(path.strip_prefix(&home.root).unwrap_or(path).to_owned());
+    let (mut side, mut shared) = (draft.side, true);
+    for piece in splits.iter_mut().flat_map(|split| &mut split.pieces).chain(&mut side) {
+        piece.path = relative(&piece.path);
+        shared &= piece.path.is_relative();
+    }
+    let id = new_id();
+    let settings = Settings {
+        id: id.clone(),
+        name: options.name.clone().unwrap_or(draft.name),
+        program: draft.program,
+        maps: splits.len(),
+        reducers: draft.reducers,
+        memory: options.memory,
+        max_attempts: options.attempts,
+        timeout: (options.task_timeout * 1000.0) as u64,
+        backups: !options.no_backups,
+        output: relative(&output),
+        overwrite: options.overwrite,
+        compress: options.compress,
+        lazy: draft.lazy,
+        files: draft.shipments.iter().map(|shipment| Place(shipment.name.clone().into())).collect(),
+    };
+    let plan = Plan { settings, splits, side, submitted: now(), shared };
+    let started = prepare(&home.scratch(&id), parent, &draft.shipments)
+        .and_then(|()| Log::create(&home.log(&id), &plan));
+    if started.is_err() {
+        let _ = fs::remove_file(home.log(&id));
+        let _ = home.clean(&id);
+    }
+    Ok((home, started?))
+}
+
+/// Ids sort by time, to the millisecond.
+fn new_id() -> String {
+    let time = jiff::Timestamp::now();
+    let random = std::hash::RandomState::new().hash_one(std::process::id()) & 0xfff;
+    format!("{}-{:03}{random:03x}", time.strftime("%Y%m%d-%H%M%S"), now() % 1000)
+}
+
+fn prepare(scratch: &Path, output_parent: &Path, shipments: &[Shipment]) -> Result<()> {
+    let create = || -> std::io::Result<()> {
+        fs::create_dir(scratch)?;
+        fs::create_dir(scratch.join("shuffle"))?;
+        if let Some(replicas) = xattr::replicas(output_parent) {
+            xattr::set_replicas(scratch, &replicas)?;
+            xattr::set_replicas(&scratch.join("shuffle"), "1")?;
+        }
+        File::create_new(scratch.join(SUCCESS)).map(drop)
+    };
+    create().with_context(|| format!("cannot create {}", scratch.display()))?;
+    for shipment in shipments {
+        let target = scratch.join("files").join(&shipment.name);
+        fs::create_dir_all(target.parent().unwrap_or(scratch))?;
+        let shipped =
+            if shipment.unpack { unpack(&shipment.source, &target) } else { copy(&shipment.source, &target) };
+        shipped.with_context(|| format!("cannot ship {}", shipment.source.display()))?;
+    }
+    Ok(())
+}
+
+/// Every file becomes executable, as in Hadoop.
+fn copy(source: &Path, target: &Path) -> Result<()> {
+    if source.is_dir() {
+        ensure!(!target.starts_with(source.canonicalize()?), "it holds the job's own directory");
+        fs::create_dir(target)?;
+        for entry in fs::read_dir(source)? {
+            let name = entry?.file_name();
+            copy(&source.join(&name), &target.join(&name))?;
+        }
+    } else {
+        let mut file = File::create_new(target)?;
+        std::io::copy(&mut BufReader::with_capacity(512 << 10, File::open(source)?), &mut file)?;
+        file.set_permissions(Permissions::from_mode(0o755))?;
+        file.sync_all()?;
+    }
+    Ok(())
+}
+
+fn unpack(archive: &Path, target: &Path) -> Result<()> {
+    fs::create_dir(target)?;
+    let zip = archive
+        .extension()
+        .is_some_and(|it| it.eq_ignore_ascii_case("zip") || it.eq_ignore_ascii_case("jar"));
+    let (program, flags) = if zip { ("unzip", "-q") } else { ("tar", "-xf") };
+    let run = Command::new(program).arg(flags).arg(archive.canonicalize()?).current_dir(target).output();
+    let run = run.with_context(|| format!("cannot run {program}"))?;
+    ensure!(run.status.success(), "{}", String::from_utf8_lossy(&run.stderr).trim());
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! What a Cairn mount offers beyond plain files. On any other filesystem these do nothing.
+
+use std::path::Path;
+
+use rustix::fs::{XattrFlags, getxattr, setxattr};
+
+use crate::input::Piece;
+
+const REPLICAS: &str = "user.cairn.replicas";
+
+fn get(path: &Path, name: &str) -> Option<String> {
+    let mut value = vec![0; 64 << 10];
+    let length = getxattr(path, name, &mut value[..]).ok()?;
+    Some(String::from_utf8_lossy(&value[..length]).trim().to_owned())
+}
+
+/// The host that a mount is on.
+pub fn host(mount: &Path) -> Option<String> {
+    get(mount, "user.cairn.host")
+}
+
+/// The hosts that store the middle of a piece.
+pub fn hosts(piece: &Piece) -> Vec<String> {
+    let locations = get(&piece.path, &format!("user.cairn.locations.{}", piece.start.midpoint(piece.end)));
+    let hosts = locations.as_deref().and_then(|lines| lines.lines().next()?.split(' ').nth(2));
+    hosts.map_or_else(Vec::new, |hosts| hosts.split(',').map(str::to_owned).collect())
+}
+
+pub fn replicas(directory: &Path) -> Option<String> {
+    get(directory, REPLICAS)
+}
+
+pub fn set_replicas(directory: &Path, replicas: &str) -> std::io::Result<()> {
+    Ok(setxattr(directory, REPLICAS, replicas.as_bytes(), XattrFlags::empty())?)
+}

@@ -1,0 +1,42 @@
+//! `mr`, a MapReduce engine that keeps its jobs on a shared mount, and its API for jobs written in Rust.
+//!
+//! ```no_run
+//! use cairn_mr::{Context, Job, Mapper, Reducer, Result, Values};
+//!
+//! struct Lengths;
+//!
+//! impl Mapper for Lengths {
+//!     fn map(&mut self, line: &[u8], context: &mut Context) -> Result {
+//!         context.emit(line.len().to_string(), "");
+//!         Ok(())
+//!     }
+//! }
+//!
+//! impl Reducer for Lengths {
+//!     fn reduce(&mut self, length: &[u8], lines: &mut Values, context: &mut Context) -> Result {
+//!         let count = std::iter::from_fn(|| lines.next_value().map(drop)).count();
+//!         context.emit(length, count.to_string());
+//!         Ok(())
+//!     }
+//! }
+//!
+//! fn main() -> std::process::ExitCode {
+//!     Job::new("lengths", Lengths).reducer(Lengths).main()
+//! }
+//! ```
+
+mod api;
+mod cli;
+mod input;
+mod job;
+mod patterns;
+mod script;
+mod shuffle;
+mod streaming;
+mod table;
+mod task;
+mod worker;
+
+pub use api::{Combiner, Comparator, Context, Job, Mapper, Partitioner, Reducer, Result, Values};
+#[doc(hidden)]
+pub use cli::main;

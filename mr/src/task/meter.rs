@@ -1,0 +1,84 @@
+//! An attempt's counters and signs of progress.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::{Message, fatal};
+use crate::job::Counters;
+
+/// The group of the engine's own counters.
+const ENGINE: &str = "mr";
+/// Counters are kept in the job's log, for every task.
+const MAX_COUNTERS: usize = 1000;
+const MAX_TEXT: usize = 256;
+
+#[derive(Default)]
+pub struct Meter {
+    bytes: AtomicU64,
+    ticks: AtomicU64,
+    status: Mutex<String>,
+    counters: Mutex<Counters>,
+}
+
+fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_TEXT)]
+}
+
+impl Meter {
+    pub fn read(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes as u64, Relaxed);
+        self.tick();
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    pub fn tick(&self) {
+        self.ticks.fetch_add(1, Relaxed);
+    }
+
+    pub fn status(&self) -> String {
+        self.status.lock().clone()
+    }
+
+    pub fn set_status(&self, status: &str) {
+        shortened(status).clone_into(&mut self.status.lock());
+        self.tick();
+    }
+
+    /// Adds to one of the engine's counters.
+    pub fn count(&self, name: &str, amount: u64) {
+        *self.counters.lock().entry(ENGINE.into()).or_default().entry(name.into()).or_default() +=
+            amount as i64;
+        self.tick();
+    }
+
+    /// Adds to one of the job's own counters.
+    pub fn add(&self, group: &str, name: &str, amount: i64) -> Result<()> {
+        let (group, name) = (shortened(group), shortened(name));
+        self.tick();
+        let mut counters = self.counters.lock();
+        if let Some(total) = counters.get_mut(group).and_then(|group| group.get_mut(name)) {
+            *total = total.saturating_add(amount);
+        } else if counters.values().map(|group| group.len()).sum::<usize>() < MAX_COUNTERS {
+            counters.entry(group.into()).or_default().insert(name.into(), amount);
+        } else {
+            return Err(fatal(format!(
+                "a task has over {MAX_COUNTERS} counters; the last is {group}, {name}"
+            )));
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_counters(&self) -> Counters {
+        std::mem::take(&mut self.counters.lock())
+    }
+
+    pub(super) fn pulse(&self) -> Message {
+        Message::Pulse { bytes: self.bytes(), ticks: self.ticks.load(Relaxed), status: self.status() }
+    }
+}

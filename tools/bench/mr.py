@@ -1,0 +1,230 @@
+#!/usr/bin/env python3
+"""Times mr beside DuckDB, Spark and GNU sort, all reading and writing one directory, and checks their answers.
+
+    mr.py MNT/bench --source /usr/src/linux-source-6.1.tar.xz
+
+It needs `mr`, GNU time and Java on the PATH, and the Python packages duckdb and pyspark. The inputs are made once
+and kept. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import functools
+import hashlib
+import os
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+MIB = 1 << 20
+TEXT_BYTES = 500 * MIB
+RECORDS = 5_000_000
+MEMORY_MIB = 512
+CORES = len(os.sched_getaffinity(0))
+
+# Every engine gets the same job: read lines, write lines, and have them synced.
+LINES = "read_csv('{input}', columns = {{'line': 'varchar'}}, delim = E'\\x01', quote = '', escape = '', header = false, auto_detect = false)"
+DUCKDB = """
+import duckdb, os
+db = duckdb.connect(config={{"temp_directory": {temporary!r}}})
+db.execute({query!r})
+os.fsync(os.open({output!r}, os.O_RDONLY))
+"""
+DUCKDB_QUERIES = {
+    "wordcount": "select word, count(*) from (select unnest(string_split(replace(line, chr(9), ' '), ' ')) as word "
+    f"from {LINES}) where word <> '' group by word",
+    "sort": f"select line from {LINES} order by line",
+}
+SPARK = """
+from pyspark.sql import SparkSession, functions as f
+spark = (SparkSession.builder.master("local[{cores}]").config("spark.driver.memory", "4g")
+    .config("spark.sql.shuffle.partitions", 8).config("spark.ui.enabled", False)
+    .config("spark.driver.host", "127.0.0.1").config("spark.driver.bindAddress", "127.0.0.1").getOrCreate())
+lines = spark.read.text({input!r})
+({query}).write.text({output!r})
+"""
+SPARK_QUERIES = {
+    "wordcount": r"""lines.select(f.explode(f.split("value", "[ \t]+")).alias("word")).where("word <> ''")
+        .groupBy("word").count().select(f.concat_ws("\t", "word", "count"))""",
+    "sort": 'lines.orderBy("value")',
+}
+
+
+@dataclass
+class Run:
+    seconds: float
+    peak_mib: float
+
+
+def write_text(source: Path, target: Path) -> None:
+    """The first 500 MiB of C files, less the few with bytes that the engines would read differently."""
+    plain = bytes([9, 10, *range(32, 127)])
+    written = 0
+    with tarfile.open(source, "r|*") as archive, target.open("wb", MIB) as out:
+        for member in archive:
+            file = archive.extractfile(member) if member.isfile() and member.name.endswith((".c", ".h")) else None
+            content = file.read() if file else b""
+            if content.endswith(b"\n") and not content.translate(None, plain):
+                written += out.write(content)
+            if written >= TEXT_BYTES:
+                return
+
+
+def write_records(target: Path) -> None:
+    """As in the sort benchmark: ten random characters, the record's number, and a filler that compresses."""
+    chance = random.Random(1)
+    printable = bytes(35 + byte % 92 for byte in range(256))
+    fillers = [b"".join(b"%X" % chance.randrange(16) * 4 for _ in range(13)) + b"0" for _ in range(65536)]
+    with target.open("wb", MIB) as out:
+        for first in range(0, RECORDS, 10_000):
+            keys = chance.randbytes(100_000).translate(printable)
+            picks = enumerate(chance.choices(fillers, k=10_000))
+            out.write(b"".join(b"%s  %032X  %s\n" % (keys[n * 10 : n * 10 + 10], first + n, it) for n, it in picks))
+
+
+def ensure(path: Path, write: Callable[[Path], object]) -> Path:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write(partial := path.with_name("_partial"))
+        partial.rename(path)
+    return path
+
+
+def tenfold(directory: Path, job: str, one: Path) -> Path:
+    """Ten copies with their letters rotated, so that each has other words and keys."""
+
+    def rotate(target: Path, by: int) -> None:
+        def turned(letters: bytes) -> bytes:
+            return letters[by:] + letters[:by]
+
+        lower, upper = bytes(range(97, 123)), bytes(range(65, 91))
+        table = bytes.maketrans(lower + upper, turned(lower) + turned(upper))
+        with one.open("rb") as text, target.open("wb") as out:
+            while block := text.read(MIB):
+                out.write(block.translate(table))
+
+    for n in range(10):
+        ensure(directory / f"{job}-10" / str(n), functools.partial(rotate, by=n))
+    return directory / f"{job}-10"
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def measure(command: list[str], output: Path, runs: int) -> Run:
+    """The median time from start to exit, and the peak memory of the largest process."""
+    results = []
+    for _ in range(runs):
+        remove(output)
+        with tempfile.NamedTemporaryFile("r") as peak:
+            began = time.monotonic()
+            done = subprocess.run(["time", "-f", "%M", "-o", peak.name, *command], capture_output=True, text=True, check=False)
+            seconds = time.monotonic() - began
+            if done.returncode:
+                sys.exit(f"{command[0]} failed:\n{done.stderr[-3000:]}")
+            results.append(Run(seconds, int(peak.read()) / 1024))
+    return Run(statistics.median(run.seconds for run in results), max(run.peak_mib for run in results))
+
+
+def digest(output: Path, ordered: bool) -> str:
+    parts = sorted(output.glob("part-*")) if output.is_dir() else [output]
+    command = ["cat"] if ordered else ["env", "LC_ALL=C", "sort", "-S1G"]
+    with subprocess.Popen([*command, *parts], stdout=subprocess.PIPE) as reader:
+        assert reader.stdout
+        total = hashlib.sha1()
+        while block := reader.stdout.read(MIB):
+            total.update(block)
+    return total.hexdigest()
+
+
+def commands(job: str, source: Path, output: Path, temporary: str) -> dict[str, list[str]]:
+    copy = f"copy ({DUCKDB_QUERIES[job].format(input=source)}) to '{output}' (format csv, header false, delimiter '\t', quote '', escape '')"
+    spark = SPARK.format(cores=CORES, input=str(source), output=str(output), query=SPARK_QUERIES[job])
+    engines = {
+        "mr": ["mr", job, str(source), "-o", str(output)],
+        "DuckDB": [sys.executable, "-c", DUCKDB.format(temporary=temporary, query=copy, output=str(output))],
+        "Spark": [sys.executable, "-c", spark],
+    }
+    if job == "sort":
+        engines["GNU sort"] = ["sh", "-c", 'LC_ALL=C sort -S1G "$0" >"$1" && sync "$1"', str(source), str(output)]
+    return engines
+
+
+class Report:
+    def __init__(self) -> None:
+        self.missed = False
+
+    def figure(self, what: str, run: Run) -> None:
+        print(f"{what:<32}{run.seconds:8.2f} s {run.peak_mib:6.0f} MiB", flush=True)
+
+    def target(self, what: str, met: bool) -> None:
+        self.missed |= not met
+        print(f"  {'met' if met else 'MISSED'}: {what}", flush=True)
+
+
+def compare(job: str, source: Path, output: Path, runs: int, report: Report) -> None:
+    times, answers = {}, set()
+    with tempfile.TemporaryDirectory() as temporary:
+        for engine, command in commands(job, source, output, temporary).items():
+            run = measure(command, output, runs)
+            report.figure(f"{job}, {engine}", run)
+            times[engine] = run.seconds
+            answers.add(digest(output, ordered=job == "sort"))
+    report.target("all engines give the same answer", len(answers) == 1)
+    for engine, least in zip(["DuckDB", "Spark"], {"wordcount": (1.5, 5), "sort": (1, 3)}[job], strict=True):
+        ratio = times[engine] / times["mr"]
+        report.target(f"{ratio:.1f} times {engine}'s speed, of at least {least}", ratio >= least)
+
+
+def scale(job: str, one: Path, ten: Path, output: Path, runs: int, report: Report) -> None:
+    small = measure(["mr", job, str(one), "-o", str(output)], output, runs)
+    large = measure(["mr", job, str(ten), "-o", str(output)], output, 1)
+    report.figure(f"{job}, mr", small)
+    report.figure(f"{job}, mr, ten times", large)
+    ratio = large.seconds / small.seconds
+    report.target(f"{ratio:.1f} times as long, of at most 13", ratio <= 13)
+    report.target(f"{large.peak_mib:.0f} MiB, of at most {MEMORY_MIB}", large.peak_mib <= MEMORY_MIB)
+
+
+def main() -> int:
+    parts = ["latency", "wordcount", "sort", "wordcount-10", "sort-10"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("directory", type=Path, help="on the mount")
+    parser.add_argument("--source", type=Path, required=True, help="a tar archive of the Linux source")
+    parser.add_argument("--runs", type=int, default=3, help="how many runs each median is of")
+    parser.add_argument("--only", nargs="*", choices=parts, default=parts, help="the parts to run")
+    options = parser.parse_args()
+    directory, report = options.directory.absolute(), Report()
+    output = directory / "out"
+    inputs = {
+        "wordcount": ensure(directory / "text", lambda target: write_text(options.source, target)),
+        "sort": ensure(directory / "records", write_records),
+    }
+    for part in options.only:
+        job = part.removesuffix("-10")
+        if part == "latency":
+            line = ensure(directory / "line", lambda target: target.write_text("one line\n"))
+            run = measure(["mr", "wordcount", str(line), "-o", str(output)], output, 11)
+            report.figure("one line, mr", run)
+            report.target("under 0.3 s", run.seconds < 0.3)
+        elif part == job:
+            compare(job, inputs[job], output, options.runs, report)
+        else:
+            scale(job, inputs[job], tenfold(directory, job, inputs[job]), output, options.runs, report)
+    remove(output)
+    return int(report.missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

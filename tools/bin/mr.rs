@@ -1,0 +1,5 @@
+//! The batch engine.
+
+fn main() -> std::process::ExitCode {
+    cairn_mr::main()
+}
