@@ -9,13 +9,14 @@ use std::{
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     thread,
+    time::Duration,
 };
 
 const CAIRN: &str = env!("CARGO_BIN_EXE_cairn");
 /// Every process of a sandbox inherits this variable, which is how daemons are found again.
 const MARK: &str = "TEST_SANDBOX";
 /// A test that is this old is taken to hang.
-const LIFETIME_SECONDS: u32 = 300;
+const LIFETIME: Duration = Duration::from_secs(300);
 const LOG_LINES_SHOWN: usize = 25;
 
 pub struct Sandbox {
@@ -26,6 +27,11 @@ pub struct Sandbox {
 
 impl Sandbox {
     pub fn new() -> Sandbox {
+        Sandbox::lasting(LIFETIME)
+    }
+
+    /// For a test that is meant to take longer than others may.
+    pub fn lasting(lifetime: Duration) -> Sandbox {
         let root = tempfile::Builder::new().prefix("cairn-test-").tempdir().unwrap().keep();
         let root = root.canonicalize().unwrap();
         // Some tests act as a second user.
@@ -33,7 +39,7 @@ impl Sandbox {
         let reaper = Command::new("bash")
             .args(["-c", include_str!("reap.sh"), "reap.sh"])
             .arg(&root)
-            .arg(LIFETIME_SECONDS.to_string())
+            .arg(lifetime.as_secs().to_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .process_group(0)

@@ -1,0 +1,110 @@
+//! What Cairn does when things fail, checked with real processes and real mounts.
+//!
+//! Each test runs in a process of its own, so that it can have its own namespaces and a stalled mount
+//! holds up no other. They mostly wait, so more run at once than there are cores.
+
+#[path = "../harness/mod.rs"]
+mod harness;
+
+mod damage;
+mod failover;
+mod placement;
+mod repair;
+mod rig;
+mod shortage;
+mod storm;
+mod upkeep;
+mod witnesses;
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use std::{env, process::Command};
+
+const AT_ONCE: usize = 6;
+/// The argument that makes this executable run one test, in place of the suite.
+const INSIDE: &str = "--inside";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Needs {
+    Nothing,
+    /// Network and mount namespaces, in which it is root.
+    Namespaces,
+    /// The same, and too much time to run unless asked for with `--ignored`.
+    Time,
+}
+
+macro_rules! tests {
+    ($($needs:ident $module:ident::$test:ident,)*) => {
+        &[$((concat!(stringify!($module), "::", stringify!($test)), Needs::$needs, $module::$test)),*]
+    };
+}
+
+/// Those that take longest come first.
+const TESTS: &[(&str, Needs, fn())] = tests![
+    Time storm::ten_minutes_of_storm_lose_nothing,
+    Nothing upkeep::runs_of_tiny_chunks_are_merged,
+    Nothing placement::a_hot_file_gains_replicas_and_loses_them_as_it_cools,
+    Namespaces storm::a_short_storm_loses_nothing,
+    Nothing repair::the_space_of_deleted_files_comes_back_within_a_minute,
+    Nothing upkeep::a_new_master_catches_up_after_the_log_was_compacted,
+    Nothing failover::writers_survive_the_death_of_each_chunkd,
+    Nothing failover::writers_survive_the_death_of_three_leaders_in_turn,
+    Nothing failover::writers_survive_the_death_of_the_leader_with_a_chunkd,
+    Nothing failover::writers_survive_servers_that_hang_and_come_back,
+    Nothing repair::lost_replicas_are_copied_fewest_first_at_a_bounded_rate,
+    Nothing repair::a_restart_within_the_grace_copies_nothing,
+    Nothing repair::a_chunkd_that_returns_leaves_no_surplus,
+    Nothing repair::a_stale_replica_is_never_read_and_does_not_stay,
+    Nothing repair::a_replica_that_vanished_while_its_chunkd_was_off_is_copied_again,
+    Nothing damage::the_scrubber_finds_damage_that_nobody_reads,
+    Nothing damage::a_read_goes_round_a_bad_block_and_has_it_repaired,
+    Nothing damage::replicas_that_are_all_damaged_mend_each_other,
+    Nothing damage::a_block_with_no_good_copy_gives_eio_and_fsck_names_it,
+    Nothing damage::a_failed_sync_is_not_tried_again_and_its_disk_gets_no_new_chunks,
+    Nothing placement::replicas_spread_over_racks_and_start_on_the_writers_host,
+    Nothing placement::replicas_spread_over_hosts,
+    Nothing placement::new_chunks_go_where_there_is_room,
+    Nothing placement::a_new_chunkd_fills_by_rebalancing,
+    Nothing placement::reads_prefer_the_nearest_replica,
+    Namespaces placement::reads_go_round_a_slow_replica,
+    Nothing shortage::writes_go_on_with_two_chunkds_wait_with_one_and_are_topped_up,
+    Nothing shortage::status_names_a_blocked_file_and_giving_up_frees_it,
+    Nothing shortage::a_chunk_with_no_live_copy_fails_at_once_and_returns_with_its_chunkd,
+    Nothing shortage::a_full_cluster_gives_enospc_until_something_is_deleted,
+    Namespaces shortage::a_disk_that_fills_up_is_left_out,
+];
+
+fn main() {
+    if let [_, flag, wanted] = &env::args().collect::<Vec<_>>()[..]
+        && flag == INSIDE
+    {
+        return TESTS.iter().find(|(name, ..)| name == wanted).expect("the name of a test").2();
+    }
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(AT_ONCE);
+    let show = arguments.nocapture;
+    let trials = TESTS.iter().map(|&(name, needs, _)| {
+        Trial::test(name, move || run(name, needs, show)).with_ignored_flag(needs == Needs::Time)
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit()
+}
+
+fn run(name: &str, needs: Needs, show: bool) -> Result<(), Failed> {
+    // Without any option, `unshare` only runs the command.
+    let mut command = Command::new("unshare");
+    if needs != Needs::Nothing {
+        // SAFETY: `geteuid` has no preconditions.
+        if unsafe { libc::geteuid() } != 0 {
+            command.args(["--user", "--map-root-user"]);
+        }
+        command.args(["--net", "--mount"]);
+    }
+    // An ordinary user's PATH may lack `ip`, `nft` and `tc`.
+    command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH")?));
+    command.arg(env::current_exe()?).args([INSIDE, name]);
+    if show {
+        command.stdout(std::io::stdout()).stderr(std::io::stderr());
+    }
+    let output = command.output()?;
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(()) } else { Err(format!("{}\n{printed}", output.status).into()) }
+}

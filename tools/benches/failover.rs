@@ -1,0 +1,84 @@
+//! Measures how long appends pause when a server dies or hangs, and how long repair takes.
+//!
+//! `cargo bench --bench failover` prints the tables in docs/failures.md, and fails if a target is missed.
+
+#[path = "../../tests/harness/mod.rs"]
+mod harness;
+#[path = "../../tests/failures/rig/mod.rs"]
+mod rig;
+
+use rig::{Ack, Ledger, Plan, Site, Worker};
+use std::{
+    fs::File,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+/// Three masters and four chunkds, with every setting at its default.
+const PLAN: Plan = Plan { masters: 3, chunkds: 4, master_flags: "", chunkd_flags: "", network: false };
+const ROUNDS: usize = 9;
+const REST: Duration = Duration::from_millis(5);
+
+fn main() -> ExitCode {
+    println!("| failure | median pause | longest pause | target |\n|---|---|---|---|");
+    let mut met = true;
+    for (what, leader, hangs, target) in [
+        ("a chunkd is killed", false, false, 1.0),
+        ("the leading master is killed", true, false, 3.0),
+        ("a chunkd hangs", false, true, 10.0),
+        ("the leading master hangs", true, true, 10.0),
+    ] {
+        let pauses = pauses(leader, hangs);
+        let (median, longest) = (pauses[ROUNDS / 2].as_secs_f64(), pauses[ROUNDS - 1].as_secs_f64());
+        println!("| {what} | {median:.2} s | {longest:.2} s | {target} s |");
+        met &= longest < target;
+    }
+    let (lost, took) = repair();
+    println!("\n{lost} MiB were back at three copies {:.1} s after the kill; the target is 60 s", took.as_secs_f64());
+    if met && took.as_secs() < 60 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// For each round, the longest that any of eight writers took over one append. Sorted.
+fn pauses(leader: bool, hangs: bool) -> Vec<Duration> {
+    let site = Site::new(PLAN);
+    let mounts = ["a", "b"].map(|name| site.mount(name));
+    let round = |round: usize| {
+        site.wait_until_healed();
+        let logs = mounts.each_ref().map(|mount| mount.dir.join(round.to_string()));
+        let ledger = Ledger::default();
+        File::create(&logs[0]).unwrap();
+        let acks = [Ack::Close, Ack::Close, Ack::Sync, Ack::Sync];
+        let mut writers: Vec<Worker> =
+            logs.iter().flat_map(|log| acks.map(|ack| ledger.writer(log, ack, 1, REST))).collect();
+        Worker::wait_for_progress(&mut writers, 50);
+        // The newest chunk is the open one, and each of its replicas has its turn.
+        let victim = if leader { site.leader() } else { site.holders().pop_last().unwrap().1[round % 3].clone() };
+        if hangs { victim.pid().pause() } else { victim.kill() }
+        Worker::wait_for_progress(&mut writers, 200);
+        let pause = writers.iter().map(Worker::longest_step).max().unwrap();
+        if hangs { victim.pid().resume() } else { site.start(&victim) }
+        writers.into_iter().for_each(Worker::finish);
+        ledger.check(&logs[0]);
+        pause
+    };
+    let mut pauses: Vec<Duration> = (0..ROUNDS).map(round).collect();
+    pauses.sort();
+    pauses
+}
+
+/// Kills a chunkd that has a replica of every chunk of 1 GiB that does not compress.
+fn repair() -> (u64, Duration) {
+    let site = Site::new(PLAN);
+    let victim = &site.chunkds[0];
+    site.mount_on("a", &victim.name);
+    site.sh("head -c 1G /dev/urandom > a/file; cairn seal a/file");
+    let chunks = site.holders().len();
+    let lost: u64 = victim.chunks().iter().map(|chunk| victim.replica(chunk).metadata().unwrap().len()).sum();
+    let began = Instant::now();
+    victim.kill();
+    site.wait_until_healed();
+    let took = began.elapsed();
+    assert!(site.holds(chunks, 3));
+    site.admin("fsck");
+    (lost >> 20, took)
+}
