@@ -61,7 +61,9 @@ pub fn replicas_that_are_all_damaged_mend_each_other() {
     site.wait_until_all_are_up();
     site.mount("b");
     site.assert_reads("b/file", &data);
-    wait_until("every replica to be mended", || places().all(|(holder, at)| has(holder, &chunk, &data[at..])));
+    wait_until("every replica to be mended", || {
+        places().all(|(holder, at)| has(holder, &chunk, &data[at..]))
+    });
     site.wait_until_healed();
     site.admin("fsck");
 }
@@ -84,17 +86,20 @@ pub fn a_block_with_no_good_copy_gives_eio_and_fsck_names_it() {
     };
     let unreadable: Vec<usize> = (0..data.len())
         .step_by(4096)
-        .filter(|at| read(*at).is_err_and(|error| {
-            assert_eq!(error.raw_os_error(), Some(libc::EIO), "{error}");
-            true
-        }))
+        .filter(|at| {
+            read(*at).is_err_and(|error| {
+                assert_eq!(error.raw_os_error(), Some(libc::EIO), "{error}");
+                true
+            })
+        })
         .collect();
     // One block, whose size depends on how the writes were packed, and nothing around it.
     let range = unreadable[0]..unreadable[unreadable.len() - 1] + 4096;
     assert!(range.contains(&lost) && range.len() <= 8 * BLOCK, "{range:?} cannot be read");
 
     let (whole, report) = site.try_admin("fsck");
-    let line = report.lines().find(|line| line.contains("/precious") && line.contains(&range.start.to_string()));
+    let line =
+        report.lines().find(|line| line.contains("/precious") && line.contains(&range.start.to_string()));
     assert!(!whole && line.is_some(), "fsck does not name {range:?}:\n{report}");
     site.wait_for_status("the chunk to count as lost", |status| status["chunks"]["lost"] == 1);
     assert!(!site.try_admin("status").0, "status must call for a person");
@@ -112,7 +117,9 @@ pub fn a_failed_sync_is_not_tried_again_and_its_disk_gets_no_new_chunks() {
     site.sh("touch a/log");
     let ledger = Ledger::default();
     let mut writers = vec![ledger.writer(&log, Ack::Sync, 1, Duration::from_millis(50))];
-    site.wait_for_status("the disk to count as failing", |status| victim.status_in(status)["failing"] == true);
+    site.wait_for_status("the disk to count as failing", |status| {
+        victim.status_in(status)["failing"] == true
+    });
     Worker::wait_for_progress(&mut writers, 20);
     writers.into_iter().for_each(Worker::finish);
     ledger.check(&log);

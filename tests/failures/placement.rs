@@ -25,7 +25,8 @@ fn store_many(site: &Site, files: usize, len: usize) -> Vec<Vec<u8>> {
 fn is_spread(site: &Site, field: &str) -> bool {
     let status = site.status();
     site.holders().values().all(|holders| {
-        let places: BTreeSet<_> = holders.iter().map(|holder| holder.status_in(&status)[field].as_str()).collect();
+        let places: BTreeSet<_> =
+            holders.iter().map(|holder| holder.status_in(&status)[field].as_str()).collect();
         holders.len() == 3 && places.len() == 3
     })
 }
@@ -68,7 +69,9 @@ pub fn a_new_chunkd_fills_by_rebalancing() {
     let files = store_many(&site, 24, MIB);
     let new = site.add_chunkd("--capacity 40MiB");
     // Its even share is 18.
-    wait_until("the new chunkd to fill, and the old to empty", || new.chunks().len() >= 12 && site.holds(24, 3));
+    wait_until("the new chunkd to fill, and the old to empty", || {
+        new.chunks().len() >= 12 && site.holds(24, 3)
+    });
     site.mount("b");
     files.iter().enumerate().for_each(|(n, data)| site.assert_reads(&format!("b/{n}"), data));
     site.admin("fsck");
@@ -82,7 +85,9 @@ pub fn reads_prefer_the_nearest_replica() {
         let before = bytes_read(&site, near);
         site.mount_on(&format!("near-{n}"), &near.name);
         site.assert_reads(&format!("near-{n}/file"), &data);
-        wait_until("the near chunkd to report the read", || bytes_read(&site, near) - before >= data.len() / 2);
+        wait_until("the near chunkd to report the read", || {
+            bytes_read(&site, near) - before >= data.len() / 2
+        });
     }
 }
 

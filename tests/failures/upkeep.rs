@@ -32,7 +32,8 @@ fn burden(path: &Path) {
     fs::write(path, "").unwrap();
     let (path, value) = (CString::new(path.as_os_str().as_bytes()).unwrap(), [7u8; 60_000]);
     // SAFETY: both strings end in NUL, and the length is that of `value`.
-    let result = unsafe { libc::setxattr(path.as_ptr(), c"user.a".as_ptr(), value.as_ptr().cast(), value.len(), 0) };
+    let result =
+        unsafe { libc::setxattr(path.as_ptr(), c"user.a".as_ptr(), value.as_ptr().cast(), value.len(), 0) };
     assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
 }
 

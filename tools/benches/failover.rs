@@ -34,7 +34,10 @@ fn main() -> ExitCode {
         met &= longest < target;
     }
     let (lost, took) = repair();
-    println!("\n{lost} MiB were back at three copies {:.1} s after the kill; the target is 60 s", took.as_secs_f64());
+    println!(
+        "\n{lost} MiB were back at three copies {:.1} s after the kill; the target is 60 s",
+        took.as_secs_f64()
+    );
     if met && took.as_secs() < 60 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -52,11 +55,20 @@ fn pauses(leader: bool, hangs: bool) -> Vec<Duration> {
             logs.iter().flat_map(|log| acks.map(|ack| ledger.writer(log, ack, 1, REST))).collect();
         Worker::wait_for_progress(&mut writers, 50);
         // The newest chunk is the open one, and each of its replicas has its turn.
-        let victim = if leader { site.leader() } else { site.holders().pop_last().unwrap().1[round % 3].clone() };
-        if hangs { victim.pid().pause() } else { victim.kill() }
+        let victim =
+            if leader { site.leader() } else { site.holders().pop_last().unwrap().1[round % 3].clone() };
+        if hangs {
+            victim.pid().pause()
+        } else {
+            victim.kill()
+        }
         Worker::wait_for_progress(&mut writers, 200);
         let pause = writers.iter().map(Worker::longest_step).max().unwrap();
-        if hangs { victim.pid().resume() } else { site.start(&victim) }
+        if hangs {
+            victim.pid().resume()
+        } else {
+            site.start(&victim)
+        }
         writers.into_iter().for_each(Worker::finish);
         ledger.check(&logs[0]);
         pause

@@ -132,8 +132,9 @@ impl Site {
 
     /// Mounts the cluster at `name` in the sandbox, on the host given.
     pub fn mount_on(&self, name: &str, host: &str) -> Rc<Machine> {
-        let mount =
-            self.machine(name, |_| format!("cairn mount {name} --cluster cluster.toml --foreground --host {host}"));
+        let mount = self.machine(name, |_| {
+            format!("cairn mount {name} --cluster cluster.toml --foreground --host {host}")
+        });
         self.start_mount(&mount);
         mount
     }
@@ -245,7 +246,9 @@ impl Site {
     #[track_caller]
     pub fn wait_until_healed(&self) {
         self.wait_for_status("every chunk to have all its copies", |status| {
-            self.is_known(status) && status["chunks"]["under_replicated"] == 0 && status["chunks"]["lost"] == 0
+            self.is_known(status)
+                && status["chunks"]["under_replicated"] == 0
+                && status["chunks"]["lost"] == 0
         });
     }
 

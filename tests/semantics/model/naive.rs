@@ -202,8 +202,10 @@ impl Naive {
             Node::Symlink(_) => Seen::Symlink,
             Node::File(file) => Seen::File(self.attributes(file), Digest::of(&self.files[file].bytes)),
             Node::Directory => {
-let places = self.tree.keys().map(|path| path.rsplit_once('/').unwrap_or((".", path)));
-Seen::Directory(places.filter(|(parent, _)| *parent == name).map(|(_, entry)| entry.into()).collect())
+                let places = self.tree.keys().map(|path| path.rsplit_once('/').unwrap_or((".", path)));
+                Seen::Directory(
+                    places.filter(|(parent, _)| *parent == name).map(|(_, entry)| entry.into()).collect(),
+                )
             }
         })
     }

@@ -135,7 +135,7 @@ fn replies() -> Vec<Vec<u8>> {
         Ok(Reply::View(Box::new(view))),
         Ok(Reply::Page { entries, more: true, parent: Inode::ROOT }),
         Ok(Reply::Xattrs(vec![("user.a".into(), "b".into())])),
-        Ok(Reply::Changed { changed: Box::default(), stale: vec![Inode(2)] }),
+        Ok(Reply::Changed { changed: Box::default(), stale: vec![Inode(2)], view: None }),
         Ok(Reply::Chunk { mark: Default::default(), open: Ok(extent) }),
         Ok(Reply::Recall(Default::default())),
         Ok(Reply::Orders { namespace: 1, delete: vec![CHUNK], masters: CLUSTER.masters.clone() }),

@@ -49,10 +49,10 @@ impl Drain {
         let shortage = |needed: u8| {
             format!("{} would be left for {needed} replicas; add a chunkd", count(others, "chunkd"))
         };
-        if others < cluster.min_replicas.into() {
+        if others < u64::from(cluster.min_replicas) {
             bail!("cannot drain {address} without stopping writes: {}", shortage(cluster.min_replicas));
         }
-        if others < cluster.replicas.into() {
+        if others < u64::from(cluster.replicas) {
             warn(format!("the drain cannot finish yet: {}", shortage(cluster.replicas)));
         }
         admin.change(Change::SetRole { server: chunkd.id, role: Role::Draining }).await?;

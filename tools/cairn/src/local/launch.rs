@@ -256,7 +256,11 @@ impl<'a> Launch<'a> {
             let has_port = |member: &&MasterStatus| units::split(&member.address).1 == port;
             // Under its former address it has the same port, which masters elsewhere may use too.
             let member = members().find(|member| member.address == address);
-            let member = member.or_else(|| members().filter(has_port).find(|member| units::is_loopback(&member.address) || member.pid == identity.pid));
+            let member = member.or_else(|| {
+                members()
+                    .filter(has_port)
+                    .find(|member| units::is_loopback(&member.address) || member.pid == identity.pid)
+            });
             if !identity.joined || member.is_some_and(|member| member.address != address || !member.voter) {
                 let request = Request::AddMaster { id: identity.id, address };
                 members::change(&self.admin, &request).await.with_context(|| format!("cannot add {name}"))?;
