@@ -69,7 +69,8 @@ impl Mount {
         config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
         config.mount_options = vec![
             MountOption::FSName("cairn".into()),
-            MountOption::Subtype("cairn".into()),
+            // fuser drops its own `Subtype` when it mounts as root.
+            MountOption::CUSTOM("subtype=cairn".into()),
             MountOption::DefaultPermissions,
             MountOption::NoAtime,
         ];

@@ -41,7 +41,13 @@ pub fn stop_requested() -> Result<impl Future<Output = ()>> {
 }
 
 /// Sends the log to a file, or else to standard error.
-pub fn start_log(file: Option<File>) {
+pub fn become_server(file: Option<File>) {
+    // A server that has lost one task must not go on answering with the rest.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
     let writer = file.map_or_else(|| BoxMakeWriter::new(io::stderr), BoxMakeWriter::new);
     // openraft reports each failed message to a dead master as an error, many times a second.
     let wanted = Targets::new().with_target("cairn", Level::INFO);

@@ -89,7 +89,7 @@ impl Args {
     }
 
     fn serve(&self, cluster_file: PathBuf, point: &Path) -> Result<()> {
-        process::start_log(self.log.as_deref().map(process::open_log).transpose()?);
+        process::become_server(self.log.as_deref().map(process::open_log).transpose()?);
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let (client, stop) = runtime.block_on(async {
             let admin = self.check(point)?;

@@ -57,7 +57,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let stop = process::stop_requested()?;
-        process::start_log(None);
+        process::become_server(None);
         let cluster = Cluster::load(&self.cluster)?;
         let web = self.http.map(listen).transpose()?;
         // Every disk is opened before any serves, so that a mistake in one starts nothing.

@@ -48,7 +48,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let stop = process::stop_requested()?;
-        process::start_log(None);
+        process::become_server(None);
         let admin = Admin::open(&self.cluster)?;
         let address = self.advertise.unwrap_or(self.listen.clone());
         if let (host, port) = units::split(&address)
