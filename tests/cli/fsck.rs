@@ -10,7 +10,7 @@ use std::{fs::File, os::unix::fs::FileExt};
 fn cluster_with_noise() -> Cluster {
     let cluster = Cluster::start(&[]);
     cluster.sh("mkdir -p a/deep/down; head -c 1M /dev/urandom > noise; cd a/deep/down
-        truncate -s 1M noise; cat ../../../noise >> noise; cairn seal noise; echo small > small");
+        truncate -s 1M noise; dd if=../../../noise bs=64K >> noise; cairn seal noise; echo small > small");
     cluster
 }
 
