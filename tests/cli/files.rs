@@ -37,14 +37,30 @@ fn scheduled_snapshots_undo_a_removal_and_the_oldest_go() {
     let first = wait_for("a snapshot", || names().into_iter().next());
     wait_until("the first to go", || !names().contains(&first));
     assert_eq!(cluster.status()["schedules"][0]["source"], "/tree");
-    cluster.sh("cairn snapshot --stop a/often; rm -r a/tree");
+    refused(&cluster, "cairn snapshot a a/often --every 1h --keep 1", "takes the snapshots of /tree");
+    refused(&cluster, "cairn snapshot --stop a/tree", "it has none");
+
+    cluster.sh("cairn snapshot a/tree a/often --every 1s --keep 1000; rm -rf a/* 2> /dev/null || true");
+    refused(&cluster, "cairn status --dir data", "the source of the snapshots in /often is gone");
+    let restore = format!("cp -a a/often/{} a/tree; cat a/tree/file", names()[0]);
+    assert_eq!(cluster.sh(&restore), "precious\n");
+    cluster.sh("cairn snapshot a/tree a/often --every 1s --keep 1; cairn status --dir data");
+    wait_until("one snapshot to be left", || names().len() == 1);
+    cluster.sh("cairn snapshot --stop a/often");
     assert!(cluster.status()["schedules"][0].is_null());
-    let kept = names();
-    assert!((2..=3).contains(&kept.len()), "{kept:?}");
-    assert_eq!(
-        cluster.sh(&format!("cp -a a/often/{} a/tree; cat a/tree/file", kept.last().unwrap())),
-        "precious\n"
-    );
+}
+
+#[test]
+fn a_schedule_that_fails_needs_a_person_until_it_works_again() {
+    let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1"]);
+    // Takes the names that the snapshots of the next minute would have.
+    cluster.sh("mkdir a/tree a/often; cd a/often
+        mkdir $(for n in {0..60}; do TZ=UTC printf '%(%FT%H-%M-%SZ)T ' $((EPOCHSECONDS + n)); done)
+        cairn snapshot ../tree . --every 1s --keep 1");
+    cluster.wait_for_status("a problem", |status| status["problems"][0].is_string());
+    refused(&cluster, "cairn status --dir data", "the snapshots in /often are failing: the name is taken");
+    cluster.sh("rmdir a/often/*; cairn status --dir data --wait 1m");
+    assert_ne!(cluster.sh("ls a/often"), "");
 }
 
 #[test]
@@ -55,6 +71,7 @@ fn a_sealed_file_takes_no_more_on_any_mount() {
     cluster.sh("echo two >> b/log; cairn seal a/log; cairn seal b/log");
     refused(&cluster, "cairn append b/log <<< three", "Operation not permitted");
     refused(&cluster, ": > a/log", "Operation not permitted");
+    refused(&cluster, "cairn rotate a/log a/log.1", "the file is sealed");
     refused(&cluster, "cairn seal a", "is not a file");
     assert_eq!(cluster.sh("mv a/log a/old; cat b/old; rm b/old"), "one\ntwo\n");
 }

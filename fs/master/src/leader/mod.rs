@@ -85,6 +85,8 @@ pub struct Leader {
     /// When the copying that has been allowed so far would end at the permitted rate.
     copying_until: Mutex<Instant>,
     disk_is_full: AtomicBool,
+    /// By directory, the schedules whose last snapshot was refused.
+    setbacks: Mutex<BTreeMap<Inode, schedules::Setback>>,
     jobs: jobs::Jobs,
 }
 
@@ -124,6 +126,7 @@ impl Leader {
             heat: Mutex::default(),
             copying_until: Mutex::new(began),
             disk_is_full: AtomicBool::new(false),
+            setbacks: Mutex::default(),
             jobs: jobs::Jobs::default(),
         });
         drop(state);

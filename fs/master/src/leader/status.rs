@@ -3,12 +3,12 @@
 use super::Leader;
 use crate::{
     plan::{fleet::Member, repair::live_copies},
-    state::rows::{CHUNKS, HOLDS, OPEN, SCHEDULES},
+    state::rows::{CHUNKS, HOLDS, OPEN},
 };
 use cairn_wire::{
-    ids::{ChunkId, Inode},
+    ids::ChunkId,
     master_api::{Answer, Reply, Role},
-    status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, ScheduleStatus, Status},
+    status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, Status},
 };
 use futures::future::join_all;
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
@@ -54,21 +54,7 @@ impl Leader {
                 wanted: row.wanted,
             });
         }
-        for (directory, schedule) in state.kv.all(SCHEDULES, Inode(0)) {
-            if !state.node(schedule.source).is_ok_and(|source| source.attr.links > 0) {
-                status.problems.push(format!(
-                    "the source of the snapshots in {} is gone, so no more are taken",
-                    path(directory)
-                ));
-            }
-            let (source, directory) = (path(schedule.source), path(directory));
-            status.schedules.push(ScheduleStatus {
-                source,
-                directory,
-                every_seconds: schedule.every_seconds,
-                keep: schedule.keep,
-            });
-        }
+        self.report_schedules(&state, &mut status);
         let blocked = self.blocked.lock().clone();
         for (chunk, (why, awaited)) in blocked.into_iter().take(LISTED) {
             let Some(row) = state.kv.get(CHUNKS, &chunk) else { continue };
