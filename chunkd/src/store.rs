@@ -78,7 +78,8 @@ impl Store {
         }
         let found = replicas(&files);
         let used_bytes = found.iter().map(|(_, size)| size).sum();
-        let load = Load { used_bytes, replicas: found.len() as u64, ..Load::default() };
+        let shared = disk.device().map_or(0, |device| device ^ host.boot());
+        let load = Load { used_bytes, replicas: found.len() as u64, disk: shared, ..Load::default() };
         let store = Store {
             host,
             disk,
@@ -116,7 +117,10 @@ impl Store {
     pub fn measure_space(&self) {
         let on_disk = self.disk.free_bytes().unwrap_or(0).saturating_sub(RESERVE_BYTES);
         let allowed = self.capacity.unwrap_or(u64::MAX);
-        self.count(|load| load.free_bytes = on_disk.min(allowed.saturating_sub(load.used_bytes)));
+        self.count(|load| {
+            load.free_bytes = on_disk.min(allowed.saturating_sub(load.used_bytes));
+            load.disk_free_bytes = on_disk;
+        });
     }
 
     /// Takes note of a failed write or sync.

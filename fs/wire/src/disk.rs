@@ -16,6 +16,11 @@ pub trait Disk: Send + Sync {
     fn list(&self) -> io::Result<Vec<(String, u64)>>;
     fn sync_names(&self) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+
+    /// Tells the filesystem that it lies on from this machine's others.
+    fn device(&self) -> Option<u64> {
+        None
+    }
 }
 
 pub trait DiskFile: Send + Sync {

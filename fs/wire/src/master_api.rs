@@ -275,6 +275,10 @@ pub struct Load {
     pub written_bytes: u64,
     pub scrubbed_bytes: u64,
     pub disk_errors: u64,
+    /// The same for chunkds that share a filesystem, and so its free space. 0 if it is not known.
+    pub disk: u64,
+    /// What new data may take on that filesystem, whatever the chunkd's capacity.
+    pub disk_free_bytes: u64,
 }
 
 /// Leases that a client must give up.

@@ -11,7 +11,7 @@ use std::{
     io,
     os::{
         fd::AsRawFd,
-        unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+        unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
     sync::Arc,
@@ -156,6 +156,10 @@ impl Disk for OsDisk {
     fn free_bytes(&self) -> io::Result<u64> {
         let space = rustix::fs::fstatvfs(&self.directory)?;
         Ok(space.f_bavail * space.f_frsize)
+    }
+
+    fn device(&self) -> Option<u64> {
+        self.directory.metadata().ok().map(|metadata| metadata.dev())
     }
 }
 

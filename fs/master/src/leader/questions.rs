@@ -74,14 +74,7 @@ impl Leader {
     }
 
     pub(super) fn space(&self, state: &State) -> Space {
-        let mut space = Space { inodes: state.meta.nodes, ..Space::default() };
-        for load in
-            self.fleet.lock().0.values().filter(|member| !member.is_dead()).filter_map(|member| member.load)
-        {
-            space.used_bytes += load.used_bytes;
-            space.free_bytes += load.free_bytes;
-        }
-        space
+        Space { inodes: state.meta.nodes, ..self.fleet.lock().space() }
     }
 
     /// `place` is the name by which the node was found.

@@ -6,6 +6,7 @@ use cairn_wire::{
     ids::ServerId,
     master_api::{Load, Role},
     node::Location,
+    status::Space,
 };
 use std::collections::BTreeMap;
 
@@ -97,6 +98,22 @@ impl Fleet {
         Location { server, address, host, rack, up: !self.is(server, Member::is_dead) }
     }
 
+    /// Of the chunkds that are not dead. Those that share a filesystem have its free space only once.
+    pub fn space(&self) -> Space {
+        let (mut space, mut left) = (Space::default(), BTreeMap::new());
+        for load in self.0.values().filter(|member| !member.is_dead()).filter_map(|member| member.load) {
+            let mut free = load.free_bytes;
+            if load.disk != 0 {
+                let left = left.entry(load.disk).or_insert(load.disk_free_bytes);
+                free = free.min(*left);
+                *left -= free;
+            }
+            space.used_bytes += load.used_bytes;
+            space.free_bytes += free;
+        }
+        space
+    }
+
     /// Whether it is want of space alone that keeps `needed` replicas from being made.
     pub fn is_full(&self, needed: usize) -> bool {
         self.count(Member::is_eligible) < needed && self.count(Member::is_willing) >= needed
@@ -131,5 +148,25 @@ impl Fleet {
             ..Member::default()
         };
         Fleet((0..).map(ServerId).zip(members.iter().map(member)).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunkds_on_one_filesystem_share_its_free_space() {
+        let free = |loads: &[(u64, u64)]| {
+            let member = |&(disk, free_bytes): &(u64, u64)| Member {
+                load: Some(Load { disk, free_bytes, disk_free_bytes: 100, ..Load::default() }),
+                ..Member::default()
+            };
+            Fleet((0..).map(ServerId).zip(loads.iter().map(member)).collect()).space().free_bytes
+        };
+        assert_eq!(free(&[(1, 100), (1, 100), (2, 100)]), 200);
+        assert_eq!(free(&[(1, 30), (1, 30), (1, 30)]), 90);
+        assert_eq!(free(&[(1, 60), (1, 60)]), 100);
+        assert_eq!(free(&[(0, 100), (0, 100)]), 200);
     }
 }

@@ -145,7 +145,7 @@ fn to_json(status: &Status) -> Value {
         if let Some(fields) = entry.as_object_mut()
             && let Some(Value::Object(load)) = fields.remove("load")
         {
-            fields.extend(load);
+            fields.extend(load.into_iter().filter(|(name, _)| name != "disk"));
         }
     }
     report
