@@ -1,12 +1,13 @@
 //! `append`, `rotate` and `snapshot`, under appenders on two mounts.
 
 use crate::{
-    harness::{Cluster, Pid, Sandbox, wait_until},
+    harness::{Cluster, Pid, Sandbox, wait_for, wait_until},
     refused,
 };
 use std::{
     fs,
     io::Write,
+    os::unix::process::ExitStatusExt,
     process::Stdio,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
@@ -119,6 +120,9 @@ fn append_keeps_every_byte_and_ends_the_last_line() {
     assert_eq!(fs::read(sandbox.path("log")).unwrap(), [&input[..], b"\nnext\n"].concat());
     refused(&sandbox, "cairn append log < log", "it is also the input");
     refused(&sandbox, "cairn append nowhere/log", "No such file");
+    refused(&sandbox, "cairn append log < .", "cannot read the input: Is a directory");
+    refused(&sandbox, r"printf '\xff\xfea\0\n\0' | cairn append wide", "the input is UTF-16");
+    assert_eq!(sandbox.sh("cat wide"), "");
 
     sandbox.sh("echo short > long; head -c 600K /dev/zero >> long");
     refused(&sandbox, "cairn append cut < long", "line 2 is longer than 512");
@@ -129,13 +133,31 @@ fn append_keeps_every_byte_and_ends_the_last_line() {
 }
 
 #[test]
-fn append_passes_a_line_on_at_once_and_keeps_a_half_line_on_sigterm() {
+fn append_passes_a_line_on_at_once_and_on_sigterm_keeps_a_half_line_and_fails() {
     let sandbox = Sandbox::new();
-    let mut child = sandbox.cairn(&["append", "log"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut child =
+        sandbox.cairn(&["append", "log"]).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut input = child.stdin.take().unwrap();
     input.write_all(b"whole\nhalf").unwrap();
     wait_until("the first line", || fs::read(sandbox.path("log")).is_ok_and(|text| text == b"whole\n"));
     Pid(child.id()).signal(libc::SIGTERM);
-    assert!(child.wait().unwrap().success());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_eq!(output.stderr, b"cairn: cannot append to log: stopped after 2 lines: interrupted\n");
     assert_eq!(sandbox.sh("cat log"), "whole\nhalf\n");
+}
+
+#[test]
+fn a_second_ctrl_c_ends_an_append_that_waits_for_the_cluster() {
+    let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1"]);
+    let mut child = cluster.cairn(&["append", "a/log"]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    input.write_all(b"whole\nhalf").unwrap();
+    wait_until("the first line", || fs::read(cluster.path("a/log")).is_ok_and(|text| text == b"whole\n"));
+    cluster.chunkds()[0].kill();
+    let status = wait_for("the command to end", || {
+        Pid(child.id()).signal(libc::SIGINT);
+        child.try_wait().unwrap()
+    });
+    assert_eq!(status.signal(), Some(libc::SIGINT));
 }

@@ -1,7 +1,7 @@
 //! `cairn append`.
 
-use crate::{process::stop_requested, units::show_size};
-use anyhow::{Context, Result, bail};
+use crate::{output::count, process::stop_requested, units::show_size};
+use anyhow::{Context, Result, anyhow, bail};
 use cairn_wire::limits::RECORD_BYTES;
 use std::{fs::File, io::Write, os::unix::fs::MetadataExt, path::PathBuf};
 use tokio::io::AsyncReadExt;
@@ -37,15 +37,18 @@ impl Args {
         let (mut input, mut stop) = (tokio::io::stdin(), Box::pin(stop_requested()?));
         let (mut lines, mut piece) = (Lines { fold: self.fold, ..Lines::default() }, vec![0; RECORD_BYTES]);
         loop {
-            let len = tokio::select! {
+            let read = tokio::select! {
                 biased;
-                () = &mut stop => 0,
-                read = input.read(&mut piece) => read.context("cannot read the input")?,
+                () = &mut stop => Err(anyhow!("interrupted")),
+                read = input.read(&mut piece) => read.context("cannot read the input"),
             };
-            if len == 0 {
+            let Ok(len @ 1..) = read else {
                 lines.finish(&mut file)?;
-                return Ok(sync(&file)?);
-            }
+                sync(&file)?;
+                return read
+                    .map(drop)
+                    .with_context(|| format!("stopped after {}", count(lines.written, "line")));
+            };
             let written = lines.push(&piece[..len], &mut file);
             if self.sync || written.is_err() {
                 sync(&file)?;
@@ -66,6 +69,10 @@ struct Lines {
 
 impl Lines {
     fn push(&mut self, mut input: &[u8], out: &mut impl Write) -> Result<()> {
+        // There a newline is two bytes, and a cut after the first would garble all that follows.
+        if self.written == 0 && self.held.is_empty() && matches!(input, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            bail!("the input is UTF-16; pass it through `iconv -f UTF-16 -t UTF-8`");
+        }
         while !input.is_empty() {
             let fits = &input[..input.len().min(RECORD_BYTES - self.held.len())];
             let taken = match fits.iter().rposition(|byte| *byte == b'\n') {
