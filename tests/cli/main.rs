@@ -5,6 +5,7 @@ mod harness;
 
 mod append;
 mod bench;
+mod data;
 mod files;
 mod fsck;
 mod lifecycle;

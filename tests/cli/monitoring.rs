@@ -25,6 +25,7 @@ fn rendered(cluster: &Cluster, port: u16) -> String {
     cluster.sh(&format!(
         "HOME=$PWD chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
             --disable-component-update --disable-sync --no-proxy-server --user-data-dir=browser \
+            --host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' \
             $([ $UID != 0 ] || echo --no-sandbox) --dump-dom http://127.0.0.1:{port}/"
     ))
 }

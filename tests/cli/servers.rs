@@ -31,6 +31,9 @@ fn a_server_refuses_a_directory_or_an_address_that_is_not_its_own() {
     refused(&cluster, &format!("{chunkd} foreign.toml --dir data/chunkd-1"), "belongs to cluster");
     refused(&cluster, &format!("{master} data/cluster.toml --dir data/chunkd-1"), "use an empty one");
     refused(&cluster, &format!("{chunkd} data/cluster.toml --dir data/master-1"), "use an empty one");
+    cluster.sh("chown -R 65534 data");
+    refused(&cluster, &format!("{master} data/cluster.toml --dir data/master-1"), "belongs to user 65534");
+    refused(&cluster, &format!("{chunkd} data/cluster.toml --dir data/chunkd-1"), "belongs to user 65534");
 }
 
 #[test]
@@ -53,8 +56,10 @@ fn the_group_of_masters_cannot_be_changed_into_one_that_cannot_lead() {
     Pid::of(&masters[0]).kill();
     cluster.wait_for_status("a master to be down", |_| cluster.masters().len() == 2);
     refused(&cluster, &remove(1), "remove a dead one first");
+    cluster.sh("chown 65534:65533 data/cluster.toml; chmod 640 data/cluster.toml");
     cluster.sh(&remove(0));
-    cluster.sh(&remove(2));
+    assert!(cluster.sh(&remove(2)).contains("With one master, its directory is the only copy"));
+    assert_eq!(cluster.sh("stat -c '%u %g %a' data/cluster.toml"), "65534 65533 640\n");
     refused(&cluster, &remove(1), "it is the last master");
 
     cluster.sh("echo kept > a/file");
@@ -77,4 +82,32 @@ fn drain_and_give_up_refuse_what_would_stop_writes_or_drop_a_live_chunkd() {
     refused(&cluster, &format!("cairn drain {second} --dir data"), "without stopping writes");
     cluster.sh(&format!("cairn drain {first} --undo --dir data"));
     assert_eq!(cluster.status()["chunkds"][0]["state"], "up");
+}
+
+#[test]
+fn one_master_of_three_is_enough_to_recover_from_once_the_others_have_stopped() {
+    let cluster = Cluster::start(&["--masters", "3"]);
+    cluster.sh("seq 100000 > a/large; echo small > a/small");
+    // The leader is sure to have every change.
+    let (leader, masters) = (cluster.leader(), cluster.masters());
+    let value = |flag: &str| leader.arguments().into_iter().skip_while(|word| word != flag).nth(1).unwrap();
+    let (address, dir) = (value("--listen"), value("--dir"));
+    let recover = |address: &str, dir: &str| {
+        format!("cairn recover-master {address} --cluster data/cluster.toml --dir {dir}")
+    };
+    refused(&cluster, &recover(&address, &dir), "another Cairn server is using it");
+    cluster.mount_pid(&cluster.mnt).kill();
+    leader.kill();
+    refused(&cluster, &recover(&address, &dir), "is running, and two groups");
+    masters.iter().filter(|pid| **pid != leader).for_each(|pid| pid.kill());
+    cluster.sh(&format!("mv {dir} kept; rm -r data/master-*; mv kept {dir}; mkdir empty"));
+    refused(&cluster, &recover(&address, "none"), "No such file");
+    refused(&cluster, &recover(&address, "empty"), "holds no master that has been a member");
+    refused(&cluster, &recover("127.0.0.1:0", &dir), "does not list 127.0.0.1:0");
+
+    cluster.sh(&recover(&address, &dir));
+    cluster.sh(&recover(&address, &dir));
+    assert!(cluster.sh("cairn up a --dir data").contains("with 3 masters"));
+    cluster.leader().kill();
+    assert_eq!(cluster.sh("seq 100000 | cmp - a/large; echo more >> a/large; cat a/small"), "small\n");
 }

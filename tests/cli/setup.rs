@@ -84,8 +84,12 @@ fn an_ordinary_user_needs_no_root() {
     let sandbox = Sandbox::new();
     let script = "as-user cairn up home/mnt --dir home/data > /dev/null
         as-user sh -c 'echo mine > home/mnt/file; cat home/mnt/file'
+        cairn up home/mnt --dir home/data 2>&1 | grep -c 'belongs to user 65534; run this as that user'
         as-user cairn down --dir home/data > /dev/null; ls home/mnt";
-    assert_eq!(sandbox.sh(&with_private_dev(&sandbox, "mknod -m 666 /dev/fuse c 10 229", script)), "mine\n");
+    assert_eq!(
+        sandbox.sh(&with_private_dev(&sandbox, "mknod -m 666 /dev/fuse c 10 229", script)),
+        "mine\n1\n"
+    );
     assert_eq!(sandbox.processes(), []);
 }
 
@@ -108,6 +112,7 @@ fn a_mistyped_cluster_file_is_refused_by_every_command_that_reads_it() {
         ("s/^version = 1/version = 7/", "version 7 is unknown"),
         ("s/:[0-9]*\"/\"/", "is not HOST:PORT"),
         ("/^token/s/\"$//", "line 8"),
+        ("/^token/d", "bad.toml: missing field `token`"),
         ("/^format/d", "not a Cairn cluster file"),
     ] {
         sandbox.sh(&format!("sed '{edit}' good.toml > bad.toml"));

@@ -7,9 +7,12 @@ mod group;
 mod leader;
 mod plan;
 mod raft;
+mod recover;
 mod service;
 mod state;
 mod storage;
+
+pub use recover::recover;
 
 use cairn_wire::{
     cluster::Cluster,
@@ -90,7 +93,7 @@ pub struct Counters {
 }
 
 /// Whose directory this is. A new directory is a new member: it has voted for nobody.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Identity {
     cluster: String,
     id: u64,

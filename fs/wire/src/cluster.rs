@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     fs,
     io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt, fchown},
     path::Path,
 };
 
@@ -66,6 +66,9 @@ impl Cluster {
     pub fn parse(text: &str) -> Result<Cluster, String> {
         // The parser's own message quotes the line, which may hold a secret.
         let explain = |error: toml::de::Error| {
+            if error.message().starts_with("missing field") {
+                return error.message().to_owned();
+            }
             let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
             format!("line {}: {}", before.matches('\n').count() + 1, error.message().replace('\n', " "))
         };
@@ -83,12 +86,17 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Writes the file durably, readable by its owner alone, in place of any that is there.
+    /// Writes the file durably. A new one is readable by its owner alone. One that takes another's
+    /// place keeps its owner and mode, so that root's edit does not lock a service out.
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let path = std::path::absolute(path)?;
         let unfinished = path.with_added_extension("new");
         crate::disk::if_found(fs::remove_file(&unfinished))?;
         let mut file = fs::File::options().write(true).create_new(true).mode(0o600).open(&unfinished)?;
+        if let Some(old) = crate::disk::if_found(path.metadata())? {
+            fchown(&file, Some(old.uid()), Some(old.gid()))?;
+            file.set_permissions(old.permissions())?;
+        }
         file.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())?;
         file.sync_all()?;
         fs::rename(unfinished, &path)?;

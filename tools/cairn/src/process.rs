@@ -1,11 +1,11 @@
 //! A process's runtime, log, signals and exit.
 
 use crate::output::printable;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::{
     fs::{self, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::Path,
     process::ExitCode,
 };
@@ -29,9 +29,17 @@ pub fn finish(program: &str, outcome: Result<()>) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Catches SIGTERM and SIGINT from now on. The future ends at the first.
+/// Catches SIGTERM and SIGINT from now on. The future ends at the first. A second Ctrl-C kills,
+/// for a process that cannot finish because it waits on an unreachable mount.
 pub fn stop_requested() -> Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // SAFETY: the action is the one that was just installed, read into a valid struct, with one more flag.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGINT, std::ptr::null(), &mut action);
+        action.sa_flags |= libc::SA_RESETHAND;
+        libc::sigaction(libc::SIGINT, &action, std::ptr::null_mut());
+    }
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -66,4 +74,15 @@ pub fn open_log(path: &Path) -> Result<File> {
 
 pub fn create_private_directory(path: &Path) -> io::Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Refuses to go on with another user's file. Root could, but would leave files beside it that their
+/// rightful server cannot open.
+pub fn check_owner(file: &Path) -> Result<()> {
+    match file.metadata().map(|metadata| metadata.uid()) {
+        Ok(owner) if owner != rustix::process::geteuid().as_raw() => {
+            bail!("{} belongs to user {owner}; run this as that user", file.display())
+        }
+        _ => Ok(()),
+    }
 }

@@ -3,6 +3,7 @@
 use super::{Admin, Target};
 use crate::{
     output::{say, warn},
+    servers::init::ONE_MASTER,
     units,
 };
 use anyhow::{Context, Result, bail};
@@ -100,7 +101,11 @@ pub async fn record(admin: &Admin) -> Result<Vec<String>> {
 }
 
 async fn report(admin: &Admin) -> Result<()> {
-    say!("The masters are now {}.", record(admin).await?.join(", "));
+    let members = record(admin).await?;
+    say!("The masters are now {}.", members.join(", "));
+    if members.len() == 1 {
+        say!("{ONE_MASTER}");
+    }
     say!("Copy {} to the other machines before they next restart.", admin.file.display());
     Ok(())
 }

@@ -10,7 +10,8 @@ use crate::{
     daemon,
     mounting::{point, table},
     output::{count, say},
-    servers::init::Redundancy,
+    process::check_owner,
+    servers::init::{ONE_MASTER, Redundancy},
     units,
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -87,11 +88,13 @@ impl Args {
             cluster.save(&layout.cluster_file()).context("cannot write the cluster file")?;
         }
         Launch::new(&layout, settings.clone(), is_new)?.run(!is_mounted).await?;
-        describe(&layout, &settings, &cluster);
+        // Masters may have joined since the plan was made.
+        describe(&layout, &settings, &Cluster::load(&layout.cluster_file())?);
         Ok(())
     }
 
     fn plan(&self, layout: &Layout, point: &Path) -> Result<Plan> {
+        check_owner(&layout.settings())?;
         let saved = Settings::load(layout)?;
         let is_new = !layout.cluster_file().exists();
         if is_new && layout.root.join("master-1").exists() {
@@ -216,11 +219,14 @@ fn describe(layout: &Layout, settings: &Settings, cluster: &Cluster) {
     say!(
         "Cairn is mounted at {}, with {}, {} and {} of each chunk.",
         settings.mount.display(),
-        count(settings.master_ports.len() as u64, "master"),
+        count(cluster.masters.len() as u64, "master"),
         count(settings.chunkd_ports.len() as u64, "chunkd"),
         count(cluster.replicas.into(), "replica"),
     );
     say!("The data is in {}. Replicas on one disk do not survive that disk.", layout.root.display());
+    if cluster.masters.len() == 1 {
+        say!("{ONE_MASTER}");
+    }
     if settings.servers.advertise.is_some() {
         say!("Other machines join with a copy of {}.", layout.cluster_file().display());
     }

@@ -2,15 +2,12 @@
 
 use super::{
     http::{self, Site},
-    listen, metrics,
+    listen, metrics, open_disk,
 };
 use crate::{process, units};
 use anyhow::{Context, Result, bail};
 use cairn_chunkd::{Chunkd, Config};
-use cairn_wire::{
-    cluster::Cluster,
-    os::{OsDisk, OsHost},
-};
+use cairn_wire::{cluster::Cluster, os::OsHost};
 use futures::{StreamExt, stream::FuturesUnordered};
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, runtime::Handle};
@@ -95,7 +92,7 @@ impl Args {
             bail!("{advertised} is no address that others can call; give one with --advertise HOST");
         }
         let dir = std::path::absolute(&self.dir[index])?;
-        let disk = OsDisk::shared(&dir)?;
+        let disk = open_disk(&dir)?;
         let port = if first_port == 0 { 0 } else { usize::from(first_port) + index };
         let listener = listen(format!("{host}:{port}"))?;
         let mut config = Config::new(format!("{advertised}:{}", listener.local_addr()?.port()));

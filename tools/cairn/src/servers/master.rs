@@ -2,13 +2,13 @@
 
 use super::{
     http::{self, Site},
-    listen, metrics, page,
+    listen, metrics, open_disk, page,
     throughput::{self, History},
 };
 use crate::{admin::Admin, process, units};
 use anyhow::{Context, Result, bail};
 use cairn_master::{Config, Master};
-use cairn_wire::os::{OsDisk, OsHost};
+use cairn_wire::os::OsHost;
 use parking_lot::Mutex;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, time::Instant};
@@ -56,7 +56,7 @@ impl Args {
         {
             bail!("{address} is no address that others can call; give one with --advertise HOST:PORT");
         }
-        let disk = OsDisk::shared(&self.dir)?;
+        let disk = open_disk(&self.dir)?;
         let (listener, web) = (listen(&self.listen)?, self.http.map(listen).transpose()?);
         let mut config = Config::new(address.clone());
         config.grace = self.grace.unwrap_or(config.grace);

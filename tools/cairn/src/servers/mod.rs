@@ -6,10 +6,25 @@ pub mod init;
 pub mod master;
 mod metrics;
 mod page;
+pub mod recover;
 mod throughput;
 
 use anyhow::{Context, Result};
-use std::{fmt::Display, net::TcpListener, net::ToSocketAddrs};
+use cairn_wire::{disk::Disk, os::OsDisk};
+use std::{
+    fmt::Display,
+    net::{TcpListener, ToSocketAddrs},
+    path::Path,
+    sync::Arc,
+};
+
+/// Takes a data directory that no other server is using, and whose files are this user's.
+fn open_disk(dir: &Path) -> Result<Arc<dyn Disk>> {
+    let disk = OsDisk::shared(dir)?;
+    let mut entries = dir.read_dir()?.flatten().map(|entry| entry.path());
+    entries.find(|path| path.is_file()).map_or(Ok(()), |file| crate::process::check_owner(&file))?;
+    Ok(disk)
+}
 
 /// A listener that any thread's runtime can take over.
 fn listen(address: impl ToSocketAddrs + Display) -> Result<TcpListener> {
