@@ -61,7 +61,7 @@ pub enum Takeover {
     Lost(Box<Follower>),
 }
 
-/// A reader of a journal. Pass the same state to every call, and after an error start again with `open`.
+/// A reader of a journal. Pass the same state to every call, and after an error start again with `open_existing`.
 ///
 /// It may see records that are not yet synced, so only the owner should answer from the state.
 #[derive(Debug)]
@@ -82,6 +82,18 @@ impl Follower {
     pub fn open(dir: impl AsRef<Path>, state: &mut impl Replay) -> Result<Follower> {
         let dir = dir.as_ref();
         fs::create_dir_all(dir).map_err(Error::io("create", dir))?;
+        let first = Segment::default().log(dir);
+        if !first.exists() {
+            Writer::open(first)?;
+        }
+        Self::open_existing(dir, state)
+    }
+
+    /// The same for a journal that must exist, as one that was open before must.
+    ///
+    /// While a mount is being replaced its mount point is an empty local directory, and no place to start afresh.
+    pub fn open_existing(dir: impl AsRef<Path>, state: &mut impl Replay) -> Result<Follower> {
+        let dir = dir.as_ref();
         let mut restarts = 0;
         loop {
             match Self::replay(dir, state) {
@@ -93,9 +105,6 @@ impl Follower {
 
     fn replay(dir: &Path, state: &mut impl Replay) -> Result<Follower> {
         let segment = Segment::highest_confirmed(dir)?;
-        if segment.is_first() {
-            Writer::open(segment.log(dir))?;
-        }
         let reader = Reader::open(segment.log(dir))?;
         state.reset();
         let term = match segment.is_first() {
@@ -123,7 +132,7 @@ impl Follower {
         self.silence += self.looked.elapsed().min(MAX_SILENCE_STEP);
         self.looked = Instant::now();
         match self.read_on(state) {
-            Err(error) if error.is_not_found() => *self = Follower::open(&self.dir, state)?,
+            Err(error) if error.is_not_found() => *self = Follower::open_existing(&self.dir, state)?,
             result => result?,
         }
         Ok(())
@@ -154,6 +163,7 @@ impl Follower {
         let segment = self.segment;
         if let Some(mut writer) = self.append(kind::TAKEOVER, Epoch(self.epoch.0 + 1), note)? {
             writer.sync()?;
+            self.reader.check_anchor()?;
             self.catch_up(state)?;
             if let Some(term) =
                 self.term.clone().filter(|term| term.owner == self.id && self.segment == segment)
@@ -172,7 +182,9 @@ impl Follower {
         if first {
             sync_directory(&dir.join(".."))?;
             match owner.roll_over(Vec::<Vec<u8>>::new()) {
-                Err(Error::Deposed(_)) => return Ok(Takeover::Lost(Box::new(Follower::open(dir, state)?))),
+                Err(Error::Deposed(_)) => {
+                    return Ok(Takeover::Lost(Box::new(Follower::open_existing(dir, state)?)));
+                }
                 result => result?,
             }
         }
@@ -185,7 +197,9 @@ impl Follower {
             Err(error) if error.is_not_found() => return Ok(None),
             writer => writer?,
         };
-        writer.append_stamped(Stamp { kind, epoch, writer: self.id }, [note])?;
+        // No two announcements may be alike, or one could stand in for a reader's anchor.
+        let id = if kind == kind::STANDBY { writer.id() } else { self.id };
+        writer.append_stamped(Stamp { kind, epoch, writer: id }, [note])?;
         Ok(Some(writer))
     }
 

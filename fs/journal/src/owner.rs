@@ -13,7 +13,7 @@ const MAX_BEHIND: usize = 64 << 20;
 
 /// The one process that may commit to a journal.
 ///
-/// Any error is final: every later call fails, and the way back is [`Follower::open`].
+/// Any error is final: every later call fails, and the way back is [`Follower::open_existing`].
 #[derive(Debug)]
 pub struct Owner {
     dir: PathBuf,
@@ -71,7 +71,7 @@ impl Owner {
     /// After an error any prefix of them may be in the journal. With no records this is [`Owner::check`].
     pub fn commit<R: AsRef<[u8]>>(&mut self, records: &[R]) -> Result<()> {
         self.guarded(|owner| {
-            owner.append(kind::DATA, records, !records.is_empty())?;
+            owner.append(kind::DATA, records)?;
             if let Some(rolling) = &mut owner.rolling {
                 rolling.since.extend(records.iter().map(|record| record.as_ref().to_vec()));
                 rolling.bytes += records.iter().map(|record| record.as_ref().len()).sum::<usize>();
@@ -88,14 +88,14 @@ impl Owner {
     /// Shows followers that the owner is alive, as a commit does, and checks like [`Owner::check`].
     pub fn heartbeat(&mut self) -> Result<()> {
         self.guarded(|owner| {
-            owner.append(kind::HEARTBEAT, &[b""], false)?;
+            owner.append(kind::HEARTBEAT, &[b""])?;
             owner.finish_roll_over_if_due()
         })
     }
 
     /// Tells followers to take over at once.
     pub fn resign(mut self) -> Result<()> {
-        self.guarded(|owner| owner.append(kind::RESIGNATION, &[b""], true))
+        self.guarded(|owner| owner.append(kind::RESIGNATION, &[b""]))
     }
 
     /// Replaces all that was committed with `checkpoint`: records that rebuild the same state from nothing.
@@ -152,17 +152,20 @@ impl Owner {
         let log = next.log(&self.dir);
         let (writer, reader) = (Writer::create_new(&log)?, Reader::open(&log)?);
         sync_directory(&self.dir)?;
-        self.append(kind::POINTER, &[b""], true)?;
+        self.append(kind::POINTER, &[b""])?;
         (self.segment, self.writer, self.reader) = (next, writer, reader);
         next.confirm(&self.dir)
     }
 
-    /// Appends, then reads on to the end of the file or to our own pointer, which voids the rest.
-    fn append<R: AsRef<[u8]>>(&mut self, kind: u8, records: &[R], sync: bool) -> Result<()> {
+    /// Appends and syncs, then reads on to the end of the file or to our own pointer, which voids the rest.
+    ///
+    /// Heartbeats are synced too. Bytes that were skipped unread and then did not land, or were taken back, would
+    /// leave room for a takeover behind the reader.
+    fn append<R: AsRef<[u8]>>(&mut self, kind: u8, records: &[R]) -> Result<()> {
         let before = self.writer.written();
         self.writer
             .append_stamped(Stamp { kind, epoch: self.term.epoch, writer: self.term.owner }, records)?;
-        if sync {
+        if !records.is_empty() {
             self.writer.sync()?;
         }
         if self.reader.skip_own(self.writer.written() - before)? {
@@ -170,7 +173,7 @@ impl Owner {
         }
         while let Some(record) = self.reader.read()? {
             match record.kind {
-                kind::TAKEOVER if record.epoch > self.term.epoch => return Err(Error::Deposed(record.epoch)),
+                _ if record.epoch > self.term.epoch => return Err(Error::Deposed(record.epoch)),
                 kind::POINTER if record.epoch == self.term.epoch => break,
                 kind::STANDBY => self.roster.saw(record.data),
                 _ => {}

@@ -1,4 +1,8 @@
 //! Replays and follows a log.
+//!
+//! A reader on a machine that stays up can outlive bytes that it has read: power loss on every replica takes back
+//! what was not synced, and others then append in its place. Reading on from the old offset would skip their
+//! records. So after each read the reader makes sure that the last frame that it took is still where it was.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -42,6 +46,8 @@ pub struct Reader {
     filled: usize,
     offset: u64,
     read_size: usize,
+    /// The offset and header of the last frame, unless all up to `offset` is known to be stable.
+    anchor: Option<(u64, [u8; HEADER])>,
     unfinished: HashMap<WriterId, Vec<u8>>,
 }
 
@@ -69,12 +75,14 @@ impl Reader {
             filled: 0,
             offset: 0,
             read_size: MIN_READ,
+            anchor: None,
             unfinished: HashMap::new(),
         })
     }
 
     /// The next record, or `None` at the present end of the file. Call again to follow the file.
     pub fn read(&mut self) -> Result<Option<Record>> {
+        let mut at_end = false;
         loop {
             let next = match self.peek() {
                 // The header that shows this frame to be torn may lie just past the buffer.
@@ -93,11 +101,8 @@ impl Reader {
                     self.filled += borrowed.len();
                     self.offset -= borrowed.len() as u64;
                 }
-                Next::Incomplete => {
-                    if !self.fill()? {
-                        return Ok(None);
-                    }
-                }
+                Next::Incomplete if at_end => return Ok(None),
+                Next::Incomplete => at_end = !self.fill()?,
             }
         }
     }
@@ -119,7 +124,8 @@ impl Reader {
 
     /// Returns once all that was read so far is stable, so that power loss cannot take it back.
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().map_err(Error::io("sync", &self.path))
+        self.file.sync_data().map_err(Error::io("sync", &self.path))?;
+        self.check_anchor()
     }
 
     /// How many bytes of the file have been consumed.
@@ -127,16 +133,31 @@ impl Reader {
         self.offset
     }
 
-    /// Skips `length` bytes that the caller appended, if they are all that is new, and says whether so.
+    /// Skips `length` bytes that the caller appended and synced, if they are all that is new, and says whether so.
     ///
     /// The file is longer by at least those bytes, so if it ends after them nobody else has appended.
     pub(crate) fn skip_own(&mut self, length: u64) -> Result<bool> {
-        let alone = self.start == self.filled
-            && self.file.read_at(&mut [0], self.offset + length).map_err(Error::io("read", &self.path))? == 0;
-        if alone {
-            self.offset += length;
+        if self.start < self.filled || read_at(&self.file, &self.path, &mut [0], self.offset + length)? > 0 {
+            return Ok(false);
         }
-        Ok(alone)
+        self.check_anchor()?;
+        self.offset += length;
+        self.anchor = self.anchor.filter(|_| length == 0);
+        Ok(true)
+    }
+
+    /// Fails if any record that was read has been taken back.
+    ///
+    /// A header names its writer, and a writer that has lost bytes writes no more. So none comes back by chance.
+    pub(crate) fn check_anchor(&self) -> Result<()> {
+        let Some((offset, header)) = self.anchor else { return Ok(()) };
+        let mut found = [0; HEADER];
+        if read_at(&self.file, &self.path, &mut found, offset)? == HEADER && found == header {
+            return Ok(());
+        }
+        let cause =
+            io::Error::other("records that were read before they were synced are gone, as after a power cut");
+        Err(Error::io("follow", &self.path)(cause))
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -178,6 +199,7 @@ impl Reader {
             None => return Err(self.damaged("a record lacks its first frame")),
         };
         data.extend_from_slice(&self.buffer[self.start + HEADER..][..header.length]);
+        self.anchor = self.buffer[self.start..].first_chunk().map(|header| (self.offset, *header));
         self.advance(HEADER + header.length);
         if !header.last {
             self.unfinished.insert(stamp.writer, data);
@@ -197,26 +219,33 @@ impl Reader {
         self.offset += length as u64;
     }
 
-    /// Reads more of the file, and says whether there was any.
+    /// Reads more of the file, and says whether there was any. No anchor vouches for the start of an unfinished
+    /// frame, so that is read again.
     fn fill(&mut self) -> Result<bool> {
-        self.buffer.copy_within(self.start..self.filled, 0);
-        self.filled -= std::mem::take(&mut self.start);
-        let wanted = self.filled + self.read_size;
+        let had = std::mem::take(&mut self.filled) - std::mem::take(&mut self.start);
+        let wanted = had + self.read_size;
         if self.buffer.len() < wanted {
             self.buffer.resize(wanted, 0);
         }
-        let read = loop {
-            match self.file.read_at(&mut self.buffer[self.filled..wanted], self.offset + self.filled as u64) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                result => break result.map_err(Error::io("read", &self.path))?,
-            }
-        };
-        self.filled += read;
-        self.read_size = (read * 8).clamp(MIN_READ, MAX_READ);
-        Ok(read > 0)
+        let read = read_at(&self.file, &self.path, &mut self.buffer[..wanted], self.offset)?;
+        if read > 0 {
+            self.check_anchor()?;
+        }
+        self.filled = read;
+        self.read_size = (read.saturating_sub(had) * 8).clamp(MIN_READ, MAX_READ);
+        Ok(read > had)
     }
 
     pub(crate) fn damaged(&self, why: &'static str) -> Error {
         Error::Damaged { path: self.path.clone(), offset: self.offset, why }
+    }
+}
+
+fn read_at(file: &File, path: &Path, buffer: &mut [u8], offset: u64) -> Result<usize> {
+    loop {
+        match file.read_at(buffer, offset) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map_err(Error::io("read", path)),
+        }
     }
 }

@@ -75,3 +75,25 @@ fn other_files_and_later_versions_are_refused_by_name() {
     assert!(matches!(decoded(b"hello\n"), Err(Error::Damaged { offset: 0, .. })));
     assert!(decoded(b"CRNJ\x02").unwrap_err().to_string().contains("version 2"));
 }
+
+#[test]
+fn a_reader_is_told_when_records_that_it_read_were_taken_back() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), encoded(&[b"lost"])).unwrap();
+    let mut reader = Reader::open(file.path()).unwrap();
+    reader.read().unwrap().unwrap();
+    fs::write(file.path(), b"").unwrap();
+    assert!(reader.sync().is_err());
+    fs::write(file.path(), encoded(&[b"lost", b"next"])).unwrap();
+    assert!(reader.read().unwrap_err().to_string().contains("as after a power cut"));
+}
+
+#[test]
+fn half_a_frame_that_was_taken_back_hides_nothing() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(file.path(), &encoded(&[b"lost"])[..38]).unwrap();
+    let mut reader = Reader::open(file.path()).unwrap();
+    assert_eq!(reader.read().unwrap(), None);
+    fs::write(file.path(), encoded(&[b"", b"next"])).unwrap();
+    assert_eq!(reader.read().unwrap().unwrap().data, b"");
+}

@@ -158,3 +158,57 @@ fn rivals_that_keep_deposing_each_other_lose_no_commit() {
         assert_eq!(records[position], record);
     }
 }
+
+/// Runs `unsynced`, and takes back what it appended, as power loss on every replica would.
+fn cut_power_after(dir: impl AsRef<Path>, unsynced: impl FnOnce()) {
+    let log = fs::File::options().write(true).open(files(dir, "log").pop().unwrap()).unwrap();
+    let synced = log.metadata().unwrap().len();
+    unsynced();
+    log.set_len(synced).unwrap();
+}
+
+#[test]
+fn an_owner_does_not_miss_a_takeover_that_lies_where_lost_bytes_were() {
+    let attempts: [fn(&mut Owner) -> cairn_journal::Result<()>; 2] =
+        [|old| old.check(), |old| old.commit(&[b"late"])];
+    for attempt in attempts {
+        let dir = tempfile::tempdir().unwrap();
+        let mut old = own(&dir);
+        cut_power_after(&dir, || {
+            Follower::open(&dir, &mut Records::new()).unwrap().announce(b"owner").unwrap();
+            old.check().unwrap();
+        });
+        let _new = own(&dir);
+        assert!(attempt(&mut old).is_err());
+    }
+}
+
+#[test]
+fn a_follower_that_has_read_lost_bytes_does_not_win_an_epoch_that_is_taken() {
+    let dir = tempfile::tempdir().unwrap();
+    let _first = own(&dir);
+    let state = &mut Records::new();
+    let mut follower = Follower::open(&dir, state).unwrap();
+    cut_power_after(&dir, || {
+        (0..2).for_each(|_| follower.announce(b"owner").unwrap());
+        follower.catch_up(state).unwrap();
+    });
+    // The takeover and this record fill just the room of the two announcements.
+    own(&dir).commit(&[b"kept!"]).unwrap();
+    let error = follower.take_over(b"", state).unwrap_err();
+    assert!(error.to_string().contains("as after a power cut"), "{error}");
+    assert_eq!(replay(&dir), [b"kept!"]);
+}
+
+#[test]
+fn a_follower_whose_directory_has_gone_does_not_begin_a_new_journal() {
+    let root = tempfile::tempdir().unwrap();
+    let dir = root.path().join("journal");
+    let mut owner = own(&dir);
+    let state = &mut Records::new();
+    let mut follower = Follower::open(&dir, state).unwrap();
+    owner.roll_over([b"a"]).unwrap();
+    fs::rename(&dir, root.path().join("unmounted")).unwrap();
+    assert!(follower.catch_up(state).unwrap_err().is_not_found());
+    assert!(!dir.exists());
+}
