@@ -25,7 +25,7 @@ impl Group {
     pub fn lock(dir: &Path, name: &str) -> Result<Group> {
         check_name(name)?;
         let groups = dir.join(GROUPS);
-        fs::create_dir_all(&groups).map_err(Error::io("create", &groups))?;
+        segment::make_directory(&groups)?;
         let path = groups.join(format!(".{name}.lock"));
         let lock = File::options().append(true).create(true).open(&path).map_err(Error::io("open", &path))?;
         if !try_lock(&lock, &path)? {

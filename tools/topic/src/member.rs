@@ -3,7 +3,7 @@
 //! A member keeps a file locked. The lock goes with its process or its mount, so no heartbeats are needed:
 //! whoever finds the file unlocked appends the leave.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -32,7 +32,7 @@ fn path(dir: &Path, id: u64) -> PathBuf {
 impl Member {
     pub(crate) fn join(dir: &Path, name: &str) -> Result<Member> {
         check_name(name)?;
-        fs::create_dir_all(dir.join(MEMBERS)).map_err(Error::io("create", dir))?;
+        segment::make_directory(&dir.join(MEMBERS))?;
         sweep(dir)?;
         let (id, lock) = loop {
             let id = WriterId::random().0;

@@ -51,6 +51,14 @@ pub(crate) fn names(dir: &Path) -> Result<Vec<String>> {
     Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
 }
 
+/// Makes a directory in a topic's, but never the topic's own: if that is missing, its mount may be.
+pub(crate) fn make_directory(path: &Path) -> Result<()> {
+    match fs::create_dir(path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        result => result.map_err(Error::io("create", path)),
+    }
+}
+
 /// Deletes a file, unless someone else has.
 pub(crate) fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
