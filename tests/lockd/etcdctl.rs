@@ -1,14 +1,15 @@
-//! etcd's own client, through a standby.
+//! etcd's own client, through a standby on another mount.
 
-use crate::harness::Sandbox;
+use crate::harness::Cluster;
 use crate::servers::{Server, assert_lines, owner, sh};
 
 #[track_caller]
 fn expect(script: &str, output: &str) {
-    let sandbox = Sandbox::new();
-    let servers = [(); 2].map(|()| Server::start(&sandbox, "locks", &[]));
-    let standby = &servers[1 - owner(&sandbox, &servers)];
-    assert_lines(&sh(&sandbox, &standby.url, script), output);
+    let cluster = Cluster::start(&[]);
+    cluster.mount("b", &[]);
+    let servers = ["a/locks", "b/locks"].map(|dir| Server::start(&cluster, dir, &[]));
+    let standby = &servers[1 - owner(&cluster, &servers)];
+    assert_lines(&sh(&cluster, &standby.url, script), output);
 }
 
 #[test]

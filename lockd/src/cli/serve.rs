@@ -18,6 +18,7 @@ use crate::{Server, ServerConfig, Tls};
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) async fn serve(args: Serve, ca: Option<&Path>, report: Report) -> Result<()> {
+    abort_on_panic();
     let mut config = ServerConfig::new(args.dir, args.listen);
     config.advertise = args.advertise;
     config.users = args.users;
@@ -42,6 +43,15 @@ pub(super) async fn serve(args: Serve, ca: Option<&Path>, report: Report) -> Res
     Ok(tokio::time::timeout(STOP_PATIENCE, server.stop())
         .await
         .context("stopped with the journal stalled")??)
+}
+
+/// A server that has lost one task must not go on answering with the rest. A standby takes over instead.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
 
 pub(super) fn passwd(Passwd { file, name, delete, iterations }: Passwd) -> Result<()> {
@@ -77,4 +87,26 @@ fn read_password() -> io::Result<String> {
         return rpassword::prompt_password("Password: ");
     }
     Ok(first_line(&io::read_to_string(io::stdin())?).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use rustix::process::{Resource, Rlimit, setrlimit};
+
+    /// Runs itself again, as the process that panics.
+    #[test]
+    fn a_panic_on_any_thread_ends_the_process() {
+        if std::env::var_os("PANIC_HERE").is_some() {
+            setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
+            super::abort_on_panic();
+            return drop(std::thread::spawn(|| panic!("a fault")).join());
+        }
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output =
+            again.args(["a_panic_on_any_thread", "--nocapture"]).env("PANIC_HERE", "1").output().unwrap();
+        assert_eq!(output.status.signal(), Some(libc::SIGABRT));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("a fault"));
+    }
 }

@@ -83,6 +83,6 @@ pub enum ServerError {
     Listen { address: SocketAddr, cause: io::Error },
     #[error(transparent)]
     Journal(#[from] cairn_journal::Error),
-    #[error("the journal's thread panicked")]
+    #[error("the server panicked, and has stopped")]
     Panicked,
 }

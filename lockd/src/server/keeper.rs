@@ -1,5 +1,6 @@
 //! The thread that makes every call on the journal: it stands by, takes over, commits, and starts again.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -28,10 +29,12 @@ pub(super) fn spawn(node: Arc<Node>) -> oneshot::Receiver<Result<(), ServerError
     std::thread::spawn(move || {
         // Channels to the owner are made here, and start tasks.
         let _runtime = runtime.enter();
-        let outcome = Keeper { node: &node, started: false }.run();
+        let outcome = catch_unwind(AssertUnwindSafe(|| Keeper { node: &node, started: false }.run()));
         node.stopping.cancel();
-        node.role.send_replace(Role::Undecided);
-        let _ = ended.send(outcome);
+        if let Role::Owner(term) = node.role.send_replace(Role::Undecided) {
+            term.end();
+        }
+        let _ = ended.send(outcome.unwrap_or(Err(ServerError::Panicked)));
     });
     receiver
 }
@@ -62,7 +65,10 @@ impl Keeper<'_> {
     fn stand_by(&mut self) -> Result<Option<(Owner, Arc<Term>)>, ServerError> {
         let (config, note) = (&self.node.config, self.node.url.as_bytes());
         let mut store = Store::default();
-        let mut follower = Follower::open(&config.dir, &mut store)?;
+        let mut follower = match self.started {
+            true => Follower::open_existing(&config.dir, &mut store)?,
+            false => Follower::open(&config.dir, &mut store)?,
+        };
         let (mut followed, mut announce_at) = (None, Instant::now());
         while !self.node.stopping.is_cancelled() {
             if store.protected && config.users.is_none() {
@@ -113,12 +119,12 @@ impl Keeper<'_> {
         Ok(owner.resign()?)
     }
 
-    fn commit_until_stopped(&self, owner: &mut Owner, term: &Term) -> Result<(), Error> {
+    fn commit_until_stopped(&self, owner: &mut Owner, term: &Term) -> Result<(), ServerError> {
         let (mut appended, mut listed) = (Instant::now(), Instant::now());
         loop {
             let last = self.node.stopping.is_cancelled();
             let log_size = Some(owner.log_size()).filter(|&size| size > MIN_LOG && !owner.is_rolling_over());
-            let mut batch = term.next_batch(LOOK, log_size, last);
+            let mut batch = term.next_batch(LOOK, log_size, last).ok_or(ServerError::Panicked)?;
             if !batch.records.is_empty() {
                 owner.commit(&batch.records)?;
                 appended = Instant::now();

@@ -125,7 +125,7 @@ impl Server {
         matches!(*self.node.role.borrow(), Role::Owner(_))
     }
 
-    /// Waits until the server gives up, as it does on a damaged journal. It outlasts errors of the mount.
+    /// Waits until the server gives up, as it does on a damaged journal or a panic. It outlasts errors of the mount.
     pub async fn failed(&mut self) -> ServerError {
         match self.outcome().await {
             Err(error) => error,

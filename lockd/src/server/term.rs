@@ -45,6 +45,8 @@ pub(super) struct State {
     pub standbys: Vec<String>,
     next: Batch,
     closed: bool,
+    /// Set while an operation runs. If it stays set, one panicked, and the store may be half changed.
+    torn: bool,
     /// The lease clock's reading when the last batch was taken, and when that was.
     clock: (Duration, Instant),
     /// The revision to trim the history to, and when.
@@ -80,6 +82,7 @@ impl Term {
             standbys: Vec::new(),
             next: Batch::default(),
             closed: false,
+            torn: false,
             clock: (Duration::ZERO, Instant::now()),
             trim: (-1, Instant::now()),
         };
@@ -111,11 +114,13 @@ impl Term {
         operation: impl FnOnce(&mut State) -> Result<R>,
     ) -> Result<(Result<(R, i64)>, Confirmation)> {
         let mut state = self.state();
-        refusal::NO_OWNER.when(state.closed)?;
+        refusal::NO_OWNER.when(state.closed || state.torn)?;
         refusal::BUSY.when(state.next.waiting.len() >= MAX_WAITING.0 || state.next.bytes >= MAX_WAITING.1)?;
+        state.torn = true;
         state.expire_leases();
         let result = operation(&mut state);
         state.seal();
+        state.torn = false;
         let (confirm, confirmation) = oneshot::channel();
         state.next.waiting.push(confirm);
         let revision = state.store.history.revision;
@@ -125,10 +130,15 @@ impl Term {
     }
 
     /// Takes what has gathered, after waiting up to `patience` for a request. After the `last` none is accepted.
-    pub fn next_batch(&self, patience: Duration, log_size: Option<u64>, last: bool) -> Batch {
+    ///
+    /// Gives nothing once an operation has panicked.
+    pub fn next_batch(&self, patience: Duration, log_size: Option<u64>, last: bool) -> Option<Batch> {
         let mut state = self.state();
         if !state.next.is_awaited() && !last {
             self.work.wait_for(&mut state, patience);
+        }
+        if state.torn {
+            return None;
         }
         state.closed = last;
         state.clock = (state.expire_leases(), Instant::now());
@@ -139,7 +149,7 @@ impl Term {
         if log_size.is_some_and(|size| size > (store.size() + store.history.kept_bytes()) as u64) {
             batch.checkpoint = Some(Box::new(store.checkpoint()));
         }
-        batch
+        Some(batch)
     }
 
     pub fn confirm(&self, batch: Batch) {
@@ -198,5 +208,25 @@ impl State {
             self.store.history.trim(self.trim.0);
             self.trim = (self.store.history.compacted.min(self.confirmed), Instant::now() + TRIM_DELAY);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+
+    #[test]
+    fn half_an_operation_is_neither_journaled_nor_read() {
+        let term = Term::new(Store::default(), 1, Epoch(1), 1 << 20);
+        assert!(term.next_batch(Duration::ZERO, None, false).is_some());
+        let half = |state: &mut State| -> Result<()> {
+            state.store.end_lease(7);
+            panic!("a fault");
+        };
+        assert!(catch_unwind(AssertUnwindSafe(|| term.begin(half))).is_err());
+        assert!(term.begin(|_| Ok(())).is_err());
+        assert!(term.next_batch(Duration::ZERO, None, false).is_none());
     }
 }

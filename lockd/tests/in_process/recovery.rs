@@ -111,3 +111,15 @@ async fn a_journal_of_another_version_or_program_is_refused_by_name() {
         assert!(error.to_string().contains(why), "{error}");
     }
 }
+
+#[tokio::test]
+async fn an_embedded_server_that_panics_stops_and_tells_its_host() {
+    let lockd = Fixture::new().await;
+    let mut config = lockd.config.clone();
+    config.log = |line| assert!(!line.contains("owns the journal"));
+    let mut standby = Server::start(config).await.unwrap();
+    lockd.server.stop().await.unwrap();
+    assert!(matches!(soon(standby.failed()).await, cairn_lockd::ServerError::Panicked));
+    assert!(!standby.is_owner());
+    assert!(soon(Raw::new(standby.url()).call(everything())).await.is_err());
+}
