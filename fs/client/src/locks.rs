@@ -3,10 +3,13 @@
 use crate::{Error, File, Result, Shared, open_files::Hold};
 use cairn_wire::{
     ids::SessionId,
-    master_api::{Change, Guard, Question, Reply},
+    master_api::{Change, Guard, Question, Reply, Request},
     node::{Lock, LockFamily, LockMode},
     refusal::Refusal,
 };
+use std::time::Duration;
+
+const ANNOUNCING_TIME: Duration = Duration::from_secs(1);
 
 impl Shared {
     /// The handles on files that the session had locked fail from now on.
@@ -54,6 +57,13 @@ impl Shared {
 impl File {
     pub fn may_hold_locks(&self, family: LockFamily, owner: u64) -> bool {
         self.hold.file.stream.lock().lock_owners.contains(&(family, owner))
+    }
+
+    /// Tells the master that a lock on the file may be about to go, so that it refuses nobody for it
+    /// just yet. Nothing is lost if the master does not hear.
+    pub async fn announce_closing(&self) {
+        let request = Request::Closing { inode: self.inode() };
+        drop(tokio::time::timeout(ANNOUNCING_TIME, self.hold.shared.masters.call(&request)).await);
     }
 
     /// Someone else's lock that stands in this one's way. With `wait`, gives it a moment to go.

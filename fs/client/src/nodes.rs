@@ -108,10 +108,10 @@ impl Nodes {
     pub async fn change(&self, change: Change) -> Result<Attr> {
         let shared = &self.0;
         let change = async {
-            // What was written before must be in the file that is renamed or frozen.
+            // What was written before must be in the file that is renamed, named or frozen.
             let first = match &change {
                 Change::Rename { from, .. } => Some(shared.lookup(from).await?.view.attr.inode),
-                Change::MakeImmutable { inode } => Some(*inode),
+                Change::MakeImmutable { inode } | Change::GiveName { inode, .. } => Some(*inode),
                 _ => None,
             };
             if let Some(file) = first.and_then(|inode| shared.files.lock().if_open(inode)) {
@@ -171,12 +171,12 @@ impl Nodes {
             .collect())
     }
 
-    /// Whether any of the range holds data, as opposed to being a hole or past the end.
-    pub async fn stores_any(&self, inode: Inode, range: std::ops::Range<u64>) -> Result<bool> {
-        let in_chunk =
-            self.extents(inode, range.start).await?.first().is_some_and(|first| first.start < range.end);
+    /// The next few ranges that hold data and end after `offset`, in order. None means that no more do.
+    pub async fn stored_from(&self, inode: Inode, offset: u64) -> Result<Vec<std::ops::Range<u64>>> {
+        let chunks = self.extents(inode, offset).await?.into_iter().map(|extent| extent.start..extent.end());
         let inline = self.0.patiently(self.0.view(inode, 0, None)).await?.view.inline.clone();
-        Ok(in_chunk || range.start < Piece::unpack(INLINE_CHUNK, inline, 0).end.into())
+        let inline = 0..Piece::unpack(INLINE_CHUNK, inline, 0).end.into();
+        Ok(std::iter::once(inline).filter(|inline| inline.end > offset).chain(chunks).collect())
     }
 
     pub async fn list(&self, inode: Inode, after: Bytes) -> Result<Page> {

@@ -1,8 +1,9 @@
 //! The kernel's requests, each handed to the code that deals with it.
 
 use crate::{
-    Filesystem, Result,
+    Filesystem,
     errno::Failure,
+    handles::Handle,
     locks::{self, WHOLE_FILE},
     page_cache::Filling,
     stat::{file_attr, kind_of},
@@ -21,8 +22,8 @@ use cairn_client::{
 use fuser::{
     BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, Generation, INodeNo, InitFlags,
     KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLock, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr,
-    Request, RequestId, TimeOrNow, WriteFlags,
+    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite,
+    ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
 };
 use std::{
     ffi::OsStr,
@@ -60,6 +61,12 @@ fn entry(reply: ReplyEntry, found: Found, fs: &Filesystem) {
     reply.entry_with_ttls(&found.holds_for, &fs.name_ttl(&found), &file_attr(&found.attr), Generation(0));
 }
 
+fn created(reply: ReplyCreate, (found, handle): (Found, Arc<Handle>), fs: &Filesystem) {
+    let flags = handle.open_flags();
+    let number = fs.handles.lock().add_file(handle);
+    reply.created(&Duration::ZERO, &file_attr(&found.attr), Generation(0), number, flags);
+}
+
 fn attributes(reply: ReplyAttr, found: Found, _: &Filesystem) {
     reply.attr(&found.holds_for, &file_attr(&found.attr));
 }
@@ -74,7 +81,12 @@ fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
 
 impl Dispatch {
     fn make(&self, req: &Request, place: Place, node: NewNode, reply: ReplyEntry) {
-        self.0.run(req, reply, |fs| async move { Ok(fs.nodes.create(&place, node).await?) }, entry);
+        let make = |fs: Arc<Filesystem>| async move {
+            let mut made = fs.nodes.create(&place, node).await?;
+            fs.before_showing_name(&place, Some(&mut made)).await;
+            Ok(made)
+        };
+        self.0.run(req, reply, make, entry);
     }
 
     fn change(&self, req: &Request, change: Change, reply: ReplyEmpty) {
@@ -112,7 +124,16 @@ impl fuser::Filesystem for Dispatch {
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let place = place(parent, name);
-        self.0.run(req, reply, |fs| async move { fs.show(fs.nodes.lookup(&place).await?).await }, entry);
+        let look = |fs: Arc<Filesystem>| async move {
+            let mut found = fs.nodes.lookup(&place).await;
+            fs.before_showing_name(&place, found.as_mut().ok()).await;
+            fs.show(found?).await
+        };
+        self.0.run(req, reply, look, entry);
+    }
+
+    fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
+        self.0.directory_names.forget(Inode(ino.0), lookups);
     }
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -247,20 +268,18 @@ impl fuser::Filesystem for Dispatch {
             libc::RENAME_EXCHANGE => RenameMode::Exchange,
             _ => return reply.error(Errno::EINVAL),
         };
-        self.change(
-            req,
-            Change::Rename { from: place(parent, name), to: place(new_parent, new_name), mode },
-            reply,
-        );
+        let (from, to) = (place(parent, name), place(new_parent, new_name));
+        let rename = |fs: Arc<Filesystem>| async move {
+            fs.nodes.change(Change::Rename { from: from.clone(), to: to.clone(), mode }).await?;
+            fs.directory_names.renamed(&from, &to, mode == RenameMode::Exchange);
+            Ok(())
+        };
+        self.0.run(req, reply, rename, done);
     }
 
     fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let (inode, place) = (Inode(ino.0), place(parent, name));
-        let link = |fs: Arc<Filesystem>| async move {
-            fs.nodes.change(Change::Link { inode, place }).await?;
-            fs.show(fs.nodes.stat(inode).await?).await
-        };
-        self.0.run(req, reply, link, entry);
+        self.0.run(req, reply, |fs| async move { fs.link(inode, place).await }, entry);
     }
 
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, drop_privileges: bool, reply: ReplyOpen) {
@@ -287,11 +306,28 @@ impl fuser::Filesystem for Dispatch {
         let (place, node) = (place(parent, name), new_node(Kind::File, mode, owner));
         let create =
             |fs: Arc<Filesystem>| async move { fs.create(place, node, flags, drop_privileges).await };
-        self.0.run(req, reply, create, |reply, (found, handle), fs| {
-            let flags = handle.open_flags();
-            let number = fs.handles.lock().add_file(handle);
-            reply.created(&Duration::ZERO, &file_attr(&found.attr), Generation(0), number, flags);
-        });
+        self.0.run(req, reply, create, created);
+    }
+
+    fn tmpfile(
+        &self,
+        req: &Request,
+        parent: INodeNo,
+        mode: u32,
+        _: u32,
+        flags: i32,
+        _: bool,
+        owner: Owner,
+        reply: ReplyCreate,
+    ) {
+        let (directory, node) = (Inode(parent.0), new_node(Kind::File, mode, owner));
+        self.0.run(req, reply, |fs| async move { fs.create_unnamed(directory, node, flags).await }, created);
+    }
+
+    fn lseek(&self, req: &Request, _: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
+        let handle = self.0.handles.lock().file(fh);
+        let seek = |fs: Arc<Filesystem>| async move { fs.seek(&*handle?, offset, whence).await };
+        self.0.run(req, reply, seek, |reply, found, _| reply.offset(found as i64));
     }
 
     fn read(
@@ -334,7 +370,11 @@ impl fuser::Filesystem for Dispatch {
     ) {
         // With O_APPEND the offset is only the kernel's guess.
         let at = (flags.0 & libc::O_APPEND == 0).then_some(offset);
-        let write = Write { at, drop_privileges: how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID) };
+        let write = Write {
+            at,
+            drop_privileges: how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
+            sync: flags.0 & libc::O_DSYNC != 0,
+        };
         let (handle, len) = (self.0.handles.lock().file(fh), data.len() as u32);
         let through_mapping = how.contains(WriteFlags::FUSE_WRITE_CACHE);
         if !through_mapping && handle.as_ref().is_ok_and(|handle| handle.try_write(write, data)) {
@@ -528,7 +568,7 @@ impl fuser::Filesystem for Dispatch {
             self.0.handles.lock().file(fh),
             locks::lock(LockFamily::Fcntl, owner.0, first..=last, kind, pid),
         );
-        let ask = |_| async move { Result::Ok(handle?.file.conflict(lock, false).await?) };
+        let ask = |_| async move { handle?.obstacle(lock).await };
         self.0.run(req, reply, ask, move |reply, held, _| match held {
             Some(held @ Lock { mode: LockMode::Shared, .. }) => {
                 reply.locked(held.first, held.last, libc::F_RDLCK, held.pid)

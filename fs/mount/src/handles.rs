@@ -7,7 +7,7 @@ use crate::{
 use cairn_client::{
     Attr, Error, File, Kind, Refusal,
     internal::{
-        Found,
+        Change, Found,
         ids::Inode,
         node::{LockFamily, Mutability, NewNode, Place},
     },
@@ -20,6 +20,7 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 /// What all handles on one file share.
@@ -27,6 +28,8 @@ pub struct Opened {
     pub inode: Inode,
     /// Whether a write may have to clear set-user-ID or set-group-ID.
     pub is_privileged: AtomicBool,
+    /// Whether it was made with `O_TMPFILE`, and has not been linked yet.
+    pub is_unnamed: AtomicBool,
     pub page_cache: PageCache,
     /// Keeps changes to locks in the order that the kernel sent them.
     pub locking: tokio::sync::Mutex<()>,
@@ -43,6 +46,9 @@ pub struct Handle {
     pub opened: Arc<Opened>,
     pub is_immutable: bool,
     pub is_writable: bool,
+    pub is_synchronous: bool,
+    /// Whether the file had extended attributes when it was opened, and has not been changed through it.
+    pub may_have_capabilities: AtomicBool,
     /// Whether it is write-only and has not been used, so that a write at 0 begins a replacement.
     pub may_replace: AtomicBool,
     pub replacement: Mutex<Option<Arc<Replacement>>>,
@@ -80,8 +86,8 @@ impl Handles {
             self.opened_when_swept = self.opened.len();
         }
         self.opened(inode).unwrap_or_else(|| {
-            let (page_cache, locking) = Default::default();
-            let opened = Arc::new(Opened { inode, is_privileged: false.into(), page_cache, locking });
+            let (is_privileged, is_unnamed, page_cache, locking) = Default::default();
+            let opened = Arc::new(Opened { inode, is_privileged, is_unnamed, page_cache, locking });
             self.opened.insert(inode, Arc::downgrade(&opened));
             opened
         })
@@ -125,6 +131,8 @@ impl Filesystem {
             opened,
             is_immutable: attr.mutability != Mutability::Open,
             is_writable: flags & libc::O_ACCMODE != libc::O_RDONLY,
+            is_synchronous: flags & libc::O_DSYNC != 0,
+            may_have_capabilities: attr.has_xattrs.into(),
             may_replace: (flags & (libc::O_ACCMODE | libc::O_APPEND | libc::O_TRUNC) == libc::O_WRONLY)
                 .into(),
             replacement: Mutex::default(),
@@ -140,12 +148,41 @@ impl Filesystem {
             stat::check_mutable(&attr)?;
         }
         if flags & libc::O_TRUNC != 0 {
+            self.drop_capabilities(&handle).await?;
             handle.file.truncate(0).await?;
             if drop_privileges {
                 self.drop_privileges(inode).await?;
             }
         }
         Ok(handle)
+    }
+
+    /// `O_TMPFILE`.
+    pub async fn create_unnamed(
+        &self,
+        directory: Inode,
+        node: NewNode,
+        flags: i32,
+    ) -> Result<(Found, Arc<Handle>)> {
+        let mut attr = self.nodes.change(Change::CreateUnnamed { like: directory, node }).await?;
+        let handle = self.handle(&attr, flags | libc::O_TRUNC);
+        handle.file.note_size(0);
+        handle.opened.is_unnamed.store(true, Relaxed);
+        // The kernel takes one link off what it is told.
+        attr.links = 1;
+        Ok((Found { attr, holds_for: Duration::ZERO }, handle))
+    }
+
+    pub async fn link(&self, inode: Inode, place: Place) -> Result<Found> {
+        let unnamed = self.handles.lock().opened(inode).filter(|opened| opened.is_unnamed.load(Relaxed));
+        match unnamed {
+            Some(opened) => {
+                self.nodes.change(Change::GiveName { inode, place }).await?;
+                opened.is_unnamed.store(false, Relaxed);
+            }
+            None => _ = self.nodes.change(Change::Link { inode, place }).await?,
+        }
+        self.show(self.nodes.stat(inode).await?).await
     }
 
     pub async fn create(

@@ -8,7 +8,9 @@ mod directories;
 mod dispatch;
 mod errno;
 mod handles;
+mod holes;
 mod locks;
+mod moved;
 mod page_cache;
 mod stat;
 mod waiting;
@@ -41,6 +43,7 @@ struct Filesystem {
     runtime: Handle,
     cluster_file: PathBuf,
     handles: Mutex<handles::Handles>,
+    directory_names: moved::DirectoryNames,
     /// Programs that wait for a lock, by request.
     lock_waits: Mutex<HashMap<u64, Arc<Notify>>>,
     notifier: OnceLock<Notifier>,
@@ -61,6 +64,7 @@ impl Mount {
             runtime,
             cluster_file: options.cluster_file,
             handles: Mutex::default(),
+            directory_names: moved::DirectoryNames::default(),
             lock_waits: Mutex::default(),
             notifier: OnceLock::new(),
             caches_names: OnceLock::new(),

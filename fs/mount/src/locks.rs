@@ -5,7 +5,7 @@ use cairn_client::{
     Error, Refusal,
     internal::node::{Lock, LockFamily, LockMode},
 };
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 use tokio::sync::Notify;
 
 pub const WHOLE_FILE: RangeInclusive<u64> = 0..=i64::MAX as u64;
@@ -23,8 +23,11 @@ impl Handle {
     async fn try_lock(&self, lock: Lock) -> std::result::Result<(), Error> {
         let _in_order = self.opened.locking.lock().await;
         self.file.set_lock(lock).await?;
-        let is_open =
-            self.lock_owners.lock().as_mut().map(|owners| owners.insert((lock.family, lock.owner))).is_some();
+        let holder = (lock.family, lock.owner);
+        let holds = self.file.may_hold_locks(lock.family, lock.owner);
+        let note =
+            |owners: &mut BTreeSet<_>| if holds { owners.insert(holder) } else { owners.remove(&holder) };
+        let is_open = self.lock_owners.lock().as_mut().map(note).is_some();
         // Its program was killed while it waited.
         if !is_open {
             self.file.set_lock(unlock(lock.family, lock.owner)).await?;
@@ -32,12 +35,21 @@ impl Handle {
         Ok(())
     }
 
-    /// Closing any descriptor frees all of its process's `fcntl` locks on the file.
+    pub async fn obstacle(&self, lock: Lock) -> Result<Option<Lock>> {
+        drop(self.opened.locking.lock().await);
+        Ok(self.file.conflict(lock, false).await?)
+    }
+
+    /// Closing any descriptor frees all of its process's `fcntl` locks on the file. The open file's
+    /// own locks go in `release`, which `close` does not wait for.
     pub async fn free_locks_of(&self, owner: u64) -> Result<()> {
         self.lock_owners.lock().as_mut().map(|owners| owners.remove(&(LockFamily::Fcntl, owner)));
         if self.file.may_hold_locks(LockFamily::Fcntl, owner) {
             let _in_order = self.opened.locking.lock().await;
             self.file.set_lock(unlock(LockFamily::Fcntl, owner)).await?;
+        }
+        if self.lock_owners.lock().as_ref().is_some_and(|owners| !owners.is_empty()) {
+            self.file.announce_closing().await;
         }
         Ok(())
     }
@@ -45,8 +57,11 @@ impl Handle {
     /// Frees the locks that belong to the open file itself: `flock` and `F_OFD_SETLK`.
     pub async fn free_own_locks(&self) -> Result<()> {
         let owners = self.lock_owners.lock().take().unwrap_or_default();
+        if owners.is_empty() {
+            return Ok(());
+        }
+        let _in_order = self.opened.locking.lock().await;
         for (family, owner) in owners {
-            let _in_order = self.opened.locking.lock().await;
             self.file.set_lock(unlock(family, owner)).await?;
         }
         Ok(())

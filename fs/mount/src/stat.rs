@@ -1,16 +1,17 @@
 //! Attributes, in the kernel's terms.
 
 use crate::{Filesystem, Result, errno::Failure, handles::Handle};
+use bytes::Bytes;
 use cairn_client::{
     Attr, Kind, RECORD_BYTES,
     internal::{
-        Found,
+        Change, Found,
         ids::Inode,
         node::{AttrChange, Mutability},
     },
 };
 use fuser::{FileAttr, FileType, INodeNo};
-use std::{sync::Arc, time::Duration};
+use std::{sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
 
 const GROUP_MAY_RUN: u16 = 0o010;
 
@@ -93,6 +94,16 @@ impl Filesystem {
                 .set_attr(inode, AttrChange { mode: Some(without_privileges(mode)), ..AttrChange::default() })
                 .await?;
         }
+        Ok(())
+    }
+
+    /// A program that is changed loses its file capabilities, whoever changes it.
+    pub async fn drop_capabilities(&self, handle: &Handle) -> Result<()> {
+        let (inode, name) = (handle.opened.inode, Bytes::from_static(b"security.capability"));
+        if handle.may_have_capabilities.load(Relaxed) && self.nodes.xattrs(inode).await?.iter().any(|(known, _)| *known == name) {
+            self.nodes.change(Change::SetXattr { inode, name, value: None, exists: None }).await?;
+        }
+        handle.may_have_capabilities.store(false, Relaxed);
         Ok(())
     }
 

@@ -26,12 +26,15 @@ pub struct Write {
     /// `None` appends.
     pub at: Option<u64>,
     pub drop_privileges: bool,
+    /// `O_SYNC` or `O_DSYNC`. With direct I/O the kernel sends no `fsync` for them.
+    pub sync: bool,
 }
 
 impl Handle {
     /// Accepts the write if that takes no waiting, and cannot fail.
     pub fn try_write(&self, write: Write, data: &[u8]) -> bool {
-        let plain = !self.may_replace.load(Relaxed)
+        let plain = !write.sync && !self.may_have_capabilities.load(Relaxed)
+            && !self.may_replace.load(Relaxed)
             && self.replacement.lock().is_none()
             && !(write.drop_privileges && self.opened.is_privileged.load(Relaxed))
             && self.opened.page_cache.is_harmless();
@@ -69,6 +72,7 @@ impl Filesystem {
 
     pub async fn write(&self, handle: &Handle, write: Write, data: &[u8]) -> Result<()> {
         let inode = handle.opened.inode;
+        self.drop_capabilities(handle).await?;
         if write.drop_privileges && handle.opened.is_privileged.swap(false, Relaxed) {
             self.drop_privileges(inode).await?;
         }
@@ -100,12 +104,17 @@ impl Filesystem {
                 }
             }
         }
+        if write.sync {
+            let replacement = handle.replacement.lock().clone();
+            replacement.as_ref().map_or(&handle.file, |new| &new.file).sync().await?;
+        }
         self.before_growing(&handle.opened).await;
         Ok(())
     }
 
     pub async fn truncate(&self, handle: &Handle, size: u64) -> Result<()> {
         handle.may_replace.store(false, Relaxed);
+        self.drop_capabilities(handle).await?;
         let replacement = handle.replacement.lock().clone();
         match replacement {
             _ if handle.was_refused.load(Relaxed) => Err(Failure::APPEND_ONLY),
@@ -113,20 +122,6 @@ impl Filesystem {
             Some(_) => Err(Failure::APPEND_ONLY),
             None => Ok(handle.file.truncate(size).await?),
         }
-    }
-
-    /// Succeeds only where there is nothing to do: space is neither reserved nor given back.
-    pub async fn allocate(&self, handle: &Handle, offset: u64, len: u64, mode: i32) -> Result<()> {
-        let (inode, end, size) = (handle.opened.inode, offset.saturating_add(len), handle.file.size().await?);
-        let keeps_size = mode & libc::FALLOC_FL_KEEP_SIZE != 0 || end <= size;
-        let frees_nothing = match mode & !libc::FALLOC_FL_KEEP_SIZE {
-            0 => true,
-            libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE => {
-                !self.nodes.stores_any(inode, offset..end).await?
-            }
-            _ => false,
-        };
-        if keeps_size && frees_nothing { Ok(()) } else { Err(Failure::Errno(libc::EOPNOTSUPP)) }
     }
 
     /// Otherwise the kernel would copy through the page cache.
@@ -142,7 +137,12 @@ impl Filesystem {
             let step = async {
                 let data = from.0.file.read(from.1 + done, (len - done).min(COPY_STEP) as usize).await?;
                 if !data.is_empty() {
-                    self.write(to.0, Write { at: Some(to.1 + done), drop_privileges }, &data).await?;
+                    self.write(
+                        to.0,
+                        Write { at: Some(to.1 + done), drop_privileges, sync: to.0.is_synchronous },
+                        &data,
+                    )
+                    .await?;
                 }
                 Result::Ok(data.len() as u64)
             };

@@ -57,6 +57,11 @@ pub enum Request {
         session: Guard,
         open: Vec<Inode>,
     },
+    /// A descriptor with a `flock` was closed, so the lock may be about to go. The kernel says
+    /// whether it was the last one only after `close` has returned.
+    Closing {
+        inode: Inode,
+    },
     /// A reader found a replica damaged or missing.
     Suspect {
         chunk: ChunkId,
@@ -127,6 +132,11 @@ pub enum Change {
         node: NewNode,
     },
     Link {
+        inode: Inode,
+        place: Place,
+    },
+    /// As `Link`, for a file from `CreateUnnamed`.
+    GiveName {
         inode: Inode,
         place: Place,
     },

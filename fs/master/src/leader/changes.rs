@@ -27,6 +27,9 @@ impl Leader {
         let (mut _no_new_chunks, mut _turns) = (None, Vec::new());
         if !is_repeat {
             self.check_room(&change)?;
+            if let Change::Lock { inode, lock } = &change {
+                self.await_closing(*inode, lock).await;
+            }
             if matches!(change, Change::Snapshot { .. }) {
                 // Once with writers going on, so that a chunk that cannot be sealed holds up nobody.
                 drop(self.seal_all_for(&change).await?);
@@ -61,6 +64,7 @@ impl Leader {
             | Change::Truncate { .. } => {
                 view = node().map(|node| self.view(&state, node, 0, client, None));
             }
+            Change::GiveName { inode, .. } => self.claims.lock().forget_orphan(inode),
             Change::Lock { .. } => self.locks_changed.notify_waiters(),
             Change::SetRole { server, .. } => {
                 if let (Some(member), Some(row)) =
@@ -81,9 +85,10 @@ impl Leader {
                 self.disk_is_full.load(Relaxed)
                     || self.fleet.lock().is_full(self.master.cluster.min_replicas.into())
             }
-            Change::Create { .. } | Change::Link { .. } | Change::Snapshot { .. } => {
-                self.disk_is_full.load(Relaxed)
-            }
+            Change::Create { .. }
+            | Change::Link { .. }
+            | Change::GiveName { .. }
+            | Change::Snapshot { .. } => self.disk_is_full.load(Relaxed),
             _ => false,
         };
         if full { Err(Refusal::NoSpace.into()) } else { Ok(()) }

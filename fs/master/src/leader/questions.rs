@@ -16,6 +16,7 @@ use cairn_wire::{
     status::Space,
 };
 use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
 
 /// 4 GiB of full chunks: one question for most files, and a small answer for any.
 const VIEW_EXTENTS: usize = 64;
@@ -36,8 +37,12 @@ pub fn extent(fleet: &Fleet, start: u64, chunk: ChunkId, row: &Chunk) -> Extent 
 
 impl Leader {
     pub async fn answer(&self, question: Question) -> Answer {
-        if let Question::Conflict { inode, lock, wait: true } = &question {
-            self.await_unlock(*inode, lock).await;
+        match &question {
+            Question::Conflict { inode, lock, wait: true } => {
+                self.await_unlock(*inode, lock, Instant::now() + LOCK_WAIT).await
+            }
+            Question::Conflict { inode, lock, .. } => self.await_closing(*inode, lock).await,
+            _ => {}
         }
         self.confirm().await?;
         let state = self.state().await;
@@ -60,7 +65,7 @@ impl Leader {
         })
     }
 
-    async fn await_unlock(&self, inode: Inode, lock: &Lock) {
+    pub(super) async fn await_unlock(&self, inode: Inode, lock: &Lock, until: Instant) {
         let free = async {
             loop {
                 let changed = self.locks_changed.notified();
@@ -70,7 +75,7 @@ impl Leader {
                 changed.await;
             }
         };
-        drop(tokio::time::timeout(LOCK_WAIT, free).await);
+        drop(timeout_at(until, free).await);
     }
 
     pub(super) fn space(&self, state: &State) -> Space {

@@ -8,14 +8,22 @@ use crate::state::{
 use cairn_wire::{
     ids::{Inode, SessionId},
     master_api::{Answer, Guard, Reply},
+    node::Lock,
 };
 use futures::future::join_all;
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
+use tokio::time::Instant;
 
 /// With the seal that follows, a silent mount's locks are free within 15 s.
 const SESSION_TICKS: u64 = ticks(Duration::from_secs(10));
 /// Long enough for a mount to find a new leader, and short enough to free space within a minute.
 const ORPHAN_TICKS: u64 = ticks(Duration::from_secs(20));
+/// How long after a `close` its locks may still go. If it closed only a duplicate they stay, and an
+/// attempt to take them is refused this much later.
+const CLOSING_TIME: Duration = Duration::from_millis(500);
 const REAPED_AT_ONCE: usize = 256;
 /// Bounds the memory that a huge deletion takes here. The rest waits its turn.
 const ORPHANS_WATCHED: usize = 1_000_000;
@@ -25,9 +33,40 @@ const ORPHANS_WATCHED: usize = 1_000_000;
 pub struct Claims {
     sessions: BTreeMap<SessionId, u64>,
     orphans: BTreeMap<Inode, u64>,
+    /// Files whose locks may be about to go, and by when. Oldest first.
+    closing: VecDeque<(Inode, Instant)>,
+}
+
+impl Claims {
+    /// If the file loses its name again, its time starts afresh.
+    pub fn forget_orphan(&mut self, inode: Inode) {
+        self.orphans.remove(&inode);
+    }
+
+    fn closing_now(&mut self) -> &mut VecDeque<(Inode, Instant)> {
+        let now = Instant::now();
+        while self.closing.pop_front_if(|(_, until)| *until <= now).is_some() {}
+        &mut self.closing
+    }
 }
 
 impl Leader {
+    pub fn note_closing(&self, inode: Inode) -> Answer {
+        self.claims.lock().closing_now().push_back((inode, Instant::now() + CLOSING_TIME));
+        Ok(Reply::Done)
+    }
+
+    /// Gives a lock whose file has just been closed the time to go, so that it is not in `lock`'s way.
+    pub(super) async fn await_closing(&self, inode: Inode, lock: &Lock) {
+        let closing = self.claims.lock().closing_now().iter().rfind(|(file, _)| *file == inode).copied();
+        let Some((_, until)) = closing else { return };
+        // A mount keeps its own calls in order, so its unlock would be waiting behind this one.
+        let held = self.state().await.conflict(inode, lock);
+        if held.is_some_and(|held| held.session != lock.session) {
+            self.await_unlock(inode, lock, until).await;
+        }
+    }
+
     pub async fn keep_alive(&self, session: Guard, open: Vec<Inode>) -> Answer {
         {
             let (mut claims, now) = (self.claims.lock(), self.tick());

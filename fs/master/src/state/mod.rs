@@ -143,6 +143,7 @@ impl State {
             Change::Create { place, node } => self.create(&place, &node),
             Change::CreateUnnamed { like, node } => self.create_unnamed(like, &node),
             Change::Link { inode, place } => self.link(inode, &place),
+            Change::GiveName { inode, place } => self.give_name(inode, &place),
             Change::Unlink { place } => self.remove(&place, false),
             Change::RemoveDirectory { place } => self.remove(&place, true),
             Change::Rename { from, to, mode } => self.rename(&from, &to, mode),

@@ -162,6 +162,9 @@ impl State {
         let like = self.node(like)?;
         check_not_snapshot(&like)?;
         let mut node = self.new_node(&NewNode { kind: Kind::File, ..new.clone() }, like.attr.replicas);
+        if is_directory(&like) && like.attr.mode & SET_GROUP != 0 {
+            node.attr.gid = like.attr.gid;
+        }
         node.attr.links = 0;
         self.kv.put(ORPHANS, &node.attr.inode, &());
         Ok(self.touch(node))
@@ -174,10 +177,22 @@ impl State {
         match node.attr.links {
             _ if is_directory(&node) => return Err(Refusal::IsDirectory),
             MOST_LINKS.. => return Err(Refusal::TooManyLinks),
-            // Not even a file that was made without a name: a racing unlink must not be undone.
+            // A racing unlink must not be undone.
             0 => return Err(Refusal::NotFound),
             _ => node.attr.links += 1,
         }
+        self.attach(place, node)
+    }
+
+    pub(super) fn give_name(&mut self, inode: Inode, place: &Place) -> Result<Changed> {
+        self.parent_to_add(place)?;
+        let mut node = self.node(inode)?;
+        if node.attr.links > 0 || is_directory(&node) {
+            return self.link(inode, place);
+        }
+        check_not_snapshot(&node)?;
+        node.attr.links = 1;
+        self.kv.remove(ORPHANS, &inode);
         self.attach(place, node)
     }
 

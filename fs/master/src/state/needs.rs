@@ -32,6 +32,7 @@ impl State {
             Change::Rename { from, to, .. } => self.find(from).into_iter().chain(self.find(to)).collect(),
             Change::Replace { inode, with, .. } => vec![*inode, *with],
             Change::Link { inode, .. }
+            | Change::GiveName { inode, .. }
             | Change::SetAttr { inode, .. }
             | Change::WriteInline { inode, .. }
             | Change::Truncate { inode, .. }

@@ -85,6 +85,7 @@ pub fn stories() -> Vec<Vec<Request>> {
             }),
             Request::Ask(Question::View { inode, offset: 7, lease, guard: None }),
             change(Change::CreateUnnamed { like: inode, node: NewNode::default() }),
+            change(Change::GiveName { inode, place: cairn_wire::node::Place::new(Inode::ROOT, "named") }),
             change(Change::Replace { inode: Inode(4), with: inode, must_cover: true }),
             change(Change::Rotate { inode: Inode(4), to: place("old") }),
             change(Change::MakeImmutable { inode }),
@@ -112,6 +113,7 @@ pub fn stories() -> Vec<Vec<Request>> {
         vec![
             Request::NextChunk { inode, after: None, writer: CLIENT, host: "bench".into(), guard: None },
             Request::Suspect { chunk, server },
+            Request::Closing { inode },
             Request::Heartbeat(Heartbeat {
                 damaged: vec![chunk],
                 unused: vec![chunk],
