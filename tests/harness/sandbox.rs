@@ -13,6 +13,8 @@ use std::{
 };
 
 const CAIRN: &str = env!("CARGO_BIN_EXE_cairn");
+/// Where `scripts/prepare` installs the suites' Python packages.
+const VENV: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/venv/bin");
 /// Every process of a sandbox inherits this variable, which is how daemons are found again.
 const MARK: &str = "TEST_SANDBOX";
 /// A test that is this old is taken to hang.
@@ -66,7 +68,7 @@ impl Sandbox {
             .env(MARK, &self.root)
             .env("XDG_DATA_HOME", self.path("xdg"))
             .env("LC_ALL", "C")
-            .env("PATH", format!("{}:{}", built.display(), env::var("PATH").unwrap()))
+            .env("PATH", format!("{}:{VENV}:{}", built.display(), env::var("PATH").unwrap()))
             .stdin(Stdio::null());
         command
     }

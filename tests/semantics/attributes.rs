@@ -1,8 +1,8 @@
 //! `stat`, times, links, special files, extended attributes and `statfs`.
 
 use crate::{calls::*, harness::wait_until, mounts::Mounts};
-use libc::{E2BIG, EEXIST, ENODATA, ERANGE, O_CREAT, O_RDONLY, O_WRONLY};
-use rustix::fs::{XattrFlags, getxattr, listxattr, removexattr, setxattr, statvfs};
+use libc::{E2BIG, EEXIST, EINVAL, ENODATA, EOPNOTSUPP, EPERM, ERANGE, O_CREAT, O_RDONLY, O_WRONLY};
+use rustix::fs::{XattrFlags, getxattr, getxattr_query, listxattr, removexattr, setxattr, statvfs};
 use std::{
     fs::{self, FileTimes, Permissions},
     os::unix::{
@@ -15,7 +15,7 @@ use std::{
 };
 
 fn xattr(path: &Path, name: &str) -> rustix::io::Result<Vec<u8>> {
-    let mut value = vec![0; getxattr(path, name, &mut [0u8; 0])?];
+    let mut value = vec![0; getxattr_query(path, name)?];
     let len = getxattr(path, name, &mut value)?;
     assert_eq!(len, value.len());
     Ok(value)
@@ -143,6 +143,43 @@ fn extended_attributes_are_shared() {
     let mut names = [0u8; 99];
     let len = listxattr(&a, &mut names).unwrap();
     assert_eq!(&names[..len], b"user.empty\0");
+}
+
+#[test]
+fn cairns_own_attributes_answer_but_are_not_listed() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let get = |path: &Path, name: &str| {
+        String::from_utf8(xattr(path, &format!("user.cairn.{name}")).unwrap()).unwrap()
+    };
+    let set = |path: &Path, name: &str, value: &str| {
+        setxattr(path, format!("user.cairn.{name}"), value.as_bytes(), XattrFlags::empty())
+    };
+    assert_eq!(get(&mounts.b, "cluster"), mounts.file.to_str().unwrap());
+    assert_eq!(get(&mounts.b, "replicas"), "3");
+    set(&mounts.a, "replicas", "2").unwrap();
+    put(&a, noise(1, 100_000));
+    let host = get(&b, "host");
+    assert_eq!(
+        [get(&b, "replicas"), get(&b, "locations")],
+        ["2".into(), format!("0 100000 {host},{host}\n")]
+    );
+    assert_eq!(get(&b, "locations.100000"), "");
+    for count in ["0", "17", "many"] {
+        assert_fails(set(&a, "replicas", count), EINVAL);
+    }
+    assert_fails(set(&a, "host", "other"), EPERM);
+    assert_fails(setxattr(&a, "system.other", b"", XattrFlags::empty()), EOPNOTSUPP);
+
+    let early = open(&b, APPEND);
+    assert_eq!(get(&b, "sealed"), "0");
+    set(&a, "sealed", "1").unwrap();
+    assert_eq!(get(&b, "sealed"), "1");
+    assert_fails(try_open(&b, APPEND), EPERM);
+    assert_fails(write(&early, b"x").and(close(early)), EPERM);
+    assert_fails(set(&a, "sealed", "0"), EPERM);
+    assert_holds(&b, &noise(1, 100_000));
+    assert_eq!(listxattr(&b, &mut [0u8; 99]), Ok(0));
 }
 
 #[test]

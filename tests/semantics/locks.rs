@@ -86,6 +86,20 @@ fn any_close_drops_fcntl_locks_but_only_the_last_drops_the_others() {
 }
 
 #[test]
+fn a_flock_is_free_on_every_mount_once_close_has_returned() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let mut holder = open(&a, APPEND);
+    for path in [&a, &b, &b, &a].into_iter().cycle().take(24) {
+        let next = open(path, O_RDONLY);
+        flock(&holder, LockExclusive).unwrap();
+        close(holder).unwrap();
+        flock(&next, NonBlockingLockExclusive).unwrap();
+        holder = next;
+    }
+}
+
+#[test]
 fn a_new_holder_sees_all_that_the_last_one_wrote() {
     let mounts = Mounts::start();
     for (name, lock) in [("flock", flock as fn(_, _) -> _), ("fcntl", fcntl_lock)] {

@@ -3,15 +3,19 @@
 use crate::{calls::*, harness::wait_until, mounts::Mounts};
 use libc::{
     EEXIST, EINVAL, EISDIR, ENAMETOOLONG, ENOENT, ENOTDIR, ENOTEMPTY, EPERM, O_APPEND, O_CREAT, O_EXCL,
-    O_RDONLY, O_RDWR, O_WRONLY,
+    O_RDONLY, O_RDWR, O_TMPFILE, O_WRONLY,
 };
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{AtFlags, CWD, RawDir, RenameFlags, linkat, renameat_with};
 use std::{
     ffi::OsStr,
     fs,
-    os::unix::{
-        ffi::OsStrExt,
-        fs::{MetadataExt, symlink},
+    mem::MaybeUninit,
+    os::{
+        fd::AsRawFd,
+        unix::{
+            ffi::OsStrExt,
+            fs::{MetadataExt, symlink},
+        },
     },
     thread,
 };
@@ -108,6 +112,49 @@ fn rename_can_refuse_to_replace_and_can_exchange() {
 }
 
 #[test]
+fn a_directory_that_another_mount_moved_can_be_moved_again() {
+    let mounts = Mounts::start();
+    mounts.sh("mkdir -p a/todo/job/part a/running a/done");
+    // The second mount last saw it in a third directory, and then in the one that it moves it to.
+    for steps in [["todo", "running", "done"], ["done", "running", "done"], ["done", "todo", "running"]] {
+        let [seen, moved, last] = steps.map(|step| mounts.both(format!("{step}/job")));
+        seen.1.join("part").metadata().unwrap();
+        fs::rename(seen.0, moved.0).unwrap();
+        fs::rename(moved.1, last.1).unwrap();
+        assert_eq!(list(&last.0), ["part"]);
+    }
+}
+
+#[test]
+fn a_program_goes_on_in_a_directory_that_another_mount_moved() {
+    let script = "mkdir -p a/old/d a/new; root=$PWD; cd b/old/d; mv $root/a/old/d $root/a/new
+        echo one >f; cat $root/b/new/d/f; echo two >>f; cat ../d/f; test $(pwd -P) = $root/b/new/d";
+    assert_eq!(Mounts::start().sh(script), "one\none\ntwo\n");
+}
+
+#[test]
+fn a_file_made_without_a_name_can_be_given_one() {
+    let mounts = Mounts::start();
+    let link = |file: &fs::File, name: &str| {
+        let source = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+        linkat(CWD, source, CWD, mounts.a.join(name), AtFlags::SYMLINK_FOLLOW)
+    };
+    let (file, bytes) = (open(&mounts.a, O_TMPFILE | O_RDWR), noise(1, 100_000));
+    write(&file, &bytes).unwrap();
+    assert_same(&read_at(&file, 0, MIB).unwrap(), &bytes);
+    assert_eq!((file.metadata().unwrap().nlink(), list(&mounts.b).len()), (0, 0));
+    put(&mounts.b.join("taken"), "");
+    assert_fails(link(&file, "taken"), EEXIST);
+    write(&file, b"end").unwrap();
+    link(&file, "f").unwrap();
+    assert_holds(&mounts.b.join("f"), &[&bytes[..], b"end"].concat());
+    assert_eq!(fresh(&mounts.b.join("f")).nlink(), 1);
+    fs::remove_file(mounts.b.join("f")).unwrap();
+    assert_fails(link(&file, "again"), ENOENT);
+    assert_fails(link(&open(&mounts.a, O_TMPFILE | O_RDWR | O_EXCL), "never"), ENOENT);
+}
+
+#[test]
 fn errors_are_those_of_a_local_filesystem() {
     let mounts = Mounts::start();
     mounts.sh("mkdir -p a/d/e a/empty; touch a/f");
@@ -147,13 +194,19 @@ fn a_name_may_hold_any_bytes() {
 #[test]
 fn a_listing_skips_nothing_while_its_entries_are_deleted() {
     let mounts = Mounts::start();
-    // Long names, so that the listing takes many calls.
-    let names: Vec<_> = (0..400).map(|number| format!("{number:0250}")).collect();
+    // Long names and a small buffer, so that the listing takes many calls.
+    let names: Vec<_> = (0..60).map(|number| format!("{number:0250}")).collect();
     names.iter().for_each(|name| put(&mounts.a.join(name), ""));
-    assert_eq!(list(&mounts.b), names);
-    for (number, entry) in fs::read_dir(&mounts.b).unwrap().enumerate() {
-        fs::remove_file([&mounts.a, &mounts.b][number % 2].join(entry.unwrap().file_name())).unwrap();
+    let mut buffer = [MaybeUninit::uninit(); 1024];
+    let (mut directory, mut listed) = (RawDir::new(open(&mounts.b, O_RDONLY), &mut buffer), Vec::new());
+    while let Some(entry) = directory.next() {
+        let name = entry.unwrap().file_name().to_str().unwrap().to_owned();
+        if !name.starts_with('.') {
+            fs::remove_file([&mounts.a, &mounts.b][listed.len() % 2].join(&name)).unwrap();
+            listed.push(name);
+        }
     }
+    assert_eq!(listed, names);
     assert!(list(&mounts.a).is_empty());
 }
 

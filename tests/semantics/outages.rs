@@ -6,8 +6,13 @@ use crate::{
     mounts::Mounts,
     records::*,
 };
-use libc::{EIO, ENOSPC, O_RDONLY};
-use std::{fs, os::unix::process::ExitStatusExt, thread, time::Duration};
+use libc::{EIO, ENOSPC, O_RDONLY, O_WRONLY};
+use std::{
+    fs,
+    os::unix::{fs::FileExt, process::ExitStatusExt},
+    thread,
+    time::Duration,
+};
 
 fn servers(mounts: &Mounts) -> Vec<Pid> {
     [mounts.masters(), mounts.chunkds()].concat()
@@ -27,10 +32,13 @@ fn a_full_cluster_refuses_writes_but_not_reads_or_deletes() {
     let stored = fs::read(&b).unwrap();
     assert!(!stored.is_empty() && stored.len().is_multiple_of(LEN), "{} bytes", stored.len());
     assert_same(&stored, &bytes[..stored.len()]);
+    // A deleted file's space is held for a while in case it is open; an emptied one's is not.
+    let held = open(&b, O_WRONLY);
     fs::remove_file(&b).unwrap();
+    held.set_len(0).unwrap();
     wait_until("the space to come back", || {
         let file = fs::File::create(mounts.a.join("g")).unwrap();
-        write(&file, &bytes[..MIB]).and(close(file)).is_ok()
+        file.write_all_at(&bytes[..MIB], 0).and(close(file)).is_ok()
     });
     assert_holds(&mounts.b.join("g"), &bytes[..MIB]);
 }

@@ -1,6 +1,7 @@
 //! Modes and owners bind an ordinary user. When root runs the tests, it acts as one.
 
 use crate::{harness::succeed, mounts::Mounts};
+use rustix::fs::{XattrFlags, listxattr, setxattr};
 use std::os::unix::process::CommandExt;
 
 const NOBODY: u32 = 65534;
@@ -72,11 +73,31 @@ fn new_files_get_their_makers_ids_and_umask() {
 }
 
 #[test]
-fn writing_takes_away_set_id_bits() {
+fn writing_takes_away_set_id_bits_and_capabilities() {
+    let mounts = start();
     let script = "for change in 'echo x >>b/f' 'truncate -s 100 b/f' ': >b/f' 'chgrp $(id -g) b/f'; do
              echo x >>a/f; chmod 6755 a/f; eval \"$change\"; stat -c %a - <a/f; stat -c %a b/f
          done";
-    assert_eq!(as_user(&start(), script), "755\n".repeat(8));
+    assert_eq!(as_user(&mounts, script), "755\n".repeat(8));
+    // Only root can give a file capabilities.
+    if is_root() {
+        let (path, name) = (mounts.a.join("f"), "security.capability");
+        let raw_sockets = [0x0200_0001u32, 1 << 13, 0, 0, 0].map(u32::to_le_bytes).concat();
+        for change in ["echo x >>b/f", "truncate -s 100 b/f", ": >b/f"] {
+            setxattr(&path, name, &raw_sockets, XattrFlags::CREATE).unwrap();
+            as_user(&mounts, change);
+            assert_eq!(listxattr(&path, &mut [0u8; 99]), Ok(0), "{change}");
+        }
+    }
+}
+
+#[test]
+fn losing_a_race_to_create_a_file_gives_no_rights_and_takes_none() {
+    let script = "race() { for n in $(seq 20); do echo $1 >>$1/shared-$n; done; }
+         race a & race b; wait $!; cat a/shared-* | wc -l
+         umask 277; race() { for n in $(seq 20); do (echo $1 >>$1/once-$n) 2>&1 | sed 's/.*: //' || true; done; }
+         { race a & race b; wait $!; } | uniq -c | xargs; cat a/once-* | wc -l";
+    assert_eq!(as_user(&start(), script), "40\n20 Permission denied\n20\n");
 }
 
 #[test]

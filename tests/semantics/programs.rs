@@ -29,7 +29,7 @@ fn sqlite_cannot_change_a_database_but_can_read_one() {
         sqlite3 $LOCAL/t.db 'create table t(x); insert into t values (7)'; cp $LOCAL/t.db t.db
         sqlite3 $B/t.db 'select x from t'
         refused 'disk I/O error' sqlite3 t.db 'insert into t values (8)'
-        cmp $LOCAL/t.db $B/t.db; rm -f t.db-journal; sqlite3 $B/t.db 'select x from t'";
+        cmp $LOCAL/t.db $B/t.db; sqlite3 $B/t.db 'select x from t'";
     assert_eq!(run(script), "7\n7\n");
 }
 
@@ -42,8 +42,8 @@ print(*[row[0] for row in rows])' "$@"; }
         duck $LOCAL/t.db 'create table t as select 7 x' >/dev/null; cp $LOCAL/t.db t.db
         duck $B/t.db "copy t to 't.parquet'; from '$B/t.parquet'" read-only
         refused 'not permitted' duck t.db 'insert into t values (8); checkpoint'
-        cmp $LOCAL/t.db $B/t.db
-        big="set memory_limit = '40MB'; set threads = 1;
+        cmp -n $(stat -c %s $LOCAL/t.db) $LOCAL/t.db $B/t.db
+        big="set enable_progress_bar = false; set memory_limit = '40MB'; set threads = 1;
             select count(distinct md5(range::text)) from range(1500000)"
         refused 'not permitted' duck :memory: "set temp_directory = 'spill'; $big"
         duck :memory: "set temp_directory = '$LOCAL/spill'; $big""#;
@@ -98,14 +98,16 @@ fn vim_saves_a_file_but_cannot_keep_a_swap_file() {
     assert_eq!(run(script), "two\nthree\nf\n");
 }
 
+/// Git keeps a fetch of over 100 objects as a pack, which it completes in place. The test lowers that limit.
 #[test]
 fn git_works_but_must_unpack_a_large_fetch() {
     let script = "git config --global user.name test; git config --global user.email test@example.org
         commit() { git add .; git commit -qm $1; }
+        mkdir $HOME/template; export GIT_TEMPLATE_DIR=$HOME/template
         git init -q -b main $LOCAL; (cd $LOCAL; seq 5000 >base; commit one)
         git clone -q file://$LOCAL repo; cd repo
-        (cd $LOCAL; echo more >>base; for n in $(seq 110); do echo $n >f$n; done; commit two)
-        refused 'not permitted' git fetch -q; git fsck --no-progress
+        (cd $LOCAL; echo more >>base; for n in $(seq 12); do echo $n >f$n; done; commit two)
+        refused 'not permitted' git -c transfer.unpackLimit=10 fetch -q; git fsck --no-progress
         git -c transfer.unpackLimit=1000000 pull -q; echo last >>base; commit three; git gc -q
         cd $B/repo; git fsck --no-progress; git status --short; git log --format=%s";
     assert_eq!(run(script), "three\ntwo\none\n");

@@ -1,8 +1,12 @@
 //! Holes, truncation and `fallocate`.
 
 use crate::{calls::*, mounts::Mounts};
-use libc::{EOPNOTSUPP, EPERM, O_CREAT, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
-use rustix::fs::{FallocateFlags, fallocate};
+use libc::{ENXIO, EOPNOTSUPP, EPERM, O_CREAT, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
+use rustix::fs::{
+    FallocateFlags,
+    SeekFrom::{Data, Hole},
+    fallocate, seek,
+};
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 #[test]
@@ -31,6 +35,36 @@ fn holes_read_as_zeros_and_cost_no_space() {
 }
 
 #[test]
+fn seeking_finds_data_and_holes() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let (writer, reader) = (open(&a, O_RDWR | O_CREAT), open(&b, O_RDONLY));
+    // The first bytes are kept by the master, and the next in a chunk.
+    for bytes in [&b"start"[..], &noise(1, 19_995)] {
+        write(&writer, bytes).unwrap();
+        flush(&writer).unwrap();
+    }
+    assert_eq!([seek(&reader, Data(7)), seek(&reader, Hole(7))], [Ok(7), Ok(20_000)]);
+    writer.write_all_at(b"middle", 50_000).unwrap();
+    flush(&writer).unwrap();
+    assert_eq!(seek(&reader, Hole(50_001)), Ok(50_006));
+    writer.set_len(90_000).unwrap();
+    for (from, to) in [
+        (Data(0), 0),
+        (Hole(0), 20_000),
+        (Hole(30_000), 30_000),
+        (Data(20_000), 50_000),
+        (Hole(50_000), 50_006),
+        (Hole(89_999), 89_999),
+    ] {
+        assert_eq!(seek(&reader, from), Ok(to), "{from:?}");
+    }
+    for from in [Data(50_006), Data(90_000), Hole(90_000)] {
+        assert_fails(seek(&reader, from), ENXIO);
+    }
+}
+
+#[test]
 fn a_hole_cannot_be_filled() {
     let mounts = Mounts::start();
     let (a, b) = mounts.both("f");
@@ -43,7 +77,8 @@ fn a_hole_cannot_be_filled() {
 #[test]
 fn a_sparse_file_is_copied_in_and_out() {
     Mounts::start().sh("truncate -s 3M sparse; echo middle >>sparse; truncate -s 9M sparse
-         cp --sparse=always sparse a/f; cmp sparse b/f; cp b/f back; cmp sparse back; cp b/f b/g; cmp sparse a/g");
+         cp --sparse=always sparse a/f; cmp sparse b/f; cp b/f back; cmp sparse back; cp b/f b/g; cmp sparse a/g
+         test $(stat -c %b b/g) -le $(stat -c %b b/f)");
 }
 
 #[test]
@@ -96,6 +131,22 @@ fn a_writer_starts_again_in_a_file_that_another_mount_emptied() {
     file.write_all_at(b"again", 0).unwrap();
     close(file).unwrap();
     assert_eq!(text(&b), "again");
+}
+
+/// As after logrotate's `copytruncate`, for a daemon that was started with `>`.
+#[test]
+fn a_writer_that_keeps_its_offset_in_an_emptied_file_leaves_a_hole() {
+    let mounts = Mounts::start();
+    for len in [5, 50_000] {
+        let (a, b) = mounts.both(format!("f{len}"));
+        let file = open(&a, O_WRONLY | O_CREAT);
+        write(&file, &noise(1, len)).unwrap();
+        flush(&file).unwrap();
+        put(&b, "");
+        write(&file, b"after").unwrap();
+        close(file).unwrap();
+        assert_holds(&b, &[&vec![0; len][..], b"after"].concat());
+    }
 }
 
 #[test]

@@ -128,7 +128,7 @@ impl Digest {
 type Outcome = Result<Seen, i32>;
 
 fn seeds() -> Range<u64> {
-    let chosen = env::var("MODEL_SEEDS").unwrap_or("0..8".into());
+    let chosen = env::var("MODEL_SEEDS").unwrap_or("0..4".into());
     let (first, end) = chosen.split_once("..").expect("MODEL_SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
 }

@@ -42,6 +42,12 @@ impl Real {
         Ok(())
     }
 
+    /// Whether this mount has a file open and one of the names is a directory. It calls `stat` on both.
+    fn may_be_tied(&self, names: [&str; 2]) -> bool {
+        let is_directory = names.map(|name| self.roots[self.mount].join(name).is_dir());
+        is_directory.contains(&true) && self.handles.keys().any(|slot| slot % 2 == self.mount)
+    }
+
     fn run(&mut self, op: &Op) -> io::Result<Seen> {
         let at = |name: &str| self.roots[self.mount].join(name);
         match op {
@@ -56,7 +62,12 @@ impl Real {
                     Rename::NoReplace => RenameFlags::NOREPLACE,
                     Rename::Exchange => RenameFlags::EXCHANGE,
                 };
-                renameat_with(CWD, at(from), CWD, at(to), flags)?;
+                let rename = || renameat_with(CWD, at(from), CWD, at(to), flags);
+                match rename() {
+                    // A documented limit: an open file ties the directories above it to their old names.
+                    Err(Errno::STALE) if self.may_be_tied([from, to]) => rename()?,
+                    renamed => renamed?,
+                }
             }
             Op::Inspect(name) => return inspect(&at(name)),
             Op::Rewrite { name, data, cut } => {
