@@ -53,6 +53,14 @@ fn three_machines_outlive_a_dead_disk_and_retire_another() {
         let copies = replicas_in(&site, machine, "disk1/cairn") + replicas_in(&site, machine, "disk2/cairn");
         assert_eq!(copies, 24, "{machine} should have one copy of each chunk");
     }
+    // The right token is not enough off loopback, where a server must show the cluster's certificate.
+    let said = site.sh(
+        "a",
+        "cairn init other.toml --masters 10.0.0.4:7000 > /dev/null
+        { sed '/^certificate/,$d' /srv/cluster.toml; sed -n '/^certificate/,$p' other.toml; } > mixed.toml
+        ! cairn status --cluster mixed.toml 2>&1",
+    );
+    assert!(said.contains("invalid peer certificate"), "{said}");
     let appender = site.start_appender();
 
     let [restart, give_up] = section("A dead disk");
@@ -155,4 +163,25 @@ fn a_cluster_begun_with_up_grows_until_it_outlives_its_first_machine() {
     check_files(&site);
     site.sh("c", "echo alone > /srv/mnt/new");
     assert_eq!(site.sh("a", "cairn up /srv/mnt --dir /srv/data > /dev/null; cat /srv/mnt/new"), "alone\n");
+}
+
+#[test]
+fn the_last_machine_of_three_brings_back_every_file() {
+    let (mut site, [recover]) = (three_machines(), section("Two dead masters"));
+    site.sh("a", "echo small > /srv/mnt/small");
+    // With the master of `b` gone, a change succeeds only once that of `a` has it and all before it.
+    site.stop("b", "cairn master", SIGKILL);
+    site.sh("a", "mkdir /srv/mnt/last");
+    for machine in ["a", "c"] {
+        site.sandbox.process_with(&["mount", site.path(machine, "mnt").to_str().unwrap()]).kill();
+    }
+    for machine in ["b", "c"] {
+        site.stop(machine, "", SIGKILL);
+    }
+    site.stop("a", "cairn master", SIGTERM);
+    site.follow(&recover);
+    assert_eq!(
+        site.sh("a", "diff -r files /srv/mnt/files; rmdir /srv/mnt/last; cat /srv/mnt/small"),
+        "small\n"
+    );
 }
