@@ -57,10 +57,16 @@ fn fsck_does_not_pass_a_replica_that_is_missing_or_out_of_reach() {
 }
 
 #[test]
-fn fsck_sees_every_file_of_a_long_directory_and_no_fault_in_a_busy_cluster() {
+fn fsck_sees_every_file_of_a_directory_that_takes_two_pages() {
+    let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1"]);
+    cluster.sh("cd a; for n in {1..2050}; do : > $n; done");
+    assert_eq!(json(&cluster.admin(&["fsck", "--json"]))["files"], 2050);
+}
+
+#[test]
+fn fsck_finds_no_fault_in_a_busy_cluster() {
     let cluster = Cluster::start(&[]);
-    cluster.sh("mkdir a/many; cd a/many; echo text > 0; for n in {1..1200}; do : > $n; done");
-    assert_eq!(json(&cluster.admin(&["fsck", "--json"]))["files"], 1201);
+    cluster.sh("mkdir -p a/many/{1..10}; for file in a/many/{1..10}/{1..8}; do : > $file; done");
     let churn = "rm -r a/many & n=0; until [ -e stop ]; do
         seq 20000 >> a/log; seq 50000 > a/new; mv a/new a/old; ((++n % 3)) || : > a/log; done; wait $!";
     let mut churn = cluster.script(churn).spawn().unwrap();
