@@ -32,6 +32,8 @@ use tokio::time::{sleep, timeout};
 
 /// Several elections long.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The largest snapshot is one long step for the masters.
+const CHANGING_TIME: Duration = Duration::from_secs(120);
 /// If not one master can be reached after this long, there is no election to wait for.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 
@@ -99,6 +101,13 @@ impl Admin {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(CallError::Refused(refusal))) => Err(refusal.into()),
             Ok(Err(CallError::Denied(why))) => bail!("cluster file {}: {why}", self.file.display()),
+            Err(_) if matches!(request, Request::Change { .. }) => {
+                bail!(
+                    "gave up after {}, though it may yet happen: {}",
+                    show_duration(patience),
+                    self.trouble()
+                )
+            }
             Err(_) => bail!("gave up after {}: {}", show_duration(patience), self.trouble()),
         }
     }
@@ -136,7 +145,7 @@ impl Admin {
 
     pub async fn change(&self, change: Change) -> Result<()> {
         let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1 };
-        self.call(&Request::Change { id, guard: None, change }).await.map(drop)
+        self.call_within(CHANGING_TIME, &Request::Change { id, guard: None, change }).await.map(drop)
     }
 
     /// Asks one master, leader or not, who it is.
