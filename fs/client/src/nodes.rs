@@ -41,6 +41,12 @@ impl Nodes {
         self.0.replicas
     }
 
+    /// Has a file that is open here written without compression, or with it again. Says whether it is open.
+    pub fn write_raw(&self, inode: Inode, raw: bool) -> bool {
+        let open = self.0.files.lock().if_open(inode);
+        open.map(|file| file.stream.lock().raw = raw).is_some()
+    }
+
     pub fn watch(&self, watcher: Watcher) {
         drop(self.0.watcher.set(watcher));
     }

@@ -84,6 +84,8 @@ pub struct Stream {
     pub end: Option<u64>,
     /// Whether this client emptied or made the file, and has since only written it front to back.
     pub written_whole: bool,
+    /// Whether blocks go uncompressed, until the last handle is closed.
+    pub raw: bool,
     /// The open chunk that the master last gave for writing.
     pub target: Option<Arc<Extent>>,
     /// The last block that landed, while it is not known to be stable.
@@ -172,12 +174,12 @@ impl Stream {
         finish(&mut batch);
         cuts.push(data.len());
         let first = shared.last_seq.fetch_add(cuts.len() as u64, Relaxed) + 1;
-        let (writer, time) = (shared.id, shared.host.now());
+        let (writer, time, raw) = (shared.id, shared.host.now(), self.raw);
         let encode = move || {
             let (mut blocks, mut start) =
                 (Vec::with_capacity(data.len() + cuts.len() * block::HEADER_BYTES), 0);
             for (seq, end) in (first..).zip(cuts) {
-                block::encode(&mut blocks, Origin { writer, seq, time }, &data[start..end]);
+                block::encode_as(&mut blocks, Origin { writer, seq, time }, &data[start..end], raw);
                 start = end;
             }
             blocks

@@ -87,6 +87,10 @@ impl Filesystem {
                 Change::SetReplicas { inode, replicas: number::<std::num::NonZeroU8>(count)?.get() }
             }
             (Some(b"sealed"), Some(value)) if value.trim_ascii() == b"1" => Change::MakeImmutable { inode },
+            (Some(b"compress"), Some(value)) => {
+                let is_open = self.nodes.write_raw(inode, number::<u8>(value)? == 0);
+                return if is_open { Ok(()) } else { Err(Failure::Errno(libc::EINVAL)) };
+            }
             (Some(_), _) => return Err(Failure::Errno(libc::EPERM)),
         };
         self.nodes.change(change).await?;

@@ -113,11 +113,16 @@ impl Header {
 
 /// Appends to `out` a block that holds `data`, which is 1 to `RECORD_BYTES` bytes long.
 pub fn encode(out: &mut Vec<u8>, origin: Origin, data: &[u8]) {
+    encode_as(out, origin, data, false);
+}
+
+/// The same. With `raw`, no time is spent on compression.
+pub fn encode_as(out: &mut Vec<u8>, origin: Origin, data: &[u8], raw: bool) {
     let start = out.len();
     out.reserve(HEADER_BYTES + data.len());
     out.extend(MARK);
     out.resize(start + HEADER_BYTES, 0);
-    let codec = if compress(out, data) {
+    let codec = if !raw && compress(out, data) {
         ZSTD
     } else {
         out.extend_from_slice(data);
