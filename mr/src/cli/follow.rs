@@ -107,7 +107,7 @@ pub fn follow(home: Home, log: Log, watching: &Watching, stop: &AtomicUsize) -> 
     let reported =
         if watching.json { writeln!(io::stdout(), "{}", serde_json::to_string(&summary)?) } else { Ok(()) };
     match &shift.log.state.outcome {
-        Some(Outcome::Failed(why)) => bail!("{why}\njob {id} failed and wrote no output"),
+        Some(Outcome::Failed(why)) => bail!("job {id} failed and wrote no output\n{why}"),
         Some(Outcome::Killed) => bail!("job {id} was killed"),
         _ if watching.json || watching.quiet => {}
         _ => drop(write!(io::stderr(), "{summary}")),

@@ -86,7 +86,7 @@ pub enum End {
     Fatal(String),
     /// These attempts' output could not be read.
     Lost(Vec<AttemptId>, String),
-    /// Its worker stopped or fell silent.
+    /// Its worker, or the chunkd of a file that it was writing, fell silent.
     Abandoned(String),
     /// Another attempt counted, or the job ended.
     Unneeded,

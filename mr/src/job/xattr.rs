@@ -1,8 +1,9 @@
 //! What a Cairn mount offers beyond plain files. On any other filesystem these do nothing.
 
+use std::fs::File;
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, getxattr, setxattr};
+use rustix::fs::{XattrFlags, fsetxattr, getxattr, setxattr};
 
 use crate::input::Piece;
 
@@ -24,6 +25,11 @@ pub fn hosts(piece: &Piece) -> Vec<String> {
     let locations = get(&piece.path, &format!("user.cairn.locations.{}", piece.start.midpoint(piece.end)));
     let hosts = locations.as_deref().and_then(|lines| lines.lines().next()?.split(' ').nth(2));
     hosts.map_or_else(Vec::new, |hosts| hosts.split(',').map(str::to_owned).collect())
+}
+
+/// For a file that is read once and then deleted, where compression would cost more time than it saves.
+pub fn write_raw(file: &File) {
+    let _ = fsetxattr(file, "user.cairn.compress", b"0", XattrFlags::empty());
 }
 
 pub fn replicas(directory: &Path) -> Option<String> {

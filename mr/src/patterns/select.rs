@@ -72,6 +72,7 @@ impl GrepArgs {
         let pattern = if self.fixed_strings { regex::escape(&self.pattern) } else { self.pattern };
         table::regex(&pattern, self.ignore_case)?;
         let (mut table, files) = self.common.open()?;
+        table.searches = true;
         let column = self.column.map(|name| table.column(&name, View::Text));
         let test = Test::Match { pattern, ignore_case: self.ignore_case, invert: self.invert_match, column };
         let select = Select { test, output: self.passing.output(&mut table, &files)? };

@@ -62,10 +62,10 @@ impl IndexArgs {
 /// Hands `each` the runs of bytes that are `inside`. It finds their edges 64 bytes at a time, without branching
 /// on each byte.
 #[inline]
-fn for_each_run(
-    text: &[u8],
+fn for_each_run<'t>(
+    text: &'t [u8],
     inside: impl Fn(u8) -> bool,
-    mut each: impl FnMut(&[u8]) -> Result<()>,
+    mut each: impl FnMut(&'t [u8]) -> Result<()>,
 ) -> Result<()> {
     let (blocks, rest) = text.as_chunks::<64>();
     let mut last = [b' '; 64];
@@ -106,13 +106,23 @@ fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() | (byte == b'_') | !byte.is_ascii()
 }
 
+fn count_words(text: &[u8], tally: &mut Tally) -> Result<()> {
+    let (mut batch, mut filled) = ([&text[..0]; Tally::BATCH], 0);
+    for_each_run(text, is_not_space, |word| {
+        batch[filled] = word;
+        filled = (filled + 1) % Tally::BATCH;
+        if filled == 0 { tally.count_all(&batch) } else { Ok(()) }
+    })?;
+    tally.count_all(&batch[..filled])
+}
+
 impl Words {
     pub fn map(&self, table: &Table, task: &Task) -> Result<()> {
         let mut tally = Tally::create(task, task.budget())?;
         let mut key = Vec::new();
         let mut take = |text: &[u8], id: &[u8]| {
             if !self.index {
-                return for_each_run(text, is_not_space, |word| tally.count(word, word.len()));
+                return count_words(text, &mut tally);
             }
             let mut post = |word: &[u8]| {
                 key.clear();

@@ -1,20 +1,21 @@
 //! Values that a reducer needs more than once. What does not fit in memory goes to a scratch file.
 
 use std::fs::{self, File};
-use std::io::{BufReader, Read, Write};
+use std::io::{BufReader, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::task::Task;
+use crate::task::{Meter, ScratchFile, Task};
 
-pub struct Bag {
+pub struct Bag<'a> {
+    meter: &'a Meter,
     /// Each value after its length, as a `u32`.
     memory: Vec<u8>,
     limit: usize,
     path: PathBuf,
     /// The file, and the length of each block that was moved there.
-    spilled: Option<(File, Vec<usize>)>,
+    spilled: Option<(ScratchFile<'a>, Vec<usize>)>,
 }
 
 fn for_each_in(mut block: &[u8], each: &mut impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -28,9 +29,10 @@ fn for_each_in(mut block: &[u8], each: &mut impl FnMut(&[u8]) -> Result<()>) -> 
     Ok(())
 }
 
-impl Bag {
-    pub fn new(task: &Task) -> Bag {
-        Bag { memory: Vec::new(), limit: task.budget() / 6, path: task.scratch_file("bag"), spilled: None }
+impl<'a> Bag<'a> {
+    pub fn new(task: &'a Task) -> Bag<'a> {
+        let (limit, path) = (task.budget() / 6, task.scratch_file("bag"));
+        Bag { meter: &task.meter, memory: Vec::new(), limit, path, spilled: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,9 +51,9 @@ impl Bag {
         if self.memory.len() >= self.limit {
             let (file, blocks) = match &mut self.spilled {
                 Some(spilled) => spilled,
-                None => self.spilled.insert((File::create_new(&self.path)?, Vec::new())),
+                None => self.spilled.insert((ScratchFile::create(&self.path, self.meter)?, Vec::new())),
             };
-            file.write_all(&self.memory).with_context(|| format!("cannot write {}", self.path.display()))?;
+            file.write(&self.memory)?;
             blocks.push(self.memory.len());
             self.memory.clear();
         }

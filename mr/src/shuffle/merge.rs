@@ -8,10 +8,8 @@ use super::run::{self, Cursor, RunWriter, Span};
 use super::{Sorted, put_record};
 use crate::task::{Lost, Task};
 
-/// Stays well below the usual limit of 1,024 open files.
-const MAX_FAN_IN: usize = 256;
 /// The mount is slow in smaller reads, and no faster in larger ones.
-const READ_BYTES: (usize, usize) = (128 << 10, 512 << 10);
+const READ_BYTES: (usize, usize) = (128 << 10, 1000 << 10);
 
 #[derive(Clone)]
 struct Source {
@@ -43,7 +41,7 @@ impl<'a> Merge<'a> {
     /// Uses half of the task's memory, and merges in several passes if that does not hold a buffer for each span.
     pub fn open(task: &'a Task) -> Result<Merge<'a>> {
         let mut sources = Self::locate(task)?;
-        let fan_in = (task.budget() / 2 / READ_BYTES.0).clamp(4, MAX_FAN_IN);
+        let fan_in = (task.budget() / 2 / READ_BYTES.0).max(4);
         let mut files = 0;
         while sources.len() > fan_in {
             let mut merged = Vec::new();
@@ -87,11 +85,7 @@ impl<'a> Merge<'a> {
     fn over(task: &'a Task, sources: Vec<Source>) -> Result<Merge<'a>> {
         let count = sources.len();
         let buffer = (task.budget() / 2 / count.max(1)).clamp(READ_BYTES.0, READ_BYTES.1);
-        let open = |source: &Source| {
-            Cursor::open(&source.path, source.span, buffer)
-                .map_err(|cause| unreadable(source.map, &source.path, cause))
-        };
-        let cursors = sources.iter().map(open).collect::<Result<_>>()?;
+        let cursors = sources.iter().map(|source| Cursor::new(&source.path, source.span, buffer)).collect();
         let mut merge = Merge { task, sources, cursors, tree: vec![0; count], records: 0 };
         for source in 0..count {
             merge.step(source)?;
@@ -106,7 +100,7 @@ impl<'a> Merge<'a> {
     }
 
     fn save(mut self, path: PathBuf) -> Result<Source> {
-        let mut writer = RunWriter::create(&path, 1)?;
+        let mut writer = RunWriter::create(&path, 1, &self.task.meter)?;
         writer.begin_run();
         let mut stored = Vec::new();
         while let Some((key, value)) = self.peek() {

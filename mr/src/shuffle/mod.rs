@@ -79,8 +79,17 @@ struct Extent {
 }
 
 impl Extent {
-    #[inline]
-    fn at(bytes: &[u8], mut at: usize) -> Option<Extent> {
+    #[inline(always)]
+    fn at(bytes: &[u8], at: usize) -> Option<Extent> {
+        let &[key, value] = bytes.get(at..)?.first_chunk()?;
+        if key | value >= 0x80 {
+            return Extent::of_long_record(bytes, at);
+        }
+        let (start, key, value) = (at + 2, usize::from(key), usize::from(value));
+        Some(Extent { key: start, value: start + key, end: start + key + value })
+    }
+
+    fn of_long_record(bytes: &[u8], mut at: usize) -> Option<Extent> {
         let key = get_length(bytes, &mut at)?;
         let value = get_length(bytes, &mut at)?;
         Some(Extent { key: at, value: at + key, end: at + key + value })

@@ -8,13 +8,13 @@
 //! Runs are not merged here. The reducer has to merge anyway, and so each record is written once.
 
 use std::fs::File;
-use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{Extent, prefix};
+use crate::task::{Meter, ScratchFile};
 
 /// The last byte is the version.
 const MAGIC: &[u8; 5] = b"CRNS\x01";
@@ -31,9 +31,8 @@ pub struct Span {
     checksum: u32,
 }
 
-pub struct RunWriter {
-    file: File,
-    path: PathBuf,
+pub struct RunWriter<'a> {
+    file: ScratchFile<'a>,
     pending: Vec<u8>,
     written: u64,
     /// Of the open span, up to `hashed` in `pending`.
@@ -45,11 +44,10 @@ pub struct RunWriter {
     partitions: usize,
 }
 
-impl RunWriter {
-    pub fn create(path: &Path, partitions: usize) -> Result<RunWriter> {
+impl<'a> RunWriter<'a> {
+    pub fn create(path: &Path, partitions: usize, meter: &'a Meter) -> Result<RunWriter<'a>> {
         Ok(RunWriter {
-            file: File::create_new(path).with_context(|| format!("cannot create {}", path.display()))?,
-            path: path.to_owned(),
+            file: ScratchFile::create(path, meter)?,
             pending: MAGIC.to_vec(),
             written: 0,
             hasher: crc32fast::Hasher::new(),
@@ -93,9 +91,7 @@ impl RunWriter {
 
     fn flush(&mut self) -> Result<()> {
         self.hasher.update(&self.pending[std::mem::take(&mut self.hashed)..]);
-        self.file
-            .write_all(&self.pending)
-            .with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.file.write(&self.pending)?;
         self.written += self.pending.len() as u64;
         self.pending.clear();
         Ok(())
@@ -150,7 +146,8 @@ pub fn spans(path: &Path, length: u64, partition: usize, partitions: usize) -> R
 
 /// Reads one span's records.
 pub struct Cursor {
-    file: File,
+    /// Opened for each read. On a handle that stays open the mount reads ahead, into other reducers' spans.
+    path: PathBuf,
     unread: Span,
     hasher: crc32fast::Hasher,
     buffer: Vec<u8>,
@@ -163,9 +160,9 @@ pub struct Cursor {
 
 impl Cursor {
     /// The cursor starts before the first record.
-    pub fn open(path: &Path, span: Span, buffer: usize) -> Result<Cursor> {
-        Ok(Cursor {
-            file: File::open(path)?,
+    pub fn new(path: &Path, span: Span, buffer: usize) -> Cursor {
+        Cursor {
+            path: path.to_owned(),
             unread: span,
             hasher: crc32fast::Hasher::new(),
             buffer: vec![0; buffer.min((span.end - span.start) as usize)],
@@ -173,7 +170,7 @@ impl Cursor {
             record: Extent::default(),
             prefix: 0,
             ended: false,
-        })
+        }
     }
 
     #[inline]
@@ -211,7 +208,7 @@ impl Cursor {
         }
         let length = (self.buffer.len() - self.filled).min((self.unread.end - self.unread.start) as usize);
         let space = &mut self.buffer[self.filled..][..length];
-        self.file.read_exact_at(space, self.unread.start)?;
+        File::open(&self.path)?.read_exact_at(space, self.unread.start)?;
         self.hasher.update(space);
         self.filled += length;
         self.unread.start += length as u64;

@@ -10,12 +10,12 @@ use crate::task::Task;
 pub struct Sorter<'a> {
     pub(super) task: &'a Task,
     pub(super) buffer: Buffer,
-    writer: RunWriter,
+    writer: RunWriter<'a>,
 }
 
 impl<'a> Sorter<'a> {
     pub fn create(task: &'a Task, memory: usize) -> Result<Sorter<'a>> {
-        let writer = RunWriter::create(&task.output(), task.job.reducers)?;
+        let writer = RunWriter::create(&task.output(), task.job.reducers, &task.meter)?;
         Ok(Sorter { task, buffer: Buffer::new(memory), writer })
     }
 

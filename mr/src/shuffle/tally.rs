@@ -24,7 +24,20 @@ fn empty_slots(count: usize) -> Vec<u64> {
     slots
 }
 
+#[inline(always)]
+fn hash(key: &[u8]) -> u64 {
+    xxh3_64(key) >> 32
+}
+
+#[inline]
+fn increase(total: &mut [u8; 8]) {
+    *total = (u64::from_le_bytes(*total) + 1).to_le_bytes();
+}
+
 impl<'a> Tally<'a> {
+    /// How many keys `count_all` takes at a time.
+    pub const BATCH: usize = 64;
+
     pub fn create(task: &'a Task, memory: usize) -> Result<Tally<'a>> {
         Ok(Tally { sorter: Sorter::create(task, memory)?, slots: empty_slots(MIN_SLOTS), used: 0 })
     }
@@ -32,15 +45,35 @@ impl<'a> Tally<'a> {
     /// Counts `key` once. Its first `group` bytes choose the reducer.
     #[inline]
     pub fn count(&mut self, key: &[u8], group: usize) -> Result<()> {
-        let total = self.total(key, group)?;
-        *total = (u64::from_le_bytes(*total) + 1).to_le_bytes();
+        self.total(key, group).map(increase)
+    }
+
+    /// Counts each key once. The loops are apart so that the keys' cache misses overlap.
+    pub fn count_all(&mut self, keys: &[&[u8]]) -> Result<()> {
+        for keys in keys.chunks(Tally::BATCH) {
+            let (mut hashes, mut slots) = ([0; Tally::BATCH], [0; Tally::BATCH]);
+            hashes.iter_mut().zip(keys).for_each(|(each, key)| *each = hash(key));
+            let (hashes, mask) = (&hashes[..keys.len()], self.slots.len() - 1);
+            slots.iter_mut().zip(hashes).for_each(|(slot, &hash)| *slot = self.slots[hash as usize & mask]);
+            let bytes = &self.sorter.buffer.bytes;
+            let touch = |at: usize| bytes.get(at).copied().unwrap_or(0);
+            let records = slots.iter().zip(keys).map(|(&slot, key)| (slot as u32 as usize, key.len() + 8));
+            std::hint::black_box(records.fold(0, |all, (at, length)| all ^ touch(at) ^ touch(at + length)));
+            for (key, &hash) in keys.iter().zip(hashes) {
+                increase(self.find(hash, key, key.len())?);
+            }
+        }
         Ok(())
     }
 
     /// The value of `key`, which starts as zeros.
     #[inline]
     pub fn total(&mut self, key: &[u8], group: usize) -> Result<&mut [u8; 8]> {
-        let hash = xxh3_64(key) >> 32;
+        self.find(hash(key), key, group)
+    }
+
+    #[inline(always)]
+    fn find(&mut self, hash: u64, key: &[u8], group: usize) -> Result<&mut [u8; 8]> {
         let mut at = hash as usize & (self.slots.len() - 1);
         let value = loop {
             let slot = self.slots[at];

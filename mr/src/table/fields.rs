@@ -142,7 +142,8 @@ impl Fields {
         let mut rest = Some(record);
         while let Some(text) = rest.filter(|_| self.fields.len() <= MAX_FIELDS) {
             let start = self.bytes.len();
-            rest = take_field(text, by, quoting, &mut self.bytes);
+            let spaces = text.iter().take_while(|&&byte| layout.padded && byte == b' ').count();
+            rest = take_field(&text[spaces..], by, quoting, &mut self.bytes);
             self.fields.push(Field { name: start, value: start, end: self.bytes.len(), literal: false });
         }
         let (found, width) = (self.fields.len(), layout.shape.width);

@@ -79,6 +79,8 @@ pub struct Layout {
     /// The offset of the first record after the header.
     pub data_start: u64,
     pub slots: Vec<Slot>,
+    /// The header has a space after each delimiter, so such spaces are no part of the values either.
+    pub padded: bool,
 }
 
 pub fn position(names: &[String], name: &str) -> Option<usize> {
@@ -322,6 +324,10 @@ impl Probe<'_> {
             let header = self.header(&lines)?;
             (shape.names, shape.width) = (names_of(&header.fields), header.fields.len());
             (shape.header, layout.data_start) = (Some(header.text.to_vec()), header.end as u64);
+            if let Kind::Delimited { by, .. } = shape.kind {
+                layout.padded = header.text.split(|&byte| byte == by).skip(1).all(|name| name.starts_with(b" "));
+                layout.padded &= shape.width > 1;
+            }
         }
         Ok(layout)
     }

@@ -114,11 +114,13 @@ pub struct Table {
     columns: Vec<String>,
     /// The job uses columns that it does not name.
     pub all_columns: bool,
+    /// The job looks for text, so it must not pass over lines of XML that are no records.
+    pub searches: bool,
 }
 
 impl Table {
     pub fn new(options: ReadOptions) -> Result<Table> {
-        let mut table = Table { options, columns: Vec::new(), all_columns: false };
+        let mut table = Table { options, columns: Vec::new(), all_columns: false, searches: false };
         table.filter()?;
         Ok(table)
     }
@@ -152,7 +154,10 @@ impl Table {
     /// Checks the columns against the first file, before any task starts, and returns that file's shape.
     pub fn settle(&mut self, files: &[Piece]) -> Result<Shape> {
         let told = self.options.format.is_some() || self.options.delimiter.is_some() || self.options.header;
-        let tabular = files.iter().all(|file| matches!(&*file.extension(), "csv" | "tsv"));
+        let tabular = files.iter().all(|file| match &*file.extension() {
+            "xml" => !self.searches,
+            other => matches!(other, "csv" | "tsv" | "jsonl" | "ndjson"),
+        });
         if !self.splits_fields() && !told && !tabular {
             self.options.format = Some(Format::Lines);
         }

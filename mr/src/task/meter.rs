@@ -19,6 +19,8 @@ const MAX_TEXT: usize = 256;
 pub struct Meter {
     bytes: AtomicU64,
     ticks: AtomicU64,
+    /// Odd during a call of `on_scratch`.
+    scratch_calls: AtomicU64,
     status: Mutex<String>,
     counters: Mutex<Counters>,
 }
@@ -39,6 +41,19 @@ impl Meter {
 
     pub fn tick(&self) {
         self.ticks.fetch_add(1, Relaxed);
+    }
+
+    /// Writes or closes a file with one replica. That waits for as long as its chunkd is down, so it is watched.
+    pub fn on_scratch<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.scratch_calls.fetch_add(1, Relaxed);
+        let result = call();
+        self.scratch_calls.fetch_add(1, Relaxed);
+        result
+    }
+
+    /// Tells apart the calls of `on_scratch`, if one is under way.
+    pub(super) fn scratch_call(&self) -> Option<u64> {
+        Some(self.scratch_calls.load(Relaxed)).filter(|calls| calls % 2 == 1)
     }
 
     pub fn status(&self) -> String {

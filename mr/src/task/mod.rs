@@ -5,6 +5,7 @@
 
 mod meter;
 mod part;
+mod scratch;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
@@ -23,10 +24,13 @@ use crate::shuffle::{Merge, Sorted};
 
 pub use meter::Meter;
 pub use part::Part;
+pub use scratch::ScratchFile;
 
 /// The first argument of a task's process.
 pub const ARGUMENT: &str = "--run-task";
 pub const PULSE: Duration = Duration::from_millis(250);
+/// After this many pulses in one write, a scratch file's chunkd is taken to be dead.
+const STALLED: u32 = 40;
 /// What a process needs beside its sort buffers: code, stacks and buffers for files.
 const OVERHEAD: u64 = 20 << 20;
 /// Shipped files up to this size are copied into a task's directory, and larger ones are linked.
@@ -106,6 +110,10 @@ impl Task {
     /// A name for a temporary file with one replica.
     pub fn scratch_file(&self, tag: impl std::fmt::Display) -> PathBuf {
         self.scratch.join("shuffle").join(format!("{}.{tag}", self.attempt))
+    }
+
+    fn finished(&self, end: End) -> Message {
+        Message::Finished { bytes: self.meter.bytes(), status: self.meter.status(), end }
     }
 
     fn run(&self, work: Option<&mut dyn Work>) -> Result<Report> {
@@ -192,18 +200,26 @@ pub fn serve(work: Option<&mut dyn Work>) -> Result<()> {
     let (pulsing, pulse_sender) = (task.clone(), sender.clone());
     std::thread::spawn(move || {
         use std::io::ErrorKind::{Interrupted, WouldBlock};
+        let (mut call, mut pulses) = (None, 0);
         while socket.read(&mut [0]).is_err_and(|error| matches!(error.kind(), WouldBlock | Interrupted)) {
-            let _ = send(&pulse_sender, &pulsing.meter.pulse());
+            let before = std::mem::replace(&mut call, pulsing.meter.scratch_call());
+            pulses = if call.is_some() && call == before { pulses + 1 } else { 0 };
+            let message = match pulses {
+                STALLED => {
+                    pulsing.finished(End::Abandoned("the chunkd of its scratch file is silent".into()))
+                }
+                _ => pulsing.meter.pulse(),
+            };
+            let _ = send(&pulse_sender, &message);
         }
         let _ = std::fs::remove_dir_all(&pulsing.directory);
         let _ = rustix::process::kill_current_process_group(rustix::process::Signal::KILL);
     });
-    let finished = |end| Message::Finished { bytes: task.meter.bytes(), status: task.meter.status(), end };
     let message = match task.run(work).map_err(anyhow::Error::downcast::<Lost>) {
-        Ok(report) => finished(End::Done(report)),
+        Ok(report) => task.finished(End::Done(report)),
         Err(Ok(lost)) => Message::Lost(lost.maps, lost.why),
-        Err(Err(error)) if error.is::<Fatal>() => finished(End::Fatal(format!("{error:#}"))),
-        Err(Err(error)) => finished(End::Failed(format!("{error:#}"))),
+        Err(Err(error)) if error.is::<Fatal>() => task.finished(End::Fatal(format!("{error:#}"))),
+        Err(Err(error)) => task.finished(End::Failed(format!("{error:#}"))),
     };
     let _ = std::io::stdout().flush();
     send(&sender, &message)?;
