@@ -21,7 +21,9 @@ import duckdb
 
 
 def shell(command):
-    return subprocess.run(["bash", "-euo", "pipefail", "-c", command], check=True, stdout=subprocess.PIPE).stdout
+    return subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", command], check=True, stdout=subprocess.PIPE
+    ).stdout
 
 
 def mr(arguments, split):
@@ -86,20 +88,27 @@ def same_cell(ours, theirs):
 
 def tables():
     data = Path(importlib.util.find_spec("vega_datasets").origin).parent / "_data"
-    paths = {name.replace("-", "_"): data / f"{name}.csv" for name in ["airports", "seattle-weather", "seattle-temps", "la-riots", "stocks"]}
+    paths = {
+        name.replace("-", "_"): data / f"{name}.csv"
+        for name in ["airports", "seattle-weather", "seattle-temps", "la-riots", "stocks"]
+    }
     # The registry of network vendors has quoted fields with commas, quotes and line breaks.
     paths["vendors"] = Path("/usr/share/ieee-data/oui36.csv")
     paths["oui"] = Path("/usr/share/ieee-data/oui.csv")
     db = duckdb.connect()
     for name, path in paths.items():
         db.execute(f"create table {name} as from read_csv('{path}', header = true, all_varchar = true)")
-    db.execute("copy (select iata, state, latitude::double as latitude, {'city': city} as place from airports) to 'airports.jsonl'")
+    db.execute(
+        "copy (select iata, state, latitude::double as latitude, {'city': city} as place from airports) to 'airports.jsonl'"
+    )
     db.execute("copy (from airports where state in ('WA', 'OR', 'TX')) to 'some.tsv' (delimiter '\t')")
     db.execute("copy (select distinct weather from seattle_weather) to 'kinds.csv'")
     db.execute("create table few as from airports where state in ('WA', 'OR', 'TX')")
 
     def figures(x):
-        return ", ".join([f"count({x})", *(f"{f}({x}::double)" for f in ["min", "max", "avg", "median", "stddev"])])
+        return ", ".join(
+            [f"count({x})", *(f"{f}({x}::double)" for f in ["min", "max", "avg", "median", "stddev"])]
+        )
 
     airport = "a.iata, a.name, a.state, a.country, a.latitude, a.longitude"
     riot = "r.first_name, r.last_name, r.age, r.gender, r.race, r.death_date, r.address, r.type, r.longitude, r.latitude"
@@ -143,15 +152,27 @@ def tables():
         expected = db.execute(query).fetchall()
         ordered = "order by" in query and "qualify" not in query
         if not ordered:
-            expected.sort(key=lambda row: [cell or "" for cell in row if cell is None or isinstance(cell, str)])
-        size = max(path.stat().st_size for name, path in paths.items() if f"{{{name}}}" in template) if "{" in template else 200_000
+            expected.sort(
+                key=lambda row: [cell or "" for cell in row if cell is None or isinstance(cell, str)]
+            )
+        size = (
+            max(path.stat().st_size for name, path in paths.items() if f"{{{name}}}" in template)
+            if "{" in template
+            else 200_000
+        )
         for split in [size, size // 3 + 1, size // 7]:
             found = rows(mr(arguments, split))
             if not ordered:
                 texts = [cell is None or isinstance(cell, str) for cell in expected[0]]
-                found.sort(key=lambda row: [cell for cell, is_text in zip(row, texts, strict=True) if is_text])
+                found.sort(
+                    key=lambda row: [cell for cell, is_text in zip(row, texts, strict=True) if is_text]
+                )
             for ours, theirs in zip(found, expected, strict=True):
-                assert all(same_cell(*pair) for pair in zip(ours, theirs, strict=True)), (arguments, ours, theirs)
+                assert all(same_cell(*pair) for pair in zip(ours, theirs, strict=True)), (
+                    arguments,
+                    ours,
+                    theirs,
+                )
             check(f"{template} at {split}", len(found), len(expected))
 
     states = "select state, list(iata order by rowid) from airports group by all"
@@ -160,9 +181,15 @@ def tables():
     for split in ["1M", "30K"]:
         arguments = f"nest states.csv {paths['airports']} --on state --as airports"
         nested = map(json.loads, mr(arguments, split)[0].read_text().splitlines())
-        check("nest", {row["state"]: [child["iata"] for child in row["airports"]] for row in nested}, expected)
+        check(
+            "nest", {row["state"]: [child["iata"] for child in row["airports"]] for row in nested}, expected
+        )
         nested = map(ElementTree.fromstring, mr(f"{arguments} --to xml", split)[0].read_text().splitlines())
-        check("nest --to xml", {row.get("state"): [child.get("iata") for child in row] for row in nested}, expected)
+        check(
+            "nest --to xml",
+            {row.get("state"): [child.get("iata") for child in row] for row in nested},
+            expected,
+        )
 
 
 if sys.argv[1] == "text":

@@ -1,114 +1,140 @@
 //! The output is the same, byte for byte, whatever fails on the way.
 
-use std::path::PathBuf;
+use std::process::Child;
 
 use serde_json::Value;
 
-use crate::Jobs;
-use crate::harness::{Pid, Sandbox, wait_until};
+use crate::Dir;
+use crate::harness::{Pid, wait_until};
 use crate::jobs::{attempts, finish, gate, is_by, start, wait_for_running, worker};
 
-/// A job whose maps and reducers wait for the files `map` and `reduce`, and whose output shows the order of values.
-pub struct Trial<'a> {
-    dir: &'a Sandbox,
-    mount: PathBuf,
+/// A job that has run once in calm. Its commands wait for the files `map` and `reduce`.
+struct Trial<'a> {
+    dir: &'a Dir,
+    arguments: String,
     expected: Value,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(dir: &'a Sandbox, mount: PathBuf) -> Trial<'a> {
-        dir.sh(&format!(
-            "seq 30000 | awk '{{ print $1 % 97 \"\\t\" $1 }}' > {}/in; touch map reduce",
-            mount.display()
-        ));
-        let mut trial = Trial { dir, mount, expected: Value::Null };
-        trial.expected = finish(trial.start("calm"));
-        dir.sh("rm map reduce");
-        trial
+    /// Six maps, and an output that shows the order of each key's values.
+    fn new(dir: &'a Dir) -> Trial<'a> {
+        dir.sh("seq 30000 | awk '{ print $1 % 97 \"\\t\" $1 }' > in");
+        Trial::of(dir, &format!("-input in -mapper {} --split-size 45K", gate(dir, "map")))
     }
 
-    pub fn output(&self) -> String {
-        format!("{}/out", self.mount.display())
+    fn of(dir: &'a Dir, maps: &str) -> Trial<'a> {
+        let arguments = format!("run {maps} -reducer {} -numReduceTasks 3 --slots 1", gate(dir, "reduce"));
+        dir.sh("touch map reduce");
+        let expected = finish(start(dir, &format!("{arguments} -output calm")));
+        assert_eq!(dir.sh("rm map reduce; cat calm/part-* | wc -l"), "30000\n");
+        Trial { dir, arguments, expected }
     }
 
-    pub fn start(&self, output: &str) -> std::process::Child {
-        let (mount, map, reduce) = (self.mount.display(), gate(self.dir, "map"), gate(self.dir, "reduce"));
-        let arguments = format!("-input {mount}/in -output {mount}/{output} -mapper {map} -reducer {reduce}");
-        start(self.dir, &format!("run {arguments} -numReduceTasks 3 --split-size 45K --slots 1"))
+    fn start(&self) -> Child {
+        start(self.dir, &format!("{} -output out", self.arguments))
     }
 
-    pub fn wait_for_reducer(&self) {
+    fn wait_for_reducer(&self) {
         self.dir.sh("touch map");
-        wait_until("a reducer", || {
-            attempts(self.dir, &self.output())
-                .iter()
-                .any(|it| it["attempt"].as_str().unwrap().starts_with("reduce"))
-        });
+        wait_for_running(self.dir, "out", "reduce", 1);
     }
 
-    /// Returns the job's attempts.
-    pub fn check(&self, job: std::process::Child) -> Vec<Value> {
+    /// Lets the job finish, and returns its attempts.
+    fn check(&self, job: Child) -> Vec<Value> {
         self.dir.sh("touch map reduce");
         assert_eq!(finish(job)["counters"], self.expected["counters"]);
-        let script = format!(
-            "cd {}; diff -r calm out; cat out/part-* | wc -l; ls -A .mr-*/active",
-            self.mount.display()
-        );
-        assert_eq!(self.dir.sh(&script), "30000\n");
-        attempts(self.dir, &self.output())
-    }
-
-    pub fn kill_and_pause_workers(&self, mounts: [&std::path::Path; 3]) {
-        let [killed, paused, sound] = mounts.map(|mount| worker(self.dir, mount));
-        let job = self.start("out");
-        wait_for_running(self.dir, &self.output(), 3);
-        killed.kill();
-        paused.pause();
-        let attempts = self.check(job);
-        assert!(attempts.iter().any(|it| is_by(it, sound) && it["state"] == "done"));
-        assert!(attempts.iter().any(|it| is_by(it, paused) && it["state"] != "done"));
-
-        // The paused worker wakes with a result for a job that has ended, and then serves the next one.
-        paused.resume();
-        sound.kill();
-        wait_until("the woken worker to be of use", || {
-            let next = format!("{}/next", self.mount.display());
-            self.dir.sh(&format!("mr count {}/calm -o {next} --overwrite -q", self.mount.display()));
-            crate::jobs::attempts(self.dir, &next).iter().any(|it| is_by(it, paused))
-        });
-        self.dir.sh(&format!("cd {}; diff -r calm out", self.mount.display()));
-    }
-
-    pub fn kill_the_submitter(&self, resume_on: &std::path::Path) {
-        let mut job = self.start("out");
-        self.wait_for_reducer();
-        Pid(job.id()).kill();
-        job.wait().unwrap();
-        let attempts = self.check(start(self.dir, &format!("resume {}", resume_on.display())));
-        let maps = attempts
-            .iter()
-            .filter(|it| it["attempt"].as_str().unwrap().starts_with("map") && it["state"] == "done");
-        assert_eq!(maps.count(), self.expected["phases"][0]["tasks"]);
+        self.dir.sh("diff -r calm out");
+        wait_until("the scratch files to go", || self.dir.sh("ls -A .mr-*/active").is_empty());
+        attempts(self.dir, "out")
     }
 }
 
-#[test]
-fn workers_are_killed_and_paused() {
-    let dir = Sandbox::new();
-    Trial::new(&dir, dir.root().to_owned()).kill_and_pause_workers([dir.root(); 3]);
+fn state_of<'a>(attempts: &'a [Value], attempt: &str) -> &'a Value {
+    attempts.iter().find(|it| it["attempt"] == attempt).map_or(&Value::Null, |it| &it["state"])
 }
 
 #[test]
-fn the_submitter_is_killed_and_the_job_resumed() {
-    let dir = Sandbox::new();
-    Trial::new(&dir, dir.root().to_owned()).kill_the_submitter(dir.root());
+fn workers_on_three_mounts_are_killed_and_paused() {
+    let dir = Dir::mounted();
+    let trial = Trial::new(&dir);
+    let [killed, paused, sound] = ["b", "c", "d"].map(|name| worker(&dir, &dir.cluster().mount(name, &[])));
+    let job = trial.start();
+    wait_for_running(&dir, "out", "map", 3);
+    killed.kill();
+    paused.pause();
+    let made = trial.check(job);
+    assert!(made.iter().any(|it| is_by(it, sound) && it["state"] == "done"));
+    assert!(made.iter().any(|it| is_by(it, paused) && it["state"] != "done"));
+
+    // The paused worker wakes with a result for a job that has ended, and then serves the next one.
+    paused.resume();
+    sound.kill();
+    wait_until("the woken worker to be of use", || {
+        dir.sh("mr count calm -o next --overwrite -q");
+        attempts(&dir, "next").iter().any(|it| is_by(it, paused))
+    });
+    dir.sh("diff -r calm out");
+}
+
+#[test]
+fn the_mounts_of_two_reducers_die_and_freeze() {
+    let dir = Dir::mounted();
+    let (trial, cluster) = (Trial::new(&dir), dir.cluster());
+    let mounts = ["b", "c"].map(|name| cluster.mount(name, &[]));
+    let workers = mounts.each_ref().map(|mount| worker(&dir, mount));
+    let job = trial.start();
+    dir.sh("touch map");
+    wait_for_running(&dir, "out", "reduce", 2);
+    let [dead, frozen] = mounts.each_ref().map(|mount| cluster.mount_pid(mount));
+    dead.kill();
+    frozen.pause();
+    let made = trial.check(job);
+    frozen.resume();
+    for pid in workers {
+        assert!(made.iter().any(|it| is_by(it, pid) && it["state"] != "done"));
+    }
+    assert_eq!(cluster.sh("diff -r a/calm c/out; ls -A c/.mr-*/active"), "");
+}
+
+#[test]
+fn the_submitter_is_killed_and_the_job_resumed_on_another_mount() {
+    let dir = Dir::mounted();
+    let trial = Trial::new(&dir);
+    let mut job = trial.start();
+    trial.wait_for_reducer();
+    Pid(job.id()).kill();
+    job.wait().unwrap();
+    let made = trial.check(start(&dir, &format!("resume {}", dir.cluster().mount("b", &[]).display())));
+    let maps = made.iter().filter(|it| it["attempt"].as_str().unwrap().starts_with("map"));
+    assert_eq!(maps.filter(|it| it["state"] == "done").count(), trial.expected["phases"][0]["tasks"]);
+}
+
+#[test]
+fn a_chunkd_dies_with_one_maps_output_while_another_map_writes_to_it() {
+    let dir = Dir::mounted();
+    let (chunkd, far) = dir.add_host("far");
+    // The second map spills before it waits.
+    dir.sh("seq 20000 > small; seq 10000 | awk '{ printf \"%d\\t%01200d\\n\", $1 % 97, $1 }' > large");
+    let waits = format!("'cat; until test -e {}; do sleep 0.05; done'", dir.path("map").display());
+    let maps = format!("-input small -mapper cat -input large -mapper {waits} --memory 32M --split-size 13M");
+    let trial = Trial::of(&dir, &maps);
+    worker(&dir, &far);
+    let job = trial.start();
+    wait_until("both maps to have written", || {
+        let located = "for map in .mr-*/active/*/shuffle/map-*; do cairn locate $map; done | grep -c far$";
+        dir.script(located).output().unwrap().stdout == b"2\n"
+    });
+    chunkd.kill();
+    let made = trial.check(job);
+    assert_ne!(state_of(&made, "map-00001.0"), "done");
+    assert_eq!([state_of(&made, "map-00000.1"), state_of(&made, "map-00001.1")], ["done"; 2]);
 }
 
 #[test]
 fn map_output_that_is_missing_or_damaged_is_made_again() {
-    let dir = Sandbox::new();
-    let trial = Trial::new(&dir, dir.root().to_owned());
-    let job = trial.start("out");
+    let dir = Dir::local();
+    let trial = Trial::new(&dir);
+    let job = trial.start();
     trial.wait_for_reducer();
     dir.sh("cd .mr-*/active/*/shuffle; rm map-00000.*; truncate -s 100 map-00001.*");
     let damaged = dir.sh("ls .mr-*/active/*/shuffle/map-00002.*");
@@ -116,8 +142,8 @@ fn map_output_that_is_missing_or_damaged_is_made_again() {
     let late = bytes.len() - 200;
     bytes[late] ^= 1;
     dir.write(damaged.trim(), bytes);
-    let attempts = trial.check(job);
+    let made = trial.check(job);
     for map in 0..3 {
-        assert!(attempts.iter().any(|it| it["attempt"] == format!("map-0000{map}.1")));
+        assert_eq!(state_of(&made, &format!("map-0000{map}.1")), "done");
     }
 }

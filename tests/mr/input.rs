@@ -1,11 +1,10 @@
 //! Input as people have it.
 
-use crate::harness::Sandbox;
-use crate::{Jobs, assert_mentions};
+use crate::{Dir, assert_mentions};
 
 #[test]
 fn reads_directories_globs_and_compressed_files_and_skips_hidden_names() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh(r"mkdir -p in/deep in/_tmp; cd in
         (echo gz | gzip; echo gz | gzip) > a.gz; (echo bz | bzip2; echo bz | bzip2) > b.bz2; (echo zs | zstd; echo zs | zstd) > deep/c.ZST
         printf '\xef\xbb\xbfword\r\nword' > d; : > empty; : > empty.gz; echo odd > $'\xff name'
@@ -21,7 +20,7 @@ fn reads_directories_globs_and_compressed_files_and_skips_hidden_names() {
 
 #[test]
 fn bytes_that_are_not_utf8_pass_through() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in", b"caf\xe9 \0 caf\xe9\n");
     for (arguments, expected) in [
         ("wordcount in", &b"\0\t1\ncaf\xe9\t2\n"[..]),
@@ -35,7 +34,7 @@ fn bytes_that_are_not_utf8_pass_through() {
 
 #[test]
 fn a_growing_file_is_read_to_its_last_whole_line_at_the_start() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo first > a; printf 'whole\\nhal' > b");
     // The first map finishes the line, and adds one, before the second map starts.
     let mapper = format!("'echo f >> {0}; echo late >> {0}; cat'", dir.path("b").display());
@@ -47,7 +46,7 @@ fn a_growing_file_is_read_to_its_last_whole_line_at_the_start() {
 
 #[test]
 fn input_that_cannot_be_read_is_refused_by_name() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh(r"mkdir none loop; ln -s . loop/again; seq 9999 | gzip | head -c 999 > cut.gz || true
         echo hi | iconv -t utf-16 > wide; printf 'a,b\n1,2\n3,\x22open\n4,5\n' > open.csv
         (echo short; head -c 67108900 /dev/zero) > long");
@@ -67,11 +66,29 @@ fn input_that_cannot_be_read_is_refused_by_name() {
 
 #[test]
 fn compressed_output_is_the_next_jobs_input() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in", "b\na\n");
     for (codec, read) in [("gzip", "zcat %.gz"), ("bzip2", "bzcat %.bz2"), ("zstd", "zstdcat %.zst")] {
         let read = read.replace('%', &format!("{codec}/part-00000"));
         assert_eq!(dir.sh(&format!("mr sort in -o {codec} --compress {codec}; {read}")), "a\nb\n");
         assert_eq!(dir.mr(&format!("count {codec}")), "2\n");
     }
+}
+
+#[test]
+fn a_log_that_another_mount_writes_in_fragments_gives_whole_lines() {
+    let dir = Dir::mounted();
+    dir.cluster().mount("b", &[]);
+    // No write ends a line without beginning the next.
+    let writer = "import os, time
+with open('../b/log', 'ab', buffering=0) as log:
+    log.write(b'be')
+    while not os.path.exists('../stop'):
+        log.write(b'gin\\nbe')
+        time.sleep(0.002)";
+    let mut writer = dir.command("python3").args(["-c", writer]).spawn().unwrap();
+    crate::harness::wait_until("some lines", || dir.path("log").metadata().is_ok_and(|it| it.len() > 500));
+    assert_eq!(dir.mr("distinct log --split-size 2K"), "begin\n");
+    dir.sh("touch ../stop");
+    assert!(writer.wait().unwrap().success());
 }

@@ -5,18 +5,18 @@ use std::process::{Child, Stdio};
 
 use serde_json::Value;
 
-use crate::harness::{Pid, Sandbox, succeed, wait_for, wait_until};
-use crate::{Jobs, assert_mentions};
+use crate::harness::{Pid, succeed, wait_until};
+use crate::{Dir, assert_mentions};
 
 /// Starts a worker with one slot, and waits until it is listed.
-pub fn worker(dir: &Sandbox, mount: &Path) -> Pid {
+pub fn worker(dir: &Dir, mount: &Path) -> Pid {
     let pid = dir.sh(&format!("mr worker {} --slots 1 >> workers.log 2>&1 & echo $!", mount.display()));
     let listed = format!("ls {}/.mr-*/workers | grep -e -{}-", mount.display(), pid.trim());
     wait_until("the worker to be listed", || dir.script(&listed).output().unwrap().status.success());
     Pid(pid.trim().parse().unwrap())
 }
 
-pub fn start(dir: &Sandbox, arguments: &str) -> Child {
+pub fn start(dir: &Dir, arguments: &str) -> Child {
     dir.script(&format!("exec mr {arguments} --json")).stdout(Stdio::piped()).spawn().unwrap()
 }
 
@@ -28,7 +28,7 @@ pub fn finish(job: Child) -> Value {
 }
 
 /// The attempts of the job with this output, or none if there is no such job yet.
-pub fn attempts(dir: &Sandbox, output: &str) -> Vec<Value> {
+pub fn attempts(dir: &Dir, output: &str) -> Vec<Value> {
     let status = dir.command("mr").args(["status", "--json", output]).output().unwrap();
     serde_json::from_slice::<Value>(&status.stdout)
         .map_or(Vec::new(), |it| it["attempts"].as_array().unwrap().clone())
@@ -38,48 +38,38 @@ pub fn is_by(attempt: &Value, worker: Pid) -> bool {
     attempt["worker"].as_str().unwrap().contains(&format!("-{}-", worker.0))
 }
 
-pub fn wait_for_running(dir: &Sandbox, output: &str, count: usize) -> Vec<Value> {
-    wait_for("attempts to be running", || {
-        let running: Vec<Value> =
-            attempts(dir, output).into_iter().filter(|it| it["state"] == "running").collect();
-        (running.len() >= count).then_some(running)
-    })
+pub fn wait_for_running(dir: &Dir, output: &str, phase: &str, count: usize) {
+    let counts = |it: &&Value| it["state"] == "running" && it["attempt"].as_str().unwrap().starts_with(phase);
+    wait_until("attempts to be running", || attempts(dir, output).iter().filter(counts).count() >= count);
 }
 
 /// A command like `cat` that waits until the file `name` exists.
-pub fn gate(dir: &Sandbox, name: &str) -> String {
+pub fn gate(dir: &Dir, name: &str) -> String {
     format!("'until test -e {}; do sleep 0.05; done; cat'", dir.path(name).display())
 }
 
 /// `cargo test` builds the example, unless it is asked for some tests only.
-pub fn example() -> PathBuf {
+fn example() -> PathBuf {
     let built = Path::new(env!("CARGO_BIN_EXE_mr")).with_file_name("examples/visits");
     if !built.exists() {
         let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
         let mut cargo = std::process::Command::new(env!("CARGO"));
         succeed(
             cargo
-                .args(["build", "--example", "visits", "--profile", profile])
+                .args(["build", "--workspace", "--example", "visits", "--profile", profile])
                 .current_dir(env!("CARGO_MANIFEST_DIR")),
         );
     }
     built
 }
 
-pub fn write_visits(dir: &Sandbox, at: &str) -> &'static str {
-    dir.write(
-        &format!("{at}/clicks"),
-        "u1 100 /b\nu2 5 /x\nu1 20 /a\nu1 20 /a\nu1 30 /health\nu1 3 /c\nu3 1 /y\n",
-    );
-    dir.write(&format!("{at}/users"), "u1 Ann\nu2 Bob\n");
-    "Ann\t/c*1 /a*2 /b*1\nBob\t/x*1\nu3\t/y*1\n"
-}
-
 #[test]
 fn a_rust_job_runs_on_a_worker() {
-    let dir = Sandbox::new();
-    let expected = write_visits(&dir, ".");
-    let pid = worker(&dir, dir.root());
+    let dir = Dir::mounted();
+    let expected = "Ann\t/c*1 /a*2 /b*1\nBob\t/x*1\nu3\t/y*1\n";
+    dir.write("clicks", "u1 100 /b\nu2 5 /x\nu1 20 /a\nu1 20 /a\nu1 30 /health\nu1 3 /c\nu3 1 /y\n");
+    dir.write("users", "u1 Ann\nu2 Bob\n");
+    let pid = worker(&dir, &dir.cluster().mount("b", &[]));
     let command = format!(
         "{} clicks --users users -D ignore=/health --reducers 2 --split-size 30",
         example().display()
@@ -96,7 +86,7 @@ fn a_rust_job_runs_on_a_worker() {
 
 #[test]
 fn an_existing_output_is_refused_or_kept_until_the_new_one_is_whole() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo new > in; mkdir out; echo old > out/precious");
     assert_mentions(&dir.sh("! mr wordcount in -o out 2>&1"), &["already exists", "--overwrite"]);
     assert_mentions(
@@ -105,7 +95,7 @@ fn an_existing_output_is_refused_or_kept_until_the_new_one_is_whole() {
     );
     dir.sh("! mr run -input in -mapper false -output out --overwrite");
     let job = start(&dir, &format!("run -input in -reducer {} -output out --overwrite", gate(&dir, "go")));
-    wait_until("the reducer", || attempts(&dir, "out").iter().any(|it| it["attempt"] == "reduce-00000.0"));
+    wait_for_running(&dir, "out", "reduce", 1);
     assert_eq!(dir.sh("ls out; touch go"), "precious\n");
     finish(job);
     assert_eq!(dir.sh("ls -A out; cat out/*; ls -A .mr-*/active"), "_SUCCESS\npart-00000\nnew\t\n");
@@ -113,24 +103,24 @@ fn an_existing_output_is_refused_or_kept_until_the_new_one_is_whole() {
 
 #[test]
 fn an_output_that_appears_meanwhile_is_left_alone() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     let error = dir.sh("echo x > in; ! mr run -input in -mapper \"mkdir $PWD/out\" -output out 2>&1; ls out");
     assert!(error.contains("appeared while the job ran") && !error.contains("part-"), "{error}");
 }
 
 #[test]
 fn kill_and_sigint_end_a_job_with_its_processes_and_scratch_files() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo x > in");
     for output in ["killed", "interrupted"] {
         let mut job = start(&dir, &format!("run -input in -mapper {} -output {output}", gate(&dir, "never")));
-        wait_for_running(&dir, output, 1);
+        wait_for_running(&dir, output, "map", 1);
         match output {
             "killed" => assert_mentions(&dir.sh("mr kill killed"), &["killed job"]),
             _ => Pid(job.id()).signal(libc::SIGINT),
         }
         assert_eq!(job.wait().unwrap().code(), Some(1));
-        wait_until("the mapper to be ended", || dir.processes().is_empty());
+        wait_until("the mapper to be ended", || dir.is_idle());
         assert_eq!(dir.sh("ls; ls -A .mr-*/active"), "in\n");
     }
     assert_eq!(dir.sh("mr jobs --json | grep -o '\"state\":\"killed\"' | wc -l; mr jobs | wc -l"), "2\n3\n");
@@ -139,10 +129,10 @@ fn kill_and_sigint_end_a_job_with_its_processes_and_scratch_files() {
 
 #[test]
 fn sigterm_leaves_a_job_for_resume() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo x > in");
     let mut job = start(&dir, &format!("run -input in -mapper {} -output out", gate(&dir, "go")));
-    wait_for_running(&dir, "out", 1);
+    wait_for_running(&dir, "out", "map", 1);
     Pid(job.id()).signal(libc::SIGTERM);
     assert_eq!(job.wait().unwrap().code(), Some(1));
     assert_eq!(
@@ -153,11 +143,11 @@ fn sigterm_leaves_a_job_for_resume() {
 
 #[test]
 fn jobs_share_the_workers() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("seq 1000 1199 > long; echo x > short");
     let pid = worker(&dir, dir.root());
     let mut long = start(&dir, "run -input long -mapper 'sleep 0.5; cat' --split-size 5 -output first");
-    wait_for_running(&dir, "first", 1);
+    wait_for_running(&dir, "first", "map", 1);
     finish(start(&dir, "wordcount short -o second"));
     assert!(attempts(&dir, "second").iter().any(|attempt| is_by(attempt, pid)));
     assert!(attempts(&dir, "first").len() < 200);
@@ -169,7 +159,7 @@ fn jobs_share_the_workers() {
 
 #[test]
 fn a_job_does_not_wait_for_a_dead_worker() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo x > in");
     worker(&dir, dir.root()).kill();
     assert_eq!(dir.mr("wordcount in"), "x\t1\n");
@@ -178,10 +168,10 @@ fn a_job_does_not_wait_for_a_dead_worker() {
 
 #[test]
 fn a_worker_runs_only_its_own_users_jobs() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo x > in");
     let mut job = start(&dir, &format!("run -input in -mapper {} -output out", gate(&dir, "go")));
-    wait_for_running(&dir, "out", 1);
+    wait_for_running(&dir, "out", "map", 1);
     Pid(job.id()).signal(libc::SIGTERM);
     job.wait().unwrap();
     assert_mentions(
@@ -198,7 +188,7 @@ fn a_worker_runs_only_its_own_users_jobs() {
 
 #[test]
 fn progress_shows_only_on_a_terminal() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo x > in");
     let job = "mr run -input in -mapper 'sleep 0.3; cat' -output out --overwrite";
     assert_mentions(

@@ -1,7 +1,6 @@
 //! The built-in patterns.
 
-use crate::harness::Sandbox;
-use crate::{Jobs, assert_mentions, source};
+use crate::{Dir, assert_mentions, python, source};
 
 const LOG: &str = r#"10.0.0.1 - ann [05/Mar/2024:13:07:09 +0000] "POST /login?next=%2F HTTP/1.1" 200 512 "-" "curl \"8\""
 10.0.0.2 - - [05/Mar/2024:14:59:59 +0100] "POST /login HTTP/1.1" 503 - "-" "curl"
@@ -11,8 +10,9 @@ const LOG: &str = r#"10.0.0.1 - ann [05/Mar/2024:13:07:09 +0000] "POST /login?ne
 
 #[test]
 fn text_patterns_agree_with_coreutils_on_the_kernel_headers() {
-    let report = Sandbox::new().sh(&format!(
-        "python3 {} text /usr/include/linux/netfilter 300K 64M 30K",
+    let report = Dir::mounted().sh(&format!(
+        "cp -r /usr/include/linux/netfilter .; {} {} text netfilter 300K 64M 30K",
+        python(),
         source("tests/mr/compare.py")
     ));
     assert_eq!(report.lines().count(), 23);
@@ -20,13 +20,13 @@ fn text_patterns_agree_with_coreutils_on_the_kernel_headers() {
 
 #[test]
 fn table_patterns_agree_with_duckdb_on_packaged_data_sets() {
-    let report = Sandbox::new().sh(&format!("python3 {} tables", source("tests/mr/compare.py")));
+    let report = Dir::mounted().sh(&format!("{} {} tables", python(), source("tests/mr/compare.py")));
     assert_eq!(report.lines().count(), 79);
 }
 
 #[test]
 fn logins_per_hour_is_one_command() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("access.log", LOG);
     let logins = "count access.log --where 'path = /login' --by time:hour";
     assert_eq!(dir.mr(logins), "time\tcount\n2024-03-05 13:00\t2\n2024-03-05 14:00\t1\n");
@@ -46,14 +46,14 @@ fn logins_per_hour_is_one_command() {
 
 #[test]
 fn one_table_gives_one_answer_however_it_was_saved() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     for (name, content) in [
         ("plain.csv", "city,amount\n\"Paris, TX\",1.5\nOslo,2\nOslo,4\n"),
         (
             "excel.CSV",
             "\u{feff}sep=;\r\nSales report;\r\n;\r\nAmount ; CITY\r\n1.5;Paris, TX\r\n\r\n2;Oslo\r\n4;Oslo;",
         ),
-        ("spaced.csv", "amount, city\n1.5, \"Paris, TX\"\n2,Oslo\namount, city\n4,Oslo\n"),
+        ("spaced.csv", "amount, city\n1.5, \"Paris, TX\"\n2, Oslo\namount, city\n4,Oslo\n"),
         ("sheet.tsv", "city\tamount\n\"Paris, TX\"\t1.5\nOslo\t2\nOslo\t4\n"),
         ("part-00000", "city|amount\nParis, TX|1.5\nOslo|2\nOslo|4\n"),
         (
@@ -74,11 +74,14 @@ fn one_table_gives_one_answer_however_it_was_saved() {
             assert_eq!(dir.mr(&arguments), expected, "{arguments}");
         }
     }
+    assert_eq!(dir.mr("count rows.jsonl --no-output-header"), "4\n");
+    assert_eq!(dir.mr("count rows.xml --no-output-header"), "3\n");
+    assert_eq!(dir.mr("grep 'rows>' rows.xml"), "<rows>\n</rows>\n");
 }
 
 #[test]
 fn a_bad_value_is_named_by_file_line_and_column_or_counted() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("a.csv", "note,price\n\"two\nlines\",1\nx,2\ny,cheap\nz,3,4\nw\n");
     let error = dir.refusal("stats a.csv --of price --where 'note !~ ^[zw]' --split-size 28 --slots 1");
     assert_mentions(&error, &["a.csv, line 5, column price", "\"cheap\" is not a number", "--skip-bad"]);
@@ -95,7 +98,7 @@ fn a_bad_value_is_named_by_file_line_and_column_or_counted() {
 
 #[test]
 fn what_is_ambiguous_is_asked_about() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("bare.csv", "a,1\nb,2\n");
     assert_mentions(&dir.refusal("count bare.csv"), &["--header or --no-header"]);
     assert_eq!(dir.mr("count bare.csv --no-header"), "2\n");
@@ -108,7 +111,7 @@ fn what_is_ambiguous_is_asked_about() {
 
 #[test]
 fn files_with_their_columns_in_another_order_are_written_in_the_first_one() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in/1.csv", "a,b\nz,1\n");
     dir.write("in/2.csv", "B;A\n2;\"x,y\"\n");
     assert_eq!(dir.mr("sort in --by a"), "a,b\n\"x,y\",2\nz,1\n");
@@ -118,7 +121,7 @@ fn files_with_their_columns_in_another_order_are_written_in_the_first_one() {
 
 #[test]
 fn samples_are_even_and_do_not_depend_on_the_splits() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("seq 20000 > numbers");
     for (how, sizes) in [("-n 2000", 2000..=2000), ("--fraction 0.1", 1800..=2200)] {
         let sample = dir.mr(&format!("sample numbers {how}"));
@@ -135,7 +138,7 @@ fn samples_are_even_and_do_not_depend_on_the_splits() {
 
 #[test]
 fn joins_keep_json_types_and_pair_no_empty_keys() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("left.jsonl", "{\"id\":1,\"tags\":[1,2]}\n{\"id\":null,\"tags\":\"none\"}\n");
     dir.write("right.csv", "key,tags\n1,<b>\n,lost\n");
     assert_eq!(
@@ -149,7 +152,7 @@ fn joins_keep_json_types_and_pair_no_empty_keys() {
 
 #[test]
 fn jobs_larger_than_memory_spill_and_stay_within_it() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     // 60 MB of distinct lines, as one split and with one join key.
     dir.sh("seq 120000 | rev | awk '{ printf \"k %s%0490d\\n\", $0, 0 }' > big; echo 'k left' > one");
     for (arguments, check) in [
@@ -174,7 +177,7 @@ fn jobs_larger_than_memory_spill_and_stay_within_it() {
 
 #[test]
 fn a_reducer_merges_more_maps_than_it_has_buffers_for() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("seq 3000 | awk '{ print $1 % 7, $1 }' > pairs");
     assert_eq!(dir.mr("sort pairs --by 1 --memory 32M --split-size 200"), dir.sh("sort -s -k1,1 pairs"));
 }

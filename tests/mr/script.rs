@@ -1,11 +1,10 @@
 //! `mr script`.
 
-use crate::harness::Sandbox;
-use crate::{Jobs, assert_mentions};
+use crate::{Dir, assert_mentions};
 
 #[test]
 fn each_aggregator_gives_its_result_at_any_split_size() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in.csv", "at,user,ms\n2024-01-01 10:00,ann,5\n2024-01-01 11:00,bob,20\n2024-01-02 10:00,ann,7.5\n2024-01-02 10:30,cy,\n");
     dir.write(
         "all.lua",
@@ -29,7 +28,7 @@ fn each_aggregator_gives_its_result_at_any_split_size() {
 
 #[test]
 fn approximate_aggregators_stay_within_their_bounds() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("seq 60000 > in");
     dir.write(
         "near.lua",
@@ -57,7 +56,7 @@ fn approximate_aggregators_stay_within_their_bounds() {
 
 #[test]
 fn an_error_names_the_script_line_and_the_record_or_drops_the_whole_record() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in.jsonl", "{\"n\":1}\n{\"m\":2}\n{\"n\":3}\n");
     let script =
         "script in.jsonl -e 'rows = sum()\nfunction map(line, row) rows:emit(1); rows:emit(row.n * 10) end'";

@@ -1,14 +1,13 @@
 //! Hadoop Streaming. Where its manual shows an example's result, that is the expected one.
 
-use crate::harness::Sandbox;
-use crate::{Jobs, assert_mentions};
+use crate::{Dir, assert_mentions};
 
 const ADDRESSES: &str = "11.12.1.2\n11.14.2.3\n11.11.4.1\n11.12.1.1\n11.14.2.2\n";
 const DOTTED: &str = "run -D stream.map.output.field.separator=. -D stream.num.map.output.key.fields=4 -input in -mapper /bin/cat -reducer /bin/cat";
 
 #[test]
 fn python_scripts_count_words_with_a_combiner_and_counters() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("lib/words.py", "def of(line):\n    return line.split()\n");
     dir.write(
         "map.py",
@@ -32,7 +31,7 @@ fn python_scripts_count_words_with_a_combiner_and_counters() {
 
 #[test]
 fn the_key_field_partitioner_works_under_old_and_new_names() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in", ADDRESSES);
     for options in [
         "-D mapreduce.map.output.key.field.separator=. -D mapreduce.partition.keypartitioner.options=-k1,2 -D mapreduce.job.reduces=12",
@@ -47,7 +46,7 @@ fn the_key_field_partitioner_works_under_old_and_new_names() {
 
 #[test]
 fn the_key_field_comparator_works_under_old_and_new_names() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in", ADDRESSES);
     for options in [
         "-D mapreduce.job.output.key.comparator.class=org.apache.hadoop.mapreduce.lib.partition.KeyFieldBasedComparator -D mapreduce.partition.keycomparator.options=-k2,2nr",
@@ -60,7 +59,7 @@ fn the_key_field_comparator_works_under_old_and_new_names() {
 
 #[test]
 fn separators_apply_at_each_stage() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.write("in", "b::2::x\na::1::y\nbare\n");
     let options = "-D stream.map.output.field.separator=:: -D stream.reduce.input.field.separator=, \
         -D stream.reduce.output.field.separator=: -D mapreduce.output.textoutputformat.separator==";
@@ -72,7 +71,7 @@ fn separators_apply_at_each_stage() {
 
 #[test]
 fn aggregate_has_hadoops_aggregators() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     let kinds = [
         "DoubleValueSum",
         "LongValueMax",
@@ -95,7 +94,7 @@ fn aggregate_has_hadoops_aggregators() {
 
 #[test]
 fn a_task_has_its_settings_and_files_in_a_directory_of_its_own() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo x > in; echo listed > list; tar czf pack.tgz list; touch stays");
     dir.write("show.sh", "echo $mapreduce_map_input_file $map_input_file $mapreduce_task_partition $mapred_task_is_map $my_own $GIVEN $(ls) $(cat alias p/list); touch made");
     let shown = dir.mr("run -input in -mapper show.sh -reducer NONE -D my.own=1 -cmdenv 'GIVEN=a b' -files 'list#alias' -archives 'pack.tgz#p'");
@@ -110,7 +109,7 @@ fn a_task_has_its_settings_and_files_in_a_directory_of_its_own() {
 
 #[test]
 fn each_input_can_have_its_own_mapper() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo a > a; echo b > b; echo c > c");
     let expected = "1a\t\n1b\t\n2c\t\n";
     assert_eq!(dir.mr("run -input a b -mapper 'sed s/^/1/' -input c -mapper 'sed s/^/2/'"), expected);
@@ -123,7 +122,7 @@ fn each_input_can_have_its_own_mapper() {
 
 #[test]
 fn a_command_may_stop_reading() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("seq 200000 > in");
     assert_eq!(dir.mr("run -input in -mapper 'head -2'"), "1\t\n2\t\n");
     assert_eq!(dir.mr("run -input in -reducer 'head -1'"), "1\t\n");
@@ -136,7 +135,7 @@ fn a_command_may_stop_reading() {
 
 #[test]
 fn a_failing_script_is_tried_four_times_and_its_stderr_is_shown() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("echo x > in");
     let tries = dir.path("tries");
     dir.write(
@@ -157,7 +156,7 @@ fn a_failing_script_is_tried_four_times_and_its_stderr_is_shown() {
 
 #[test]
 fn only_one_attempt_counts_after_a_failure_a_silence_or_a_straggler() {
-    let dir = Sandbox::new();
+    let dir = Dir::mounted();
     dir.sh("seq 3 > in");
     for (trouble, options) in
         [("exit 1", ""), ("sleep 999", "--no-backups -D mapreduce.task.timeout=3000"), ("sleep 999", "")]
@@ -172,6 +171,6 @@ fn only_one_attempt_counts_after_a_failure_a_silence_or_a_straggler() {
         assert_eq!(dir.sh("cat out/part-*"), "1\t\n2\t\n3\t\n");
         assert_eq!(summary["counters"]["g"]["maps"], 3);
         assert!(summary["phases"][0]["attempts"].as_u64() >= Some(4));
-        crate::harness::wait_until("the stuck script to be ended", || dir.processes().is_empty());
+        crate::harness::wait_until("the stuck script to be ended", || dir.is_idle());
     }
 }
