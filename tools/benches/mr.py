@@ -1,15 +1,14 @@
 #!/usr/bin/env python3
-"""Times mr beside DuckDB, Spark and GNU sort, all reading and writing one directory, and checks their answers.
+"""Times mr beside DuckDB, Spark and GNU sort, all in one directory, and checks their answers.
 
-    mr.py MNT/bench --source /usr/src/linux-source-6.1.tar.xz
+    target/venv/bin/python tools/benches/mr.py MNT/bench --source /usr/src/linux-source-6.1.tar.xz
 
-It needs `mr`, GNU time and Java on the PATH, and the Python packages duckdb and pyspark. The inputs are made once
-and kept. The exit status is 1 if a target is missed.
+It needs `mr`, GNU time and Java on the PATH, and the Python packages duckdb and pyspark. The inputs are
+made once and kept. The exit status is 1 if a target is missed.
 """
 
 import argparse
 import functools
-import hashlib
 import os
 import random
 import shutil
@@ -19,6 +18,7 @@ import sys
 import tarfile
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,8 +29,12 @@ RECORDS = 5_000_000
 MEMORY_MIB = 512
 CORES = len(os.sched_getaffinity(0))
 
-# Every engine gets the same job: read lines, write lines, and have them synced.
-LINES = "read_csv('{input}', columns = {{'line': 'varchar'}}, delim = E'\\x01', quote = '', escape = '', header = false, auto_detect = false)"
+# Every engine gets the same job: read lines and write lines. All but Spark, which cannot, sync them.
+LINES = (
+    "read_csv('{input}', columns = {{'line': 'varchar'}}, delim = E'\\x01', quote = '', escape = '', "
+    "header = false, auto_detect = false)"
+)
+AS_LINES = "(format csv, header false, delimiter '\t', quote '', escape '')"
 DUCKDB = """
 import duckdb, os
 db = duckdb.connect(config={{"temp_directory": {temporary!r}}})
@@ -38,7 +42,8 @@ db.execute({query!r})
 os.fsync(os.open({output!r}, os.O_RDONLY))
 """
 DUCKDB_QUERIES = {
-    "wordcount": "select word, count(*) from (select unnest(string_split(replace(line, chr(9), ' '), ' ')) as word "
+    "wordcount": "select word, count(*) from "
+    "(select unnest(string_split(replace(line, chr(9), ' '), ' ')) as word "
     f"from {LINES}) where word <> '' group by word",
     "sort": f"select line from {LINES} order by line",
 }
@@ -69,7 +74,11 @@ def write_text(source: Path, target: Path) -> None:
     written = 0
     with tarfile.open(source, "r|*") as archive, target.open("wb", MIB) as out:
         for member in archive:
-            file = archive.extractfile(member) if member.isfile() and member.name.endswith((".c", ".h")) else None
+            file = (
+                archive.extractfile(member)
+                if member.isfile() and member.name.endswith((".c", ".h"))
+                else None
+            )
             content = file.read() if file else b""
             if content.endswith(b"\n") and not content.translate(None, plain):
                 written += out.write(content)
@@ -86,7 +95,9 @@ def write_records(target: Path) -> None:
         for first in range(0, RECORDS, 10_000):
             keys = chance.randbytes(100_000).translate(printable)
             picks = enumerate(chance.choices(fillers, k=10_000))
-            out.write(b"".join(b"%s  %032X  %s\n" % (keys[n * 10 : n * 10 + 10], first + n, it) for n, it in picks))
+            out.write(
+                b"".join(b"%s  %032X  %s\n" % (keys[n * 10 : n * 10 + 10], first + n, it) for n, it in picks)
+            )
 
 
 def ensure(path: Path, write: Callable[[Path], object]) -> Path:
@@ -129,7 +140,9 @@ def measure(command: list[str], output: Path, runs: int) -> Run:
         remove(output)
         with tempfile.NamedTemporaryFile("r") as peak:
             began = time.monotonic()
-            done = subprocess.run(["time", "-f", "%M", "-o", peak.name, *command], capture_output=True, text=True, check=False)
+            done = subprocess.run(
+                ["time", "-f", "%M", "-o", peak.name, *command], capture_output=True, text=True, check=False
+            )
             seconds = time.monotonic() - began
             if done.returncode:
                 sys.exit(f"{command[0]} failed:\n{done.stderr[-3000:]}")
@@ -137,19 +150,21 @@ def measure(command: list[str], output: Path, runs: int) -> Run:
     return Run(statistics.median(run.seconds for run in results), max(run.peak_mib for run in results))
 
 
-def digest(output: Path, ordered: bool) -> str:
-    parts = sorted(output.glob("part-*")) if output.is_dir() else [output]
-    command = ["cat"] if ordered else ["env", "LC_ALL=C", "sort", "-S1G"]
-    with subprocess.Popen([*command, *parts], stdout=subprocess.PIPE) as reader:
-        assert reader.stdout
-        total = hashlib.sha1()
-        while block := reader.stdout.read(MIB):
-            total.update(block)
-    return total.hexdigest()
+def digest(output: Path, ordered: bool) -> int:
+    """A checksum of the whole, or if the order is free, the sum of the lines' checksums."""
+    total = 0
+    for part in sorted(output.glob("part-*")) if output.is_dir() else [output]:
+        with part.open("rb", MIB) as text:
+            if ordered:
+                while block := text.read(MIB):
+                    total = zlib.crc32(block, total)
+            else:
+                total += sum(map(zlib.crc32, text))
+    return total
 
 
 def commands(job: str, source: Path, output: Path, temporary: str) -> dict[str, list[str]]:
-    copy = f"copy ({DUCKDB_QUERIES[job].format(input=source)}) to '{output}' (format csv, header false, delimiter '\t', quote '', escape '')"
+    copy = f"copy ({DUCKDB_QUERIES[job].format(input=source)}) to '{output}' {AS_LINES}"
     spark = SPARK.format(cores=CORES, input=str(source), output=str(output), query=SPARK_QUERIES[job])
     engines = {
         "mr": ["mr", job, str(source), "-o", str(output)],
@@ -157,7 +172,13 @@ def commands(job: str, source: Path, output: Path, temporary: str) -> dict[str, 
         "Spark": [sys.executable, "-c", spark],
     }
     if job == "sort":
-        engines["GNU sort"] = ["sh", "-c", 'LC_ALL=C sort -S1G "$0" >"$1" && sync "$1"', str(source), str(output)]
+        engines["GNU sort"] = [
+            "sh",
+            "-c",
+            'LC_ALL=C sort -S1G "$0" >"$1" && sync "$1"',
+            str(source),
+            str(output),
+        ]
     return engines
 
 
@@ -171,6 +192,16 @@ class Report:
     def target(self, what: str, met: bool) -> None:
         self.missed |= not met
         print(f"  {'met' if met else 'MISSED'}: {what}", flush=True)
+
+
+def latency(line: Path, output: Path, report: Report) -> None:
+    """What each engine takes to start and stop, which is in its other times too."""
+    with tempfile.TemporaryDirectory() as temporary:
+        for engine, command in commands("wordcount", line, output, temporary).items():
+            run = measure(command, output, 11 if engine == "mr" else 1)
+            report.figure(f"one line, {engine}", run)
+            if engine == "mr":
+                report.target("under 0.3 s", run.seconds < 0.3)
 
 
 def compare(job: str, source: Path, output: Path, runs: int, report: Report) -> None:
@@ -199,29 +230,34 @@ def scale(job: str, one: Path, ten: Path, output: Path, runs: int, report: Repor
 
 def main() -> int:
     parts = ["latency", "wordcount", "sort", "wordcount-10", "sort-10"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("directory", type=Path, help="on the mount")
     parser.add_argument("--source", type=Path, required=True, help="a tar archive of the Linux source")
     parser.add_argument("--runs", type=int, default=3, help="how many runs each median is of")
     parser.add_argument("--only", nargs="*", choices=parts, default=parts, help="the parts to run")
+    parser.add_argument("--prepare", action="store_true", help="only make those parts' inputs")
     options = parser.parse_args()
     directory, report = options.directory.absolute(), Report()
     output = directory / "out"
     inputs = {
+        "latency": ensure(directory / "line", lambda target: target.write_text("one line\n")),
         "wordcount": ensure(directory / "text", lambda target: write_text(options.source, target)),
         "sort": ensure(directory / "records", write_records),
     }
     for part in options.only:
+        if part not in inputs:
+            job = part.removesuffix("-10")
+            inputs[part] = tenfold(directory, job, inputs[job])
+    for part in [] if options.prepare else options.only:
         job = part.removesuffix("-10")
         if part == "latency":
-            line = ensure(directory / "line", lambda target: target.write_text("one line\n"))
-            run = measure(["mr", "wordcount", str(line), "-o", str(output)], output, 11)
-            report.figure("one line, mr", run)
-            report.target("under 0.3 s", run.seconds < 0.3)
+            latency(inputs[part], output, report)
         elif part == job:
             compare(job, inputs[job], output, options.runs, report)
         else:
-            scale(job, inputs[job], tenfold(directory, job, inputs[job]), output, options.runs, report)
+            scale(job, inputs[job], inputs[part], output, options.runs, report)
     remove(output)
     return int(report.missed)
 
