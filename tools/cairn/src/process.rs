@@ -48,7 +48,7 @@ pub fn stop_requested() -> Result<impl Future<Output = ()>> {
     })
 }
 
-/// Sends the log to a file, or else to standard error.
+/// Sends the log to a file, or else to standard error, and makes a panic end the process.
 pub fn become_server(file: Option<File>) {
     // A server that has lost one task must not go on answering with the rest.
     let report = std::panic::take_hook();
