@@ -24,6 +24,7 @@ mod file;
 mod keep_alive;
 mod leases;
 mod locks;
+mod look_ahead;
 mod nodes;
 mod open_files;
 mod paths;
@@ -104,6 +105,7 @@ struct Shared {
     masters: Arc<Masters>,
     slots: Mutex<calls::Slots>,
     leases: Mutex<leases::Leases>,
+    look_ahead: Mutex<look_ahead::LookAhead>,
     files: Mutex<open_files::OpenFiles>,
     cache: Mutex<cache::Cache>,
     nearness: Mutex<fetch::Nearness>,
@@ -138,6 +140,7 @@ impl Client {
             pool,
             slots: Mutex::default(),
             leases: Mutex::default(),
+            look_ahead: Mutex::default(),
             files: Mutex::default(),
             cache: Mutex::new(cache::Cache::new(options.cache_bytes)),
             options,

@@ -52,6 +52,10 @@ impl Nodes {
     }
 
     pub async fn lookup(&self, place: &Place) -> Result<Found> {
+        for next in self.0.look_ahead.lock().after(place) {
+            let shared = self.0.clone();
+            self.0.runtime.spawn(timeout(LEASE, async move { shared.lookup(&next).await }));
+        }
         self.0.patiently(async { self.describe(self.0.lookup(place).await?).await }).await
     }
 
@@ -187,7 +191,11 @@ impl Nodes {
 
     pub async fn list(&self, inode: Inode, after: Bytes) -> Result<Page> {
         match self.0.ask(Question::List { inode, after }).await? {
-            Reply::Page { entries, more, parent } => Ok(Page { entries, more, parent }),
+            Reply::Page { entries, more, parent } => {
+                let names = entries.iter().map(|entry| entry.name.clone()).collect();
+                self.0.look_ahead.lock().note_listed(inode, names);
+                Ok(Page { entries, more, parent })
+            }
             other => Err(other.into()),
         }
     }

@@ -1,4 +1,4 @@
-//! The end of a file. Only an open chunk's replicas know it, and only all of them together.
+//! The end of a file. Only an open chunk's replicas know it.
 
 use crate::{Error, Result, Shared, leases::Leased, open_files::OpenFile};
 use bytes::Bytes;
@@ -34,6 +34,13 @@ pub fn append(
             (other, _) => Err(other.unexpected()),
         }
     }
+}
+
+/// An open chunk's length, from its last replica: what that one has, all have. The master recalls the
+/// view before it seals a chunk without freezing that replica, so a view taken just now is not misled.
+async fn length(shared: &Shared, open: &Extent) -> std::result::Result<Tail, Fault> {
+    let last = open.replicas.last().cloned().into_iter().collect();
+    append(shared, &Extent { replicas: last, ..*open }, (None, None), false, Bytes::new()).await
 }
 
 /// The attributes of a file whose open chunk, if it has one, ends at `tail`.
@@ -80,7 +87,11 @@ impl Shared {
         loop {
             let leased = self.note_expiry(guard, self.view(inode, offset, guard).await)?;
             let Some(open) = &leased.view.open else { return Ok((leased, Tail::default())) };
-            if let Ok(tail) = append(self, open, (None, None), sync, Bytes::new()).await {
+            let tail = match sync {
+                true => append(self, open, (None, None), true, Bytes::new()).await,
+                false => length(self, open).await,
+            };
+            if let Ok(tail) = tail {
                 return Ok((leased, tail));
             }
             match self.seal(inode, open.chunk).await {

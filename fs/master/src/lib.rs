@@ -21,6 +21,7 @@ use cairn_wire::{
     host::{Host, Listener, offload},
     rpc::{self, Credentials, Pool},
 };
+use futures::future::BoxFuture;
 use leader::Leader;
 use raft::{
     LogStore, Raft,
@@ -116,8 +117,18 @@ pub struct Master {
 }
 
 impl Master {
-    /// Takes up a data directory, new or old.
-    pub async fn open(
+    /// Takes up a data directory, new or old. Boxed, as `run` is, so that callers need not compile Raft again.
+    #[inline(never)]
+    pub fn open(
+        host: Arc<dyn Host>,
+        disk: Arc<dyn Disk>,
+        cluster: &Cluster,
+        config: Config,
+    ) -> BoxFuture<'_, io::Result<Arc<Master>>> {
+        Box::pin(Master::load(host, disk, cluster, config))
+    }
+
+    async fn load(
         host: Arc<dyn Host>,
         disk: Arc<dyn Disk>,
         cluster: &Cluster,
@@ -167,7 +178,12 @@ impl Master {
     }
 
     /// Serves until the future is dropped, or the disk fails.
-    pub async fn run(self: Arc<Self>, listener: Box<dyn Listener>) -> io::Result<()> {
+    #[inline(never)]
+    pub fn run(self: Arc<Self>, listener: Box<dyn Listener>) -> BoxFuture<'static, io::Result<()>> {
+        Box::pin(self.serve(listener))
+    }
+
+    async fn serve(self: Arc<Self>, listener: Box<dyn Listener>) -> io::Result<()> {
         let checkpoints = async {
             loop {
                 self.machine.checkpoint_due.notified().await;

@@ -50,6 +50,7 @@ pub fn stop_requested() -> Result<impl Future<Output = ()>> {
 
 /// Sends the log to a file, or else to standard error, and makes a panic end the process.
 pub fn become_server(file: Option<File>) {
+    keep_buffers();
     // A server that has lost one task must not go on answering with the rest.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -84,5 +85,16 @@ pub fn check_owner(file: &Path) -> Result<()> {
             bail!("{} belongs to user {owner}; run this as that user", file.display())
         }
         _ => Ok(()),
+    }
+}
+
+/// Left to itself, glibc gives each batch's buffer back to the kernel, and the next one faults it in again.
+fn keep_buffers() {
+    #[cfg(target_env = "gnu")]
+    for (setting, value) in
+        [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 32 << 20), (libc::M_ARENA_MAX, 2)]
+    {
+        // SAFETY: `mallopt` takes no pointers.
+        unsafe { libc::mallopt(setting, value) };
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It is the only recovery step. Any part of it can be done again, by this leader or the next.
 
-use super::{Leader, Result};
+use super::{Leader, Result, leases::Subject};
 use crate::{
     plan::{fleet::Member, length, placement},
     state::{
@@ -88,8 +88,10 @@ impl Leader {
         let later = |why: String| Err(Refusal::Later(why).into());
         let needed = self.needed(row.wanted);
         let mut verify = !row.damaged.is_empty();
+        let mut last_is_frozen = false;
         let (summary, replicas, whole) = loop {
             let frozen = self.freeze(chunk, row, verify).await;
+            last_is_frozen |= frozen.answers.iter().any(|(server, _)| Some(server) == row.replicas.last());
             let (holdings, complete): (Vec<_>, _) =
                 (frozen.answers.iter().map(|(_, holding)| holding).collect(), frozen.awaited.is_empty());
             let Some(len) = length::decide(&holdings, complete) else {
@@ -123,6 +125,9 @@ impl Leader {
                 }
             }
         };
+        // Clients take the length from the last replica. One that missed the freeze would go on giving it.
+        let misled = if last_is_frozen { Vec::new() } else { vec![Subject::Node(row.inode)] };
+        let _bar = self.leases.recall(misled, None).await;
         self.commit(Command::Seal { chunk, summary, replicas, whole }).await.map(drop)
     }
 

@@ -26,6 +26,7 @@ const MARK: [u8; 4] = *b"\xb1Frm";
 const SEGMENT_BYTES: u64 = 8 << 20;
 /// Zeros are written ahead of the frames, so that most syncs need not record a new file size.
 const AHEAD_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=512 << 10;
+static PAGE: [u8; 4096] = [0; 4096];
 
 /// Names an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,12 +186,15 @@ impl Log {
         let last = self.segments.len() - 1;
         let (segment, highest) = &mut self.segments[last];
         *highest = highest_index(record).max(*highest);
-        let mut bytes = frame(*segment, self.end, record);
+        let bytes = frame(*segment, self.end, record);
         let end = self.end + bytes.len() as u64;
         let closing = frame(*segment, end, &Record::End);
         if end + closing.len() as u64 > self.size {
             self.size = end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end());
-            bytes.resize((self.size - self.end) as usize, 0);
+            // A page at a time: the kernel caches a long write in large units, which take longer to sync.
+            for at in (end..self.size).step_by(PAGE.len()) {
+                file.write_at(at, &PAGE[..PAGE.len().min((self.size - at) as usize)])?;
+            }
         }
         file.write_at(self.end, &bytes)?;
         file.sync()?;

@@ -22,6 +22,7 @@ pub const MAX_PAYLOAD: usize = 8 << 20;
 const ON_TRUST: usize = 256 << 10;
 /// Past that, room is a multiple of what has come. A large one means that little is ever copied.
 const GROWTH: usize = 32;
+const GATHER_BYTES: usize = 16 << 10;
 /// The call number of a frame that only says that the server is alive.
 pub const BEAT: u64 = 0;
 /// The call number of a frame whose message says why the server is closing the connection.
@@ -99,7 +100,15 @@ pub async fn write_all<T>(
     to: &mut (impl AsyncWrite + Unpin),
     frames: &mut mpsc::UnboundedReceiver<(Outgoing, T)>,
 ) -> io::Result<()> {
-    while let Some((frame, _held)) = frames.recv().await {
+    while let Some((mut frame, _held)) = frames.recv().await {
+        // Small frames that wait together share one system call.
+        while frame.payload.is_empty()
+            && frame.head.len() < GATHER_BYTES
+            && let Ok((next, _held)) = frames.try_recv()
+        {
+            frame.head.extend(next.head);
+            frame.payload = next.payload;
+        }
         frame.write(to).await?;
     }
     Ok(())
