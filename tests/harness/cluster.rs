@@ -30,7 +30,11 @@ impl Cluster {
     /// Runs `cairn up` with these flags.
     #[track_caller]
     pub fn start(flags: &[&str]) -> Cluster {
-        let sandbox = Sandbox::new();
+        Cluster::start_in(Sandbox::new(), flags)
+    }
+
+    #[track_caller]
+    pub fn start_in(sandbox: Sandbox, flags: &[&str]) -> Cluster {
         let (mnt, data) = (sandbox.path("a"), sandbox.path("data"));
         succeed(sandbox.cairn(&["up"]).arg(&mnt).arg("--dir").arg(&data).args(flags));
         Cluster { sandbox, mnt, file: data.join("cluster.toml"), data }
