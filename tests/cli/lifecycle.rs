@@ -99,6 +99,20 @@ fn down_names_who_keeps_the_mount_busy_and_stops_only_its_own() {
 }
 
 #[test]
+fn down_ends_a_mount_whose_master_is_dead_or_hung() {
+    for fail in [Pid::kill, Pid::pause] {
+        let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1"]);
+        cluster.sh("echo kept > a/file");
+        fail(cluster.leader());
+        cluster.down();
+        assert_eq!(cluster.sh("ls a"), "");
+        wait_until("every process to be gone", || cluster.processes().is_empty());
+        cluster.up();
+        assert_eq!(cluster.sh("cat a/file"), "kept\n");
+    }
+}
+
+#[test]
 fn a_mount_ends_on_umount_or_sigterm_and_a_dead_one_is_replaced() {
     let cluster = Cluster::start(&[]);
     let (point, said) = (cluster.path("b"), cluster.sh("echo shared > a/file; cairn mount b --dir data"));

@@ -11,7 +11,10 @@ use cairn_client::{
     },
 };
 use fuser::{FileAttr, FileType, INodeNo};
-use std::{sync::{Arc, atomic::Ordering::Relaxed}, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 const GROUP_MAY_RUN: u16 = 0o010;
 
@@ -100,7 +103,9 @@ impl Filesystem {
     /// A program that is changed loses its file capabilities, whoever changes it.
     pub async fn drop_capabilities(&self, handle: &Handle) -> Result<()> {
         let (inode, name) = (handle.opened.inode, Bytes::from_static(b"security.capability"));
-        if handle.may_have_capabilities.load(Relaxed) && self.nodes.xattrs(inode).await?.iter().any(|(known, _)| *known == name) {
+        if handle.may_have_capabilities.load(Relaxed)
+            && self.nodes.xattrs(inode).await?.iter().any(|(known, _)| *known == name)
+        {
             self.nodes.change(Change::SetXattr { inode, name, value: None, exists: None }).await?;
         }
         handle.may_have_capabilities.store(false, Relaxed);

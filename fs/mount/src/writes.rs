@@ -33,7 +33,8 @@ pub struct Write {
 impl Handle {
     /// Accepts the write if that takes no waiting, and cannot fail.
     pub fn try_write(&self, write: Write, data: &[u8]) -> bool {
-        let plain = !write.sync && !self.may_have_capabilities.load(Relaxed)
+        let plain = !write.sync
+            && !self.may_have_capabilities.load(Relaxed)
             && !self.may_replace.load(Relaxed)
             && self.replacement.lock().is_none()
             && !(write.drop_privileges && self.opened.is_privileged.load(Relaxed))

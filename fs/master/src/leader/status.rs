@@ -16,6 +16,10 @@ use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 /// The most files of one kind that a report names.
 const LISTED: usize = 100;
 
+fn chunks_have(count: u64) -> String {
+    if count == 1 { "1 chunk has".into() } else { format!("{count} chunks have") }
+}
+
 impl Leader {
     pub async fn status(&self) -> Answer {
         self.confirm().await?;
@@ -161,12 +165,12 @@ impl Leader {
         }
         if chunks.lost > 0 {
             problems.push(format!(
-                "{} chunks have no sound copy on a live chunkd; cairn fsck names the files",
-                chunks.lost
+                "{} no sound copy on a live chunkd; cairn fsck names the files",
+                chunks_have(chunks.lost)
             ));
         }
         if chunks.under_replicated > 0 {
-            notes.push(format!("{} chunks have fewer copies than they should", chunks.under_replicated));
+            notes.push(format!("{} too few copies", chunks_have(chunks.under_replicated)));
         }
     }
 }

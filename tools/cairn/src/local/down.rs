@@ -45,16 +45,21 @@ async fn stop_mount(layout: &Layout, settings: &Settings) -> Result<bool> {
     let lock = layout.lock(MOUNT);
     let is_running = daemon::holder(&lock)?.is_some();
     match table::at(&settings.mount)?.filter(table::Mounted::is_cairn) {
-        Some(mounted) if mounted.is_dead() => mounted.detach()?,
+        // Not probed first: without its servers it would leave the probe waiting, which makes it busy.
         Some(mounted) if is_running => {
             let deadline = Instant::now() + BUSY_TIME;
             while let Err(busy) = mounted.unmount() {
                 if Instant::now() > deadline {
-                    return Err(busy);
+                    if !mounted.is_dead() {
+                        return Err(busy);
+                    }
+                    mounted.detach()?;
+                    break;
                 }
                 sleep(BUSY_TIME / 5).await;
             }
         }
+        Some(mounted) if mounted.is_dead() => mounted.detach()?,
         // Whatever is mounted there now is someone else's.
         _ => {}
     }
