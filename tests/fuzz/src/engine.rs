@@ -39,15 +39,12 @@ fn fail(fault: &str) {
         }
         Err(error) => format!("{target}: {fault}, and the input cannot be saved: {error}"),
     };
-    if cfg!(panic = "abort") && std::thread::panicking() {
-        eprintln!("cairn-fuzz: {failure}");
-    }
     FAILURE.set(Some(failure));
 }
 
 /// Runs one input, and says whether it was accepted.
 pub fn attempt(target: &Target, input: &[u8]) -> Result<bool, String> {
-    // Unwinding alone would not do: Tokio catches a task's panic, and a release build aborts.
+    // Unwinding alone would not do: Tokio catches a task's panic.
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = panic::take_hook();

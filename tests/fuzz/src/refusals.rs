@@ -17,6 +17,7 @@ use cairn_wire::{
     codec,
     disk::Disk,
     limits::CHUNK_BYTES,
+    master_api::{Answer, Reply, Request},
     rpc::{
         Credentials, Pool, RpcError,
         frame::{self, MAX_MESSAGE, MAX_PAYLOAD},
@@ -98,6 +99,22 @@ fn a_malformed_message_is_refused() {
             assert!(!farewell(address, &[&head(message.len(), 0), &message[..]].concat()).is_empty());
         }
     }
+}
+
+#[test]
+fn a_malformed_raft_message_is_refused_cheaply() {
+    let ((), largest) = with_servers(async |bench, _| {
+        let pool = bench.pool();
+        let call = async |request, payload: &'static [u8]| {
+            pool.call::<Answer, _>(MASTER, 0, &request, payload.into()).await.unwrap().0
+        };
+        let Ok(Reply::Identity(master)) = call(Request::Identify, b"").await else { panic!("no identity") };
+        for payload in [&b""[..], b"\x81\xa4Vote\xc1", b"\x81\xa4Page\x93\x01\xc3\xdd\xff\xff\xff\xff"] {
+            assert!(call(Request::Raft { to: master.id }, payload).await.is_err());
+        }
+        assert!(call(Request::Identify, b"").await.is_ok());
+    });
+    assert!(largest <= ALLOWANCE, "allocated {largest}");
 }
 
 #[test]

@@ -1,11 +1,6 @@
-//! A master's files, and the calls that it takes.
+//! The calls that a master takes.
 
-// The decoder alone. Raft is entitled to trust a log whose checksums are right, so a whole master
-// gets only the damage that a disk does.
-#[path = "../../../../fs/master/src/storage/log.rs"]
-mod log;
-
-use super::{chunkd::mend_saved, join, positions, read_file, split, wire, word, write_file};
+use super::{join, split, wire};
 use crate::{
     bench::{self, Bench, CHUNKD, MASTER, SERVER},
     engine::{ALLOWANCE, Target},
@@ -14,15 +9,14 @@ use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;
 use cairn_wire::{
     block::{self, Origin},
-    codec::{self, checksum},
-    disk::Disk,
+    codec,
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     master_api::{Answer, Change, Heartbeat, Load, Question, Reply, Request, RequestId, Role},
     masters::Masters,
     node::{AttrChange, INLINE_CHUNK, Kind, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
     status::Schedule,
 };
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 const CLIENT: ClientId = ClientId(3);
@@ -134,13 +128,13 @@ pub fn stories() -> Vec<Vec<Request>> {
     stories.map(|story| [&start[..], &story].concat()).into()
 }
 
-async fn status(bench: &Bench) -> Option<Reply> {
+pub async fn status(bench: &Bench) -> Option<Reply> {
     let masters = Masters::new(bench.pool(), vec![MASTER.into()]);
     timeout(Duration::from_secs(5), masters.call(&Request::Status)).await.ok()?.ok()
 }
 
 /// Starts a master and a chunkd, sends the calls, and says whether any was carried out.
-async fn tell(bench: &Bench, disk: &SimDisk, story: impl IntoIterator<Item = Request>) -> bool {
+pub async fn tell(bench: &Bench, disk: &SimDisk, story: impl IntoIterator<Item = Request>) -> bool {
     bench.start_master(disk).await.expect("the disk is empty");
     bench.start_chunkd(&SimDisk::default()).await.expect("the disk is empty");
     status(bench).await.expect("a lone master leads");
@@ -169,74 +163,6 @@ pub const CALLS: Target = Target {
             status(&bench).await.expect("the master still serves");
             any
         })
-    },
-    allowance: ALLOWANCE,
-};
-
-const SEGMENT: &str = "log-0000000000000001";
-
-thread_local! {
-    /// The directory of a master that has been through a story.
-    static USED: SimDisk = std::thread::spawn(|| {
-        bench::run(async |bench| {
-            let disk = SimDisk::default();
-            tell(&bench, &disk, stories().remove(1)).await;
-            disk.hand_over()
-        })
-    })
-    .join()
-    .expect("the story is sound");
-}
-
-fn used_file(name: &str) -> Vec<u8> {
-    let mut bytes = USED.with(|disk| read_file(disk, name));
-    bytes.truncate(bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 9));
-    bytes
-}
-
-/// Whether a master comes up with this in place of one of its files.
-fn serves_with(name: &str, bytes: &[u8]) -> bool {
-    let disk = USED.with(SimDisk::hand_over);
-    write_file(&disk, name, bytes);
-    bench::run(async |bench| bench.start_master(&disk).await.is_ok() && status(&bench).await.is_some())
-}
-
-pub const IDENTITY: Target = Target {
-    name: "master-identity",
-    examples: || vec![used_file("master")],
-    mend: |input| mend_saved(input),
-    run: |input| serves_with("master", input),
-    allowance: ALLOWANCE,
-};
-
-pub const DAMAGED_LOG: Target = Target {
-    name: "master-restart",
-    examples: || vec![used_file(SEGMENT)],
-    mend: |_| {},
-    run: |input| serves_with(SEGMENT, input),
-    allowance: ALLOWANCE,
-};
-
-pub const LOG: Target = Target {
-    name: "master-log",
-    examples: || vec![used_file(SEGMENT)],
-    mend: |input| {
-        for at in positions(input, b"\xb1Frm") {
-            let body = word(input, at + 4).and_then(|len| input.get_mut(at + 8..at + 8 + len));
-            if let Some((sum, record)) = body.and_then(<[u8]>::split_first_chunk_mut) {
-                *sum = checksum(&[1, at as u64].map(u64::to_le_bytes).concat(), record).to_le_bytes();
-            }
-        }
-    },
-    run: |input| {
-        let disk: Arc<dyn Disk> = Arc::new(SimDisk::default());
-        write_file(&*disk, SEGMENT, input);
-        let Ok((mut log, mut content)) = log::Log::open(disk.clone()) else { return false };
-        let vote = log::Record::Vote(log::Ballot { term: 9, candidate: 1, won: true });
-        log.write(&vote).expect("the disk is in memory");
-        content.take(vote);
-        assert_eq!(log::Log::open(disk).expect("it opened before").1, content);
-        !content.entries.is_empty()
     },
     allowance: ALLOWANCE,
 };

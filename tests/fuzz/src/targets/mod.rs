@@ -1,8 +1,10 @@
 //! What is fuzzed.
 
 pub mod chunkd;
+mod client;
 mod journal;
 mod master;
+mod master_files;
 pub mod wire;
 
 use crate::engine::Target;
@@ -17,10 +19,14 @@ pub const ALL: &[Target] = &[
     chunkd::REPLICA,
     chunkd::IDENTITY,
     chunkd::CALLS,
-    master::LOG,
-    master::DAMAGED_LOG,
-    master::IDENTITY,
+    master_files::LOG,
+    master_files::DAMAGED_LOG,
+    master_files::IDENTITY,
+    master_files::ENTRIES,
+    master_files::ROWS,
     master::CALLS,
+    client::DAMAGED_READS,
+    client::READS,
     journal::LOG,
     journal::DIRECTORY,
 ];
@@ -89,10 +95,14 @@ mod tests {
         replica: chunkd::REPLICA, 500;
         chunkd_identity: chunkd::IDENTITY, 500;
         chunkd_calls: chunkd::CALLS, 500;
-        master_log: master::LOG, 1000;
-        master_restart: master::DAMAGED_LOG, 100;
-        master_identity: master::IDENTITY, 200;
+        master_log: master_files::LOG, 1000;
+        master_restart: master_files::DAMAGED_LOG, 100;
+        master_identity: master_files::IDENTITY, 200;
+        master_entries: master_files::ENTRIES, 100;
+        master_rows: master_files::ROWS, 100;
         master_calls: master::CALLS, 100;
+        client_damage: client::DAMAGED_READS, 60;
+        client_blocks: client::READS, 60;
         journal_log: journal::LOG, 3000;
         journal_directory: journal::DIRECTORY, 1000;
     }
