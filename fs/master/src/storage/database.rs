@@ -10,8 +10,9 @@ use std::{collections::BTreeMap, fmt, io, sync::Arc};
 
 pub const FILE: &str = "state";
 const FORMAT: Format = Format { name: "master state", magic: *b"CAIRNSTA", version: 1 };
+const PAGE_BYTES: u64 = 4096;
 /// The stamp has a page to itself, which keeps the database's pages aligned.
-const HEAD_BYTES: u64 = 4096;
+const HEAD_BYTES: u64 = PAGE_BYTES;
 
 type Definition = TableDefinition<'static, &'static [u8], &'static [u8]>;
 const ROWS: Definition = TableDefinition::new("rows");
@@ -40,6 +41,11 @@ impl Database {
     pub fn open(disk: &dyn Disk, cache_bytes: usize) -> io::Result<Database> {
         let file = disk.open(FILE)?;
         FORMAT.check(&file.read_vec(0, Format::STAMP_BYTES)?)?;
+        // A power cut while the file grew can leave part of a page, for which redb refuses the whole.
+        let size = file.size()?;
+        if size > HEAD_BYTES && !size.is_multiple_of(PAGE_BYTES) {
+            file.set_size(size / PAGE_BYTES * PAGE_BYTES)?;
+        }
         Database::on(file, cache_bytes)
     }
 
@@ -128,5 +134,26 @@ impl StorageBackend for Backend {
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
         Ok(self.0.write_at(HEAD_BYTES + offset, data)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cairn_wire::os::OsDisk;
+    use redb::ReadableTable;
+
+    #[test]
+    fn a_file_that_a_power_cut_left_partly_grown_opens() {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = OsDisk::shared(dir.path()).unwrap();
+        let database = Database::create(&*disk, 1 << 20).unwrap();
+        database.store(&[(b"key".to_vec(), Some("value".into()))].into()).unwrap();
+        // Closing it would mark the file as shut down cleanly.
+        std::mem::forget(database);
+        let file = disk.open(FILE).unwrap();
+        file.set_size(file.size().unwrap() + 5000).unwrap();
+        let database = Database::open(&*disk, 1 << 20).unwrap();
+        assert_eq!(database.rows().unwrap().get(&b"key"[..]).unwrap().unwrap().value(), b"value");
     }
 }
