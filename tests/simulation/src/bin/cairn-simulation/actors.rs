@@ -9,7 +9,7 @@ use cairn_simulation::{dice::Dice, world::SimHost};
 use cairn_wire::{
     host::Host,
     ids::Inode,
-    master_api::Change,
+    master_api::{self, Change},
     node::{Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
 };
 use parking_lot::Mutex;
@@ -41,6 +41,8 @@ pub struct Stage {
     pub cue: watch::Sender<Cue>,
     /// Each actor that has not finished holds a clone.
     pub present: Arc<()>,
+    /// Whether appenders seal often and nobody takes snapshots, which leaves runs of chunks to merge.
+    pub fragmenting: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +90,7 @@ impl Actor {
                 Role::Appender(log) => self.append_some(log).await,
                 Role::Reader if self.dice.one_in(2) => self.read().await,
                 Role::Archivist if self.dice.one_in(6) => self.archive().await,
+                Role::Archivist if self.dice.one_in(40) => self.drain().await,
                 Role::Locker if self.dice.one_in(5) => self.append_under_lock().await,
                 Role::Copier if self.dice.one_in(10) => self.copy_in().await,
                 Role::Namer if self.dice.one_in(3) => self.use_names().await,
@@ -96,13 +99,14 @@ impl Actor {
             self.note(done);
         }
         if let Role::Appender(log) = role {
-            // The first handle may yet turn out to have lost writes.
-            for last_try in [false, true] {
+            // The first handle may yet turn out to have lost writes, and a disk still be taken for full.
+            for last_try in [false, false, true] {
                 match self.finish(log).await {
                     Err(error) if last_try => panic!("a write fails after the faults have ended: {error}"),
                     done @ Err(_) => self.note(done),
                     Ok(()) => return,
                 }
+                tokio::time::sleep(Duration::from_secs(1)).await;
             }
         }
     }
@@ -177,6 +181,10 @@ impl Actor {
                 let sync = self.dice.one_in(3);
                 self.settle(&handle, sync).await?;
             }
+            if self.stage.fragmenting && self.dice.one_in(3) {
+                // A file is sealed before it takes a name that is in use, even its own.
+                self.client.rename(path(log), path(log)).await?;
+            }
         }
         self.handle = (!self.dice.one_in(10)).then_some(handle);
         Ok(())
@@ -202,9 +210,14 @@ impl Actor {
         Ok(())
     }
 
-    /// Rotates a log, or takes a snapshot, which is read when the run is over.
+    /// Rotates a log, or takes a snapshot, which is read when the run is over, or deletes one.
     async fn archive(&mut self) -> Result<()> {
-        let log = self.dice.pick(&[SHARED, ROTATED]);
+        let doomed = self.stage.history.lock().snapshots.pop_if(|_| self.dice.one_in(4));
+        if let Some((name, ..)) = doomed {
+            let place = Place::new(Inode::ROOT, name);
+            return self.client.nodes().change(Change::DeleteSnapshot { place }).await.map(drop);
+        }
+        let log = if self.stage.fragmenting { ROTATED } else { self.dice.pick(&[SHARED, ROTATED]) };
         let (inode, begun) = (self.client.create(path(log)).await?.inode(), self.now());
         let name = format!("{}.{}", path(log), begun.count);
         let to = Place::new(Inode::ROOT, &name);
@@ -215,6 +228,17 @@ impl Actor {
         let ended = self.now();
         self.stage.history.lock().snapshots.push((name, begun, ended));
         Ok(())
+    }
+
+    /// Has a chunkd's replicas moved off it, until the operator calls that off.
+    async fn drain(&mut self) -> Result<()> {
+        let (inode, nodes) = (self.client.create(path(SHARED)).await?.inode(), self.client.nodes());
+        let Some(extent) = nodes.extents(inode, 0).await?.pop() else { return Ok(()) };
+        let server = self.dice.pick(&extent.replicas).server;
+        match nodes.change(Change::SetRole { server, role: master_api::Role::Draining }).await {
+            Err(Error::Refused(Refusal::NotFound)) => Ok(()),
+            set => set.map(drop),
+        }
     }
 
     /// While the lock is held, nobody else's record may land, not even that of a holder who went silent.

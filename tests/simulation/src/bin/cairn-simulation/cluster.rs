@@ -37,6 +37,21 @@ where
     world.add(name, Box::new(move |host| program(host).boxed()))
 }
 
+/// With an Ed25519 key: loading the usual kind in each process would take a sixth of a run's time.
+fn cluster_file(masters: Vec<String>, replicas: u8, min_replicas: u8) -> io::Result<Cluster> {
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).map_err(io::Error::other)?;
+    let certificate = rcgen::CertificateParams::new(["cairn".to_owned()])
+        .and_then(|named| named.self_signed(&key))
+        .map_err(io::Error::other)?;
+    let (certificate, key, token) = (certificate.pem(), key.serialize_pem(), "token".repeat(8));
+    Cluster::parse(&format!(
+        "format = 'cairn-cluster'\nversion = 1\nid = 'simulated'\nmasters = {masters:?}\n\
+         replicas = {replicas}\nmin_replicas = {min_replicas}\ntoken = {token:?}\n\
+         certificate = {certificate:?}\nprivate_key = {key:?}"
+    ))
+    .map_err(io::Error::other)
+}
+
 impl Sim {
     pub fn start(dice: &mut Dice) -> io::Result<Sim> {
         let mut world = World::new(dice.split());
@@ -45,7 +60,7 @@ impl Sim {
         let master_names = names("master", dice.pick(&[1, 3]));
         let (replicas, min_replicas) = dice.pick(&[(3, 2), (3, 2), (3, 3), (2, 2)]);
         let addresses = master_names.iter().map(|name| world::address(name)).collect();
-        let cluster = Arc::new(Cluster::generate(addresses, replicas, min_replicas)?);
+        let cluster = Arc::new(cluster_file(addresses, replicas, min_replicas)?);
         let running = Arc::<Mutex<BTreeMap<_, _>>>::default();
 
         // Small settings, so that a short run meets checkpoints, repair and the scrubber.
@@ -67,11 +82,17 @@ impl Sim {
         });
         let masters = masters.collect();
 
+        let hot_bytes = if dice.one_in(32) { 128 << 10 } else { u64::MAX };
         let chunkds = names("chunkd", usize::from(replicas) + dice.below(3)).into_iter().map(|name| {
             let cluster = cluster.clone();
             add(&mut world, &name, move |host| {
                 let (cluster, config) = (cluster.clone(), cairn_chunkd::Config::new(host.address()));
-                let config = cairn_chunkd::Config { pid: 1, scrub_period: Duration::from_secs(5), ..config };
+                let config = cairn_chunkd::Config {
+                    pid: 1,
+                    scrub_period: Duration::from_secs(5),
+                    hot_bytes,
+                    ..config
+                };
                 async move {
                     let chunkd =
                         Chunkd::open(Arc::new(host.clone()), Arc::new(host.disk.clone()), &cluster, config)
@@ -82,7 +103,7 @@ impl Sim {
         });
         let chunkds = chunkds.collect();
 
-        let stage = Arc::new(Stage::default());
+        let stage = Arc::new(Stage { fragmenting: dice.one_in(4), ..Stage::default() });
         let clients = names("client", dice.within(2..4)).into_iter().map(|name| {
             let (cluster, stage) = (cluster.clone(), stage.clone());
             let options = Options { cache_bytes: dice.pick(&[0, 1 << 20]), ..Options::default() };

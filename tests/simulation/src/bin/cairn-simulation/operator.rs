@@ -4,7 +4,7 @@ use crate::{
     actors::{self, ROTATED, SHARED, Stage},
     history::{Call, NAMES, Operation, Reading},
 };
-use cairn_client::{Client, Options};
+use cairn_client::{Client, Options, Refusal};
 use cairn_simulation::{disk::SimDisk, world::SimHost};
 use cairn_wire::{
     block,
@@ -50,13 +50,16 @@ impl Operator {
             let Reply::Status(status) = masters.call(&Request::Status).await? else {
                 return Err("no status".into());
             };
-            self.replace_lost_disks(&status, &client, &pool, &masters).await?;
+            self.mend_membership(&status, &client, &pool, &masters).await?;
             let unfinished = Arc::strong_count(&self.stage.present) - 1;
             let trouble = match () {
                 () if unfinished > 0 => Some(format!("{unfinished} actors have not finished")),
                 () if !std::mem::replace(&mut sealed, true) => {
                     for (_, inode) in files(&client).await? {
-                        client.nodes().change(Change::MakeImmutable { inode }).await?;
+                        match client.nodes().change(Change::MakeImmutable { inode }).await {
+                            Err(cairn_client::Error::Refused(Refusal::ReadOnly)) => {}
+                            sealed => drop(sealed?),
+                        }
                     }
                     continue;
                 }
@@ -76,16 +79,24 @@ impl Operator {
         self.read_back(&client).await.map(|()| *status)
     }
 
-    async fn replace_lost_disks(
+    /// Calls off drains, and replaces the servers whose disks were lost.
+    async fn mend_membership(
         &self,
         status: &Status,
         client: &Client,
         pool: &Pool,
         masters: &Masters,
     ) -> Result<()> {
-        for dead in status.chunkds.iter().filter(|chunkd| !chunkd.up && chunkd.role == Role::Serving) {
-            if status.chunkds.iter().any(|other| other.up && other.address == dead.address) {
-                client.nodes().change(Change::SetRole { server: dead.id, role: Role::GivenUp }).await?;
+        for chunkd in &status.chunkds {
+            let is_replaced = status.chunkds.iter().any(|other| other.up && other.address == chunkd.address);
+            let role = match chunkd.role {
+                Role::Draining if chunkd.up => Role::Serving,
+                Role::Serving | Role::Draining if !chunkd.up && is_replaced => Role::GivenUp,
+                _ => continue,
+            };
+            match client.nodes().change(Change::SetRole { server: chunkd.id, role }).await {
+                Err(cairn_client::Error::Refused(Refusal::NotFound)) => {}
+                set => drop(set?),
             }
         }
         for address in status

@@ -10,7 +10,10 @@ use crate::{
     transcript,
 };
 use cairn_client::{Error, Refusal};
-use cairn_simulation::{dice::Dice, world};
+use cairn_simulation::{
+    dice::Dice,
+    world::{self, Outage},
+};
 use cairn_wire::status::Status;
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -51,7 +54,7 @@ pub fn run(seed: u64, print: bool) -> Result<(u64, Tally), String> {
         }
         sim.world.run_for(dice.millis(10..3000));
     }
-    let status = heal(&mut sim)?;
+    let status = heal(&mut sim, &mut dice)?;
     judge(&sim, &faults, &mut tally)?;
     for job in status.jobs.iter().filter(|job| job.done > 0) {
         tally.insert(format!("last leader's work: {}", job.name), job.done);
@@ -69,9 +72,15 @@ fn give(sim: &mut Sim, cue: Cue) {
     sim.clients.iter().for_each(|client| sim.world.wake(*client));
 }
 
-fn heal(sim: &mut Sim) -> Result<Status, String> {
+fn heal(sim: &mut Sim, dice: &mut Dice) -> Result<Status, String> {
     sim.world.set_slowness(None);
     sim.machines().into_iter().for_each(|machine| sim.world.disk(machine).spare());
+    // A restart spares most runs the idle minute for which a disk that gave an error is left out.
+    for chunkd in &sim.chunkds {
+        if sim.world.disk(*chunkd).mishaps() > 0 && !dice.one_in(4) {
+            sim.world.stop(*chunkd, Outage::Crash, Duration::from_millis(50));
+        }
+    }
     while !sim.world.is_calm() {
         if let Some(exit) = sim.world.unprovoked_exits.first() {
             return Err(exit.clone());
