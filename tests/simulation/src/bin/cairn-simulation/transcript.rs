@@ -28,22 +28,24 @@ pub fn print_messages(sim: &mut Sim) {
     let masters = sim.masters.clone();
     let names: Vec<String> =
         sim.machines().iter().map(|machine| sim.world.name(*machine).to_owned()).collect();
-    sim.world.set_tap(Box::new(move |from, to, is_call, frame| {
-        let Some((mut head, message)) = frame.split_at_checked(16) else { return };
-        let shown = match (masters.contains(&from), masters.contains(&to), is_call) {
-            (true, true, _) => None,
-            (_, true, true) => show::<master_api::Request>(message),
-            (true, _, false) => show::<master_api::Answer>(message),
-            (_, _, true) => show::<chunk_api::Request>(message),
-            (_, _, false) => show::<Result<chunk_api::Reply, chunk_api::Fault>>(message),
-        };
-        if let Some(shown) = shown {
-            let (call, _, payload) = (head.get_u64_le(), head.get_u32_le(), head.get_u32_le());
-            tracing::debug!(
-                "{} {} #{call} {shown} +{payload}",
-                if is_call { "calls" } else { "answers" },
-                names[to.0]
-            );
+    sim.world.set_tap(Box::new(move |from, to, is_call, mut frames| {
+        while let Some((mut head, rest)) = frames.split_at_checked(16) {
+            let (call, len, payload) =
+                (head.get_u64_le(), head.get_u32_le() as usize, head.get_u32_le() as usize);
+            let Some(later) = rest.get(len + payload..) else { return };
+            let message = &rest[..len];
+            frames = later;
+            let shown = match (masters.contains(&from), masters.contains(&to), is_call) {
+                (true, true, _) => None,
+                (_, true, true) => show::<master_api::Request>(message),
+                (true, _, false) => show::<master_api::Answer>(message),
+                (_, _, true) => show::<chunk_api::Request>(message),
+                (_, _, false) => show::<Result<chunk_api::Reply, chunk_api::Fault>>(message),
+            };
+            if let Some(shown) = shown {
+                let verb = if is_call { "calls" } else { "answers" };
+                tracing::debug!("{verb} {} #{call} {shown} +{payload}", names[to.0]);
+            }
         }
     }));
 }
