@@ -325,7 +325,8 @@ impl Probe<'_> {
             (shape.names, shape.width) = (names_of(&header.fields), header.fields.len());
             (shape.header, layout.data_start) = (Some(header.text.to_vec()), header.end as u64);
             if let Kind::Delimited { by, .. } = shape.kind {
-                layout.padded = header.text.split(|&byte| byte == by).skip(1).all(|name| name.starts_with(b" "));
+                layout.padded =
+                    header.text.split(|&byte| byte == by).skip(1).all(|name| name.starts_with(b" "));
                 layout.padded &= shape.width > 1;
             }
         }
