@@ -1,7 +1,7 @@
 //! Spark and DuckDB on the mount. The programs are those of `docs/engines.md`, as they stand there.
 
 use crate::harness::{Cluster, succeed};
-use crate::{python, source};
+use crate::source;
 
 #[test]
 fn duckdb_spark_and_mr_read_each_others_text_and_parquet() {
@@ -11,7 +11,7 @@ fn duckdb_spark_and_mr_read_each_others_text_and_parquet() {
     let page = std::fs::read_to_string(source("docs/engines.md")).unwrap();
     let programs = page.split("```python\n").skip(1).map(|block| block.split_once("```").unwrap().0);
     let run = |program: &str| {
-        let mut command = cluster.command(python());
+        let mut command = cluster.command("python3");
         command.env("SPARK_LOCAL_IP", "127.0.0.1").env("SPARK_LOCAL_HOSTNAME", "localhost");
         // Three JVMs start sooner so.
         command.env("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");

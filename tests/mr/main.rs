@@ -28,8 +28,3 @@ fn assert_mentions(text: &str, parts: &[&str]) {
 fn source(name: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(name).to_str().unwrap().to_owned()
 }
-
-/// The Python that has the packages of `requirements.txt`.
-fn python() -> String {
-    source("target/venv/bin/python")
-}

@@ -1,6 +1,6 @@
 //! The built-in patterns.
 
-use crate::{Dir, assert_mentions, python, source};
+use crate::{Dir, assert_mentions, source};
 
 const LOG: &str = r#"10.0.0.1 - ann [05/Mar/2024:13:07:09 +0000] "POST /login?next=%2F HTTP/1.1" 200 512 "-" "curl \"8\""
 10.0.0.2 - - [05/Mar/2024:14:59:59 +0100] "POST /login HTTP/1.1" 503 - "-" "curl"
@@ -11,8 +11,7 @@ const LOG: &str = r#"10.0.0.1 - ann [05/Mar/2024:13:07:09 +0000] "POST /login?ne
 #[test]
 fn text_patterns_agree_with_coreutils_on_the_kernel_headers() {
     let report = Dir::mounted().sh(&format!(
-        "cp -r /usr/include/linux/netfilter .; {} {} text netfilter 300K 64M 30K",
-        python(),
+        "cp -r /usr/include/linux/netfilter .; python3 {} text netfilter 300K 64M 30K",
         source("tests/mr/compare.py")
     ));
     assert_eq!(report.lines().count(), 23);
@@ -20,7 +19,7 @@ fn text_patterns_agree_with_coreutils_on_the_kernel_headers() {
 
 #[test]
 fn table_patterns_agree_with_duckdb_on_packaged_data_sets() {
-    let report = Dir::mounted().sh(&format!("{} {} tables", python(), source("tests/mr/compare.py")));
+    let report = Dir::mounted().sh(&format!("python3 {} tables", source("tests/mr/compare.py")));
     assert_eq!(report.lines().count(), 79);
 }
 

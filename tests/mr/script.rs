@@ -74,3 +74,17 @@ fn an_error_names_the_script_line_and_the_record_or_drops_the_whole_record() {
         assert_mentions(&dir.refusal(&format!("script in.jsonl -e '{source}'")), &[part]);
     }
 }
+
+#[test]
+fn the_manuals_script_runs_as_it_stands() {
+    let dir = Dir::mounted();
+    let page = std::fs::read_to_string(crate::source("docs/mr-programs.md")).unwrap();
+    dir.write("daily.lua", page.split_once("```lua\n").unwrap().1.split_once("```").unwrap().0);
+    let hit =
+        |host, path| format!("{host} - - [05/Mar/2024:13:07:09 +0000] \"GET {path} HTTP/1.1\" 200 10\n");
+    dir.write("access.log", [hit("a", "/x"), hit("b", "/y"), hit("a", "/y")].concat());
+    assert_eq!(
+        dir.mr("script daily.lua access.log"),
+        "bytes\t2024-03-05\t200\t30\nvisitors\t2024-03-05\t2\nbusiest\t/y\t2\nbusiest\t/x\t1\n"
+    );
+}
