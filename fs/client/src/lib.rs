@@ -50,7 +50,7 @@ pub mod internal {
         keep_alive::Watcher,
         nodes::{Found, Nodes, Page},
     };
-    pub use cairn_wire::{ids, limits, master_api::Change, node, time::Time};
+    pub use cairn_wire::{ids, limits, master_api::Change, node, status::Space, time::Time};
 }
 
 use cairn_wire::{

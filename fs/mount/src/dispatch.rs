@@ -3,27 +3,26 @@
 use crate::{
     Filesystem,
     errno::Failure,
-    handles::Handle,
     locks::{self, WHOLE_FILE},
     page_cache::Filling,
-    stat::{file_attr, kind_of},
+    replies::{attributes, created, done, entry, space, xattr},
+    stat::kind_of,
     writes::Write,
 };
 use bytes::Bytes;
 use cairn_client::{
     Kind,
     internal::{
-        Change, Found, Time,
+        Change, Time,
         ids::Inode,
-        limits::NAME_BYTES,
         node::{AttrChange, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
     },
 };
 use fuser::{
-    BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, Generation, INodeNo, InitFlags,
-    KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
-    ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite,
-    ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
+    BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig,
+    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty,
+    ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId,
+    TimeOrNow, WriteFlags,
 };
 use std::{
     ffi::OsStr,
@@ -31,7 +30,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::Path,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 /// The most that the kernel sends in one write, with its default limit on pages.
@@ -39,9 +38,6 @@ const WRITE_BYTES: u32 = 1 << 20;
 const BACKGROUND_REQUESTS: u16 = 1024;
 /// One call to the kernel takes at most 1,024 buffers.
 const MOST_PARTS: usize = 1000;
-const SPACE_UNIT: u32 = 4096;
-/// Inode numbers never run out; programs that check want to hear of plenty.
-const FREE_INODES: u64 = 1 << 32;
 
 pub struct Dispatch(pub Arc<Filesystem>);
 
@@ -51,32 +47,6 @@ fn place(parent: INodeNo, name: &OsStr) -> Place {
 
 fn new_node(kind: Kind, mode: u32, owner: Owner) -> NewNode {
     NewNode { kind, mode: mode as u16, uid: owner.uid, gid: owner.gid, ..NewNode::default() }
-}
-
-fn done<T>(reply: ReplyEmpty, _: T, _: &Filesystem) {
-    reply.ok();
-}
-
-fn entry(reply: ReplyEntry, found: Found, fs: &Filesystem) {
-    reply.entry_with_ttls(&found.holds_for, &fs.name_ttl(&found), &file_attr(&found.attr), Generation(0));
-}
-
-fn created(reply: ReplyCreate, (found, handle): (Found, Arc<Handle>), fs: &Filesystem) {
-    let flags = handle.open_flags();
-    let number = fs.handles.lock().add_file(handle);
-    reply.created(&Duration::ZERO, &file_attr(&found.attr), Generation(0), number, flags);
-}
-
-fn attributes(reply: ReplyAttr, found: Found, _: &Filesystem) {
-    reply.attr(&found.holds_for, &file_attr(&found.attr));
-}
-
-fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
-    move |reply, value, _| match room as usize {
-        0 => reply.size(value.len() as u32),
-        room if room < value.len() => reply.error(Errno::ERANGE),
-        _ => reply.data(&value),
-    }
 }
 
 impl Dispatch {
@@ -495,27 +465,8 @@ impl fuser::Filesystem for Dispatch {
         reply.ok();
     }
 
-    /// Sizes are of one copy, so that what is free is what can be written.
     fn statfs(&self, req: &Request, _: INodeNo, reply: ReplyStatfs) {
-        self.0.run(
-            req,
-            reply,
-            |fs| async move { Ok(fs.nodes.space().await?) },
-            |reply, space, fs| {
-                let unit = u64::from(SPACE_UNIT) * u64::from(fs.nodes.default_replicas());
-                let (used, free) = (space.used_bytes.div_ceil(unit), space.free_bytes / unit);
-                reply.statfs(
-                    used + free,
-                    free,
-                    free,
-                    space.inodes + FREE_INODES,
-                    FREE_INODES,
-                    SPACE_UNIT,
-                    NAME_BYTES as u32,
-                    SPACE_UNIT,
-                );
-            },
-        );
+        self.0.run(req, reply, |fs| async move { Ok(fs.nodes.space().await?) }, space);
     }
 
     fn setxattr(

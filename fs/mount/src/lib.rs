@@ -12,6 +12,7 @@ mod holes;
 mod locks;
 mod moved;
 mod page_cache;
+mod replies;
 mod stat;
 mod waiting;
 mod writes;

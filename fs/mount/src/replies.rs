@@ -1,0 +1,45 @@
+//! The answers that the kernel is given when a request has succeeded.
+
+use crate::{Filesystem, handles::Handle, stat::file_attr};
+use bytes::Bytes;
+use cairn_client::internal::{Found, Space, limits::NAME_BYTES};
+use fuser::{Errno, Generation, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyStatfs, ReplyXattr};
+use std::{sync::Arc, time::Duration};
+
+const SPACE_UNIT: u32 = 4096;
+/// Inode numbers never run out; programs that check want to hear of plenty.
+const FREE_INODES: u64 = 1 << 32;
+
+pub fn done<T>(reply: ReplyEmpty, _: T, _: &Filesystem) {
+    reply.ok();
+}
+
+pub fn entry(reply: ReplyEntry, found: Found, fs: &Filesystem) {
+    reply.entry_with_ttls(&found.holds_for, &fs.name_ttl(&found), &file_attr(&found.attr), Generation(0));
+}
+
+pub fn created(reply: ReplyCreate, (found, handle): (Found, Arc<Handle>), fs: &Filesystem) {
+    let flags = handle.open_flags();
+    let number = fs.handles.lock().add_file(handle);
+    reply.created(&Duration::ZERO, &file_attr(&found.attr), Generation(0), number, flags);
+}
+
+pub fn attributes(reply: ReplyAttr, found: Found, _: &Filesystem) {
+    reply.attr(&found.holds_for, &file_attr(&found.attr));
+}
+
+pub fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
+    move |reply, value, _| match room as usize {
+        0 => reply.size(value.len() as u32),
+        room if room < value.len() => reply.error(Errno::ERANGE),
+        _ => reply.data(&value),
+    }
+}
+
+/// Sizes are of one copy, so that what is free is what can be written.
+pub fn space(reply: ReplyStatfs, space: Space, fs: &Filesystem) {
+    let unit = u64::from(SPACE_UNIT) * u64::from(fs.nodes.default_replicas());
+    let (used, free) = (space.used_bytes.div_ceil(unit), space.free_bytes / unit);
+    let inodes = space.inodes + FREE_INODES;
+    reply.statfs(used + free, free, free, inodes, FREE_INODES, SPACE_UNIT, NAME_BYTES as u32, SPACE_UNIT);
+}
