@@ -33,13 +33,12 @@ pub struct Write {
 impl Handle {
     /// Accepts the write if that takes no waiting, and cannot fail.
     pub fn try_write(&self, write: Write, data: &[u8]) -> bool {
-        let plain = !write.sync
-            && !self.may_have_capabilities.load(Relaxed)
-            && !self.may_replace.load(Relaxed)
-            && self.replacement.lock().is_none()
-            && !(write.drop_privileges && self.opened.is_privileged.load(Relaxed))
-            && self.opened.page_cache.is_harmless();
-        plain && self.file.try_write(write.at, data) == Ok(true)
+        let must_wait = write.sync
+            || self.may_have_capabilities.load(Relaxed)
+            || self.may_replace.load(Relaxed)
+            || self.replacement.lock().is_some()
+            || write.drop_privileges && self.opened.is_privileged.load(Relaxed);
+        !must_wait && self.opened.page_cache.is_harmless() && self.file.try_write(write.at, data) == Ok(true)
     }
 
     /// Makes a replacement the file's content. With `must_cover`, only if no old byte would be cut off.
