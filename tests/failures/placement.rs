@@ -47,6 +47,16 @@ pub fn replicas_spread_over_racks_and_start_on_the_writers_host() {
     assert!(is_spread(&site, "rack"), "repair must keep to the racks too");
 }
 
+pub fn replicas_spread_out_when_a_rack_is_added() {
+    // The disks are so large and empty that rebalancing moves nothing.
+    let mut site = site_with(&["--rack x", "--rack x", "--rack y"]);
+    site.mount("a");
+    store_many(&site, 4, 64 * KIB);
+    site.add_chunkd("--rack z");
+    wait_until("a copy in each rack", || site.holds(4, 3) && is_spread(&site, "rack"));
+    site.admin("fsck");
+}
+
 pub fn replicas_spread_over_hosts() {
     let site = site_with(&["--host x", "--host x", "--host x", "--host y", "--host z"]);
     site.mount("a");

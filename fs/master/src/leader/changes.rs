@@ -70,7 +70,7 @@ impl Leader {
                 if let (Some(member), Some(row)) =
                     (self.fleet.lock().0.get_mut(&server), state.kv.get(SERVERS, &server))
                 {
-                    member.row = row;
+                    member.describe(row);
                 }
             }
             _ => {}

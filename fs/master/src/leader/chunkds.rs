@@ -129,7 +129,8 @@ impl Leader {
             tracing::info!("chunkd {} is up", row.address);
             member.audited = None;
         }
-        (member.row, member.health, member.heard) = (row, Health::Up, self.tick());
+        member.describe(row);
+        (member.health, member.heard) = (Health::Up, self.tick());
         (member.load, member.pid, member.run) = (Some(beat.load), beat.pid, beat.run);
         Ok(())
     }

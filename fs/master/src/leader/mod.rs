@@ -20,7 +20,10 @@ mod upkeep;
 
 use crate::{
     Master,
-    plan::fleet::{Fleet, Member},
+    plan::{
+        fleet::{Fleet, Member},
+        survey::Census,
+    },
     state::{State, command::Batch, rows::SERVERS},
     storage::kv::{Key, Table},
 };
@@ -67,6 +70,7 @@ pub struct Leader {
     /// Whether it is the only voter, and so cannot have been deposed.
     alone: AtomicBool,
     changing_members: tokio::sync::Mutex<()>,
+    members_changed: Notify,
     leases: leases::Leases,
     fleet: Mutex<Fleet>,
     chunks_made: AtomicU64,
@@ -84,6 +88,10 @@ pub struct Leader {
     heat: Mutex<BTreeMap<ChunkId, u64>>,
     /// When the copying that has been allowed so far would end at the permitted rate.
     copying_until: Mutex<Instant>,
+    /// Whether repair found work when it last looked.
+    repairing: AtomicBool,
+    /// The last count of chunks at risk, and the tick from which it is too old to give out.
+    census: tokio::sync::Mutex<(Census, u64)>,
     disk_is_full: AtomicBool,
     /// By directory, the schedules whose last snapshot was refused.
     setbacks: Mutex<BTreeMap<Inode, schedules::Setback>>,
@@ -103,8 +111,7 @@ impl Leader {
         }
         let (proposals, queue) = mpsc::unbounded_channel();
         let state = master.machine.state.read().await;
-        let members =
-            state.kv.all(SERVERS, ServerId(0)).map(|(id, row)| (id, Member { row, ..Member::default() }));
+        let members = state.kv.all(SERVERS, ServerId(0)).map(|(id, row)| (id, Member::new(row, None)));
         let leader = Arc::new(Leader {
             master: master.clone(),
             era: state.meta.era,
@@ -114,6 +121,7 @@ impl Leader {
             confirmations: commit::Confirmations::default(),
             alone: AtomicBool::new(state.meta.members.1.voters == [[master.id]]),
             changing_members: tokio::sync::Mutex::default(),
+            members_changed: Notify::new(),
             leases: leases::Leases::new(state.meta.era, began, first && state.meta.namespace == namespace),
             fleet: Mutex::new(Fleet(members.collect())),
             chunks_made: AtomicU64::new(0),
@@ -125,6 +133,8 @@ impl Leader {
             blocked: Mutex::default(),
             heat: Mutex::default(),
             copying_until: Mutex::new(began),
+            repairing: AtomicBool::new(false),
+            census: tokio::sync::Mutex::default(),
             disk_is_full: AtomicBool::new(false),
             setbacks: Mutex::default(),
             jobs: jobs::Jobs::default(),

@@ -6,8 +6,7 @@ use crate::{
     state::rows::{CHUNKS, Chunk, GARBAGE, HOLDS},
 };
 use cairn_wire::ids::{ChunkId, ServerId};
-use std::collections::BTreeMap;
-use tokio::time::Instant;
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 /// The most chunkds that one round tries to take replicas from.
 const GIVERS: usize = 8;
@@ -17,17 +16,21 @@ const BALANCE_ROUND: (usize, usize) = (10_000, 256);
 impl Leader {
     /// Repair comes first, and a chunkd that is away may come back with its replicas.
     fn is_calm(&self) -> bool {
-        *self.copying_until.lock() <= Instant::now()
+        !self.repairing.load(Relaxed)
             && self.fleet.lock().0.values().all(|member| member.is_up() || !member.keeps())
     }
 
-    /// Takes a step that was chosen for `row`, unless things have changed since.
-    async fn move_replica(&self, chunk: ChunkId, row: &Chunk, step: Step) -> Result<()> {
-        let _busy = self.busy.take(chunk).await;
-        if self.state().await.kv.get(CHUNKS, &chunk).as_ref() == Some(row) {
-            self.take_step(chunk, row, step).await?;
+    /// Takes a step that was chosen for `row`, unless things have changed since. Says how many it took.
+    async fn move_replica(&self, chunk: ChunkId, row: &Chunk, step: Step) -> Result<usize> {
+        if !self.is_calm() {
+            return Ok(0);
         }
-        Ok(())
+        self.pace(row.len).await;
+        let _busy = self.busy.take(chunk).await;
+        if self.state().await.kv.get(CHUNKS, &chunk).as_ref() != Some(row) {
+            return Ok(0);
+        }
+        self.take_step(chunk, row, step).await.map(|()| 1)
     }
 
     /// Looks at one page of chunks. `next` is where the next look begins.
@@ -41,8 +44,7 @@ impl Leader {
             *next = ChunkId(chunk.0 + 1);
             let step = balance::spread(&self.fleet.lock(), &row, self.master.host.random());
             if let Some(step) = step {
-                self.move_replica(chunk, &row, step).await?;
-                moved += 1;
+                moved += self.move_replica(chunk, &row, step).await?;
             }
         }
         if is_last {
@@ -84,12 +86,14 @@ impl Leader {
                 },
             )
             .await;
+            let mut moved = 0;
             for (chunk, row) in &moves {
-                self.move_replica(*chunk, row, Step::Copy { to: transfer.to, instead_of: Some(from) })
+                moved += self
+                    .move_replica(*chunk, row, Step::Copy { to: transfer.to, instead_of: Some(from) })
                     .await?;
             }
             if !moves.is_empty() {
-                return Ok(moves.len());
+                return Ok(moved);
             }
         }
         Ok(0)

@@ -1,15 +1,15 @@
 //! Copying, mending, moving and dropping the replicas of sealed chunks.
 
-use super::{Leader, Result, ticks};
+use super::{Leader, Result, TICK, ticks};
 use crate::{
     plan::{
-        fleet::Member,
-        repair::{Step, live_copies, next_step},
+        fleet::Fleet,
+        repair::{Step, next_step},
+        survey::{Backlog, Survey},
     },
     state::{
-        State,
         command::Command,
-        rows::{CHUNKS, Chunk, HOLDS, NEEDY},
+        rows::{CHUNKS, Chunk},
     },
 };
 use cairn_wire::{
@@ -18,17 +18,15 @@ use cairn_wire::{
     master_api::Failure,
     refusal::Refusal,
 };
-use futures::{StreamExt, stream};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use futures::{FutureExt, StreamExt, stream};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until};
 
 /// At least this many chunks are worked on at once, and one for each chunkd in a larger cluster.
 const AT_ONCE: usize = 8;
-/// A round takes on no more after this long, so that a chunk that is worse off need not wait.
-const ROUND_TICKS: u64 = ticks(Duration::from_secs(10));
+/// A round takes on no more after this long, or once another chunkd is lost, so that a chunk that is
+/// worse off need not wait.
+const ROUND_TIME: Duration = Duration::from_secs(10);
 /// A chunk whose repair failed is left alone for this long, doubling to 64 times as long.
 const RETRY_TICKS: u64 = ticks(Duration::from_secs(2));
 /// Looking for work takes at most one part in this many of the master's time.
@@ -42,61 +40,36 @@ pub fn failure(chunk: ChunkId, fault: Fault) -> Failure {
 }
 
 impl Leader {
-    /// Visits each chunk that may lack replicas or have too many: those that the state knows of,
-    /// and those on the chunkds that `in_doubt` picks.
-    pub(super) async fn survey(
-        &self,
-        in_doubt: fn(&Member) -> bool,
-        mut visit: impl FnMut(&State, ChunkId, Chunk),
-    ) {
-        let doubtful: BTreeSet<ServerId> = self
-            .fleet
-            .lock()
-            .0
-            .iter()
-            .filter(|(_, member)| in_doubt(member))
-            .map(|(server, _)| *server)
-            .collect();
-        // Each chunk is visited through the first doubtful chunkd that has it, if any does.
-        let mut visit_through = |state: &State, chunk, through: Option<ServerId>| {
-            let first = |row: &Chunk| row.replicas.iter().copied().find(|server| doubtful.contains(server));
-            if let Some(row) = state.kv.get(CHUNKS, &chunk).filter(|row| first(row) == through) {
-                visit(state, chunk, row);
-            }
-            true
-        };
-        self.for_each(NEEDY, ChunkId(0), |state, chunk, ()| visit_through(state, chunk, None)).await;
-        for server in doubtful.iter().copied() {
-            self.for_each(HOLDS, (server, ChunkId(0)), |state, (holder, chunk), ()| {
-                holder == server && visit_through(state, chunk, Some(server))
-            })
-            .await;
+    /// Goes through a survey, letting other work in between its pages.
+    pub(super) async fn survey(&self, survey: &mut Survey, mut visit: impl FnMut(&Fleet, ChunkId, Chunk)) {
+        while survey.page(&*self.state().await, |chunk, row| visit(&self.fleet.lock(), chunk, row)) {
+            tokio::task::yield_now().await;
         }
     }
 
     pub(super) async fn repair(&self, setbacks: &mut Setbacks) -> Result<usize> {
-        let (began, now, mut work) = (Instant::now(), self.tick(), Vec::new());
-        let before = std::mem::take(setbacks);
-        self.survey(
-            |member| !member.keeps(),
-            |_, chunk, row| {
-                let (fleet, setback) = (self.fleet.lock(), before.get(&chunk));
-                setbacks.extend(setback.map(|setback| (chunk, *setback)));
-                if setback.is_none_or(|(_, retry)| *retry <= now) && next_step(&fleet, &row, 0).is_some() {
-                    work.push((live_copies(&fleet, &row), chunk));
-                }
-            },
-        )
+        let (began, now, before) = (Instant::now(), self.tick(), std::mem::take(setbacks));
+        let mut survey = Survey::new(&self.fleet.lock(), |member| !member.keeps());
+        let mut backlog = Backlog::default();
+        self.survey(&mut survey, |fleet, chunk, row| {
+            let setback = before.get(&chunk);
+            setbacks.extend(setback.map(|setback| (chunk, *setback)));
+            if setback.is_none_or(|(_, retry)| *retry <= now) {
+                backlog.consider(fleet, chunk, &row);
+            }
+        })
         .await;
-        if work.is_empty() {
-            sleep(began.elapsed() * LOOKING_SHARE).await;
+        let length = began.elapsed() * LOOKING_SHARE;
+        let lasts = |length: Duration| began.elapsed() < length && survey.is_current(&self.fleet.lock());
+        self.repairing.store(!backlog.is_empty(), Relaxed);
+        while backlog.is_empty() && lasts(length) {
+            sleep(length.min(TICK)).await;
         }
-        work.sort();
-        let at_once = AT_ONCE.max(self.fleet.lock().count(Member::is_up));
-        let end = self.tick() + ROUND_TICKS;
-        let in_time = work.into_iter().take_while(move |_| self.tick() < end);
-        let mut outcomes = stream::iter(in_time)
-            .map(|(_, chunk)| async move { (chunk, self.repair_chunk(chunk).await) })
+        let at_once = AT_ONCE.max(self.fleet.lock().count(|member| member.is_up()));
+        // Each waits for its share of the rate before the next is taken on, so no queue outlasts the round.
+        let mut outcomes = stream::iter(backlog.in_order().take_while(|_| lasts(length.max(ROUND_TIME))))
+            .then(|(chunk, len)| self.pace(len).map(move |()| chunk))
+            .map(|chunk| self.repair_chunk(chunk).map(move |outcome| (chunk, outcome)))
             .buffer_unordered(at_once)
             .boxed();
         while let Some((chunk, outcome)) = outcomes.next().await {
@@ -134,7 +107,6 @@ impl Leader {
     async fn verify_one(&self, chunk: ChunkId, row: &Chunk, dropped: &[ServerId]) -> Result<()> {
         let staying = self.fleet.lock().peers(row.sound().filter(|server| !dropped.contains(server)));
         let server = staying.first().ok_or_else(|| failure(chunk, Fault::Missing))?.server;
-        self.pace(row.len).await;
         match self.call(server, chunk, Op::Verify).await {
             Ok(chunk_api::Reply::Holding(holding))
                 if crate::plan::length::readable(&[&holding]) >= row.len =>
@@ -146,7 +118,7 @@ impl Leader {
         }
     }
 
-    /// Call it with the chunk busy.
+    /// Call it with the chunk busy, after `pace`.
     pub(super) async fn take_step(&self, chunk: ChunkId, row: &Chunk, step: Step) -> Result<()> {
         let (to, dropped) = match &step {
             Step::Drop(dropped) => (None, dropped.clone()),
@@ -154,7 +126,6 @@ impl Leader {
             Step::Copy { to, instead_of } => (Some(*to), instead_of.iter().copied().collect()),
         };
         if let Some(to) = to {
-            self.pace(row.len).await;
             self.commit(Command::Discard { replicas: vec![(to, chunk)] }).await?;
             let mut sources =
                 self.fleet.lock().peers(row.replicas.iter().copied().filter(|server| *server != to));

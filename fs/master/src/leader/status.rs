@@ -2,7 +2,10 @@
 
 use super::Leader;
 use crate::{
-    plan::{fleet::Member, repair::live_copies},
+    plan::{
+        fleet::Member,
+        survey::{Census, LISTED, Survey},
+    },
     state::rows::{CHUNKS, HOLDS, OPEN},
 };
 use cairn_wire::{
@@ -11,42 +14,46 @@ use cairn_wire::{
     status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, Status},
 };
 use futures::future::join_all;
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-/// The most files of one kind that a report names.
-const LISTED: usize = 100;
+/// A census is given out again for one tick for each so many rows that it read. A small one is thus
+/// always new, and however often a large one is asked for, it takes little of the master's time.
+const ROWS_PER_TICK: u64 = 10_000;
 
 fn chunks_have(count: u64) -> String {
     if count == 1 { "1 chunk has".into() } else { format!("{count} chunks have") }
 }
 
 impl Leader {
-    pub async fn status(&self) -> Answer {
-        self.confirm().await?;
-        let mut status =
-            Status { masters: self.masters().await, jobs: self.jobs.list(), ..Status::default() };
-        let mut worst = BTreeMap::new();
-        self.survey(Member::is_dead, |_, chunk, row| {
-            let copies = live_copies(&self.fleet.lock(), &row);
-            if copies < row.wanted.into() {
-                *(if copies == 0 { &mut status.chunks.lost } else { &mut status.chunks.under_replicated }) +=
-                    1;
-                worst.insert((copies, chunk), row);
-                if worst.len() > LISTED {
-                    worst.pop_last();
-                }
-            }
+    async fn census(&self) -> Census {
+        let mut last = self.census.lock().await;
+        if self.tick() < last.1 {
+            return last.0.clone();
+        }
+        let (mut census, mut rows) = (Census::default(), 0);
+        let mut survey = Survey::new(&self.fleet.lock(), Member::is_dead);
+        self.survey(&mut survey, |fleet, chunk, row| {
+            rows += 1;
+            census.count(fleet, chunk, row);
         })
         .await;
         self.for_each(OPEN, ChunkId(0), |state, chunk, ()| {
             let (row, fleet) = (state.kv.get(CHUNKS, &chunk).unwrap_or_default(), self.fleet.lock());
             let surveyed = row.replicas.iter().any(|server| fleet.is(*server, Member::is_dead));
-            status.chunks.open += 1;
-            status.chunks.under_replicated += u64::from(!surveyed && row.sound().count() < row.wanted.into());
+            census.counts.open += 1;
+            census.counts.under_replicated += u64::from(!surveyed && row.sound().count() < row.wanted.into());
             true
         })
         .await;
+        *last = (census.clone(), self.tick() + (rows + census.counts.open) / ROWS_PER_TICK);
+        census
+    }
 
+    pub async fn status(&self) -> Answer {
+        self.confirm().await?;
+        let masters = self.masters().await;
+        let Census { counts, worst } = self.census().await;
+        let mut status = Status { masters, chunks: counts, jobs: self.jobs.list(), ..Status::default() };
         let state = self.state().await;
         let path = |inode| String::from_utf8_lossy(&state.path(inode)).into_owned();
         (status.chunks.total, status.space) = (state.meta.chunks, self.space(&state));
@@ -125,8 +132,9 @@ impl Leader {
             problems
                 .push(format!("{path} is blocked: {why}{}", if commands.is_empty() { "" } else { &way_out }));
         }
-        let members: Vec<_> = self.fleet.lock().0.iter().map(|(id, member)| (*id, member.clone())).collect();
-        for ((id, member), name) in members.iter().map(|entry| (entry, self.name_of(entry.0))) {
+        let mut members = self.fleet.lock().0.clone();
+        members.retain(|_, member| !member.is_eligible());
+        for ((id, member), name) in members.iter().map(|entry| (entry, self.name_of(*entry.0))) {
             let holds = status.chunkds.iter().any(|chunkd| chunkd.id == *id && chunkd.holds_chunks);
             match member.row.role {
                 Role::Serving if !member.keeps() => problems.push(format!(

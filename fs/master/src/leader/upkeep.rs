@@ -13,12 +13,14 @@ use cairn_wire::{
     ids::{ChunkId, ClientId, ServerId},
     master_api::Role,
 };
-use futures::{StreamExt, future::join_all, stream};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
 /// An open chunk that has not grown from one look to the next is sealed.
 const IDLE_TICKS: u64 = ticks(Duration::from_secs(30));
 const SEALS_AT_ONCE: usize = 16;
+/// So that a chunkd whose disk hangs does not hold up the others.
+const AUDITS_AT_ONCE: usize = 4;
 const AUDIT_TICKS: u64 = ticks(Duration::from_secs(3600));
 /// A hot chunk has this many more replicas, until it has been cool for so long.
 const HOT_EXTRA: (u8, u64) = (2, ticks(Duration::from_secs(30)));
@@ -34,6 +36,7 @@ impl Leader {
     /// Seals the chunks that are idle, and those that need repair, which only a sealed chunk gets.
     pub(super) async fn seal_idle(&self, looks: &mut Looks) -> Result<usize> {
         let (before, now, mut due) = (std::mem::take(looks), self.tick(), Vec::new());
+        let eligible = self.fleet.lock().count(Member::is_eligible);
         self.for_each(OPEN, ChunkId(0), |state, chunk, ()| {
             let (row, fleet) = (state.kv.get(CHUNKS, &chunk).unwrap_or_default(), self.fleet.lock());
             let (looked, len) =
@@ -45,7 +48,7 @@ impl Leader {
                     .iter()
                     .any(|server| !fleet.is(*server, |member| member.keeps() && !member.is_dead()));
             let aged = now >= looked + if len.is_some() { IDLE_TICKS } else { IDLE_TICKS / 3 };
-            let short = row.replicas.len() < fleet.count(Member::is_eligible).min(row.wanted.into());
+            let short = row.replicas.len() < eligible.min(row.wanted.into());
             if ailing || aged {
                 due.push((chunk, row, len, ailing || short));
             }
@@ -85,33 +88,45 @@ impl Leader {
                 && member.load.is_some()
                 && member.audited.is_none_or(|last| now >= last + AUDIT_TICKS)
         };
-        let due: Vec<ServerId> =
-            self.fleet.lock().0.iter().filter(|(_, member)| is_due(member)).map(|(id, _)| *id).collect();
-        for server in due.iter().copied() {
-            let mut from = ChunkId(0);
-            loop {
-                let chunks: Vec<ChunkId> = self
-                    .state()
-                    .await
-                    .kv
-                    .under(HOLDS, server, from)
-                    .take(PAGE_ROWS)
-                    .map(|(chunk, ())| chunk)
-                    .collect();
-                let Some(last) = chunks.last() else { break };
-                from = ChunkId(last.0 + 1);
-                match self
-                    .call(server, from, Op::FindMissing { chunks })
-                    .await
-                    .map_err(|fault| failure(from, fault))?
-                {
-                    chunk_api::Reply::Missing(missing) => self.suspect(server, missing).await?,
-                    other => return Err(failure(from, other.unexpected())),
-                }
+        let due: Vec<(ServerId, u64)> = {
+            let fleet = self.fleet.lock();
+            fleet
+                .0
+                .iter()
+                .filter(|(_, member)| is_due(member))
+                .map(|(id, member)| (*id, member.run))
+                .collect()
+        };
+        let audit = |(server, run): (ServerId, u64)| async move {
+            let audited = self.find_missing(server).await;
+            // One that has restarted meanwhile may have lost what it had when it was asked.
+            if let Some(member) = self.fleet.lock().0.get_mut(&server)
+                && audited.is_ok()
+                && member.run == run
+            {
+                member.audited = Some(now);
             }
-            self.fleet.lock().0.entry(server).and_modify(|member| member.audited = Some(now));
+            self.jobs.record("audit", audited.as_ref().map(|()| 1));
+        };
+        stream::iter(due).for_each_concurrent(AUDITS_AT_ONCE, audit).boxed().await;
+        Ok(0)
+    }
+
+    async fn find_missing(&self, server: ServerId) -> Result<()> {
+        let mut from = ChunkId(0);
+        loop {
+            let chunks: Vec<ChunkId> = {
+                let state = self.state().await;
+                state.kv.under(HOLDS, server, from).take(PAGE_ROWS).map(|(chunk, ())| chunk).collect()
+            };
+            let Some(last) = chunks.last() else { return Ok(()) };
+            from = ChunkId(last.0 + 1);
+            match self.call(server, from, Op::FindMissing { chunks }).await {
+                Ok(chunk_api::Reply::Missing(missing)) => self.suspect(server, missing).await?,
+                Ok(other) => return Err(failure(from, other.unexpected())),
+                Err(fault) => return Err(failure(from, fault)),
+            }
         }
-        Ok(due.len())
     }
 
     /// Gives hot chunks more replicas, and takes them from those that have cooled.

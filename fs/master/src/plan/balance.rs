@@ -58,7 +58,10 @@ fn is_settled(fleet: &Fleet, chunk: &Chunk) -> bool {
 /// A move that spreads a chunk which was placed while a rack or host was down, or not there yet.
 pub fn spread(fleet: &Fleet, chunk: &Chunk, random: u64) -> Option<Step> {
     let crowding = |server: &ServerId| fleet.crowding(*server, &chunk.replicas);
-    let from = chunk.replicas.iter().copied().max_by_key(crowding).filter(|_| is_settled(fleet, chunk))?;
+    let from = chunk.replicas.iter().copied().max_by_key(crowding)?;
+    if crowding(&from) == (0, 0) || !is_settled(fleet, chunk) {
+        return None;
+    }
     let staying: Vec<ServerId> = chunk.replicas.iter().copied().filter(|server| *server != from).collect();
     let to = placement::choose(fleet, &staying, &chunk.replicas, None, random)?;
     (fleet.crowding(to, &staying) < crowding(&from)).then_some(Step::Copy { to, instead_of: Some(from) })

@@ -8,7 +8,10 @@ use cairn_wire::{
     node::Location,
     status::Space,
 };
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 /// A chunkd with less room than this is full.
 pub const ROOM_BYTES: u64 = 4 << 20;
@@ -25,9 +28,22 @@ pub enum Health {
     Lost,
 }
 
+/// A rack's or a host's name as a number. Placing a replica compares those of every chunkd.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Label(u64);
+
+impl Label {
+    pub fn of(name: &str) -> Label {
+        Label(BuildHasherDefault::<DefaultHasher>::default().hash_one(name))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Member {
+    /// Set it with `describe`, which keeps the labels in step.
     pub row: Server,
+    pub rack: Label,
+    pub host: Label,
     pub health: Health,
     /// From its last report to this leader, if it has made one.
     pub load: Option<Load>,
@@ -40,6 +56,16 @@ pub struct Member {
 }
 
 impl Member {
+    pub fn new(row: Server, load: Option<Load>) -> Member {
+        let mut member = Member { load, ..Member::default() };
+        member.describe(row);
+        member
+    }
+
+    pub fn describe(&mut self, row: Server) {
+        (self.rack, self.host, self.row) = (Label::of(&row.rack), Label::of(&row.host), row);
+    }
+
     pub fn is_up(&self) -> bool {
         self.health == Health::Up
     }
@@ -116,7 +142,10 @@ impl Fleet {
 
     /// Whether it is want of space alone that keeps `needed` replicas from being made.
     pub fn is_full(&self, needed: usize) -> bool {
-        self.count(Member::is_eligible) < needed && self.count(Member::is_willing) >= needed
+        let enough = |test: fn(&Member) -> bool| {
+            self.0.values().filter(|member| test(member)).take(needed).count() == needed
+        };
+        !enough(Member::is_eligible) && enough(Member::is_willing)
     }
 
     /// How many of `others` share the chunkd's rack, and how many its host. Fewer is safer.
@@ -131,10 +160,7 @@ impl Fleet {
 
 pub fn crowding<'a>(member: &Member, others: impl Iterator<Item = &'a Member>) -> (usize, usize) {
     others.fold((0, 0), |(racks, hosts), other| {
-        (
-            racks + usize::from(other.row.rack == member.row.rack),
-            hosts + usize::from(other.row.host == member.row.host),
-        )
+        (racks + usize::from(other.rack == member.rack), hosts + usize::from(other.host == member.host))
     })
 }
 
@@ -142,10 +168,9 @@ pub fn crowding<'a>(member: &Member, others: impl Iterator<Item = &'a Member>) -
 impl Fleet {
     /// Chunkds numbered from 0, each a rack, a host and free GiB.
     pub fn of(members: &[(&str, &str, u64)]) -> Fleet {
-        let member = |&(rack, host, free): &(&str, &str, u64)| Member {
-            row: Server { rack: rack.into(), host: host.into(), ..Server::default() },
-            load: Some(Load { free_bytes: free << 30, ..Load::default() }),
-            ..Member::default()
+        let member = |&(rack, host, free): &(&str, &str, u64)| {
+            let row = Server { rack: rack.into(), host: host.into(), ..Server::default() };
+            Member::new(row, Some(Load { free_bytes: free << 30, ..Load::default() }))
         };
         Fleet((0..).map(ServerId).zip(members.iter().map(member)).collect())
     }

@@ -5,3 +5,4 @@ pub mod fleet;
 pub mod length;
 pub mod placement;
 pub mod repair;
+pub mod survey;

@@ -1,10 +1,16 @@
 //! Where a new replica goes: another rack, else another host, and by free space among equals.
 
-use super::fleet::{Fleet, Member, crowding};
+use super::fleet::{Fleet, Label, Member, crowding};
 use cairn_wire::ids::ServerId;
 
 /// The weight of a chunkd that has not said how much room it has.
 const UNKNOWN_FREE_MIB: u64 = 1024;
+
+/// The chunkds that can take a replica, other than `avoid`.
+pub fn candidates<'a>(fleet: &'a Fleet, avoid: &[ServerId]) -> impl Iterator<Item = (ServerId, &'a Member)> {
+    let members = fleet.0.iter().map(|(server, member)| (*server, member));
+    members.filter(|(server, member)| member.is_eligible() && !avoid.contains(server))
+}
 
 /// A chunkd for a replica that joins `beside`, on `host` if one there will do, and none of `avoid`.
 pub fn choose(
@@ -15,20 +21,17 @@ pub fn choose(
     random: u64,
 ) -> Option<ServerId> {
     let others: Vec<&Member> = beside.iter().filter_map(|server| fleet.0.get(server)).collect();
-    let (mut best, mut equals, mut total) = (None, Vec::new(), 0);
-    for (server, member) in &fleet.0 {
-        if !member.is_eligible() || beside.contains(server) || avoid.contains(server) {
-            continue;
-        }
-        let cost =
-            (crowding(member, others.iter().copied()), host.is_some_and(|host| host != member.row.host));
+    let host = host.map(Label::of);
+    let (mut best, mut equals, mut total) = (None, Vec::with_capacity(fleet.0.len()), 0);
+    for (server, member) in candidates(fleet, avoid).filter(|(server, _)| !beside.contains(server)) {
+        let cost = (crowding(member, others.iter().copied()), host.is_some_and(|host| host != member.host));
         if best.is_none_or(|best| cost < best) {
             (best, total) = (Some(cost), 0);
             equals.clear();
         }
         if best == Some(cost) {
             total += member.load.map_or(UNKNOWN_FREE_MIB, |load| load.free_bytes >> 20);
-            equals.push((total, *server));
+            equals.push((total, server));
         }
     }
     let draw = random.checked_rem(total)?;

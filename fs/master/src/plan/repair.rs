@@ -27,6 +27,22 @@ pub fn live_copies(fleet: &Fleet, chunk: &Chunk) -> usize {
 }
 
 pub fn next_step(fleet: &Fleet, chunk: &Chunk, random: u64) -> Option<Step> {
+    step(fleet, chunk, random, |beside| placement::choose(fleet, beside, &chunk.replicas, None, random))
+}
+
+/// Whether there is a next step. It does not weigh every chunkd, as choosing one does.
+pub fn has_step(fleet: &Fleet, chunk: &Chunk) -> bool {
+    step(fleet, chunk, 0, |_| placement::candidates(fleet, &chunk.replicas).next().map(|(id, _)| id))
+        .is_some()
+}
+
+/// `place` finds a chunkd that lacks the chunk, for a replica that joins those that it is given.
+fn step(
+    fleet: &Fleet,
+    chunk: &Chunk,
+    random: u64,
+    place: impl Fn(&[ServerId]) -> Option<ServerId>,
+) -> Option<Step> {
     if chunk.is_open() || !chunk.replicas.iter().any(|server| fleet.is(*server, Member::is_up)) {
         return None;
     }
@@ -36,18 +52,17 @@ pub fn next_step(fleet: &Fleet, chunk: &Chunk, random: u64) -> Option<Step> {
         let mut staying = chunk.replicas.clone();
         staying.retain(|server| fleet.is(*server, Member::keeps));
         if staying.len() < chunk.wanted.into()
-            && let Some(to) = placement::choose(fleet, &staying, &chunk.replicas, None, random)
+            && let Some(to) = place(&staying)
         {
             return Some(Step::Salvage(to));
         }
     }
     if kept.len() < chunk.target() {
-        let mendable = chunk.damaged.iter().find(|server| fleet.is(**server, Member::is_eligible));
-        let copy = || placement::choose(fleet, &kept, &chunk.replicas, None, random);
-        let step = mendable
-            .copied()
-            .map(Step::Mend)
-            .or_else(|| copy().map(|to| Step::Copy { to, instead_of: None }));
+        let mut mendable = chunk.damaged.clone();
+        mendable.retain(|server| fleet.is(*server, Member::is_eligible));
+        // Any of them: if a block is lost everywhere none becomes whole, yet each can have the others back.
+        let mend = mendable.get(random as usize % mendable.len().max(1)).copied().map(Step::Mend);
+        let step = mend.or_else(|| place(&kept).map(|to| Step::Copy { to, instead_of: None }));
         if step.is_some() {
             return step;
         }
@@ -108,6 +123,7 @@ mod tests {
         let salvage = Some(Step::Salvage(ServerId(2)));
         assert_eq!(next_step(&fleet(Health::Lost), &chunk(&[0, 1], &[0, 1]), 0), salvage);
         assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[0, 1]), 0), Some(Step::Mend(ServerId(0))));
+        assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[0, 1]), 1), Some(Step::Mend(ServerId(1))));
     }
 
     #[test]
