@@ -41,15 +41,17 @@ macro_rules! tests {
 /// Those that take longest come first.
 const TESTS: &[(&str, Needs, fn())] = tests![
     Time storm::ten_minutes_of_storm_lose_nothing,
+    Namespaces upkeep::a_new_master_catches_up_after_the_log_was_compacted,
     Nothing upkeep::runs_of_tiny_chunks_are_merged,
     Nothing placement::a_hot_file_gains_replicas_and_loses_them_as_it_cools,
     Namespaces storm::a_short_storm_loses_nothing,
     Nothing repair::the_space_of_deleted_files_comes_back_within_a_minute,
-    Nothing upkeep::a_new_master_catches_up_after_the_log_was_compacted,
     Nothing failover::writers_survive_the_death_of_each_chunkd,
     Nothing failover::writers_survive_the_death_of_three_leaders_in_turn,
     Nothing failover::writers_survive_the_death_of_the_leader_with_a_chunkd,
     Nothing failover::writers_survive_servers_that_hang_and_come_back,
+    Namespaces upkeep::masters_agree_over_a_slow_link,
+    Nothing placement::replicas_spread_out_when_a_rack_is_added,
     Nothing repair::lost_replicas_are_copied_fewest_first_at_a_bounded_rate,
     Nothing repair::a_restart_within_the_grace_copies_nothing,
     Nothing repair::a_chunkd_that_returns_leaves_no_surplus,

@@ -4,7 +4,8 @@ use crate::{
     harness::wait_until,
     rig::{Machine, Plan, Site},
 };
-use std::{ffi::CString, fs, os::unix::ffi::OsStrExt, path::Path};
+use rustix::fs::{XattrFlags, setxattr};
+use std::{fs, path::Path};
 
 pub fn runs_of_tiny_chunks_are_merged() {
     let site = Site::new(Plan::SMALL);
@@ -27,14 +28,22 @@ pub fn runs_of_tiny_chunks_are_merged() {
     site.admin("fsck");
 }
 
-/// Gives the file an attribute of 60 KB, which goes through the masters' log.
+/// Makes a file that takes 120 KB of the masters' log and of their state.
 fn burden(path: &Path) {
     fs::write(path, "").unwrap();
-    let (path, value) = (CString::new(path.as_os_str().as_bytes()).unwrap(), [7u8; 60_000]);
-    // SAFETY: both strings end in NUL, and the length is that of `value`.
-    let result =
-        unsafe { libc::setxattr(path.as_ptr(), c"user.a".as_ptr(), value.as_ptr().cast(), value.len(), 0) };
-    assert_eq!(result, 0, "{}", std::io::Error::last_os_error());
+    for name in ["user.a", "user.b"] {
+        setxattr(path, name, &[7; 60_000], XattrFlags::empty()).unwrap();
+    }
+}
+
+/// Each entry takes longer to reach the followers than Raft waits for their answer.
+pub fn masters_agree_over_a_slow_link() {
+    let site = Site::new(Plan { masters: 3, chunkds: 2, network: true, ..Plan::SMALL });
+    let a = site.mount("a").dir.clone();
+    site.masters.iter().for_each(|master| site.network().throttle(&site, &master.name, "2mbit"));
+    (0..3).for_each(|n| burden(&a.join(n.to_string())));
+    site.leader().kill();
+    assert_eq!(fs::read_dir(&site.mount("b").dir).unwrap().count(), 3);
 }
 
 fn has_first_segment(master: &Machine) -> bool {
@@ -42,33 +51,36 @@ fn has_first_segment(master: &Machine) -> bool {
 }
 
 pub fn a_new_master_catches_up_after_the_log_was_compacted() {
-    let mut site = Site::new(Plan { masters: 3, ..Plan::SMALL });
+    let mut site = Site::new(Plan { masters: 3, chunkds: 2, network: true, ..Plan::SMALL });
     let a = site.mount("a").dir.clone();
     let data = site.store("a/first", 0, 100_000);
     let [first, second, absent] = [0, 1, 2].map(|place| site.masters[place].clone());
     assert!(has_first_segment(&first) && has_first_segment(&second));
     absent.kill();
     // A segment holds 8 MiB, a checkpoint is due at 16 MiB, and 1,000 entries are kept behind it.
-    (0..150).for_each(|n| burden(&a.join(format!("early-{n}"))));
-    (0..1000).for_each(|n| fs::create_dir(a.join(format!("directory-{n}"))).unwrap());
-    (0..150).for_each(|n| burden(&a.join(format!("late-{n}"))));
+    (0..75).for_each(|n| burden(&a.join(format!("early-{n}"))));
+    (0..1000).for_each(|_| setxattr(&a, "user.a", b"", XattrFlags::empty()).unwrap());
+    (0..75).for_each(|n| burden(&a.join(format!("late-{n}"))));
     wait_until("the start of the log to go", || !has_first_segment(&first) && !has_first_segment(&second));
 
+    // The checkpoint then takes longer to arrive than a master waits before it stands for election.
+    [&first, &second].iter().for_each(|old| site.network().throttle(&site, &old.name, "50mbit"));
     site.start(&absent);
     let new = site.prepare_master("");
     site.start(&new);
     wait_until("the new master to listen", || std::net::TcpStream::connect(&new.address).is_ok());
     site.admin(&format!("add-master {}", new.address));
+    // Mount `a` is idle meanwhile, and must still learn of the new master.
     // That leaves the two that never saw the log's start.
     for old in [&first, &second] {
         site.admin(&format!("remove-master {}", old.address));
         old.kill();
     }
     site.mount("b");
-    assert_eq!(fs::read_dir(site.path("b")).unwrap().count(), 1301);
+    assert_eq!(fs::read_dir(site.path("b")).unwrap().count(), 151);
     site.admin(&format!("remove-master {}", absent.address));
     absent.kill();
-    site.sh("rmdir b/directory-0");
-    assert_eq!(fs::read_dir(&a).unwrap().count(), 1300);
+    site.sh("rm b/early-0");
+    assert_eq!(fs::read_dir(&a).unwrap().count(), 150);
     site.assert_reads("b/first", &data);
 }

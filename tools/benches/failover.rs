@@ -16,7 +16,7 @@ use std::{
 
 /// Three masters and four chunkds, with every setting at its default.
 const PLAN: Plan = Plan { masters: 3, chunkds: 4, master_flags: "", chunkd_flags: "", network: false };
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
 const REST: Duration = Duration::from_millis(5);
 
 fn main() -> ExitCode {
@@ -62,7 +62,7 @@ fn pauses(leader: bool, hangs: bool) -> Vec<Duration> {
         } else {
             victim.kill()
         }
-        Worker::wait_for_progress(&mut writers, 200);
+        Worker::wait_for_progress(&mut writers, 100);
         let pause = writers.iter().map(Worker::longest_step).max().unwrap();
         if hangs {
             victim.pid().resume()
@@ -78,19 +78,21 @@ fn pauses(leader: bool, hangs: bool) -> Vec<Duration> {
     pauses
 }
 
-/// Kills a chunkd that has a replica of every chunk of 1 GiB that does not compress.
+/// Replaces a chunkd that has a replica of every chunk of 1 GiB that does not compress. The new one
+/// starts only afterwards, or rebalancing would have done part of the work.
 fn repair() -> (u64, Duration) {
-    let site = Site::new(PLAN);
-    let victim = &site.chunkds[0];
+    let mut site = Site::new(Plan { chunkds: 3, ..PLAN });
+    let victim = site.chunkds[0].clone();
     site.mount_on("a", &victim.name);
     site.sh("head -c 1G /dev/urandom > a/file; cairn seal a/file");
     let chunks = site.holders().len();
     let lost: u64 = victim.chunks().iter().map(|chunk| victim.replica(chunk).metadata().unwrap().len()).sum();
     let began = Instant::now();
     victim.kill();
+    site.add_chunkd("");
+    harness::wait_until("three copies of every chunk", || site.holds(chunks, 3));
     site.wait_until_healed();
     let took = began.elapsed();
-    assert!(site.holds(chunks, 3));
     site.admin("fsck");
     (lost >> 20, took)
 }

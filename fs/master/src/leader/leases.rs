@@ -169,10 +169,20 @@ impl Leases {
 }
 
 impl Leader {
+    /// The answer also names the masters, so it comes at once from a new leader or when they change:
+    /// an idle client could otherwise be left knowing only masters that have since been replaced.
     pub async fn await_recall(&self, client: ClientId, done: (Era, u64)) -> Answer {
         let mailbox = self.leases.acknowledge(client, done);
-        drop(timeout(POLL_TIME, mailbox.subscribe().wait_for(|recalls| !recalls.is_empty())).await);
-        let mut recall = Recall { number: done, masters: self.master_addresses().await, ..Recall::default() };
+        let (mut recalls, is_new) = (mailbox.subscribe(), done.0 != self.era);
+        if !is_new {
+            tokio::select! {
+                biased;
+                _ = timeout(POLL_TIME, recalls.wait_for(|recalls| !recalls.is_empty())) => {}
+                () = self.members_changed.notified() => {}
+            }
+        }
+        let number = if is_new { (self.era, 0) } else { done };
+        let mut recall = Recall { number, masters: self.master_addresses().await, ..Recall::default() };
         for (number, _, lease) in mailbox.borrow().iter() {
             recall.number = (self.era, *number);
             recall.directories |= lease.directory;

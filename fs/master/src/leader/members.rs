@@ -41,6 +41,7 @@ impl Leader {
         self.alone.store(false, Relaxed);
         self.master.raft.change_membership(change, false).await.map_err(|_| Failure::NotLeader(None))?;
         self.alone.store(self.members().await.voters == [[self.master.id]], Relaxed);
+        self.members_changed.notify_waiters();
         Ok(())
     }
 

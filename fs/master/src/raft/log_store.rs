@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use std::{fmt::Debug, io, ops::RangeBounds, sync::Arc};
 use tokio::sync::watch;
 
-/// A follower has one heartbeat's time to take what it is sent.
-const SEND_BYTES: usize = 512 << 10;
+/// A follower hears nothing else while entries arrive, so they must do so well within an election's timeout.
+const SEND_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct LogStore {

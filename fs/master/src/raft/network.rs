@@ -4,7 +4,7 @@ use super::{
     Raft, Types,
     machine::{Checkpoint, Machine},
 };
-use crate::storage::database::Rows;
+use crate::{HEARTBEAT_MS, storage::database::Rows};
 use bytes::Bytes;
 use cairn_wire::{
     codec,
@@ -12,8 +12,9 @@ use cairn_wire::{
     master_api::{Answer, Request},
     rpc::Pool,
 };
+use futures::future::BoxFuture;
 use openraft::{
-    BasicNode, RaftNetwork, RaftNetworkFactory, Snapshot, SnapshotMeta, Vote,
+    BasicNode, LogId, RaftNetwork, RaftNetworkFactory, Snapshot, SnapshotMeta, Vote,
     error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable},
     network::{Backoff, RPCOption},
     raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse},
@@ -21,7 +22,7 @@ use openraft::{
 use redb::ReadableTable;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{io, ops::Bound, sync::Arc, time::Duration};
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::sleep};
 
 const PAGE_BYTES: usize = 2 << 20;
 /// Well below an election's timeout, so that a master that restarts hears from the leader in time.
@@ -47,23 +48,54 @@ pub struct Line {
     network: Network,
     to: u64,
     address: String,
+    /// openraft waits one heartbeat for an answer, and then sends the entries again. If they take
+    /// longer than that to arrive, each copy would queue behind the last and none be answered in time.
+    unanswered: Option<Sent>,
+}
+
+/// Entries on their way to a follower.
+struct Sent {
+    vote: Vote<u64>,
+    after: Option<LogId<u64>>,
+    last: Option<LogId<u64>>,
+    /// The lock is never taken: it only lets a `Line` be shared.
+    answer: Mutex<BoxFuture<'static, io::Result<AppendEntriesResponse<u64>>>>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Line;
 
     async fn new_client(&mut self, to: u64, node: &BasicNode) -> Line {
-        Line { network: self.clone(), to, address: node.addr.clone() }
+        Line { network: self.clone(), to, address: node.addr.clone(), unanswered: None }
     }
 }
 
 impl Line {
-    async fn send<R: DeserializeOwned>(&self, lane: u8, message: Message) -> io::Result<R> {
+    fn send<R: DeserializeOwned>(&self, lane: u8, message: Message) -> BoxFuture<'static, io::Result<R>> {
         let (request, payload) = (Request::Raft { to: self.to }, codec::encode(&message).into());
-        match self.network.pool.call::<Answer, _>(&self.address, lane, &request, payload).await {
-            Ok((Ok(_), reply)) => codec::decode(&reply),
-            Ok((Err(failure), _)) => Err(io::Error::other(format!("{}: {failure:?}", self.address))),
-            Err(error) => Err(io::Error::other(error)),
+        let answer = self.network.pool.call::<Answer, _>(&self.address, lane, &request, payload);
+        let address = self.address.clone();
+        Box::pin(async move {
+            match answer.await {
+                Ok((Ok(_), reply)) => codec::decode(&reply),
+                Ok((Err(failure), _)) => Err(io::Error::other(format!("{address}: {failure:?}"))),
+                Err(error) => Err(io::Error::other(error)),
+            }
+        })
+    }
+
+    /// openraft sends no heartbeats beside a checkpoint. Without these, the follower would stand for election
+    /// before a large one had arrived, and then refuse it. Returns if the follower knows of a later vote.
+    async fn keep_following(&self, vote: Vote<u64>) -> Vote<u64> {
+        loop {
+            let beat =
+                AppendEntriesRequest { vote, prev_log_id: None, entries: Vec::new(), leader_commit: None };
+            if let Ok(AppendEntriesResponse::HigherVote(later)) =
+                self.send(LANES.0, Message::Append(beat)).await
+            {
+                return later;
+            }
+            sleep(Duration::from_millis(HEARTBEAT_MS)).await;
         }
     }
 
@@ -109,7 +141,24 @@ impl RaftNetwork<Types> for Line {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<u64>, CallError> {
-        self.send(LANES.0, Message::Append(request)).await.map_err(|error| Unreachable::new(&error).into())
+        let (vote, after) = (request.vote, request.prev_log_id);
+        let last = request.entries.last().map(|entry| entry.log_id).or(after);
+        let earlier = self.unanswered.take().filter(|sent| (sent.vote, sent.after) == (vote, after));
+        let sent = earlier.unwrap_or_else(|| Sent {
+            vote,
+            after,
+            last,
+            answer: self.send(LANES.0, Message::Append(request)).into(),
+        });
+        let through = sent.last;
+        let answer = self.unanswered.insert(sent).answer.get_mut().await;
+        self.unanswered = None;
+        match answer.map_err(|error| Unreachable::new(&error))? {
+            AppendEntriesResponse::Success if through < last => {
+                Ok(AppendEntriesResponse::PartialSuccess(through))
+            }
+            answer => Ok(answer),
+        }
     }
 
     async fn vote(
@@ -130,6 +179,7 @@ impl RaftNetwork<Types> for Line {
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
+            vote = self.keep_following(vote) => Ok(SnapshotResponse { vote }),
             sent = self.send_checkpoint(vote, snapshot) => sent.map_err(|error| Unreachable::new(&error).into()),
         }
     }
