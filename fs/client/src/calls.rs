@@ -6,7 +6,6 @@ use cairn_wire::{
     master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId},
     node::Place,
 };
-use parking_lot::Mutex;
 use std::time::Duration;
 
 #[derive(Default)]
@@ -16,11 +15,12 @@ pub struct Slots {
     last_seq: u64,
 }
 
-struct Slot<'a>(&'a Mutex<Slots>, u32);
+struct Slot<'a>(&'a Shared, u32);
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.0.lock().free.push(self.1);
+        self.0.leases.lock().unanswered.remove(&self.1);
+        self.0.slots.lock().free.push(self.1);
     }
 }
 
@@ -75,9 +75,10 @@ impl Shared {
             let slots = &mut *self.slots.lock();
             slots.made += u32::from(slots.free.is_empty());
             slots.last_seq += 1;
-            (Slot(&self.slots, slots.free.pop().unwrap_or(slots.made)), slots.last_seq)
+            (Slot(self, slots.free.pop().unwrap_or(slots.made)), slots.last_seq)
         };
         let id = RequestId { client: self.id, slot: slot.1, seq };
+        self.leases.lock().unanswered.insert(slot.1, change.clone());
         let asked = self.leases.lock().now();
         match self.masters.call(&Request::Change { id, guard, change: change.clone() }).await? {
             Reply::Changed { changed, stale, view } => {

@@ -35,10 +35,35 @@ pub struct Leases {
     recalled: BTreeMap<Inode, Moment>,
     recalls: u64,
     swept: Option<Instant>,
+    /// This client's changes that have not been answered, by slot. Others may already see their
+    /// effects, and the master recalls nothing from their maker, so no lease counts on what they touch.
+    pub unanswered: BTreeMap<u32, Change>,
 }
 
 fn key(place: &Place) -> (Inode, Bytes) {
     (place.parent, place.name.clone())
+}
+
+fn takes_name(change: &Change, name: &Place) -> bool {
+    match change {
+        Change::Unlink { place } | Change::RemoveDirectory { place } | Change::DeleteSnapshot { place } => {
+            place == name
+        }
+        Change::Rename { from, to, .. } => from == name || to == name,
+        _ => false,
+    }
+}
+
+fn alters(change: &Change, node: Inode) -> bool {
+    match change {
+        Change::SetAttr { inode, .. }
+        | Change::WriteInline { inode, .. }
+        | Change::Truncate { inode, .. }
+        | Change::Replace { inode, .. }
+        | Change::MakeImmutable { inode }
+        | Change::Rotate { inode, .. } => *inode == node,
+        _ => false,
+    }
 }
 
 impl Leases {
@@ -53,12 +78,18 @@ impl Leases {
     }
 
     pub fn view(&self, inode: Inode) -> Option<Leased> {
-        let (asked, view) = self.views.get(&inode)?;
+        let (asked, view) = self
+            .views
+            .get(&inode)
+            .filter(|_| !self.unanswered.values().any(|change| alters(change, inode)))?;
         Some(Leased { until: Some(self.holds(inode, *asked)?), view: view.clone() })
     }
 
     pub fn lookup(&self, place: &Place) -> Option<Leased> {
-        let (asked, inode) = self.names.get(&key(place))?;
+        let (asked, inode) = self
+            .names
+            .get(&key(place))
+            .filter(|_| !self.unanswered.values().any(|change| takes_name(change, place)))?;
         let (until, leased) = (self.holds(*inode, *asked)?, self.view(*inode)?);
         Some(Leased { until: leased.until.min(Some(until)), ..leased })
     }
@@ -121,5 +152,34 @@ impl Leases {
             self.names.retain(|_, (asked, _)| now < asked.time + LEASE);
             self.recalled.retain(|_, recall| now < recall.time + LEASE);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cairn_wire::node::{Attr, RenameMode};
+
+    #[test]
+    fn no_lease_counts_on_what_an_unanswered_change_touches() {
+        let (mut leases, inode) = (Leases::default(), Inode(2));
+        let [place, other] = ["name", "other"].map(|name| Place::new(Inode(1), name));
+        let mut attr = Attr::default();
+        attr.inode = inode;
+        let (inline, extents) = Default::default();
+        let view = View { attr, stamped: None, inline, extents, covers: 0..0, open: None, leased: true };
+        // From the future, so that it outlasts a slow test.
+        leases.accept(Moment { time: Instant::now() + 100 * LEASE, recalls: 0 }, view, Some(&place));
+        let mut holds_during = |change| {
+            leases.unanswered.insert(0, change);
+            leases.lookup(&place).is_some()
+        };
+        assert!(!holds_during(Change::Rename {
+            from: other.clone(),
+            to: place.clone(),
+            mode: RenameMode::Replace
+        }));
+        assert!(!holds_during(Change::Truncate { inode, size: 0 }));
+        assert!(holds_during(Change::Unlink { place: other }));
     }
 }
