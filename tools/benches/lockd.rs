@@ -1,6 +1,6 @@
 //! lockd on a three-replica mount, beside a three-member etcd on the same disk. Both sync every write.
 //!
-//! `cargo bench --bench lockd [writes] [check-perf] [leases] [failover]`. It needs `etcd` and `etcdctl`.
+//! `cargo bench --bench lockd [one] [many] [check-perf] [leases] [failover]`. It needs `etcd` and `etcdctl`.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
@@ -23,7 +23,7 @@ use servers::{Server, owner};
 /// The sizes that `etcdctl check perf` uses. The bytes are random, so the mount cannot compress them.
 const KEY: usize = 256;
 const VALUE: usize = 1024;
-const ROUND: Duration = Duration::from_secs(3);
+const ROUND: Duration = Duration::from_secs(2);
 const ROUNDS: usize = 3;
 const LEASES: usize = 10_000;
 const TTL: Duration = Duration::from_secs(15);
@@ -32,8 +32,11 @@ const TTL: Duration = Duration::from_secs(15);
 async fn main() {
     let asked: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     let wanted = |part| asked.is_empty() || asked.iter().any(|asked| asked == part);
-    if wanted("writes") {
-        writes().await;
+    if wanted("one") {
+        writes(&[("1 client", 1, 1)]).await;
+    }
+    if wanted("many") {
+        writes(&[("500 clients, leader", 500, 1), ("500 clients, all three", 500, 3)]).await;
     }
     if wanted("check-perf") {
         check_perf().await;
@@ -119,12 +122,11 @@ async fn rate(urls: &[String], clients: usize) -> f64 {
     f64::from(counts.iter().sum::<u32>()) / began.elapsed().as_secs_f64()
 }
 
-async fn writes() {
+/// Each case has a name, a number of clients, and the number of servers that they spread over.
+async fn writes(cases: &[(&str, usize, usize)]) {
     let (cluster, servers) = start_lockd();
     let systems = [urls(&cluster, &servers), start_etcd(&cluster).await];
-    for (what, clients, servers) in
-        [("1 client", 1, 1), ("500 clients, leader", 500, 1), ("500 clients, all three", 500, 3)]
-    {
+    for &(what, clients, servers) in cases {
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..ROUNDS {
             for (urls, rates) in systems.iter().zip(&mut rates) {
