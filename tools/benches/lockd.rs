@@ -24,7 +24,8 @@ use servers::{Server, owner};
 const KEY: usize = 256;
 const VALUE: usize = 1024;
 const ROUND: Duration = Duration::from_secs(2);
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
+const FAILOVERS: usize = 3;
 const LEASES: usize = 10_000;
 const TTL: Duration = Duration::from_secs(15);
 
@@ -139,9 +140,12 @@ async fn writes(cases: &[(&str, usize, usize)]) {
         }
         let [lockd, etcd] = rates.map(|mut rates| {
             rates.sort_by(f64::total_cmp);
-            rates[ROUNDS / 2]
+            (
+                rates[ROUNDS / 2],
+                format!("{:.0} ({:.0} to {:.0})", rates[ROUNDS / 2], rates[0], rates[ROUNDS - 1]),
+            )
         });
-        println!("{what:24} lockd {lockd:6.0} writes/s   etcd {etcd:6.0}   ratio {:.2}", lockd / etcd);
+        println!("{what:24} writes/s: lockd {}, etcd {}, ratio {:.2}", lockd.1, etcd.1, lockd.0 / etcd.0);
     }
 }
 
@@ -191,7 +195,7 @@ async fn failover() {
     for (name, signal) in [("SIGKILL", libc::SIGKILL), ("SIGSTOP", libc::SIGSTOP), ("SIGTERM", libc::SIGTERM)]
     {
         let mut times = Vec::new();
-        for _ in 0..ROUNDS {
+        for _ in 0..FAILOVERS {
             let client = client(&urls(&cluster, &servers));
             let victim = &mut servers[owner(&cluster, &servers)];
             client.call(random_put()).await.unwrap();

@@ -27,7 +27,7 @@ fn throughput(cluster: &Cluster) {
     let byte = |at| if at % (SIZE + 1) == SIZE { b'\n' } else { random.random_range(b' '..=b'~') };
     std::fs::write(cluster.path("lines"), (0..MESSAGES * (SIZE + 1)).map(byte).collect::<Vec<_>>()).unwrap();
     for (publishers, subscribers) in [(1, 1), (4, 3)] {
-        cluster.sh(&format!("split -n l/{publishers} lines part{publishers}; sync part*"));
+        cluster.sh(&format!("split -n l/{publishers} lines part{publishers}; sync lines part*"));
         let began = Instant::now();
         let bytes = cluster.sh(&format!(
             "for _ in $(seq {subscribers}); do topic subscribe b/t{publishers} --count {MESSAGES} | wc -c & done

@@ -4,6 +4,7 @@ mod error;
 mod files;
 mod groups;
 mod locks;
+mod renewals;
 mod session;
 mod watch;
 
@@ -13,13 +14,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use cairn_journal::WriterId;
+use futures::Stream;
 use http::uri::PathAndQuery;
 use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::client::Grpc;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::Channel;
-use tonic::{Code, Request, Status};
+use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
 
 pub use error::{Error, Result};
@@ -37,6 +41,8 @@ use crate::{refusal, transport};
 /// A server that has not answered after this long is left for the next. Each time-out adds a second.
 const ATTEMPT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(50);
+/// Further calls wait here. In a server's queue they would time out and come again, and it would never catch up.
+const CALLS_AT_ONCE: usize = 256;
 
 /// The settings of a [`Client`].
 #[derive(Clone)]
@@ -75,6 +81,9 @@ struct Connection {
     logging_in: tokio::sync::Mutex<()>,
     /// The halves of the last request id.
     id: (u64, AtomicU64),
+    calls: Semaphore,
+    due: Mutex<renewals::Due>,
+    runtime: tokio::runtime::Handle,
 }
 
 impl Client {
@@ -88,15 +97,30 @@ impl Client {
         if channels.is_empty() {
             return Err(Error::Invalid("no endpoint was given".to_owned()));
         }
-        let (turn, reached, token, logging_in) = Default::default();
+        let (turn, reached, token, logging_in, due) = Default::default();
+        let (calls, runtime) = (Semaphore::new(CALLS_AT_ONCE), tokio::runtime::Handle::current());
         let id = (WriterId::random().0, AtomicU64::new(WriterId::random().0));
-        Ok(Client(Arc::new(Connection { config, channels, turn, reached, token, logging_in, id })))
+        Ok(Client(Arc::new(Connection {
+            config,
+            channels,
+            turn,
+            reached,
+            token,
+            logging_in,
+            id,
+            calls,
+            due,
+            runtime,
+        })))
     }
 
     /// Makes any call in [`proto`](crate::proto), through failovers. It takes effect once.
     ///
     /// etcd's `Lock` and `Campaign` can outlast an attempt: use a [`Session`], or [`Client::call_once`].
     pub async fn call<C: Call>(&self, request: C) -> Result<C::Reply> {
+        let _place = timeout(self.0.config.patience, self.0.calls.acquire())
+            .await
+            .map_err(|_| Error::Unknown("lockd has not answered this client's earlier calls".to_owned()))?;
         self.call_waiting(request, Duration::ZERO).await
     }
 
@@ -212,4 +236,18 @@ async fn unary<C: Call>(channel: Channel, metadata: MetadataMap, request: C) -> 
         .unary(request, PathAndQuery::from_static(C::PATH), ProstCodec::default())
         .await?;
     Ok(reply.into_inner())
+}
+
+async fn streaming<Q: Message + 'static, R: Message + Default + 'static>(
+    channel: Channel,
+    metadata: MetadataMap,
+    path: &'static str,
+    requests: impl Stream<Item = Q> + Send + 'static,
+) -> Result<Streaming<R>, Status> {
+    let request = Request::from_parts(metadata, Default::default(), requests);
+    let replies = ready(channel)
+        .await?
+        .streaming(request, PathAndQuery::from_static(path), ProstCodec::default())
+        .await?;
+    Ok(replies.into_inner())
 }

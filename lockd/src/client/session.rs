@@ -10,8 +10,9 @@ use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::renewals::Renewal;
 use super::{Client, Error, Result};
-use crate::proto::etcd::{LeaseKeepAliveRequest, LeaseRevokeRequest};
+use crate::proto::etcd::LeaseRevokeRequest;
 use crate::proto::lockd::OpenSessionRequest;
 
 /// Renewing this often in one time to live leaves four fifths of it for a failover.
@@ -72,18 +73,12 @@ async fn keep(
     let renewing = async {
         while let Some(until) = current() {
             sleep_until((until - (ttl - ttl / RENEWALS)).into()).await;
-            // The server counts from a later moment than the start of the attempt that it answered.
-            let attempt = |channel, metadata| async move {
-                let asked = Instant::now();
-                super::unary(channel, metadata, LeaseKeepAliveRequest { id })
-                    .await
-                    .map(|reply| (asked, reply.ttl))
-            };
-            match client.persist(Duration::ZERO, attempt).await {
-                Ok((asked, left)) => {
-                    valid_until.send_modify(|until| *until = until.and((left > 0).then(|| asked + ttl)))
+            match client.renew(id).await {
+                Some(Renewal::Since(asked)) => {
+                    valid_until.send_modify(|until| *until = until.and(Some(asked + ttl)))
                 }
-                Err(_) => sleep(AFTER_ERROR).await,
+                Some(Renewal::Ended) => _ = valid_until.send_replace(None),
+                None => sleep(AFTER_ERROR).await,
             }
         }
     };

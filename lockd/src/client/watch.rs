@@ -1,14 +1,10 @@
 //! Watches that go on where they were after a failover.
 
 use bytes::Bytes;
-use futures::{Stream, StreamExt, stream};
-use http::uri::PathAndQuery;
-use tonic::metadata::MetadataMap;
-use tonic::transport::Channel;
-use tonic::{Request, Status, Streaming};
-use tonic_prost::ProstCodec;
+use futures::{StreamExt, stream};
+use tonic::{Status, Streaming};
 
-use super::{Client, Error, PAUSE, Result, is_transient, ready};
+use super::{Client, Error, PAUSE, Result, is_transient, streaming};
 use crate::layout::KeyRange;
 use crate::proto::etcd::{Event, WATCH, WatchCreateRequest, WatchRequest, WatchResponse};
 use crate::refusal;
@@ -19,19 +15,6 @@ pub struct Watch {
     /// Its `start_revision` is where to resume.
     request: WatchCreateRequest,
     replies: Option<Streaming<WatchResponse>>,
-}
-
-async fn open(
-    channel: Channel,
-    metadata: MetadataMap,
-    requests: impl Stream<Item = WatchRequest> + Send + 'static,
-) -> Result<Streaming<WatchResponse>, Status> {
-    let request = Request::from_parts(metadata, Default::default(), requests);
-    let replies = ready(channel)
-        .await?
-        .streaming(request, PathAndQuery::from_static(WATCH), ProstCodec::default())
-        .await?;
-    Ok(replies.into_inner())
 }
 
 impl Client {
@@ -121,8 +104,9 @@ impl Watch {
             let create = WatchRequest { create: Some(self.request.clone()), ..Default::default() };
             async {
                 let mut replies =
-                    open(channel, metadata, stream::iter([create]).chain(stream::pending())).await?;
-                let created = replies.message().await?.ok_or(refusal::OWNER_CHANGED)?;
+                    streaming(channel, metadata, WATCH, stream::iter([create]).chain(stream::pending()))
+                        .await?;
+                let created: WatchResponse = replies.message().await?.ok_or(refusal::OWNER_CHANGED)?;
                 Ok((created, replies))
             }
         };
