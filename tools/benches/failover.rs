@@ -1,6 +1,7 @@
 //! Measures how long appends pause when a server dies or hangs, and how long repair takes.
 //!
 //! `cargo bench --bench failover` prints the tables in docs/failures.md, and fails if a target is missed.
+//! With `-- repair`, it times only the repair.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
@@ -28,6 +29,9 @@ fn main() -> ExitCode {
         ("a chunkd hangs", false, true, 10.0),
         ("the leading master hangs", true, true, 10.0),
     ] {
+        if std::env::args().any(|word| word == "repair") {
+            break;
+        }
         let pauses = pauses(leader, hangs);
         let (median, longest) = (pauses[ROUNDS / 2].as_secs_f64(), pauses[ROUNDS - 1].as_secs_f64());
         println!("| {what} | {median:.2} s | {longest:.2} s | {target} s |");
@@ -92,6 +96,9 @@ fn repair() -> (u64, Duration) {
     site.add_chunkd("");
     harness::wait_until("three copies of every chunk", || site.holds(chunks, 3));
     site.wait_until_healed();
+    site.wait_for_status("no chunk to count on it", |status| {
+        victim.status_in(status)["holds_chunks"] == false
+    });
     let took = began.elapsed();
     site.admin("fsck");
     (lost >> 20, took)

@@ -90,11 +90,7 @@ impl Leader {
         if let Step::Drop(dropped) = &step {
             self.verify_one(chunk, &row, dropped).await?;
         }
-        self.take_step(chunk, &row, step).await?;
-        match self.step_for(chunk).await {
-            Some((row, step @ Step::Drop(_))) => self.take_step(chunk, &row, step).await.map(|()| 2),
-            _ => Ok(1),
-        }
+        self.take_step(chunk, &row, step).await.map(|()| 1)
     }
 
     async fn step_for(&self, chunk: ChunkId) -> Option<(Chunk, Step)> {
@@ -120,7 +116,7 @@ impl Leader {
 
     /// Call it with the chunk busy, after `pace`.
     pub(super) async fn take_step(&self, chunk: ChunkId, row: &Chunk, step: Step) -> Result<()> {
-        let (to, dropped) = match &step {
+        let (to, mut dropped) = match &step {
             Step::Drop(dropped) => (None, dropped.clone()),
             Step::Mend(server) | Step::Salvage(server) => (Some(*server), Vec::new()),
             Step::Copy { to, instead_of } => (Some(*to), instead_of.iter().copied().collect()),
@@ -136,6 +132,14 @@ impl Leader {
                     Step::Salvage(server) => self.commit(Command::Salvaged { chunk, server }).await.map(drop),
                     _ => Err(failure(chunk, Fault::Damaged)),
                 };
+            }
+            // What the copy replaces goes in the same entry: a chunk that counts as repaired must pass `fsck`.
+            let mut repaired = row.clone();
+            repaired.damaged.retain(|server| *server != to);
+            repaired.replicas.extend(Some(to).filter(|to| !row.replicas.contains(to)));
+            let then = next_step(&self.fleet.lock(), &repaired, 0);
+            if let (true, Some(Step::Drop(surplus))) = (dropped.is_empty(), then) {
+                dropped = surplus;
             }
         }
         self.commit(Command::Repaired { chunk, whole: to.into_iter().collect(), dropped }).await.map(drop)
