@@ -1,6 +1,6 @@
 //! lockd on a three-replica mount, beside a three-member etcd on the same disk. Both sync every write.
 //!
-//! `cargo bench --bench lockd [one] [many] [check-perf] [leases] [failover]`. It needs `etcd` and `etcdctl`.
+//! `cargo bench --bench lockd -- [one] [many] [check-perf] [leases] [failover]`. It needs `etcd` and `etcdctl`.
 
 #[path = "../../tests/harness/mod.rs"]
 mod harness;
