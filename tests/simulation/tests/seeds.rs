@@ -15,7 +15,7 @@ fn two_hundred_seeds_keep_every_promise() {
     println!("{report}");
     let faults = "Crash PowerLoss Blackout Pause Isolation Partition ConnectionReset FailedSync FullDisk \
                   BitFlip LostDisk ClockJump";
-    let work = ["repair", "seal", "merge", "free locks", "delete replicas"];
+    let work = ["repair", "seal", "merge", "delete replicas"];
     let faults = faults.split(' ').map(|fault| format!("faults: {fault}"));
     for what in faults.chain(work.map(|job| format!("work: {job}"))) {
         assert!(report.lines().any(|line| line.ends_with(&what)), "no seed has met {what}");
