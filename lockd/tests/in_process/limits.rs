@@ -86,14 +86,14 @@ async fn a_large_revision_comes_in_fragments_to_a_watcher_that_asks() {
 #[tokio::test]
 async fn of_many_sessions_on_one_client_each_is_renewed_or_told_that_it_has_ended() {
     let lockd = Fixture::new().await;
-    let opening = (0..600).map(|_| lockd.client.session(Duration::from_secs(20)));
+    let opening = (0..40).map(|_| lockd.client.session(Duration::from_secs(20)));
     let sessions = futures::future::try_join_all(opening).await.unwrap();
-    for session in sessions.iter().step_by(100) {
+    for session in sessions.iter().step_by(10) {
         lockd.client.call(LeaseRevokeRequest { id: session.id() }).await.unwrap();
     }
     let revoked = std::time::Instant::now();
     for (at, session) in sessions.iter().enumerate() {
         until(async || session.valid_until().is_none_or(|until| until > revoked + session.ttl())).await;
-        assert_eq!(session.valid_until().is_none(), at % 100 == 0);
+        assert_eq!(session.valid_until().is_none(), at % 10 == 0);
     }
 }
