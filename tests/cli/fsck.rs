@@ -48,9 +48,14 @@ fn fsck_names_every_file_and_the_bytes_that_no_replica_has() {
 #[test]
 fn fsck_does_not_pass_a_replica_that_is_missing_or_out_of_reach() {
     let cluster = cluster_with_noise();
+    // After the audits that follow a start, only fsck can find the loss.
+    cluster.wait_for_status("the audits", |status| {
+        let jobs = status["jobs"].as_array().unwrap();
+        jobs.iter().any(|job| job["name"] == "audit" && job["done"].as_u64() >= Some(3))
+    });
     std::fs::remove_file(&replicas(cluster.data.join("chunkd-1"))[0]).unwrap();
-    cluster.sh("cairn fsck --dir data || true");
-    wait_until("the repair", || replicas(cluster.data.join("chunkd-1")).len() == 1);
+    refused(&cluster, "cairn fsck --dir data", "found faults in 1 file");
+    wait_until("the repair", || cluster.cairn(&["fsck", "--dir", "data"]).output().unwrap().status.success());
     cluster.chunkds()[0].kill();
     let said = refused(&cluster, "cairn fsck --dir data", "found faults in 1 file");
     assert!(said.starts_with("/deep/down/noise: bytes 1048576-2097151 unchecked on "), "{said}");

@@ -176,6 +176,8 @@ impl<'a> Verifier<'a> {
                 answer => {
                     let fault = answer.map_or_else(|fault| fault, |reply| reply.unexpected());
                     let harm = if matches!(fault, Fault::Missing | Fault::Damaged) {
+                        // A chunkd reports damage by itself, but cannot know what it should have had.
+                        drop(self.admin.call(&Request::Suspect { chunk, server: replica.server }).await);
                         Harm::Damaged
                     } else {
                         Harm::Unchecked

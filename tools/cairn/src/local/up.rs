@@ -72,7 +72,9 @@ impl Args {
         }
         ensure!(point.to_str().is_some(), "cannot mount {}: the path is not UTF-8", point.display());
         // Once before anything is made, so that a mistake leaves nothing behind.
+        let turn = layout.root.is_dir().then(|| layout.take_turn()).transpose()?;
         self.plan(&layout, &point)?;
+        drop(turn);
         layout.create()?;
         let _turn = layout.take_turn()?;
         let Plan { settings, cluster, is_new, must_restart, is_mounted } = self.plan(&layout, &point)?;
