@@ -1,11 +1,11 @@
 //! Work that keeps the masters' tables and logs from growing without end.
 
 use crate::{
-    harness::wait_until,
+    harness::{Sandbox, wait_until},
     rig::{Machine, Plan, Site},
 };
 use rustix::fs::{XattrFlags, setxattr};
-use std::{fs, path::Path};
+use std::{fs, path::Path, time::Duration};
 
 pub fn runs_of_tiny_chunks_are_merged() {
     let site = Site::new(Plan::SMALL);
@@ -51,7 +51,9 @@ fn has_first_segment(master: &Machine) -> bool {
 }
 
 pub fn a_new_master_catches_up_after_the_log_was_compacted() {
-    let mut site = Site::new(Plan { masters: 3, chunkds: 2, network: true, ..Plan::SMALL });
+    // It makes some 1,500 changes one after another, which a loaded machine draws out.
+    let plan = Plan { masters: 3, chunkds: 2, network: true, ..Plan::SMALL };
+    let mut site = Site::in_sandbox(Sandbox::lasting(Duration::from_secs(900)), plan);
     let a = site.mount("a").dir.clone();
     let data = site.store("a/first", 0, 100_000);
     let [first, second, absent] = [0, 1, 2].map(|place| site.masters[place].clone());

@@ -112,7 +112,9 @@ impl Reader {
         let before = self.ledger.with(|books| books.accounts.clone());
         let (mut file, mut new) = (File::open(&self.path)?, Vec::new());
         file.seek(SeekFrom::Start(self.offset as u64))?;
-        file.read_to_end(&mut new)?;
+        // Only as far as it goes now: a reader that is slower than the writers would never meet the end.
+        let unread = file.metadata()?.len().checked_sub(self.offset as u64).expect("the file has shrunk");
+        file.take(unread).read_to_end(&mut new)?;
         let (after, agrees) = self.ledger.with(|books| {
             let known = new.len().min(books.seen.len() - self.offset);
             books.seen.extend(&new[known..]);
