@@ -4,6 +4,7 @@ use crate::{
     Result, Shared,
     open_files::{Hold, OpenFile},
     read::Reading,
+    seen::Seen,
     sender,
     stream::{Fate, Finish, Stream, WRITE_BYTES},
     tail::attr_with,
@@ -33,6 +34,7 @@ pub struct File {
     epoch: u64,
     fate: Fate,
     pub(crate) reading: Mutex<Reading>,
+    pub(crate) seen: Mutex<Seen>,
 }
 
 impl OpenFile {
@@ -59,7 +61,7 @@ impl File {
     pub(crate) fn new(shared: &Arc<Shared>, inode: Inode) -> File {
         let hold = Hold::new(shared, inode);
         let epoch = hold.file.stream.lock().epoch;
-        File { hold, epoch, fate: Fate::default(), reading: Mutex::default() }
+        File { hold, epoch, fate: Fate::default(), reading: Mutex::default(), seen: Mutex::default() }
     }
 
     /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
@@ -108,13 +110,14 @@ impl File {
     /// before it in the file, survives a power cut.
     pub async fn sync(&self) -> Result<()> {
         let Hold { shared, file } = &self.hold;
+        let seen = self.seen.lock().clone();
         let by_last_batch = {
             let mut stream = file.stream.lock();
             stream.is_filled_by(&self.fate) && stream.close(shared, |batch| batch.sync = true)
         };
         file.work.notify_one();
         self.flush().await?;
-        if by_last_batch {
+        if by_last_batch && seen.is_empty() {
             return Ok(());
         }
         self.writing(async {
@@ -125,6 +128,7 @@ impl File {
                 let mark = if open == Some(chunk) { seq } else { shared.seal(file.inode, chunk).await?.seq };
                 file.stream.lock().check_mark((chunk, seq), mark);
             }
+            self.check_kept(seen, open).await?;
             self.check_fate()
         })
         .await

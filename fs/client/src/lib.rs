@@ -29,6 +29,7 @@ mod nodes;
 mod open_files;
 mod paths;
 mod read;
+mod seen;
 mod sender;
 mod stream;
 mod tail;

@@ -117,8 +117,10 @@ impl File {
             for (extent, len, part) in overlapping(&view, tail, at..end) {
                 add_hole(&mut parts, (extent.start + u64::from(part.start)) - at);
                 at = extent.start + u64::from(part.end);
-                if let Err(miss) = shared.read_chunk(extent, len, part, step, &mut parts).await {
-                    return Ok(Err(miss));
+                let read_to = part.end;
+                match shared.read_chunk(extent, len, part, step, &mut parts).await {
+                    Ok(origin) => self.seen.lock().note(extent, read_to, origin),
+                    Err(miss) => return Ok(Err(miss)),
                 }
             }
             add_hole(&mut parts, end.saturating_sub(at));

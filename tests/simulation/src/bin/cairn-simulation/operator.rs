@@ -58,7 +58,7 @@ impl Operator {
                     for (_, inode) in files(&client).await? {
                         match client.nodes().change(Change::MakeImmutable { inode }).await {
                             Err(cairn_client::Error::Refused(Refusal::ReadOnly)) => {}
-                            sealed => drop(sealed?),
+                            sealed => _ = sealed?,
                         }
                     }
                     continue;
@@ -96,7 +96,7 @@ impl Operator {
             };
             match client.nodes().change(Change::SetRole { server: chunkd.id, role }).await {
                 Err(cairn_client::Error::Refused(Refusal::NotFound)) => {}
-                set => drop(set?),
+                set => _ = set?,
             }
         }
         for address in status
