@@ -8,4 +8,4 @@ if [[ ${1:-} == *rustc ]]; then
         -C llvm-args=-sanitizer-coverage-level=3 -C llvm-args=-sanitizer-coverage-inline-8bit-counters
 fi
 
-RUSTC_WORKSPACE_WRAPPER=$(realpath "$0") exec cargo run --release -p cairn-fuzz -- "$@"
+RUSTC_WORKSPACE_WRAPPER=$(realpath "$0") exec cargo run --release --workspace --example cairn-fuzz -- "$@"

@@ -4,7 +4,8 @@ use std::process::Command;
 
 /// What the program prints, once it has succeeded.
 fn simulate(arguments: &[&str]) -> String {
-    let output = Command::new(env!("CARGO_BIN_EXE_cairn-simulation")).args(arguments).output().unwrap();
+    let program = std::env::current_exe().unwrap().with_file_name("../examples/cairn-simulation");
+    let output = Command::new(program).args(arguments).output().expect("`cargo build --examples` makes it");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

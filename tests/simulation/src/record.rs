@@ -4,8 +4,8 @@
 //! | writer: u16 | number: u16 | length: u32 | filler that those three decide |
 //! ```
 
+use crate::dice::Dice;
 use bytes::{Buf, BufMut};
-use cairn_simulation::dice::Dice;
 
 pub const SHORTEST: usize = 16;
 

@@ -2,16 +2,14 @@
 //! every promise was kept. `docs/testing.md` describes it.
 
 mod actors;
-mod check;
 mod cluster;
 mod entropy;
 mod faults;
-mod history;
 mod operator;
-mod record;
 mod run;
 mod transcript;
 
+use cairn_simulation::{check, history, record};
 use clap::Parser;
 use parking_lot::Mutex;
 use std::{

@@ -1,10 +1,10 @@
 //! Whether a log that many appended to kept its promises.
 
+use crate::world::{Absence, Outage};
 use crate::{
     history::{History, Moment, Written},
     record::{self, RecordId},
 };
-use cairn_simulation::world::{Absence, Outage};
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
@@ -131,7 +131,7 @@ pub fn check(history: &History, log: usize, risks: &Risks) -> Result<(usize, usi
 mod tests {
     use super::*;
     use crate::history::{Reading, Writer};
-    use cairn_simulation::world::Machine;
+    use crate::world::Machine;
 
     fn at(seconds: u64) -> Moment {
         Moment { time: Duration::from_secs(seconds), count: 0 }
