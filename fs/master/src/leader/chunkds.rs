@@ -124,6 +124,12 @@ impl Leader {
             self.commit(Command::Register { id: beat.server, server: row.clone() }).await?;
         }
         let mut fleet = self.fleet.lock();
+        if !fleet.is(beat.server, |member| member.run == beat.run) {
+            // Whichever chunkd had this address is no longer there.
+            for member in fleet.0.values_mut().filter(|member| member.row.address == row.address) {
+                member.health = if member.is_dead() { member.health } else { Health::Down };
+            }
+        }
         let member = fleet.0.entry(beat.server).or_default();
         if member.run != beat.run {
             tracing::info!("chunkd {} is up", row.address);

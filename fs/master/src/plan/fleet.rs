@@ -70,8 +70,10 @@ impl Member {
         self.health == Health::Up
     }
 
+    /// One that was given up gets no benefit of the doubt: it is dead unless it is reporting.
     pub fn is_dead(&self) -> bool {
         matches!(self.health, Health::Down | Health::Lost)
+            || self.row.role == Role::GivenUp && !(self.is_up() && self.load.is_some())
     }
 
     /// Whether it could take a replica, if it had room.
@@ -179,6 +181,18 @@ impl Fleet {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_chunkd_that_was_given_up_is_dead_before_its_silence_says_so() {
+        let is_dead = |role, health, load| {
+            Member { health, ..Member::new(Server { role, ..Server::default() }, load) }.is_dead()
+        };
+        let reported = Some(Load::default());
+        assert!(!is_dead(Role::Serving, Health::Unreachable, reported));
+        assert!(is_dead(Role::GivenUp, Health::Unreachable, reported));
+        assert!(is_dead(Role::GivenUp, Health::Up, None), "a new leader starts by hoping that all are up");
+        assert!(!is_dead(Role::GivenUp, Health::Up, reported));
+    }
 
     #[test]
     fn chunkds_on_one_filesystem_share_its_free_space() {
