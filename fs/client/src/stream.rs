@@ -217,9 +217,12 @@ impl Stream {
         self.broken_by.clone().filter(|_| epoch != self.epoch).map_or(Ok(()), Err)
     }
 
-    /// Given the writer's mark after `unsynced` was sealed: has anything that landed been taken back?
+    /// Given the writer's mark after the chunk of `landed` was sealed: has that been taken back? Later blocks
+    /// may have landed in the same chunk meanwhile.
     pub fn check_mark(&mut self, landed: (ChunkId, u64), mark: u64) {
-        if self.unsynced.take_if(|unsynced| *unsynced == landed).is_some() && mark < landed.1 {
+        if mark >= landed.1 {
+            self.unsynced.take_if(|unsynced| *unsynced == landed);
+        } else if self.unsynced.is_some_and(|(chunk, _)| chunk == landed.0) {
             self.break_handles(Error::WritesLost);
         }
     }
@@ -246,6 +249,17 @@ mod tests {
             held += kib << 10;
         }
         cuts.iter().map(|cut| cut >> 10).collect()
+    }
+
+    #[test]
+    fn a_loss_fails_the_handles_even_if_more_has_landed_since() {
+        let after_mark = |mark| {
+            let mut stream = Stream { unsynced: Some((ChunkId(1), 17)), ..Stream::default() };
+            stream.check_mark((ChunkId(1), 12), mark);
+            (stream.check_epoch(0), stream.unsynced)
+        };
+        assert_eq!(after_mark(11), (Err(Error::WritesLost), None));
+        assert_eq!(after_mark(12), (Ok(()), Some((ChunkId(1), 17))));
     }
 
     #[test]
