@@ -44,28 +44,6 @@ fn key(place: &Place) -> (Inode, Bytes) {
     (place.parent, place.name.clone())
 }
 
-fn takes_name(change: &Change, name: &Place) -> bool {
-    match change {
-        Change::Unlink { place } | Change::RemoveDirectory { place } | Change::DeleteSnapshot { place } => {
-            place == name
-        }
-        Change::Rename { from, to, .. } => from == name || to == name,
-        _ => false,
-    }
-}
-
-fn alters(change: &Change, node: Inode) -> bool {
-    match change {
-        Change::SetAttr { inode, .. }
-        | Change::WriteInline { inode, .. }
-        | Change::Truncate { inode, .. }
-        | Change::Replace { inode, .. }
-        | Change::MakeImmutable { inode }
-        | Change::Rotate { inode, .. } => *inode == node,
-        _ => false,
-    }
-}
-
 impl Leases {
     pub fn now(&self) -> Moment {
         Moment { time: Instant::now(), recalls: self.recalls }
@@ -81,7 +59,7 @@ impl Leases {
         let (asked, view) = self
             .views
             .get(&inode)
-            .filter(|_| !self.unanswered.values().any(|change| alters(change, inode)))?;
+            .filter(|_| !self.unanswered.values().any(|change| change.nodes_altered().contains(&inode)))?;
         Some(Leased { until: Some(self.holds(inode, *asked)?), view: view.clone() })
     }
 
@@ -89,7 +67,7 @@ impl Leases {
         let (asked, inode) = self
             .names
             .get(&key(place))
-            .filter(|_| !self.unanswered.values().any(|change| takes_name(change, place)))?;
+            .filter(|_| !self.unanswered.values().any(|change| change.places_left().contains(&place)))?;
         let (until, leased) = (self.holds(*inode, *asked)?, self.view(*inode)?);
         Some(Leased { until: leased.until.min(Some(until)), ..leased })
     }
@@ -180,6 +158,8 @@ mod tests {
             mode: RenameMode::Replace
         }));
         assert!(!holds_during(Change::Truncate { inode, size: 0 }));
+        assert!(!holds_during(Change::Replace { inode: Inode(9), with: inode, must_cover: false }));
+        assert!(!holds_during(Change::Link { inode, place: other.clone() }));
         assert!(holds_during(Change::Unlink { place: other }));
     }
 }

@@ -219,6 +219,47 @@ pub enum Change {
     },
 }
 
+impl Change {
+    /// The names that it may take away.
+    pub fn places_left(&self) -> Vec<&Place> {
+        match self {
+            Change::Unlink { place }
+            | Change::RemoveDirectory { place }
+            | Change::DeleteSnapshot { place } => vec![place],
+            Change::Rename { from, to, .. } => vec![from, to],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The nodes that it alters, besides those at `places_left`. A directory that merely gains or loses
+    /// a name is not one of them: no lease covers its entries, and its times may be a second old.
+    pub fn nodes_altered(&self) -> Vec<Inode> {
+        match self {
+            Change::Replace { inode, with, .. } => vec![*inode, *with],
+            Change::Link { inode, .. }
+            | Change::GiveName { inode, .. }
+            | Change::SetAttr { inode, .. }
+            | Change::WriteInline { inode, .. }
+            | Change::Truncate { inode, .. }
+            | Change::SetXattr { inode, .. }
+            | Change::SetReplicas { inode, .. }
+            | Change::MakeImmutable { inode }
+            | Change::Rotate { inode, .. } => vec![*inode],
+            Change::Create { .. }
+            | Change::CreateUnnamed { .. }
+            | Change::Unlink { .. }
+            | Change::RemoveDirectory { .. }
+            | Change::Rename { .. }
+            | Change::Snapshot { .. }
+            | Change::DeleteSnapshot { .. }
+            | Change::SetSchedule { .. }
+            | Change::OpenSession { .. }
+            | Change::Lock { .. }
+            | Change::SetRole { .. } => Vec::new(),
+        }
+    }
+}
+
 /// What the operator has said of a chunkd.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -2,7 +2,6 @@
 
 use super::{Leader, Result, leases::Subject};
 use crate::state::{
-    State,
     command::{Applied, Command},
     rows::SERVERS,
 };
@@ -38,7 +37,7 @@ impl Leader {
             _turns = self.seal_all_for(&change).await?;
         }
         let mut stale = self.state().await.affected_by(&change);
-        let names = State::places_left_by(&change).into_iter().map(Subject::from);
+        let names = change.places_left().into_iter().cloned().map(Subject::from);
         let bar =
             self.leases.recall(stale.iter().copied().map(Subject::Node).chain(names).collect(), client).await;
         let command =

@@ -7,47 +7,14 @@ use super::{
 use cairn_wire::{
     ids::{ChunkId, Inode},
     master_api::Change,
-    node::{Place, RenameMode},
+    node::RenameMode,
 };
 
 impl State {
-    /// The names that the change may take away.
-    pub fn places_left_by(change: &Change) -> Vec<Place> {
-        match change {
-            Change::Unlink { place }
-            | Change::RemoveDirectory { place }
-            | Change::DeleteSnapshot { place } => vec![place.clone()],
-            Change::Rename { from, to, .. } => vec![from.clone(), to.clone()],
-            _ => Vec::new(),
-        }
-    }
-
-    /// The nodes whose leases must end first. A directory that merely gains or loses a name is not
-    /// one of them: no lease covers its entries, and its times may be a second old.
+    /// The nodes whose leases must end first.
     pub fn affected_by(&self, change: &Change) -> Vec<Inode> {
-        match change {
-            Change::Unlink { place }
-            | Change::RemoveDirectory { place }
-            | Change::DeleteSnapshot { place } => self.find(place).into_iter().collect(),
-            Change::Rename { from, to, .. } => self.find(from).into_iter().chain(self.find(to)).collect(),
-            Change::Replace { inode, with, .. } => vec![*inode, *with],
-            Change::Link { inode, .. }
-            | Change::GiveName { inode, .. }
-            | Change::SetAttr { inode, .. }
-            | Change::WriteInline { inode, .. }
-            | Change::Truncate { inode, .. }
-            | Change::SetXattr { inode, .. }
-            | Change::SetReplicas { inode, .. }
-            | Change::MakeImmutable { inode }
-            | Change::Rotate { inode, .. } => vec![*inode],
-            Change::Create { .. }
-            | Change::CreateUnnamed { .. }
-            | Change::Snapshot { .. }
-            | Change::SetSchedule { .. }
-            | Change::OpenSession { .. }
-            | Change::Lock { .. }
-            | Change::SetRole { .. } => Vec::new(),
-        }
+        let named = change.places_left().into_iter().filter_map(|place| self.find(place));
+        named.chain(change.nodes_altered()).collect()
     }
 
     /// The files that must have no open chunk, in order.
