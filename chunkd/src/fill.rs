@@ -52,7 +52,11 @@ impl Chunkd {
         let _turn = self.turns.take(chunk).await;
         let mut holding =
             self.store.scan(chunk).await?.map(|scan| scan.holding(self.host.boot())).unwrap_or_default();
-        holding.trusted &= remembered != Some(None);
+        match remembered {
+            Some(Some(known)) => holding.trusted |= known.ranges == holding.ranges,
+            Some(None) => holding.trusted = false,
+            None => {}
+        }
         Ok(holding)
     }
 

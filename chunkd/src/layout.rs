@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! 0       12      20     28    32       36         40    44
-//! | stamp | chunk | boot | CRC | synced | index at | CRC | blocks… | index, once sealed
+//! | stamp | chunk | boot | CRC | synced | index at | CRC | blocks… | zeros, or the index once sealed
 //! ```
 //!
 //! The first part never changes. The second, the progress, is rewritten after each sync, so it never
@@ -116,7 +116,7 @@ impl Scan {
         let mut scan = Scan { bytes, found, boot, progress: progress.unwrap_or_default(), intact: false };
         let blocks_end = HEAD_BYTES + scan.found.iter().map(|(_, header)| header.size()).sum::<usize>();
         let rest_agrees = match scan.progress.index_at as usize {
-            0 => blocks_end == scan.bytes.len(),
+            0 => scan.bytes.get(blocks_end..).is_some_and(|ahead| ahead.iter().all(|byte| *byte == 0)),
             at => at == blocks_end && scan.bytes.get(at..) == Some(&scan.index().encode(chunk)),
         };
         let follow =
@@ -140,7 +140,8 @@ impl Scan {
         self.found.iter().map(|(at, header)| (*header, self.bytes.slice(*at..at + header.size())))
     }
 
-    /// A process that dies loses nothing that it wrote, but a machine that restarts may.
+    /// A process that dies loses nothing that it wrote, but a machine that restarts may. So may a disk that
+    /// fails a write, and where zeros were written ahead, that leaves no trace.
     pub fn holding(&self, present_boot: u64) -> Holding {
         let mut ranges: Vec<Range<u32>> = Vec::new();
         for (_, header) in &self.found {
@@ -149,10 +150,12 @@ impl Scan {
                 _ => ranges.push(header.offset..header.end()),
             }
         }
+        let blocks_end = self.found.last().map_or(HEAD_BYTES, |(at, header)| at + header.size());
+        let ends_in_zeros = self.progress.index_at == 0 && blocks_end < self.bytes.len();
         Holding {
             ranges,
             synced: self.progress.synced,
-            trusted: self.intact && self.boot == Some(present_boot),
+            trusted: self.intact && !ends_in_zeros && self.boot == Some(present_boot),
         }
     }
 }
@@ -175,6 +178,22 @@ mod tests {
         let file = tempfile::tempfile().unwrap();
         file.write_at(0, &[head, blocks, index.encode(chunk)].concat()).unwrap();
         Scan::of(chunk, &file).unwrap()
+    }
+
+    #[test]
+    fn zeros_ahead_are_no_damage_unless_they_cover_synced_blocks() {
+        let (chunk, file) = (ChunkId(7), tempfile::tempfile().unwrap());
+        let run = block::encode_placed(chunk, Origin::default(), b"line");
+        let head = head(chunk, 0, Progress { synced: 4, index_at: 0 });
+        let intact = |rest: &[&[u8]]| {
+            file.write_at(0, &[&head[..], &rest.concat()].concat()).unwrap();
+            Scan::of(chunk, &file).unwrap().intact
+        };
+        let trusted = || Scan::of(chunk, &file).unwrap().holding(0).trusted;
+        assert!(intact(&[&run]) && trusted());
+        assert!(intact(&[&run, &[0; 500]]) && !trusted());
+        assert!(!intact(&[&run, &[0; 499], &[1]]));
+        assert!(!intact(&[&vec![0; run.len() + 500]]));
     }
 
     #[test]

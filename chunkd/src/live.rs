@@ -20,6 +20,10 @@ use tokio::time::{Instant, timeout};
 
 /// Writing out starts each time this much has come, so that a sync finds little left to do.
 const WRITEBACK_BYTES: u32 = 2 << 20;
+/// A sync of less than this is a small one. After so many of those in a row, zeros are written ahead of
+/// the blocks, so that most syncs have neither space to allocate nor a new size to record.
+const SMALL_SYNC: (u32, u32) = (32 << 10, 4);
+const AHEAD_BYTES: std::ops::RangeInclusive<u32> = 16 << 10..=256 << 10;
 /// A sync that takes longer has failed. Far above what a busy disk needs for one chunk.
 const SYNC_SECONDS: u32 = 30;
 
@@ -37,6 +41,9 @@ struct State {
     index: Index,
     summary: Summary,
     file_len: u32,
+    /// Where the zeros end that were written ahead, if that is past `file_len`.
+    zeroed_to: u32,
+    small_syncs: u32,
     written_back: u32,
     synced: u32,
     /// Kept open from a write until its sync, so that no error between them goes unreported.
@@ -155,14 +162,20 @@ impl Live {
             return Err(Fault::Closed);
         }
         let file = state.unsynced.clone().map_or_else(|| store.live_file(self.chunk), Ok);
-        let written = file.and_then(|file| file.write_at(state.file_len.into(), blocks).map(|()| file));
+        let (size, end) = (state.file_len.max(state.zeroed_to), state.file_len + blocks.len() as u32);
+        let ahead = end > size && state.small_syncs >= SMALL_SYNC.1 && blocks.len() < SMALL_SYNC.0 as usize;
+        let zeroed_to = if ahead { end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end()) } else { size };
+        let written = file.and_then(|file| {
+            file.write_at(state.file_len.into(), blocks)?;
+            file.write_zeros(end.max(size).into()..zeroed_to.into()).map(|()| file)
+        });
         let file = written.map_err(|error| self.fail(state, store, error))?;
         for (position, header) in headers {
             state.index.push(state.file_len + *position as u32, header);
             summarise(&mut state.summary, header);
         }
-        state.file_len += blocks.len() as u32;
-        store.count_written(blocks.len());
+        (state.file_len, state.zeroed_to) = (end, zeroed_to);
+        store.count_growth(end.max(zeroed_to) - size, blocks.len());
         // Whole steps only: the last page is still being written to.
         let (from, to) = (state.written_back, state.file_len / WRITEBACK_BYTES * WRITEBACK_BYTES);
         if to > from {
@@ -195,12 +208,12 @@ impl Live {
     }
 
     async fn sync_all(&self, store: &Arc<Store>, index: Option<Vec<u8>>) -> Result<(), Fault> {
-        let (file, before, len, file_len) = {
+        let (file, before, len, file_len, zeroed_to) = {
             let state = self.state.lock();
             if state.failed {
                 return Err(Fault::Closed);
             }
-            (state.unsynced.clone(), state.synced, state.index.end(), state.file_len)
+            (state.unsynced.clone(), state.synced, state.index.end(), state.file_len, state.zeroed_to)
         };
         let (chunk, shared) = (self.chunk, store.clone());
         let syncing = offload(&store.host, move || {
@@ -208,6 +221,11 @@ impl Live {
             let index_at = if index.is_some() { file_len } else { 0 };
             let record = |synced| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
             if let Some(index) = &index {
+                if zeroed_to > file_len {
+                    file.set_size(file_len.into())?;
+                    let spare = u64::from(zeroed_to - file_len);
+                    shared.count(|load| load.used_bytes = load.used_bytes.saturating_sub(spare));
+                }
                 file.write_at(file_len.into(), index)?;
                 shared.count_written(index.len());
                 record(before)?;
@@ -222,6 +240,7 @@ impl Live {
         let mut state = self.state.lock();
         synced.map_err(|error| self.fail(&mut state, store, error))?;
         state.synced = len;
+        state.small_syncs = if len - before < SMALL_SYNC.0 { state.small_syncs.saturating_add(1) } else { 0 };
         if state.index.end() == len {
             state.unsynced = None;
         }

@@ -107,10 +107,14 @@ impl Store {
     }
 
     pub fn count_written(&self, bytes: usize) {
+        self.count_growth(bytes as u32, bytes);
+    }
+
+    pub fn count_growth(&self, growth: u32, written: usize) {
         self.count(|load| {
-            load.used_bytes += bytes as u64;
-            load.written_bytes += bytes as u64;
-            load.free_bytes = load.free_bytes.saturating_sub(bytes as u64);
+            load.used_bytes += u64::from(growth);
+            load.written_bytes += written as u64;
+            load.free_bytes = load.free_bytes.saturating_sub(growth.into());
         });
     }
 

@@ -117,7 +117,9 @@ impl File {
         };
         file.work.notify_one();
         self.flush().await?;
-        if by_last_batch && seen.is_empty() {
+        // The last batch made all before it in its own chunk stable.
+        let last_chunk = file.stream.lock().target.as_ref().map(|target| target.chunk);
+        if by_last_batch && seen.is_within(last_chunk) {
             return Ok(());
         }
         self.writing(async {

@@ -1,12 +1,13 @@
 //! The namespace by inode number, as the mount sees it.
 
-use crate::{File, Result, Shared, cache::Piece, keep_alive::Watcher, leases::Leased, tail::attr_with};
+use crate::{File, Result, Shared, keep_alive::Watcher, leases::Leased, tail::attr_with};
 use bytes::Bytes;
 use cairn_wire::{
+    block,
     ids::Inode,
     limits::LEASE,
     master_api::{Change, Question, Reply},
-    node::{Attr, AttrChange, Entry, Extent, INLINE_CHUNK, Kind, NewNode, Place},
+    node::{Attr, AttrChange, Entry, Extent, Kind, NewNode, Place},
     refusal::Refusal,
     status::Space,
 };
@@ -185,7 +186,8 @@ impl Nodes {
     pub async fn stored_from(&self, inode: Inode, offset: u64) -> Result<Vec<std::ops::Range<u64>>> {
         let chunks = self.extents(inode, offset).await?.into_iter().map(|extent| extent.start..extent.end());
         let inline = self.0.patiently(self.0.view(inode, 0, None)).await?.view.inline.clone();
-        let inline = 0..Piece::unpack(INLINE_CHUNK, inline, 0).end.into();
+        let last = block::headers(&inline).map_err(|_| Refusal::Unreadable)?.pop();
+        let inline = 0..last.map_or(0, |(_, header)| header.end().into());
         Ok(std::iter::once(inline).filter(|inline| inline.end > offset).chain(chunks).collect())
     }
 

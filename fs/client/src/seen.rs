@@ -13,8 +13,9 @@ const MOST_CHUNKS: usize = 64;
 pub struct Seen(BTreeMap<ChunkId, (u32, Origin)>);
 
 impl Seen {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// Whether nothing was read from an open chunk other than this one.
+    pub fn is_within(&self, chunk: Option<ChunkId>) -> bool {
+        self.0.keys().all(|seen| Some(*seen) == chunk)
     }
 
     pub fn note(&mut self, extent: &Extent, read_to: u32, origin: Origin) {

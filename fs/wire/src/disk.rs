@@ -43,6 +43,13 @@ pub trait DiskFile: Send + Sync {
     /// Lets go of cached pages, so that the next read sees what the disk really holds.
     fn forget_cached(&self) {}
 
+    /// A page at a time: the kernel caches a long write in large units, which take longer to sync.
+    fn write_zeros(&self, range: std::ops::Range<u64>) -> io::Result<()> {
+        static PAGE: [u8; 4096] = [0; 4096];
+        let mut pages = range.clone().step_by(PAGE.len());
+        pages.try_for_each(|at| self.write_at(at, &PAGE[..PAGE.len().min((range.end - at) as usize)]))
+    }
+
     fn read_vec(&self, at: u64, len: usize) -> io::Result<Vec<u8>> {
         let mut out = vec![0; len];
         self.read_at(at, &mut out)?;

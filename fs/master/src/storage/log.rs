@@ -26,7 +26,6 @@ const MARK: [u8; 4] = *b"\xb1Frm";
 const SEGMENT_BYTES: u64 = 8 << 20;
 /// Zeros are written ahead of the frames, so that most syncs need not record a new file size.
 const AHEAD_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=512 << 10;
-static PAGE: [u8; 4096] = [0; 4096];
 
 /// Names an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -191,10 +190,7 @@ impl Log {
         let closing = frame(*segment, end, &Record::End);
         if end + closing.len() as u64 > self.size {
             self.size = end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end());
-            // A page at a time: the kernel caches a long write in large units, which take longer to sync.
-            for at in (end..self.size).step_by(PAGE.len()) {
-                file.write_at(at, &PAGE[..PAGE.len().min((self.size - at) as usize)])?;
-            }
+            file.write_zeros(end..self.size)?;
         }
         file.write_at(self.end, &bytes)?;
         file.sync()?;

@@ -100,14 +100,14 @@ pub async fn write_all<T>(
     to: &mut (impl AsyncWrite + Unpin),
     frames: &mut mpsc::UnboundedReceiver<(Outgoing, T)>,
 ) -> io::Result<()> {
-    while let Some((mut frame, _held)) = frames.recv().await {
+    while let Some((mut frame, mut _held)) = frames.recv().await {
         // Small frames that wait together share one system call.
         while frame.payload.is_empty()
             && frame.head.len() < GATHER_BYTES
-            && let Ok((next, _held)) = frames.try_recv()
+            && let Ok((next, with_next)) = frames.try_recv()
         {
             frame.head.extend(next.head);
-            frame.payload = next.payload;
+            (frame.payload, _held) = (next.payload, with_next);
         }
         frame.write(to).await?;
     }

@@ -6,7 +6,7 @@ use cairn_simulation::{
     disk::Mishap,
     world::{Machine, Outage},
 };
-use cairn_wire::disk::Disk;
+use cairn_wire::{block, disk::Disk, ids::ChunkId};
 use std::{collections::BTreeSet, time::Duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,7 +144,11 @@ impl Faults {
         let (name, len) = (!files.is_empty()).then(|| self.dice.pick(&files))?;
         let others = sim.chunkds.iter().filter(|other| **other != machine);
         let mut copies = others.filter_map(|other| sim.world.disk(*other).stable(&name));
-        copies.find(|copy| len > 0 && copy.len() as u64 >= len)?;
+        let own = sim.world.disk(machine).open(&name).and_then(|file| file.read_vec(0, len as usize)).ok()?;
+        let chunk = ChunkId(u64::from_str_radix(name.strip_suffix(".chunk")?, 16).ok()?);
+        let blocks =
+            |bytes: &[u8]| Vec::from_iter(block::salvage(chunk, bytes).into_iter().map(|(_, block)| block));
+        copies.find(|copy| len > 0 && copy.len() as u64 >= len && blocks(copy).starts_with(&blocks(&own)))?;
         let bit = self.dice.below(len as usize * 8);
         sim.world.announce(format_args!("flips byte {} of {name} on {}", bit / 8, sim.world.name(machine)));
         sim.world.disk(machine).flip(&name, bit);
