@@ -5,6 +5,7 @@ mod client;
 mod journal;
 mod master;
 mod master_files;
+mod raft;
 pub mod wire;
 
 use crate::engine::Target;
@@ -25,6 +26,7 @@ pub const ALL: &[Target] = &[
     master_files::ENTRIES,
     master_files::ROWS,
     master::CALLS,
+    raft::MESSAGES,
     client::DAMAGED_READS,
     client::READS,
     journal::LOG,
@@ -101,6 +103,7 @@ mod tests {
         master_entries: master_files::ENTRIES, 100;
         master_rows: master_files::ROWS, 100;
         master_calls: master::CALLS, 100;
+        raft_messages: raft::MESSAGES, 100;
         client_damage: client::DAMAGED_READS, 60;
         client_blocks: client::READS, 60;
         journal_log: journal::LOG, 3000;
