@@ -21,6 +21,7 @@
 
 pub mod cli;
 mod client;
+mod credentials;
 mod layout;
 pub mod proto;
 mod refusal;
@@ -33,6 +34,22 @@ pub use client::{
     Watch,
 };
 pub use server::{Server, ServerConfig, ServerError, Tls};
+
+/// What tabled shares with lockd: gRPC, TLS, users and their options. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cli::{Connect, Listen, abort_on_panic, stop_signal};
+    pub use crate::credentials::Credentials;
+    pub use crate::server::{listener::Listener, users::Users};
+
+    pub mod grpc {
+        pub use crate::server::grpc::*;
+    }
+
+    pub mod transport {
+        pub use crate::transport::*;
+    }
+}
 
 /// The most bytes in a value or a file.
 pub const MAX_VALUE: usize = 3 << 19;

@@ -3,7 +3,13 @@
 use std::error::Error;
 use std::time::Duration;
 
+use http::uri::PathAndQuery;
+use prost::Message;
+use tonic::client::Grpc;
+use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Status};
+use tonic_prost::ProstCodec;
 
 /// A server that is paused, or whose machine is gone, is noticed after the sum of these.
 const PING: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(2));
@@ -30,6 +36,7 @@ pub fn channel(url: &str, ca: Option<&[u8]>) -> Result<Channel, String> {
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING.0)
         .keep_alive_timeout(PING.1)
+        .max_frame_size(STREAM_WINDOW)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW);
     let endpoint = match (endpoint.uri().scheme_str(), ca) {
@@ -48,7 +55,29 @@ pub fn channel(url: &str, ca: Option<&[u8]>) -> Result<Channel, String> {
     Ok(endpoint.connect_lazy())
 }
 
-pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+pub async fn ready(channel: Channel) -> Result<Grpc<Channel>, Status> {
+    let mut grpc = Grpc::new(channel).max_decoding_message_size(usize::MAX);
+    grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+    Ok(grpc)
+}
+
+pub async fn unary<Q: Message + 'static, R: Message + Default + 'static>(
+    channel: Channel,
+    metadata: MetadataMap,
+    path: &'static str,
+    request: Q,
+) -> Result<R, Status> {
+    let (request, path) =
+        (Request::from_parts(metadata, Default::default(), request), PathAndQuery::from_static(path));
+    Ok(ready(channel).await?.unary(request, path, ProstCodec::default()).await?.into_inner())
+}
+
+/// Whether a call failed before any of it was sent.
+pub fn never_connected(status: &Status) -> bool {
+    causes(status).any(|cause| cause.is::<tonic::ConnectError>())
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 

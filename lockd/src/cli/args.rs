@@ -78,6 +78,19 @@ pub struct Serve {
     /// Any address but loopback needs --cert, --key and --users
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:2379")]
     pub listen: SocketAddr,
+    #[command(flatten)]
+    pub access: Listen,
+    /// Refuse writes while keys and leases take more memory than this
+    #[arg(long, value_name = "MIB", default_value = "1024")]
+    pub quota_mb: NonZeroU32,
+    /// Compact past revisions once they take more memory than this
+    #[arg(long, value_name = "MIB", default_value = "64")]
+    pub history_mb: NonZeroU32,
+}
+
+#[derive(Args)]
+#[command(about = None)]
+pub struct Listen {
     /// Where others reach this server, if not at --listen
     #[arg(long, value_name = "HOST:PORT")]
     pub advertise: Option<String>,
@@ -90,12 +103,6 @@ pub struct Serve {
     /// A file made by `lockd passwd`; turns authentication on for good
     #[arg(long, value_name = "FILE")]
     pub users: Option<PathBuf>,
-    /// Refuse writes while keys and leases take more memory than this
-    #[arg(long, value_name = "MIB", default_value = "1024")]
-    pub quota_mb: NonZeroU32,
-    /// Compact past revisions once they take more memory than this
-    #[arg(long, value_name = "MIB", default_value = "64")]
-    pub history_mb: NonZeroU32,
 }
 
 #[derive(Args)]

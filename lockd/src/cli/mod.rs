@@ -17,7 +17,12 @@ use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Client, ClientConfig};
-use args::{Cli, Command, Connect};
+use args::{Cli, Command};
+#[doc(hidden)]
+pub use {
+    args::{Connect, Listen},
+    serve::abort_on_panic,
+};
 
 /// The status after an error. 1 is kept for "no": a lock that is taken, a token that no longer holds.
 const FAILED: u8 = 2;
@@ -52,15 +57,21 @@ async fn run(Cli { command, connect }: Cli) -> Result<u8> {
 }
 
 fn client(connect: Connect) -> Result<Client> {
-    let mut config = ClientConfig::new(connect.endpoints);
-    config.patience = connect.patience;
-    config.ca = connect.ca.as_deref().map(read).transpose()?;
-    if let Some((user, file)) = connect.user.zip(connect.password_file) {
-        let text =
-            String::from_utf8(read(&file)?).with_context(|| format!("{} is not UTF-8", file.display()))?;
-        config.login = Some((user, first_line(&text).to_owned()));
+    Ok(Client::new(connect.config()?)?)
+}
+
+impl Connect {
+    pub fn config(&self) -> Result<ClientConfig> {
+        let mut config = ClientConfig::new(&self.endpoints);
+        config.patience = self.patience;
+        config.ca = self.ca.as_deref().map(read).transpose()?;
+        if let (Some(user), Some(file)) = (&self.user, &self.password_file) {
+            let text =
+                String::from_utf8(read(file)?).with_context(|| format!("{} is not UTF-8", file.display()))?;
+            config.login = Some((user.clone(), first_line(&text).to_owned()));
+        }
+        Ok(config)
     }
-    Ok(Client::new(config)?)
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -76,7 +87,8 @@ fn log(line: &str) {
 }
 
 /// Catches the signals that ask for a stop. The future gives the number of the first.
-fn stop_signal() -> io::Result<impl Future<Output = u8>> {
+#[doc(hidden)]
+pub fn stop_signal() -> io::Result<impl Future<Output = u8>> {
     let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

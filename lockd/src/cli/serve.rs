@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 
-use super::args::{Passwd, Serve};
+use super::args::{Listen, Passwd, Serve};
 use super::{Report, first_line, log, read, stop_signal};
 use crate::server::users::{self, Users};
 use crate::{Server, ServerConfig, Tls};
@@ -20,16 +20,10 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) async fn serve(args: Serve, ca: Option<&Path>, report: Report) -> Result<()> {
     abort_on_panic();
     let mut config = ServerConfig::new(args.dir, args.listen);
-    config.advertise = args.advertise;
-    config.users = args.users;
+    args.access.apply(&mut config, ca)?;
     config.quota = (args.quota_mb.get() as usize) << 20;
     config.history = (args.history_mb.get() as usize) << 20;
     config.log = log;
-    ensure!(ca.is_none() || args.cert.is_some(), "a server with --ca needs --cert and --key too");
-    if let Some((cert, key)) = args.cert.zip(args.key) {
-        config.tls =
-            Some(Tls { certificate: read(&cert)?, key: read(&key)?, ca: read(ca.unwrap_or(&cert))? });
-    }
     let mut stop = std::pin::pin!(stop_signal()?);
     let mut server = tokio::select! {
         server = Server::start(config) => server?,
@@ -45,8 +39,20 @@ pub(super) async fn serve(args: Serve, ca: Option<&Path>, report: Report) -> Res
         .context("stopped with the journal stalled")??)
 }
 
+impl Listen {
+    pub fn apply(self, config: &mut ServerConfig, ca: Option<&Path>) -> Result<()> {
+        (config.advertise, config.users) = (self.advertise, self.users);
+        ensure!(ca.is_none() || self.cert.is_some(), "a server with --ca needs --cert and --key too");
+        if let Some((cert, key)) = self.cert.zip(self.key) {
+            config.tls =
+                Some(Tls { certificate: read(&cert)?, key: read(&key)?, ca: read(ca.unwrap_or(&cert))? });
+        }
+        Ok(())
+    }
+}
+
 /// A server that has lost one task must not go on answering with the rest. A standby takes over instead.
-fn abort_on_panic() {
+pub fn abort_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);

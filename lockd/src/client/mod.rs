@@ -20,8 +20,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::client::Grpc;
-use tonic::metadata::{AsciiMetadataValue, MetadataMap};
+use tonic::metadata::MetadataMap;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 use tonic_prost::ProstCodec;
@@ -33,8 +32,8 @@ pub use locks::{Holder, Lock, Mode, Token};
 pub use session::Session;
 pub use watch::Watch;
 
+use crate::credentials::Credentials;
 use crate::proto::Call;
-use crate::proto::etcd::AuthenticateRequest;
 use crate::proto::lockd::{AGE, REQUEST_ID};
 use crate::{refusal, transport};
 
@@ -77,8 +76,7 @@ struct Connection {
     turn: AtomicUsize,
     /// Until a server has answered, refused connections mean a wrong address and not a failover.
     reached: AtomicBool,
-    token: Mutex<Option<AsciiMetadataValue>>,
-    logging_in: tokio::sync::Mutex<()>,
+    credentials: Credentials,
     /// The halves of the last request id.
     id: (u64, AtomicU64),
     calls: Semaphore,
@@ -89,6 +87,12 @@ struct Connection {
 impl Client {
     /// Checks the settings. It connects with the first call, and must be made within a Tokio runtime.
     pub fn new(config: ClientConfig) -> Result<Client> {
+        let credentials = Credentials::of_user(config.login.clone());
+        Client::with_credentials(config, credentials)
+    }
+
+    #[doc(hidden)]
+    pub fn with_credentials(config: ClientConfig, credentials: Credentials) -> Result<Client> {
         let ca = config.ca.as_deref();
         let channel =
             |address: &String| transport::channel(&transport::url(address.trim(), ca.is_some()), ca);
@@ -97,7 +101,7 @@ impl Client {
         if channels.is_empty() {
             return Err(Error::Invalid("no endpoint was given".to_owned()));
         }
-        let (turn, reached, token, logging_in, due) = Default::default();
+        let (turn, reached, due) = Default::default();
         let (calls, runtime) = (Semaphore::new(CALLS_AT_ONCE), tokio::runtime::Handle::current());
         let id = (WriterId::random().0, AtomicU64::new(WriterId::random().0));
         Ok(Client(Arc::new(Connection {
@@ -105,8 +109,7 @@ impl Client {
             channels,
             turn,
             reached,
-            token,
-            logging_in,
+            credentials,
             id,
             calls,
             due,
@@ -127,7 +130,8 @@ impl Client {
     /// Makes one attempt at a call, with no time limit, as etcd's clients do.
     pub async fn call_once<C: Call>(&self, request: C) -> Result<C::Reply> {
         let channel = self.channel(self.0.turn.load(Relaxed));
-        let reply = async { unary(channel.clone(), self.credentials(&channel).await?, request).await };
+        let reply =
+            async { unary(channel.clone(), self.0.credentials.metadata(&channel).await?, request).await };
         Ok(reply.await?)
     }
 
@@ -162,13 +166,11 @@ impl Client {
             let turn = self.0.turn.load(Relaxed);
             let channel = self.channel(turn);
             let reply = async {
-                let metadata = self.credentials(&channel).await?;
+                let metadata = self.0.credentials.metadata(&channel).await?;
                 attempt(channel, metadata).await
             };
             let status = match timeout(limit.min(patience.saturating_sub(began.elapsed())), reply).await {
-                Ok(Err(status)) if refusal::BAD_TOKEN.is(&status) && self.0.token.lock().take().is_some() => {
-                    status
-                }
+                Ok(Err(status)) if self.0.credentials.renew_after(&status) => status,
                 Ok(Err(status)) if is_transient(&status) => status,
                 Ok(result) => {
                     self.0.reached.store(true, Relaxed);
@@ -180,7 +182,7 @@ impl Client {
                 }
             };
             let _ = self.0.turn.compare_exchange(turn, turn + 1, Relaxed, Relaxed);
-            refused += usize::from(transport::causes(&status).any(|cause| cause.is::<tonic::ConnectError>()));
+            refused += usize::from(transport::never_connected(&status));
             let nobody_there = refused >= 2 * self.0.channels.len() && !self.0.reached.load(Relaxed);
             if nobody_there || began.elapsed() + PAUSE >= patience {
                 let endpoints = self.0.config.endpoints.join(", ");
@@ -196,24 +198,6 @@ impl Client {
     fn channel(&self, turn: usize) -> Channel {
         self.0.channels[turn % self.0.channels.len()].clone()
     }
-
-    async fn credentials(&self, channel: &Channel) -> Result<MetadataMap, Status> {
-        let mut metadata = MetadataMap::new();
-        let Some((name, password)) = &self.0.config.login else { return Ok(metadata) };
-        let _alone = self.0.logging_in.lock().await;
-        let known = self.0.token.lock().clone();
-        let token = match known {
-            Some(token) => token,
-            None => {
-                let login = AuthenticateRequest { name: name.clone(), password: password.clone() };
-                let reply = unary(channel.clone(), MetadataMap::new(), login).await?;
-                let token = reply.token.parse().map_err(|_| refusal::BAD_TOKEN)?;
-                self.0.token.lock().insert(token).clone()
-            }
-        };
-        metadata.insert("token", token);
-        Ok(metadata)
-    }
 }
 
 /// Whether another attempt may fare better. A status with a source was made here, from a broken connection.
@@ -223,19 +207,8 @@ fn is_transient(status: &Status) -> bool {
         || refusal::BUSY.is(status)
 }
 
-async fn ready(channel: Channel) -> Result<Grpc<Channel>, Status> {
-    let mut grpc = Grpc::new(channel).max_decoding_message_size(usize::MAX);
-    grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-    Ok(grpc)
-}
-
 async fn unary<C: Call>(channel: Channel, metadata: MetadataMap, request: C) -> Result<C::Reply, Status> {
-    let request = Request::from_parts(metadata, Default::default(), request);
-    let reply = ready(channel)
-        .await?
-        .unary(request, PathAndQuery::from_static(C::PATH), ProstCodec::default())
-        .await?;
-    Ok(reply.into_inner())
+    transport::unary(channel, metadata, C::PATH, request).await
 }
 
 async fn streaming<Q: Message + 'static, R: Message + Default + 'static>(
@@ -245,7 +218,7 @@ async fn streaming<Q: Message + 'static, R: Message + Default + 'static>(
     requests: impl Stream<Item = Q> + Send + 'static,
 ) -> Result<Streaming<R>, Status> {
     let request = Request::from_parts(metadata, Default::default(), requests);
-    let replies = ready(channel)
+    let replies = transport::ready(channel)
         .await?
         .streaming(request, PathAndQuery::from_static(path), ProstCodec::default())
         .await?;

@@ -19,6 +19,8 @@ pub trait Call: prost::Message + Clone + Default + 'static {
     const WRITES: bool;
 }
 
+#[doc(hidden)]
+#[macro_export]
 macro_rules! fields {
     ($name:ident [$($done:tt)*]) => {
         #[derive(Clone, PartialEq, prost::Message)]
@@ -31,6 +33,8 @@ macro_rules! fields {
 
 macro_rules! field_types {
     ($d:tt $(($($kind:tt)*) => [$($attribute:tt)*] [$($type:tt)*];)*) => {
+        #[doc(hidden)]
+        #[macro_export]
         macro_rules! field {
             $(($d name:ident [$d($d done:tt)*] $d tag:tt $d field:ident ($($kind)*) $d($d rest:tt)*) => {
                 fields!($d name [$d($d done)* #[prost($($attribute)*, tag = $d tag)] pub $d field: $($type)*,] $d($d rest)*);
@@ -65,6 +69,8 @@ macro_rules! writes {
     };
 }
 
+#[doc(hidden)]
+#[macro_export]
 macro_rules! messages {
     () => {};
     (message $name:ident { $($fields:tt)* } $($rest:tt)*) => {

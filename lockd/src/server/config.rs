@@ -53,7 +53,8 @@ impl ServerConfig {
         }
     }
 
-    pub(super) fn ca(&self) -> Option<&[u8]> {
+    #[doc(hidden)]
+    pub fn ca(&self) -> Option<&[u8]> {
         self.tls.as_ref().map(|tls| &tls.ca[..])
     }
 

@@ -13,25 +13,37 @@ use crate::store::Result;
 /// Room for a transaction that compares one largest value and puts another.
 const MAX_REQUEST: usize = 4 << 20;
 
-pub(super) type Request = http::Request<Body>;
-pub(super) type Response = http::Response<Body>;
+pub type Request = http::Request<Body>;
+pub type Response = http::Response<Body>;
 
 /// Most messages are small, and the buffers grow.
 fn buffers() -> BufferSettings {
     BufferSettings::new(512, 32 << 10)
 }
 
-pub(super) fn read_stream<M: Message + Default + 'static>(request: Request) -> Result<Streaming<M>> {
-    if request.headers().get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
-        return Err(Status::unimplemented("lockd does not take compressed requests"));
-    }
-    Ok(Streaming::new_request(ProstDecoder::new(buffers()), request.into_body(), None, Some(MAX_REQUEST)))
+pub fn read_stream<M: Message + Default + 'static>(request: Request) -> Result<Streaming<M>> {
+    decode(request, MAX_REQUEST)
 }
 
-pub(super) async fn read_one<M: Message + Default + 'static>(request: Request) -> Result<M> {
-    let mut messages = read_stream(request)?;
+fn decode<M: Message + Default + 'static>(request: Request, limit: usize) -> Result<Streaming<M>> {
+    if request.headers().get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
+        return Err(Status::unimplemented("compressed requests are not taken"));
+    }
+    Ok(Streaming::new_request(ProstDecoder::new(buffers()), request.into_body(), None, Some(limit)))
+}
+
+pub async fn read_one<M: Message + Default + 'static>(request: Request) -> Result<M> {
+    read_within(request, MAX_REQUEST, || refusal::TOO_LARGE.into()).await
+}
+
+pub async fn read_within<M: Message + Default + 'static>(
+    request: Request,
+    limit: usize,
+    too_large: fn() -> Status,
+) -> Result<M> {
+    let mut messages = decode(request, limit)?;
     let message = messages.message().await.map_err(|status| match status.code() {
-        Code::OutOfRange => refusal::TOO_LARGE.into(),
+        Code::OutOfRange => too_large(),
         _ => status,
     });
     let message = message?.ok_or_else(|| Status::invalid_argument("the call has no request"))?;
@@ -40,7 +52,7 @@ pub(super) async fn read_one<M: Message + Default + 'static>(request: Request) -
     Ok(message)
 }
 
-pub(super) fn reply_stream<M: Message + 'static>(
+pub fn reply_stream<M: Message + 'static>(
     replies: impl Stream<Item = Result<M>> + Send + 'static,
 ) -> Response {
     let inherit = SingleMessageCompressionOverride::default();
@@ -50,6 +62,6 @@ pub(super) fn reply_stream<M: Message + 'static>(
     response
 }
 
-pub(super) fn reply_one<M: Message + 'static>(reply: M) -> Response {
+pub fn reply_one<M: Message + 'static>(reply: M) -> Response {
     reply_stream(stream::iter([Ok(reply)]))
 }

@@ -1,29 +1,93 @@
 //! Accepts connections, with TLS or without.
 
+use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::{TlsAcceptor, rustls, server::TlsStream};
 use tokio_util::either::Either;
+use tonic::Status;
 use tonic::transport::server::Connected;
 
 use super::authority::Authority;
-use super::{ServerError, Tls};
+use super::grpc::{Request, Response};
+use super::{ServerConfig, ServerError, Tls};
+use crate::transport::{self, CONNECTION_WINDOW, STREAM_WINDOW};
 
 /// How many handshakes may be under way, and how long each may take.
 const HANDSHAKES: (usize, Duration) = (1024, Duration::from_secs(10));
 /// Out of file descriptors, `accept` fails at once until a connection ends.
 const AFTER_ERROR: Duration = Duration::from_millis(100);
 
+/// Pings find clients that are gone, which frees their watchers.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// A standby cancels all its calls at once when the owner changes.
+const MAX_CANCELLED_CALLS: usize = 1 << 16;
+
+pub struct Listener {
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
+    /// Where others reach it.
+    pub url: String,
+}
+
+impl Listener {
+    pub async fn bind(config: &ServerConfig) -> Result<Listener, ServerError> {
+        config.validate()?;
+        let tls = config.tls.as_ref().map(acceptor).transpose()?;
+        let cannot_listen = |cause| ServerError::Listen { address: config.listen, cause };
+        let socket = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
+        let bound = socket.local_addr().map_err(cannot_listen)?.to_string();
+        let url = transport::url(config.advertise.as_ref().unwrap_or(&bound), config.tls.is_some());
+        transport::channel(&url, config.ca()).map_err(ServerError::Config)?;
+        Ok(Listener { socket, tls, url })
+    }
+
+    /// Answers gRPC calls in the background, until `stopped`.
+    pub fn serve(
+        self,
+        answer: impl Fn(Request) -> Answer + Send + Sync + 'static,
+        stopped: BoxFuture<'static, ()>,
+    ) {
+        self.serve_shared(Arc::new(answer), stopped);
+    }
+
+    /// Not generic, so that the server is compiled once.
+    fn serve_shared(
+        self,
+        answer: Arc<dyn Fn(Request) -> Answer + Send + Sync>,
+        stopped: BoxFuture<'static, ()>,
+    ) {
+        let builder = tonic::transport::Server::builder()
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_max_pending_accept_reset_streams(Some(MAX_CANCELLED_CALLS))
+            .max_frame_size(STREAM_WINDOW)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        let service = tower::service_fn(move |request| {
+            let response = answer(request);
+            async { Ok::<_, Infallible>(response.await.unwrap_or_else(Status::into_http)) }
+        });
+        tokio::spawn(builder.serve_with_incoming_shutdown(
+            service,
+            connections(self.socket, self.tls),
+            stopped,
+        ));
+    }
+}
+
+type Answer = BoxFuture<'static, Result<Response, Status>>;
+
 #[allow(deprecated, reason = "tonic's client uses ring too")]
-pub(super) fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ServerError> {
+fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ServerError> {
     let config = || -> Result<_, Box<dyn std::error::Error>> {
         let chain = CertificateDer::pem_slice_iter(&tls.certificate).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(&tls.key)?;
@@ -40,10 +104,7 @@ pub(super) fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ServerError> {
     Ok(Arc::new(config).into())
 }
 
-pub(super) fn connections(
-    socket: TcpListener,
-    tls: Option<TlsAcceptor>,
-) -> impl Stream<Item = io::Result<Connection>> {
+fn connections(socket: TcpListener, tls: Option<TlsAcceptor>) -> impl Stream<Item = io::Result<Connection>> {
     let accepted =
         stream::poll_fn(move |context| socket.poll_accept(context).map(Some)).filter_map(async |accepted| {
             if accepted.is_err() {
@@ -66,7 +127,7 @@ pub(super) fn connections(
     handshakes.buffer_unordered(HANDSHAKES.0).filter(|connection| std::future::ready(connection.is_ok()))
 }
 
-pub(super) struct Connection {
+struct Connection {
     stream: Either<TcpStream, TlsStream<TcpStream>>,
     authority: Authority,
 }

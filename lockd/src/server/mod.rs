@@ -3,9 +3,9 @@
 mod authority;
 mod config;
 mod forward;
-mod grpc;
+pub mod grpc;
 mod keeper;
-mod listener;
+pub mod listener;
 mod routes;
 mod subscriptions;
 mod term;
@@ -13,11 +13,9 @@ pub(crate) mod users;
 mod waits;
 mod watch;
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::net::TcpListener;
+use futures::FutureExt;
 use tokio::sync::{oneshot, watch::Sender};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Channel;
@@ -25,14 +23,9 @@ use tonic::transport::Channel;
 pub use config::{ServerConfig, ServerError, Tls};
 pub(crate) use waits::GRANT_POLL;
 
-use crate::transport::{self, CONNECTION_WINDOW, STREAM_WINDOW};
+use listener::Listener;
 use term::Term;
 use users::Users;
-
-/// Pings find clients that are gone, which frees their watchers.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-/// A standby cancels all its calls at once when the owner changes.
-const MAX_CANCELLED_CALLS: usize = 1 << 16;
 
 /// What this server does with a request.
 #[derive(Clone)]
@@ -72,19 +65,9 @@ pub struct Server {
 impl Server {
     /// Listens, replays the journal, and returns as its owner or as a standby.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
-        config.validate()?;
+        let listener = Listener::bind(&config).await?;
         let users = config.users.as_deref().map(Users::load).transpose()?;
-        let builder = tonic::transport::Server::builder()
-            .http2_keepalive_interval(Some(PING_INTERVAL))
-            .http2_max_pending_accept_reset_streams(Some(MAX_CANCELLED_CALLS))
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW);
-        let tls = config.tls.as_ref().map(listener::acceptor).transpose()?;
-        let cannot_listen = |cause| ServerError::Listen { address: config.listen, cause };
-        let socket = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
-        let bound = socket.local_addr().map_err(cannot_listen)?.to_string();
-        let url = transport::url(config.advertise.as_ref().unwrap_or(&bound), config.tls.is_some());
-        transport::channel(&url, config.ca()).map_err(ServerError::Config)?;
+        let url = listener.url.clone();
 
         let stopping = CancellationToken::new();
         let node = Arc::new(Node {
@@ -103,15 +86,7 @@ impl Server {
             _ = role.wait_for(|role| !matches!(role, Role::Undecided)) => {}
         }
         let stopped = node.stopping.clone().cancelled_owned();
-        let service = tower::service_fn(move |request| {
-            let response = routes::answer(node.clone(), request);
-            async { Ok::<_, Infallible>(response.await.unwrap_or_else(tonic::Status::into_http)) }
-        });
-        tokio::spawn(builder.serve_with_incoming_shutdown(
-            service,
-            listener::connections(socket, tls),
-            stopped,
-        ));
+        listener.serve(move |request| routes::answer(node.clone(), request).boxed(), stopped.boxed());
         Ok(server)
     }
 

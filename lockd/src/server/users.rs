@@ -98,7 +98,7 @@ impl Users {
     }
 
     /// Checks a password, and returns a token.
-    pub(super) async fn log_in(&self, request: AuthenticateRequest) -> Result<String> {
+    pub async fn log_in(&self, request: AuthenticateRequest) -> Result<String> {
         let AuthenticateRequest { name, password } = request;
         let _place = self.logins.try_acquire().map_err(|_| refusal::BUSY)?;
         let turn = self.hashing.clone().acquire_owned().await.map_err(|_| refusal::BUSY)?;
@@ -116,12 +116,16 @@ impl Users {
             )
         });
         let matches = matches!(matches.await, Ok(Ok(())));
-        let user = user.filter(|_| matches).ok_or(refusal::WRONG_PASSWORD)?;
-        let claim = format!("{name}:{}", unix_time() + TOKEN_LIFE.as_secs());
-        Ok(format!("{claim}:{}", to_hex(hmac::sign(&user.key, claim.as_bytes()).as_ref())))
+        Ok(self.token_for(&name).filter(|_| matches).ok_or(refusal::WRONG_PASSWORD)?)
     }
 
-    pub(super) fn caller(&self, headers: &HeaderMap) -> Result<Caller> {
+    pub fn token_for(&self, name: &str) -> Option<String> {
+        let (user, claim) =
+            (self.by_name.get(name)?, format!("{name}:{}", unix_time() + TOKEN_LIFE.as_secs()));
+        Some(format!("{claim}:{}", to_hex(hmac::sign(&user.key, claim.as_bytes()).as_ref())))
+    }
+
+    pub fn caller(&self, headers: &HeaderMap) -> Result<Caller> {
         let token = headers.get("token").or(headers.get("authorization")).ok_or(refusal::NO_USER)?;
         let verified = || {
             let (claim, signature) = token.to_str().ok()?.trim_start_matches("Bearer ").rsplit_once(':')?;
