@@ -156,6 +156,7 @@ impl Scan {
             ranges,
             synced: self.progress.synced,
             trusted: self.intact && !ends_in_zeros && self.boot == Some(present_boot),
+            unbroken: false,
         }
     }
 }

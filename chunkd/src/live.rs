@@ -89,7 +89,12 @@ impl Live {
         let mut state = self.state.lock();
         state.frozen = true;
         let all = 0..state.index.end();
-        (!state.failed).then(|| Holding { ranges: vec![all], synced: state.synced, trusted: true })
+        (!state.failed).then(|| Holding {
+            ranges: vec![all],
+            synced: state.synced,
+            trusted: true,
+            unbroken: true,
+        })
     }
 
     /// As the primary: gives one writer's blocks the next place in the chunk, and writes them.

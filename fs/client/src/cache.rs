@@ -4,7 +4,7 @@
 use crate::{Shared, fetch::Miss};
 use bytes::Bytes;
 use cairn_wire::{
-    block::{self, Header, Origin},
+    block::{self, Header},
     ids::ChunkId,
     limits::BLOCK_BYTES,
     node::Extent,
@@ -24,8 +24,6 @@ use std::{
 pub struct Piece {
     pub blocks: Vec<(u32, Bytes)>,
     pub end: u32,
-    /// Of the last block.
-    pub origin: Origin,
     /// Whether what came after `end` was not the sound block that it should have been.
     pub is_damaged: bool,
 }
@@ -41,7 +39,6 @@ impl Piece {
             match header.and_then(|header| Some((header, block::data(&header, &run).ok()?))) {
                 Some((header, data)) => {
                     piece.blocks.push((header.offset, data));
-                    piece.origin = header.origin;
                     (piece.end, run) = (header.end(), run.slice(header.size()..));
                 }
                 None => piece.is_damaged = true,
@@ -140,7 +137,6 @@ impl Shared {
         }
     }
 
-    /// Returns the origin of the last block that it used, or of one after it.
     pub async fn read_chunk(
         self: &Arc<Self>,
         extent: &Extent,
@@ -148,8 +144,7 @@ impl Shared {
         mut part: Range<u32>,
         step: u32,
         parts: &mut Vec<Bytes>,
-    ) -> Result<Origin, Miss> {
-        let mut origin = Origin::default();
+    ) -> Result<(), Miss> {
         while !part.is_empty() {
             let (range, fetch) = self.find(extent, len, part.start, step);
             let wanted = part.start..part.end.min(range.end);
@@ -163,8 +158,7 @@ impl Shared {
             };
             part.start = wanted.end;
             piece.copy_to(parts, wanted);
-            origin = piece.origin;
         }
-        Ok(origin)
+        Ok(())
     }
 }

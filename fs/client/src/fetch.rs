@@ -71,7 +71,7 @@ impl Shared {
         while all.end < range.end {
             let more = self.fetch_some(extent, all.end..range.end).await?;
             all.blocks.extend(more.blocks);
-            (all.end, all.origin) = (more.end, more.origin);
+            all.end = more.end;
         }
         all.join_small_blocks();
         Ok(all)

@@ -2,15 +2,19 @@
 //! must then fail.
 
 use crate::{Error, File, Result};
-use cairn_wire::{block::Origin, ids::ChunkId, node::Extent};
+use cairn_wire::{
+    ids::ChunkId,
+    master_api::{Question, Reply, Request},
+    node::Extent,
+};
 use std::collections::BTreeMap;
 
 /// Bounds what a follower that never syncs keeps. The oldest go, which have long been sealed.
 const MOST_CHUNKS: usize = 64;
 
-/// How far each chunk was read, and a block that is no earlier than that.
+/// How far each chunk was read.
 #[derive(Clone, Default)]
-pub struct Seen(BTreeMap<ChunkId, (u32, Origin)>);
+pub struct Seen(BTreeMap<ChunkId, u32>);
 
 impl Seen {
     /// Whether nothing was read from an open chunk other than this one.
@@ -18,11 +22,11 @@ impl Seen {
         self.0.keys().all(|seen| Some(*seen) == chunk)
     }
 
-    pub fn note(&mut self, extent: &Extent, read_to: u32, origin: Origin) {
-        let before = self.0.get(&extent.chunk).map_or(0, |(end, _)| *end);
+    pub fn note(&mut self, extent: &Extent, read_to: u32) {
+        let before = self.0.get(&extent.chunk).copied().unwrap_or(0);
         let is_open = extent.len == 0;
         if is_open && read_to > before {
-            self.0.insert(extent.chunk, (read_to, origin));
+            self.0.insert(extent.chunk, read_to);
         } else if !is_open && extent.len >= before {
             self.0.remove(&extent.chunk);
         }
@@ -36,14 +40,16 @@ impl File {
     /// Fails if any of `seen` is gone. Call it once the file is stable, with its `open` chunk.
     pub(crate) async fn check_kept(&self, seen: Seen, open: Option<ChunkId>) -> Result<()> {
         let (shared, inode) = (&self.hold.shared, self.inode());
-        for (chunk, read) in seen.0 {
-            let (_, origin) = read;
-            // The mark outlives truncation and merging, as the chunk itself does not.
-            if open != Some(chunk) && shared.seal_for(inode, chunk, origin.writer).await?.seq < origin.seq {
+        if !seen.is_within(open) {
+            let cuts = match shared.masters.call(&Request::Ask(Question::Cuts { inode })).await? {
+                Reply::Cuts(cuts) => cuts,
+                other => return Err(other.into()),
+            };
+            if cuts.iter().any(|(chunk, len)| seen.0.get(chunk).is_some_and(|read_to| read_to > len)) {
                 return Err(Error::WritesLost);
             }
-            self.seen.lock().0.retain(|known, now| (*known, *now) != (chunk, read));
         }
+        self.seen.lock().0.retain(|chunk, read_to| seen.0.get(chunk) != Some(read_to));
         Ok(())
     }
 }

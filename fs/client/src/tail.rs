@@ -4,7 +4,7 @@ use crate::{Error, Result, Shared, leases::Leased, open_files::OpenFile};
 use bytes::Bytes;
 use cairn_wire::{
     chunk_api::{self, Fault, Op, Peer, Tail},
-    ids::{ChunkId, ClientId, Inode},
+    ids::{ChunkId, Inode},
     master_api::{Guard, Mark, Reply, Request},
     node::{Attr, Extent, View},
     refusal::Refusal,
@@ -68,12 +68,7 @@ impl OpenFile {
 impl Shared {
     /// Returns once the chunk is sealed, by whomever.
     pub async fn seal(&self, inode: Inode, chunk: ChunkId) -> Result<Mark> {
-        self.seal_for(inode, chunk, self.id).await
-    }
-
-    /// As `seal`, with any writer's mark.
-    pub async fn seal_for(&self, inode: Inode, chunk: ChunkId, writer: ClientId) -> Result<Mark> {
-        let sealed = self.masters.call(&Request::Seal { inode, chunk, writer }).await;
+        let sealed = self.masters.call(&Request::Seal { inode, chunk, writer: self.id }).await;
         self.leases.lock().recall(inode);
         match sealed? {
             Reply::Mark(mark) => Ok(mark),

@@ -86,6 +86,10 @@ pub struct Holding {
     pub synced: u32,
     /// Whether the replica is sure to have all that it ever acknowledged.
     pub trusted: bool,
+    /// Whether it has been open in one process from its start. A trusted one that has not may have been
+    /// made so by a seal that was never logged.
+    #[serde(default)]
+    pub unbroken: bool,
 }
 
 /// A writer's last block in a chunk.

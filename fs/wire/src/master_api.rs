@@ -107,6 +107,10 @@ pub enum Question {
     Xattrs {
         inode: Inode,
     },
+    /// The file's chunks that may have been sealed shorter than they once were, each with its length.
+    Cuts {
+        inode: Inode,
+    },
     /// A lock that stands in this one's way. With `wait`, gives it a moment to go.
     Conflict {
         inode: Inode,
@@ -361,6 +365,7 @@ pub enum Reply {
         parent: Inode,
     },
     Xattrs(Vec<(Bytes, Bytes)>),
+    Cuts(Vec<(ChunkId, u32)>),
     Conflict(Option<Lock>),
     Path(Bytes),
     Space(Space),

@@ -88,7 +88,7 @@ impl Leader {
         let later = |why: String| Err(Refusal::Later(why).into());
         let needed = self.needed(row.wanted);
         let mut verify = !row.damaged.is_empty();
-        let mut last_is_frozen = false;
+        let (mut last_is_frozen, mut in_doubt) = (false, false);
         let (summary, replicas, whole) = loop {
             let frozen = self.freeze(chunk, row, verify).await;
             last_is_frozen |= frozen.answers.iter().any(|(server, _)| Some(server) == row.replicas.last());
@@ -98,6 +98,7 @@ impl Leader {
                 *awaited = frozen.awaited;
                 return later("only a chunkd that is down may have all of the last writes".into());
             };
+            in_doubt |= !holdings.iter().any(|holding| holding.unbroken);
             if len == 0 {
                 break (Summary::default(), Vec::new(), true);
             }
@@ -128,7 +129,7 @@ impl Leader {
         // Clients take the length from the last replica. One that missed the freeze would go on giving it.
         let misled = if last_is_frozen { Vec::new() } else { vec![Subject::Node(row.inode)] };
         let _bar = self.leases.recall(misled, None).await;
-        self.commit(Command::Seal { chunk, summary, replicas, whole }).await.map(drop)
+        self.commit(Command::Seal { chunk, summary, replicas, whole, in_doubt }).await.map(drop)
     }
 
     async fn freeze(&self, chunk: ChunkId, row: &Chunk, verify: bool) -> Frozen {

@@ -29,7 +29,12 @@ mod tests {
     use super::*;
 
     fn holding(ranges: &[(u32, u32)], synced: u32, trusted: bool) -> Holding {
-        Holding { ranges: ranges.iter().map(|(start, end)| *start..*end).collect(), synced, trusted }
+        Holding {
+            ranges: ranges.iter().map(|(start, end)| *start..*end).collect(),
+            synced,
+            trusted,
+            unbroken: trusted,
+        }
     }
 
     #[test]

@@ -41,6 +41,8 @@ pub enum Command {
         summary: Summary,
         replicas: Vec<ServerId>,
         whole: bool,
+        #[serde(default)]
+        in_doubt: bool,
     },
     /// Makes replicas garbage, unless their chunk counts on them. It comes before a replica is
     /// copied, so that one which is never recorded does not stay for ever.

@@ -24,6 +24,8 @@ const TINY_BYTES: u32 = 1 << 20;
 const TINY_RUN: usize = 8;
 /// A chunk of at least so many blocks, of at most this size on average, is worth packing anew.
 const SPLINTERS: (u32, u32) = (256, 4 << 10);
+/// As many as the chunks that a handle remembers having read.
+const CUTS: usize = 64;
 
 fn is_splintered(chunk: &Chunk) -> bool {
     chunk.blocks >= SPLINTERS.0 && chunk.len / chunk.blocks <= SPLINTERS.1
@@ -127,9 +129,12 @@ impl State {
         summary: &Summary,
         replicas: Vec<ServerId>,
         whole: bool,
+        in_doubt: bool,
     ) -> Result<()> {
         let Some(open) = self.kv.get(CHUNKS, &chunk).filter(Chunk::is_open) else { return Ok(()) };
         let (inode, mut node) = (open.inode, self.node(open.inode)?);
+        node.cuts.extend(in_doubt.then_some((chunk, summary.tail.len)));
+        node.cuts.drain(..node.cuts.len().saturating_sub(CUTS));
         for (writer, last) in &summary.writers {
             self.kv.put(
                 MARKS,

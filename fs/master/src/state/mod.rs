@@ -77,8 +77,8 @@ impl State {
             Command::AddChunk { inode, chunk, replicas, wanted } => {
                 self.add_chunk(inode, chunk, replicas, wanted)?
             }
-            Command::Seal { chunk, summary, replicas, whole } => {
-                self.seal(chunk, &summary, replicas, whole)?
+            Command::Seal { chunk, summary, replicas, whole, in_doubt } => {
+                self.seal(chunk, &summary, replicas, whole, in_doubt)?
             }
             Command::Discard { replicas } => {
                 replicas.into_iter().for_each(|(server, chunk)| self.discard(server, chunk));

@@ -79,6 +79,10 @@ pub struct Node {
     pub open: Option<ChunkId>,
     /// Tiny chunks sealed since the last look for some to merge.
     pub tiny_chunks: u32,
+    /// The last few chunks that were sealed with no replica unbroken, and their lengths. Only those
+    /// can lack bytes that were once read.
+    #[serde(default)]
+    pub cuts: Vec<(ChunkId, u32)>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -116,6 +116,7 @@ pub fn stories() -> Vec<Vec<Request>> {
             }),
             Request::Seal { inode, chunk, writer: CLIENT },
             change(Change::SetRole { server, role: Role::Draining }),
+            Request::Ask(Question::Cuts { inode }),
             Request::Ask(Question::Space),
         ],
         vec![

@@ -145,7 +145,7 @@ fn replies() -> Vec<Vec<u8>> {
     ];
     let summary = Summary { writers: [(ClientId(3), Default::default())].into(), ..Summary::default() };
     let from_chunkd = [
-        Ok(chunk_api::Reply::Holding(Holding { ranges: vec![0..4, 8..9], synced: 4, trusted: true })),
+        Ok(chunk_api::Reply::Holding(Holding { ranges: vec![0..4, 8..9], synced: 4, ..Holding::default() })),
         Ok(chunk_api::Reply::Filled { summary, whole: true }),
         Err(Fault::WrongOffset { len: 3 }),
     ];
