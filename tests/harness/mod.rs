@@ -9,10 +9,12 @@
 mod cluster;
 mod process;
 mod sandbox;
+mod service;
 
 pub use cluster::Cluster;
 pub use process::{Pid, succeed};
 pub use sandbox::Sandbox;
+pub use service::{Service, endpoints};
 
 use std::{
     thread,
@@ -39,4 +41,13 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()));
+}
+
+/// Indentation and empty lines do not count.
+#[track_caller]
+pub fn assert_lines(found: &str, expected: &str) {
+    let lines = |text: &str| {
+        text.lines().map(str::trim).filter(|line| !line.is_empty()).map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!(lines(found), lines(expected));
 }

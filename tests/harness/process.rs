@@ -62,6 +62,13 @@ impl Pid {
         self.thread_states().iter().any(|state| !matches!(state, 'Z' | 'X'))
     }
 
+    /// A field of /proc/PID/status that is a size, in bytes.
+    pub fn memory(self, field: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+    }
+
     /// The command line, or nothing if the process has ended.
     pub fn arguments(self) -> Vec<String> {
         self.strings("cmdline")

@@ -1,7 +1,7 @@
 //! TLS, users and access lists.
 
-use crate::harness::Sandbox;
-use crate::servers::{Server, assert_lines, sh};
+use crate::harness::{Sandbox, Service, assert_lines};
+use crate::servers::sh;
 
 const SECURE: [&str; 6] = ["--cert", "cert.pem", "--key", "key.pem", "--users", "users"];
 
@@ -24,7 +24,8 @@ fn secrets() -> Sandbox {
 #[test]
 fn access_lists_bind_users_through_both_apis_and_a_standby() {
     let sandbox = secrets();
-    let [_owner, standby] = [(); 2].map(|()| Server::start_at(&sandbox, "127.0.0.1:0", "locks", &SECURE));
+    let [_owner, standby] =
+        [(); 2].map(|()| Service::start_at(&sandbox, "lockd", "127.0.0.1:0", "locks", &SECURE));
     let script = r#"
         as() { local user=$1; shift; $L --ca cert.pem --user $user --password-file $user.password "$@"; }
         etcd_as() { local user=$1; shift; $E --cacert cert.pem --user "$user:secret of $user" "$@" 2>&1 | tail -1 || true; }
@@ -73,6 +74,6 @@ fn a_server_refuses_to_start_less_protected_than_it_must_be() {
         refusal(&["--listen", "127.0.0.1:0", "--users", "ann.password"])
             .contains("make it with `lockd passwd`")
     );
-    assert!(Server::start_at(&sandbox, "127.0.0.1:0", "locks", &SECURE).terminate());
+    assert!(Service::start_at(&sandbox, "lockd", "127.0.0.1:0", "locks", &SECURE).terminate());
     assert!(refusal(&["--listen", "127.0.0.1:0"]).contains("is served with authentication"));
 }

@@ -1,7 +1,7 @@
 //! The subcommands other than `run`.
 
-use crate::harness::Sandbox;
-use crate::servers::{Server, expect, owner};
+use crate::harness::{Sandbox, Service};
+use crate::servers::{expect, owner};
 
 #[test]
 fn files() {
@@ -65,7 +65,7 @@ fn elections_names_groups_barriers_and_counters() {
 #[test]
 fn a_server_that_is_told_to_stop_hands_over() {
     let sandbox = Sandbox::new();
-    let mut servers = [(); 2].map(|()| Server::start(&sandbox, "locks", &[]));
+    let mut servers = [(); 2].map(|()| Service::start(&sandbox, "lockd", "locks", &[]));
     let first = owner(&sandbox, &servers);
     assert!(servers[first].terminate());
     assert_eq!(owner(&sandbox, &servers[1 - first..][..1]), 0);

@@ -1,13 +1,13 @@
 //! etcd's own client, through a standby on another mount.
 
-use crate::harness::Cluster;
-use crate::servers::{Server, assert_lines, owner, sh};
+use crate::harness::{Cluster, Service, assert_lines};
+use crate::servers::{owner, sh};
 
 #[track_caller]
 fn expect(script: &str, output: &str) {
     let cluster = Cluster::start(&[]);
     cluster.mount("b", &[]);
-    let servers = ["a/locks", "b/locks"].map(|dir| Server::start(&cluster, dir, &[]));
+    let servers = ["a/locks", "b/locks"].map(|dir| Service::start(&cluster, "lockd", dir, &[]));
     let standby = &servers[1 - owner(&cluster, &servers)];
     assert_lines(&sh(&cluster, &standby.url, script), output);
 }

@@ -10,9 +10,9 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::runtime::Runtime;
 use tokio::time::{sleep, timeout};
 
-use crate::harness::{PATIENCE, Sandbox, wait_until};
+use crate::harness::{PATIENCE, Sandbox, Service, wait_until};
 use crate::history::{self, Call, Op, Writes};
-use crate::servers::{Server, owner};
+use crate::servers::owner;
 
 const PACE: Duration = Duration::from_millis(10);
 /// Longer than any fault here lasts, so no lease may end.
@@ -29,7 +29,7 @@ struct Load {
     held: AtomicBool,
 }
 
-pub fn client<'a>(servers: impl IntoIterator<Item = &'a Server>) -> Client {
+pub fn client<'a>(servers: impl IntoIterator<Item = &'a Service>) -> Client {
     let mut config = ClientConfig::new(servers.into_iter().map(|server| &server.url));
     config.patience = PATIENCE;
     Client::new(config).unwrap()
@@ -117,7 +117,7 @@ async fn watch_registers(load: Arc<Load>, client: Client) {
 
 /// Each of `other_faults` is followed by the death of the owner.
 pub fn withstand(sandbox: &Sandbox, dirs: [&str; 3], other_faults: &[&dyn Fn()]) {
-    let mut servers = dirs.map(|dir| Server::start(sandbox, dir, &[]));
+    let mut servers = dirs.map(|dir| Service::start(sandbox, "lockd", dir, &[]));
     let runtime = Runtime::new().unwrap();
     let _context = runtime.enter();
     let load = Arc::new(Load::default());

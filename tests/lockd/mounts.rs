@@ -8,8 +8,8 @@ use tokio::runtime::Runtime;
 use tokio::time::sleep;
 
 use crate::faults::{client, get, put, value, withstand};
-use crate::harness::{Cluster, PATIENCE, Pid, wait_until};
-use crate::servers::{Server, owner};
+use crate::harness::{Cluster, PATIENCE, Pid, Service, wait_until};
+use crate::servers::owner;
 
 #[test]
 fn histories_are_linearizable_on_two_mounts() {
@@ -22,7 +22,7 @@ fn histories_are_linearizable_on_two_mounts() {
 fn a_paused_owner_that_wakes_on_another_mount_answers_nothing_stale() {
     let cluster = Cluster::start(&[]);
     cluster.mount("b", &[]);
-    let servers = ["a/locks", "b/locks"].map(|dir| Server::start(&cluster, dir, &[]));
+    let servers = ["a/locks", "b/locks"].map(|dir| Service::start(&cluster, "lockd", dir, &[]));
     let first = owner(&cluster, &servers);
     Runtime::new().unwrap().block_on(async {
         let (old, new) = (client([&servers[first]]), client([&servers[1 - first]]));
@@ -46,7 +46,7 @@ fn a_paused_owner_that_wakes_on_another_mount_answers_nothing_stale() {
 #[test]
 fn no_lease_ends_while_the_mount_stalls() {
     let cluster = Cluster::start(&[]);
-    let server = Server::start(&cluster, "a/locks", &[]);
+    let server = Service::start(&cluster, "lockd", "a/locks", &[]);
     Runtime::new().unwrap().block_on(async {
         let client = client([&server]);
         let id = client.call(LeaseGrantRequest { ttl: 5, id: 0 }).await.unwrap().id;
@@ -62,7 +62,8 @@ fn no_lease_ends_while_the_mount_stalls() {
 fn an_owner_whose_mount_was_frozen_while_its_log_was_replaced_answers_nothing_stale() {
     let cluster = Cluster::start(&[]);
     cluster.mount("b", &[]);
-    let servers = ["a/locks", "b/locks"].map(|dir| Server::start(&cluster, dir, &["--history-mb", "1"]));
+    let servers =
+        ["a/locks", "b/locks"].map(|dir| Service::start(&cluster, "lockd", dir, &["--history-mb", "1"]));
     Runtime::new().unwrap().block_on(async {
         let (old, new) = (client([&servers[0]]), client([&servers[1]]));
         old.call(put(0, 1)).await.unwrap();
@@ -85,7 +86,7 @@ fn an_owner_whose_mount_was_frozen_while_its_log_was_replaced_answers_nothing_st
 #[test]
 fn a_server_outlasts_its_mount_and_the_state_outlasts_every_process() {
     let cluster = Cluster::start(&[]);
-    let mut server = Server::start(&cluster, cluster.path("a/locks").to_str().unwrap(), &[]);
+    let mut server = Service::start(&cluster, "lockd", cluster.path("a/locks").to_str().unwrap(), &[]);
     Runtime::new().unwrap().block_on(async {
         let client = client([&server]);
         let lock = client.session(PATIENCE).await.unwrap().acquire("l", Mode::Exclusive).await.unwrap();

@@ -1,7 +1,7 @@
 //! `lockd run`.
 
-use crate::harness::Sandbox;
-use crate::servers::{Server, assert_lines, expect, sh};
+use crate::harness::{Sandbox, Service, assert_lines};
+use crate::servers::{expect, sh};
 
 #[test]
 fn it_passes_the_token_the_status_and_signals() {
@@ -41,7 +41,7 @@ fn a_dead_holders_command_dies_and_its_lock_is_freed() {
 #[test]
 fn it_stops_all_that_the_command_started_before_the_lease_can_end() {
     let sandbox = Sandbox::new();
-    let [owner, standby] = [(); 2].map(|()| Server::start(&sandbox, "locks", &[]));
+    let [owner, standby] = [(); 2].map(|()| Service::start(&sandbox, "lockd", "locks", &[]));
     // The holder knows only the standby, so pausing that cuts it off while the lease runs out.
     let script = format!(
         r#"

@@ -17,8 +17,8 @@ use cairn_lockd::{Client, ClientConfig};
 use rand::RngExt;
 use tokio::task::JoinSet;
 
-use harness::{Cluster, Sandbox};
-use servers::{Server, owner};
+use harness::{Cluster, Sandbox, Service};
+use servers::owner;
 
 /// The sizes that `etcdctl check perf` uses. The bytes are random, so the mount cannot compress them.
 const KEY: usize = 256;
@@ -54,15 +54,15 @@ fn client(urls: &[String]) -> Client {
     Client::new(ClientConfig::new(urls)).unwrap()
 }
 
-fn start_lockd() -> (Cluster, [Server; 3]) {
+fn start_lockd() -> (Cluster, [Service; 3]) {
     let cluster = Cluster::start(&[]);
     cluster.mount("b", &[]);
-    let servers = ["a/locks", "b/locks", "b/locks"].map(|dir| Server::start(&cluster, dir, &[]));
+    let servers = ["a/locks", "b/locks", "b/locks"].map(|dir| Service::start(&cluster, "lockd", dir, &[]));
     (cluster, servers)
 }
 
 /// The servers' URLs, the owner's first.
-fn urls(cluster: &Cluster, servers: &[Server]) -> Vec<String> {
+fn urls(cluster: &Cluster, servers: &[Service]) -> Vec<String> {
     servers
         .iter()
         .cycle()

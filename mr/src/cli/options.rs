@@ -12,7 +12,7 @@ const MAX_USUAL_REDUCERS: u64 = 2000;
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "The job", about = None)]
 pub struct Options {
-    /// The directory to create
+    /// The directory to create, or table://HOST:PORT/TABLE
     #[arg(short, long, value_name = "DIRECTORY")]
     pub output: PathBuf,
     /// Replace an existing output, once the new one is whole

@@ -108,7 +108,10 @@ impl Summary {
             id: settings.id.clone(),
             name: settings.name.clone(),
             state: word,
-            output: home.root.join(&settings.output).to_string_lossy().into_owned(),
+            output: match &settings.table {
+                Some((url, _)) => url.clone(),
+                None => home.root.join(&settings.output).to_string_lossy().into_owned(),
+            },
             seconds: seconds(log.plan.submitted, state.ended.unwrap_or_else(now)),
             error,
             phases: Phase::ALL

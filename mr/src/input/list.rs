@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cairn_tabled::interchange::{Address, SCHEME};
 
 use super::Piece;
 use crate::job::Place;
@@ -20,6 +21,10 @@ const MAX_ALTERNATIVES: usize = 4096;
 pub fn list(patterns: &[PathBuf], input: usize) -> Result<Vec<Piece>> {
     let mut listing = Listing { input, pieces: Vec::new(), above: Vec::new() };
     for pattern in patterns {
+        if let Some(url) = pattern.to_str().filter(|name| name.starts_with(SCHEME)) {
+            listing.pieces.extend(tablets(url, input)?);
+            continue;
+        }
         let before = listing.pieces.len();
         let matches = expand(pattern)?;
         for path in &matches {
@@ -34,6 +39,25 @@ pub fn list(patterns: &[PathBuf], input: usize) -> Result<Vec<Piece>> {
         }
     }
     Ok(listing.pieces)
+}
+
+fn tablets(url: &str, input: usize) -> Result<Vec<Piece>> {
+    // An absolute path keeps the job from workers on other machines.
+    let path = Place(if Address::is_local(url) { "/" } else { "" }.into());
+    let piece = |tablet: cairn_tabled::Tablet| {
+        let (length, rows) = (tablet.bytes.max(1), Some((tablet.start.into(), tablet.end.into())));
+        Piece {
+            path: path.clone(),
+            name: url.to_owned(),
+            input,
+            start: 0,
+            end: length,
+            length,
+            in_quotes: false,
+            rows,
+        }
+    };
+    Ok(Address::parse(url)?.tablets()?.into_iter().map(piece).collect())
 }
 
 fn is_hidden(path: &Path) -> bool {
@@ -106,6 +130,7 @@ impl Listing {
             end: length,
             length,
             in_quotes: false,
+            rows: None,
         });
         Ok(())
     }

@@ -10,6 +10,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result};
+use cairn_tabled::interchange::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::job::Place;
@@ -43,7 +44,7 @@ impl Codec {
     }
 }
 
-/// The records of one file that begin in `start..end`. A compressed file is always one piece.
+/// The records of one file that begin in `start..end`. A compressed file is always one piece, and so is a tablet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Piece {
     pub path: Place,
@@ -58,15 +59,26 @@ pub struct Piece {
     /// The first line begins inside a quoted field. The scan phase finds this out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_quotes: bool,
+    /// For a tablet of the table that `name` is the address of: its first row, and the one after its last.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rows: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Piece {
     pub fn codec(&self) -> Option<Codec> {
-        Codec::of(&self.name)
+        Codec::of(&self.name).filter(|_| self.rows.is_none())
+    }
+
+    /// Whether its text can be read only from the start, and has no known length.
+    pub fn is_stream(&self) -> bool {
+        self.rows.is_some() || self.codec().is_some()
     }
 
     /// In lower case, without that of the compression.
     pub fn extension(&self) -> String {
+        if self.rows.is_some() {
+            return "jsonl".to_owned();
+        }
         let name = &self.name[..self.name.len() - self.codec().map_or(0, |codec| codec.extension().len())];
         std::path::Path::new(name).extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
     }
@@ -78,6 +90,10 @@ impl Piece {
 
     /// The file's text from `offset`, which must be 0 if it is compressed.
     fn open(&self, offset: u64) -> io::Result<Box<dyn Read + Send>> {
+        if let Some((start, end)) = self.rows.clone() {
+            let rows = Address::parse(&self.name).and_then(|table| table.read(start, end));
+            return Ok(Box::new(rows.map_err(io::Error::other)?));
+        }
         let mut file = File::open(&self.path)?;
         file.seek(SeekFrom::Start(offset))?;
         let stored = file.take(self.length - offset);

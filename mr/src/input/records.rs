@@ -43,7 +43,7 @@ impl<'a> Records<'a> {
             start: 0,
             filled: 0,
             offset,
-            end: if piece.codec().is_some() { u64::MAX } else { piece.end },
+            end: if piece.is_stream() { u64::MAX } else { piece.end },
             exhausted: false,
             growing: false,
         };
@@ -168,7 +168,7 @@ impl<'a> Records<'a> {
     /// An unfinished last record is whole in a file at rest, and only part of one in a file that is being written.
     fn tail_is_growing(&mut self) -> Result<bool> {
         let unreadable = || format!("cannot read {}", self.piece.name);
-        self.growing = self.piece.codec().is_none() && self.piece.is_growing().with_context(unreadable)?;
+        self.growing = !self.piece.is_stream() && self.piece.is_growing().with_context(unreadable)?;
         Ok(self.growing)
     }
 
@@ -195,13 +195,13 @@ impl<'a> Records<'a> {
             match self.source.read(&mut self.buffer[self.filled..wanted]) {
                 Ok(read) => break read,
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) if error.raw_os_error().is_none() => {
+                Err(error) if error.raw_os_error().is_none() && self.piece.codec().is_some() => {
                     return Err(fatal(format!("cannot decompress {}: {error}", self.piece.name)));
                 }
                 Err(error) => return Err(error).context(format!("cannot read {}", self.piece.name)),
             }
         };
-        if read == 0 && self.piece.codec().is_none() && position < self.piece.length {
+        if read == 0 && !self.piece.is_stream() && position < self.piece.length {
             return Err(fatal(format!("{} has become shorter since the job began", self.piece.name)));
         }
         self.meter.read(read.min(left));

@@ -47,11 +47,11 @@ impl Splitting {
         for file in files.iter().filter(|file| file.length > 0) {
             let count = file.length.div_ceil(size).min(MAX_SPLITS as u64 + 1);
             let starts: Vec<u64> = match self.lines {
-                _ if file.codec().is_some() => vec![0],
+                _ if file.is_stream() => vec![0],
                 Some(lines) => line_starts(file, lines)?,
                 None => (0..count).map(|index| index * (file.length / count)).collect(),
             };
-            if starts.len() > 1 || self.lines.is_some() {
+            if starts.len() > 1 || self.lines.is_some() || file.rows.is_some() {
                 let delimiter = delimiter(file)?;
                 for (index, &start) in starts.iter().enumerate() {
                     let next = starts.get(index + 1).copied();

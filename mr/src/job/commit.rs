@@ -5,11 +5,14 @@
 //! output from someone else's. An output that is overwritten is swapped into the scratch directory, and
 //! goes with it.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cairn_tabled::interchange::Address;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
@@ -19,6 +22,9 @@ use crate::task::{Task, fatal};
 pub const SUCCESS: &str = "_SUCCESS";
 
 pub fn run(task: &Task) -> Result<()> {
+    if let Some((url, after)) = &task.job.table {
+        return load(task, url, *after);
+    }
     let (output, staged) = (&*task.job.output, task.output());
     let identity = |directory: &Path| {
         File::open(directory.join(SUCCESS)).and_then(|file| file.metadata()).map(|it| (it.dev(), it.ino()))
@@ -42,6 +48,35 @@ pub fn run(task: &Task) -> Result<()> {
     File::open(parent)
         .and_then(|parent| parent.sync_all())
         .with_context(|| format!("cannot sync {}", parent.display()))
+}
+
+/// Every attempt stores the same cells with the same timestamps, so it makes no difference how many do.
+fn load(task: &Task, url: &str, after: i64) -> Result<()> {
+    let parts =
+        Parts { paths: task.sources.iter().map(|(part, _)| task.scratch.join(part)).collect(), open: None };
+    Address::parse(url)?.write(parts, after, || task.meter.tick()).map_err(|error| {
+        let may_pass =
+            error.is::<io::Error>() || matches!(error.downcast_ref(), Some(cairn_tabled::Error::Unknown(_)));
+        if may_pass { error } else { fatal(format!("cannot store the output in {url}: {error:#}")) }
+    })
+}
+
+/// Files one after another, with one open at a time.
+struct Parts {
+    paths: VecDeque<PathBuf>,
+    open: Option<File>,
+}
+
+impl Read for Parts {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let read @ 1.. = self.open.as_mut().map_or(Ok(0), |file| file.read(out))? {
+                return Ok(read);
+            }
+            let Some(path) = self.paths.pop_front() else { return Ok(0) };
+            self.open = Some(File::open(path)?);
+        }
+    }
 }
 
 fn stage(task: &Task, staged: &Path) -> std::io::Result<()> {

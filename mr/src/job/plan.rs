@@ -90,6 +90,9 @@ pub struct Settings {
     pub lazy: bool,
     /// The names of the files that were shipped.
     pub files: Vec<Place>,
+    /// The address of a table that takes the output instead, and the time that its timestamps follow.
+    #[serde(default)]
+    pub table: Option<(String, i64)>,
 }
 
 impl Settings {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
+use cairn_tabled::interchange::{Address, SCHEME};
 
 use super::commit::SUCCESS;
 use super::{Home, Log, Place, Plan, Program, Settings, now, xattr};
@@ -82,7 +83,19 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
         Program::Script(script) => script.table.quoting(file),
         _ => Ok(None),
     })?;
-    let output = resolve_output(options)?;
+    let table = options.output.to_str().filter(|name| name.starts_with(SCHEME));
+    let output = match table {
+        Some(url) => {
+            ensure!(
+                options.compress.is_none() && !options.overwrite,
+                "a table takes neither --compress nor --overwrite"
+            );
+            Address::parse(url)?.check()?;
+            // Nothing is made there. It says which mount has the job.
+            std::env::current_dir()?.join("table")
+        }
+        None => resolve_output(options)?,
+    };
     let parent = output.parent().unwrap_or(&output);
     let home = Home::for_output(parent)?;
     home.tidy();
@@ -93,7 +106,7 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
     }
 
     let relative = |path: &Path| Place(path.strip_prefix(&home.root).unwrap_or(path).to_owned());
-    let (mut side, mut shared) = (draft.side, true);
+    let (mut side, mut shared) = (draft.side, !table.is_some_and(Address::is_local));
     for piece in splits.iter_mut().flat_map(|split| &mut split.pieces).chain(&mut side) {
         piece.path = relative(&piece.path);
         shared &= piece.path.is_relative();
@@ -114,6 +127,7 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
         compress: options.compress,
         lazy: draft.lazy,
         files: draft.shipments.iter().map(|shipment| Place(shipment.name.clone().into())).collect(),
+        table: table.map(|url| (url.to_owned(), now() as i64 * 1000)),
     };
     let plan = Plan { settings, splits, side, submitted: now(), shared };
     let started = prepare(&home.scratch(&id), parent, &draft.shipments)

@@ -86,9 +86,9 @@ impl Sort {
             let places: Vec<u64> = (next..file.weight()).step_by(stride as usize).collect();
             next = next + places.len() as u64 * stride - file.weight();
             // A compressed file can only be read from its start.
-            let (count, each) = if file.codec().is_some() { (1, places.len()) } else { (places.len(), 1) };
+            let (count, each) = if file.is_stream() { (1, places.len()) } else { (places.len(), 1) };
             for &start in places.iter().take(count) {
-                let start = if file.codec().is_some() { 0 } else { start };
+                let start = if file.is_stream() { 0 } else { start };
                 let piece =
                     Piece { start, end: file.length.min(start + PLACE_BYTES.min(stride)), ..file.clone() };
                 let enough = keys.len() + KEYS_AT_A_PLACE * each;

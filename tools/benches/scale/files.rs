@@ -31,7 +31,7 @@ fn microseconds_an_entry(cluster: &Cluster, name: &str, entries: u64) -> f64 {
 pub fn million(_: &Path) -> bool {
     let (cluster, wide) = (start(), 200_000);
     create(&cluster.mnt.join("first"), 0..TIMED_CREATES);
-    let (early, memory_before) = (create_rate(&cluster, "early"), usage::bytes(cluster.leader(), "VmRSS"));
+    let (early, memory_before) = (create_rate(&cluster, "early"), cluster.leader().memory("VmRSS"));
     thread::scope(|scope| {
         scope.spawn(|| create(&cluster.mnt.join("wide"), 0..wide));
         for filler in 0..FILLERS {
@@ -39,7 +39,7 @@ pub fn million(_: &Path) -> bool {
             scope.spawn(move || create(&directory, 0..(FILES - wide) / FILLERS));
         }
     });
-    let (late, memory) = (create_rate(&cluster, "late"), usage::bytes(cluster.leader(), "VmRSS"));
+    let (late, memory) = (create_rate(&cluster, "late"), cluster.leader().memory("VmRSS"));
     let each = memory.saturating_sub(memory_before + FIXED_BYTES) / FILES;
     let (few, many) = (
         microseconds_an_entry(&cluster, "early", TIMED_CREATES),

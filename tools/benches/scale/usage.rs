@@ -8,15 +8,8 @@ use std::{fs, path::Path, thread, time::Duration};
 
 const MOST_MIB: u64 = 512;
 
-/// A field of /proc/PID/status that is a size.
-pub fn bytes(pid: Pid, field: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", pid.0)).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
-}
-
 pub fn check_peak_memory(cluster: &Cluster) -> bool {
-    let peak = cluster.processes().into_iter().map(|pid| bytes(pid, "VmHWM") >> 20).max().unwrap();
+    let peak = cluster.processes().into_iter().map(|pid| pid.memory("VmHWM") >> 20).max().unwrap();
     report(format!("the largest process peaked at {peak} MiB"), peak <= MOST_MIB)
 }
 

@@ -1,0 +1,78 @@
+//! The way to one server. Calls that wait together travel together.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::router::Router;
+use crate::proto::{Op, Outcome, Result};
+
+/// Enough for one batch to be run while another is synced and a third is on the wire.
+const IN_FLIGHT: usize = 4;
+const BATCH_OPS: usize = 512;
+const BATCH_BYTES: usize = 2 << 20;
+
+type Waiting = (Op, oneshot::Sender<Result<Outcome>>);
+
+pub struct Lane {
+    url: String,
+    /// With the number of tasks that are sending.
+    queue: Mutex<(VecDeque<Waiting>, usize)>,
+}
+
+impl Lane {
+    pub fn new(url: &str) -> Arc<Lane> {
+        Arc::new(Lane { url: url.to_owned(), queue: Mutex::default() })
+    }
+
+    pub async fn send(self: Arc<Self>, router: &Arc<Router>, op: Op) -> Result<Outcome> {
+        let lost = || Status::unavailable("the server left a call unanswered");
+        // A scan's page takes long, and would hold up the others.
+        if op.read.as_ref().is_some_and(|read| !matches!(&read.ranges[..], [only] if only.is_single())) {
+            return router.execute(&self.url, vec![op]).await?.pop().ok_or_else(lost);
+        }
+        let (reply, outcome) = oneshot::channel();
+        {
+            let (queue, senders) = &mut *self.queue.lock();
+            queue.push_back((op, reply));
+            if *senders < IN_FLIGHT && queue.len() > *senders * *senders {
+                *senders += 1;
+                tokio::spawn(self.clone().drain(router.clone()));
+            }
+        }
+        outcome.await.map_err(|_| lost())?
+    }
+
+    fn next_batch(&self) -> Option<Vec<Waiting>> {
+        let ((queue, senders), mut batch, mut bytes) = (&mut *self.queue.lock(), Vec::new(), 0);
+        while batch.len() < BATCH_OPS
+            && let Some(next) = queue.pop_front_if(|(op, _)| {
+                bytes += op.encoded_len();
+                batch.is_empty() || bytes <= BATCH_BYTES
+            })
+        {
+            batch.extend((!next.1.is_closed()).then_some(next));
+        }
+        *senders -= usize::from(batch.is_empty());
+        (!batch.is_empty()).then_some(batch)
+    }
+
+    async fn drain(self: Arc<Self>, router: Arc<Router>) {
+        while let Some(batch) = self.next_batch() {
+            let (ops, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            match router.execute(&self.url, ops).await {
+                Ok(outcomes) => replies
+                    .into_iter()
+                    .zip(outcomes)
+                    .for_each(|(reply, outcome)| drop(reply.send(Ok(outcome)))),
+                Err(status) => replies.into_iter().for_each(|reply| drop(reply.send(Err(status.clone())))),
+            }
+            // Those who were just answered may be about to call again.
+            tokio::task::yield_now().await;
+        }
+    }
+}

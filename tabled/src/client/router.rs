@@ -1,0 +1,318 @@
+//! Finds the server for a call, and tries again while tablets and masters move. Clients and servers both use it.
+
+use std::collections::HashMap;
+use std::error::Error as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use cairn_lockd::ClientConfig;
+use cairn_lockd::internal::{Credentials, transport};
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use prost::Message;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tonic::transport::Channel;
+use tonic::{Code, Status};
+
+use super::lane::Lane;
+use crate::proto::{Answer, EXECUTE, Location, ORDER, Op, Ops, Order, Outcome, Outcomes, Result};
+use crate::range::position;
+
+/// Pauses between tries double from the first to the second.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(4), Duration::from_millis(200));
+/// A call that takes longer may be with a server that hangs, so the master is asked this often whether its tablet has moved.
+const SLOW: Duration = Duration::from_millis(500);
+/// Locations that are this new are not asked for again.
+const FRESH: Duration = Duration::from_millis(15);
+
+/// The server that a router runs in.
+pub trait Home: Send + Sync {
+    fn execute(&self, ops: Vec<Op>) -> BoxFuture<'static, Result<Vec<Outcome>>>;
+}
+
+/// Where a table's tablets were.
+struct Map {
+    table: u64,
+    locations: Vec<Location>,
+    fetched: Instant,
+}
+
+impl Map {
+    fn url(&self, place: (&[u8], bool)) -> &str {
+        position(&self.locations, |location| &location.start, place).map_or("", |at| &self.locations[at].url)
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    map: Mutex<Option<Arc<Map>>>,
+    fetching: tokio::sync::Mutex<()>,
+}
+
+pub struct Router {
+    pub patience: Duration,
+    ca: Option<Vec<u8>>,
+    credentials: Credentials,
+    /// The server to ask comes first. Those that the master names are added.
+    endpoints: Mutex<Vec<String>>,
+    /// Until a server has answered, refused connections mean a wrong address and not a failover.
+    reached: AtomicBool,
+    /// In a server: its URL, itself, and the master's URL.
+    home: Option<(String, Box<dyn Home>, watch::Receiver<String>)>,
+    channels: Mutex<HashMap<String, Channel>>,
+    lanes: Mutex<HashMap<String, Arc<Lane>>>,
+    tables: Mutex<HashMap<String, Arc<Slot>>>,
+}
+
+/// Whether the call may have been lost on its way there or back. A status with a source was made here.
+fn is_lost(status: &Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Cancelled | Code::Internal | Code::Unknown)
+        || status.source().is_some()
+}
+
+fn describe(status: &Status) -> String {
+    status.source().map_or_else(|| status.message().to_owned(), transport::root_cause)
+}
+
+struct Retries {
+    until: Instant,
+    pause: Duration,
+}
+
+impl Retries {
+    async fn pause(&mut self, why: impl FnOnce() -> String) -> Result<()> {
+        if Instant::now() + self.pause > self.until {
+            return Err(Status::unavailable(why()));
+        }
+        sleep(self.pause.mul_f64(rand::random_range(0.5..1.0))).await;
+        self.pause = (self.pause * 2).min(PAUSES.1);
+        Ok(())
+    }
+}
+
+impl Router {
+    fn new(
+        config: ClientConfig,
+        credentials: Credentials,
+        home: Option<(String, Box<dyn Home>, watch::Receiver<String>)>,
+    ) -> Arc<Router> {
+        let urls = config.endpoints.iter().map(|address| transport::url(address.trim(), config.ca.is_some()));
+        let (endpoints, (channels, lanes, tables)) = (Mutex::new(urls.collect()), Default::default());
+        let (patience, reached) = (config.patience, home.is_some().into());
+        Arc::new(Router {
+            patience,
+            ca: config.ca,
+            credentials,
+            endpoints,
+            reached,
+            home,
+            channels,
+            lanes,
+            tables,
+        })
+    }
+
+    pub fn for_client(config: ClientConfig) -> Result<Arc<Router>> {
+        let credentials = Credentials::of_user(config.login.clone());
+        let router = Router::new(config, credentials, None);
+        let endpoints = router.endpoints.lock().clone();
+        endpoints.iter().try_for_each(|url| router.channel(url).map(drop))?;
+        if endpoints.is_empty() { Err(Status::invalid_argument("no endpoint was given")) } else { Ok(router) }
+    }
+
+    pub fn for_server(
+        config: ClientConfig,
+        credentials: Credentials,
+        url: String,
+        home: Box<dyn Home>,
+        master: watch::Receiver<String>,
+    ) -> Arc<Router> {
+        Router::new(config, credentials, Some((url, home, master)))
+    }
+
+    pub fn acting_for(self: &Arc<Self>, user: String) -> super::Client {
+        super::Client { router: self.clone(), user }
+    }
+
+    fn retries(&self) -> Retries {
+        Retries { until: Instant::now() + self.patience, pause: PAUSES.0 }
+    }
+
+    fn channel(&self, url: &str) -> Result<Channel> {
+        let mut channels = self.channels.lock();
+        if !channels.contains_key(url) {
+            channels.insert(
+                url.to_owned(),
+                transport::channel(url, self.ca.as_deref()).map_err(Status::invalid_argument)?,
+            );
+        }
+        Ok(channels[url].clone())
+    }
+
+    /// The token that it shows, after logging in if need be.
+    pub async fn token(self: &Arc<Self>) -> Result<Option<String>> {
+        self.order(Order { list: true, ..Order::default() }).await?;
+        let url = self.endpoints.lock()[0].clone();
+        let metadata = self.credentials.metadata(&self.channel(&url)?).await?;
+        Ok(metadata.get("token").and_then(|token| token.to_str().ok()).map(str::to_owned))
+    }
+
+    /// One attempt.
+    pub async fn call<Q: Message + 'static, R: Message + Default + 'static>(
+        &self,
+        url: &str,
+        path: &'static str,
+        request: Q,
+    ) -> Result<R> {
+        let channel = self.channel(url)?;
+        let metadata = self.credentials.metadata(&channel).await?;
+        match transport::unary(channel, metadata, path, request).await {
+            Err(status) if self.credentials.renew_after(&status) => {
+                Err(Status::unavailable("the login has run out"))
+            }
+            reply => reply,
+        }
+    }
+
+    pub async fn execute(&self, url: &str, ops: Vec<Op>) -> Result<Vec<Outcome>> {
+        match &self.home {
+            Some((own, home, _)) if own == url => home.execute(ops).await,
+            _ => Ok(self.call::<_, Outcomes>(url, EXECUTE, Ops { ops }).await?.outcomes),
+        }
+    }
+
+    /// Has the master carry out an order, once.
+    pub fn order(&self, mut order: Order) -> BoxFuture<'_, Result<Answer>> {
+        order.id = if order.id == 0 { rand::random_range(1..i64::MAX) } else { order.id };
+        order.forwarded = self.home.is_some();
+        Box::pin(async move {
+            let (mut retries, mut refusals) = (None, 0);
+            loop {
+                let (url, status) = match self.ask_once(order.clone()).await {
+                    (url, Err(status)) if is_lost(&status) => (url, status),
+                    (_, answer) => {
+                        self.reached.store(true, Relaxed);
+                        let mut endpoints = self.endpoints.lock();
+                        let new = answer
+                            .iter()
+                            .flat_map(|answer| &answer.servers)
+                            .filter(|url| !endpoints.contains(url));
+                        let new: Vec<String> = new.cloned().collect();
+                        endpoints.extend(new);
+                        return answer;
+                    }
+                };
+                let why = || format!("cannot reach tabled at {url}: {}", describe(&status));
+                refusals += usize::from(transport::never_connected(&status));
+                {
+                    let mut endpoints = self.endpoints.lock();
+                    if refusals >= 2 * endpoints.len() && !self.reached.load(Relaxed) {
+                        return Err(Status::unavailable(why()));
+                    }
+                    let failed = usize::from(endpoints[0] == url);
+                    endpoints.rotate_left(failed);
+                }
+                retries.get_or_insert_with(|| self.retries()).pause(why).await?;
+            }
+        })
+    }
+
+    async fn ask_once(&self, order: Order) -> (String, Result<Answer>) {
+        let Some((_, _, master)) = &self.home else {
+            let url = self.endpoints.lock()[0].clone();
+            return (url.clone(), self.call(&url, ORDER, order).await);
+        };
+        let mut master = master.clone();
+        let url = master.borrow_and_update().clone();
+        let answer = tokio::select! {
+            answer = self.call(&url, ORDER, order), if !url.is_empty() => answer,
+            () = sleep(SLOW), if url.is_empty() => Err(Status::unavailable("no server is the master yet")),
+            _ = master.changed() => Err(Status::unavailable("the master has changed")),
+        };
+        (url, answer)
+    }
+
+    /// The table's locations, newer than `stale` unless that is very new itself.
+    async fn map(&self, table: &str, stale: Option<&Arc<Map>>) -> Result<Arc<Map>> {
+        let slot = {
+            let mut tables = self.tables.lock();
+            tables.get(table).cloned().unwrap_or_else(|| tables.entry(table.to_owned()).or_default().clone())
+        };
+        let is_stale = |map: &Arc<Map>| {
+            stale.is_some_and(|stale| Arc::ptr_eq(stale, map)) && map.fetched.elapsed() > FRESH
+        };
+        let known = || slot.map.lock().clone().filter(|map| !is_stale(map));
+        if let Some(map) = known() {
+            return Ok(map);
+        }
+        let _alone = slot.fetching.lock().await;
+        if let Some(map) = known() {
+            return Ok(map);
+        }
+        let located = self.order(Order { table: table.to_owned(), locate: true, ..Order::default() }).await;
+        let Answer { tables, locations, .. } =
+            located.inspect_err(|_| drop(self.tables.lock().remove(table)))?;
+        let map = Arc::new(Map {
+            table: tables.first().map_or(0, |table| table.id),
+            locations,
+            fetched: Instant::now(),
+        });
+        Ok(slot.map.lock().insert(map).clone())
+    }
+
+    /// Returns once the master no longer has the call's tablet on the server that it had in `map`.
+    async fn moved_from(&self, table: &str, map: &Arc<Map>, op: &Op) {
+        let mut latest = map.clone();
+        while (latest.table, latest.url(op.place())) == (map.table, map.url(op.place())) {
+            sleep(SLOW).await;
+            latest = Box::pin(self.map(table, Some(&latest))).await.unwrap_or(latest);
+        }
+    }
+
+    /// Has a tablet's server carry out a call. If the answer is lost, it is made again only if it is `repeatable`.
+    pub async fn run(self: &Arc<Self>, table: &str, mut op: Op, repeatable: bool) -> Result<Outcome> {
+        let (mut retries, mut map) = (None, self.map(table, None).await?);
+        loop {
+            op.table = map.table;
+            let url = map.url(op.place());
+            let sent = if url.is_empty() {
+                Ok(Outcome::moved())
+            } else {
+                let lane = {
+                    let mut lanes = self.lanes.lock();
+                    lanes
+                        .get(url)
+                        .cloned()
+                        .unwrap_or_else(|| lanes.entry(url.to_owned()).or_insert(Lane::new(url)).clone())
+                };
+                tokio::select! {
+                    biased;
+                    sent = lane.send(self, op.clone()) => sent,
+                    () = self.moved_from(table, &map, &op) => Err(Status::unavailable("its tablet has moved")),
+                }
+            };
+            let (why, has_moved) = match sent {
+                Ok(outcome) if outcome.moved || outcome.busy => (outcome.message, outcome.moved),
+                Ok(outcome) if outcome.code == 0 => return Ok(outcome),
+                Ok(outcome) => return Err(Status::new(outcome.code.into(), outcome.message)),
+                Err(status) if !is_lost(&status) => return Err(status),
+                Err(status) if repeatable || transport::never_connected(&status) => (describe(&status), true),
+                Err(status) => {
+                    return Err(Status::unavailable(format!(
+                        "{url} may or may not have made the change: {}",
+                        describe(&status)
+                    )));
+                }
+            };
+            retries
+                .get_or_insert_with(|| self.retries())
+                .pause(|| format!("table {table} does not answer: {why}"))
+                .await?;
+            if has_moved {
+                map = self.map(table, Some(&map)).await?;
+            }
+        }
+    }
+}

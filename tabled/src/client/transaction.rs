@@ -1,0 +1,250 @@
+//! Transactions across rows and tables, by Percolator's two-phase commit. The servers' part is in `server::transactions`.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use tonic::{Code, Status};
+
+use super::{Client, Error, Mutation, Query, Result, Scan};
+use crate::filter::Filter;
+use crate::limits;
+use crate::proto::{self, Cell, Column, Lock, Obstacle, Op, Order, Range, Read, Row, Step, kind};
+use crate::range::normalise;
+
+/// Others undo a transaction that has not committed within the first of these, and the second for each row.
+const LOCK_TIME: (Duration, Duration) = (Duration::from_secs(3), Duration::from_millis(5));
+const LOOK_AGAIN: Duration = Duration::from_millis(5);
+const ROWS_AT_ONCE: usize = 256;
+
+/// Reads of one moment, and changes that take effect together or not at all: snapshot isolation.
+///
+/// Nothing is sent before [`Transaction::commit`], so dropping it undoes it. Of two transactions that overlap in time
+/// and change the same row, one fails with [`Error::Conflict`].
+pub struct Transaction {
+    client: Client,
+    start: i64,
+    changes: BTreeMap<(String, Bytes), Vec<proto::Mutation>>,
+}
+
+impl Client {
+    /// Begins a transaction, which sees all that committed before.
+    pub async fn begin(&self) -> Result<Transaction> {
+        Ok(Transaction { client: self.clone(), start: self.timestamp().await?, changes: BTreeMap::new() })
+    }
+
+    async fn timestamp(&self) -> proto::Result<i64> {
+        Ok(self.order("", Order { timestamp: true, ..Order::default() }).await?.timestamp)
+    }
+
+    async fn step(&self, table: &str, row: &Bytes, step: Step) -> proto::Result<Option<i64>> {
+        let op = Op { row: row.clone(), user: self.user.clone(), step: Some(step), ..Op::default() };
+        Ok(self.router.run(table, op, true).await?.committed)
+    }
+
+    /// Finishes or undoes another's transaction on one row, as its primary says. Returns false if it is still at work.
+    async fn clear(&self, table: &str, Obstacle { row, lock }: Obstacle) -> proto::Result<bool> {
+        let Lock { start, primary_table, primary_row, .. } = lock.unwrap_or_default();
+        let primary_table = if primary_table.is_empty() { table } else { &primary_table };
+        let commit = match self
+            .step(primary_table, &primary_row, Step { start, decide: true, ..Step::default() })
+            .await
+        {
+            Err(status) if status.code() == Code::NotFound => Some(0),
+            decided => decided?,
+        };
+        let Some(commit) = commit else { return Ok(false) };
+        self.step(table, &row, Step { start, commit, ..Step::default() }).await.map(|_| true)
+    }
+
+    pub(super) async fn wait_out(&self, table: &str, obstacle: Obstacle) -> proto::Result<()> {
+        if !self.clear(table, obstacle).await? {
+            tokio::time::sleep(LOOK_AGAIN).await;
+        }
+        Ok(())
+    }
+}
+
+impl Transaction {
+    /// As [`Client::get`], with this transaction's own changes.
+    pub async fn get(&self, table: &str, query: Query) -> Result<Option<Row>> {
+        self.scan(table, query.limit(1))?.next().await
+    }
+
+    /// As [`Client::scan`], with the changes that this transaction has made so far.
+    pub fn scan(&self, table: &str, Query(mut read): Query) -> Result<Scan> {
+        if read.as_of.replace(self.start).is_some() {
+            return Err(Error::Invalid("a transaction reads as of its own start".into()));
+        }
+        read.in_transaction = true;
+        let mut rows = BTreeMap::new();
+        for range in normalise(read.ranges.clone()) {
+            let changes = self.changes.range((table.to_owned(), range.start.clone())..);
+            let within = changes.take_while(|((name, row), _)| name == table && range.contains(row));
+            rows.extend(within.map(|((_, row), mutations)| (row.clone(), mutations.clone())));
+        }
+        let overlay = match rows.is_empty() {
+            true => None,
+            false => Some(Overlay {
+                rows,
+                filter: Filter::compile(read.filter.take().as_ref())?,
+                read: read.clone(),
+                start: self.start,
+            }),
+        };
+        let mut scan = self.client.scan(table, Query(read));
+        scan.overlay = overlay;
+        Ok(scan)
+    }
+
+    /// Adds sets and deletes. The cells get the commit's timestamp, and the commit finds any mistake in them.
+    pub fn mutate(
+        &mut self,
+        table: &str,
+        row: impl Into<Bytes>,
+        mutations: impl IntoIterator<Item = Mutation>,
+    ) {
+        let changes = self.changes.entry((table.to_owned(), row.into())).or_default();
+        changes.extend(mutations.into_iter().map(|mutation| mutation.0));
+    }
+
+    /// Makes all the changes, or none.
+    pub async fn commit(self) -> Result<()> {
+        Ok(Box::pin(self.two_phases()).await?)
+    }
+
+    async fn two_phases(&self) -> proto::Result<()> {
+        let rows: Vec<&(String, Bytes)> = self.changes.keys().collect();
+        let Some((primary, others)) = rows.split_first() else { return Ok(()) };
+        let (client, start) = (&self.client, self.start);
+        let finish = async |rows: &[&(String, Bytes)], commit: i64| {
+            let steps: Vec<_> = rows
+                .iter()
+                .map(|(table, row)| client.step(table, row, Step { start, commit, ..Step::default() }))
+                .collect();
+            stream::iter(steps)
+                .buffer_unordered(ROWS_AT_ONCE)
+                .fold(true, |all, done| std::future::ready(all && done.is_ok()))
+                .await
+        };
+        // The primary is locked first, so whoever finds it unlocked and without a receipt knows that it never will commit.
+        let prepared = async {
+            self.lock(primary, primary).await?;
+            let locks: Vec<_> = others.iter().map(|row| self.lock(row, primary)).collect();
+            stream::iter(locks).buffer_unordered(ROWS_AT_ONCE).try_collect::<()>().await?;
+            client.timestamp().await
+        };
+        let refusal = match prepared.await {
+            Ok(commit) => match client
+                .step(&primary.0, &primary.1, Step { start, commit, ..Step::default() })
+                .await?
+            {
+                Some(1..) => {
+                    if finish(others, commit).await {
+                        drop(
+                            client
+                                .step(&primary.0, &primary.1, Step { start, forget: true, ..Step::default() })
+                                .await,
+                        );
+                    }
+                    return Ok(());
+                }
+                _ => Status::aborted("the commit took too long, and another transaction has undone it"),
+            },
+            Err(status) if status.code() == Code::Unavailable => {
+                return Err(Status::aborted(status.message()));
+            }
+            Err(status) => status,
+        };
+        finish(&rows, 0).await;
+        Err(refusal)
+    }
+
+    async fn lock(
+        &self,
+        key: &(String, Bytes),
+        (primary_table, primary_row): &(String, Bytes),
+    ) -> proto::Result<()> {
+        let (table, row) = key;
+        limits::check_row_key(row)?;
+        let lock = Lock {
+            start: self.start,
+            // Unnamed, so that a snapshot of the table settles its locks by its own rows.
+            primary_table: if primary_table == table { String::new() } else { primary_table.clone() },
+            primary_row: primary_row.clone(),
+            expires: limits::micros(LOCK_TIME.0 + LOCK_TIME.1 * self.changes.len() as u32),
+            mutations: self.changes[key].clone(),
+        };
+        limits::check(
+            "the size of a transaction's change to one row",
+            prost::Message::encoded_len(&lock),
+            limits::CELL,
+        )?;
+        let op = Op { row: row.clone(), user: self.client.user.clone(), lock: Some(lock), ..Op::default() };
+        while let Some(obstacle) = self.client.router.run(table, op.clone(), true).await?.obstacle {
+            if !self.client.clear(table, obstacle).await? {
+                return Err(Status::aborted("another transaction is changing the row"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A transaction's own changes to the rows of one scan. The filter is applied after them, and so here.
+pub struct Overlay {
+    rows: BTreeMap<Bytes, Vec<proto::Mutation>>,
+    filter: Filter,
+    read: Read,
+    start: i64,
+}
+
+impl Overlay {
+    /// `found` are all the stored rows in `covered` that no earlier page had.
+    pub fn apply(&mut self, found: Vec<Row>, covered: &Range) -> proto::Result<Vec<Row>> {
+        let mut rows: BTreeMap<Bytes, Vec<Cell>> =
+            found.into_iter().map(|row| (row.key, row.cells)).collect();
+        for (key, mutations) in self.rows.extract_if(.., |key, _| covered.contains(key)) {
+            let cells = rows.entry(key).or_default();
+            for proto::Mutation { kind, family, qualifier, timestamp, until, value } in mutations {
+                let covers = |cell: &Cell| {
+                    (family.is_empty() || cell.family == family)
+                        && qualifier.as_ref().is_none_or(|it| *it == cell.qualifier)
+                };
+                let times = if kind == kind::SET {
+                    self.start..i64::MAX
+                } else {
+                    timestamp.unwrap_or(0)..until.unwrap_or(i64::MAX)
+                };
+                cells.retain(|cell| !(covers(cell) && times.contains(&cell.timestamp)));
+                let names = |column: &Column| {
+                    column.family == family && (column.qualifier.is_none() || column.qualifier == qualifier)
+                };
+                if kind == kind::SET && (self.read.columns.is_empty() || self.read.columns.iter().any(names))
+                {
+                    let cell = Cell {
+                        family,
+                        qualifier: qualifier.unwrap_or_default(),
+                        timestamp: self.start,
+                        value,
+                        ..Cell::default()
+                    };
+                    cells.insert(
+                        cells.partition_point(|other| {
+                            (&other.family, &other.qualifier) < (&cell.family, &cell.qualifier)
+                        }),
+                        cell,
+                    );
+                }
+            }
+        }
+        let filtered =
+            rows.into_iter().map(|(key, cells)| Ok(Row { cells: self.filter.apply(&key, cells)?, key }));
+        let mut rows: Vec<Row> = filtered.collect::<proto::Result<_>>()?;
+        rows.retain(|row| !row.cells.is_empty());
+        if self.read.reverse {
+            rows.reverse();
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,48 @@
+//! A sparse, sorted, versioned table store that keeps its logs and SSTables in a shared directory.
+//!
+//! A [`Server`] runs in any Tokio program, and servers on one directory share its tablets. They speak Cloud
+//! Bigtable's API, and a leaner one of their own for this crate's [`Client`].
+//!
+//! ```
+//! use cairn_tabled::{Client, ClientConfig, Family, Mutation, Query, Server, ServerConfig};
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! let server = Server::start(ServerConfig::new(dir.path(), "127.0.0.1:0".parse()?)).await?;
+//! let client = Client::new(ClientConfig::new([server.url()]))?;
+//! client.create_table("pages", [Family::new("title").max_versions(3)]).await?;
+//! client.mutate("pages", "org.example/", [Mutation::set("title", "", "Example")]).await?;
+//!
+//! let mut transaction = client.begin().await?;
+//! let row = transaction.get("pages", Query::row("org.example/")).await?.expect("it was just written");
+//! transaction.mutate("pages", "org.example/copy", [Mutation::set("title", "", row.cells[0].value.clone())]);
+//! transaction.commit().await?;
+//!
+//! assert_eq!(client.scan("pages", Query::prefix("org.example/")).all().await?.len(), 2);
+//! server.stop().await;
+//! # Ok(()) }
+//! ```
+
+#[doc(hidden)]
+pub mod cli;
+mod client;
+mod filter;
+mod google;
+mod hql;
+#[doc(hidden)]
+pub mod interchange;
+mod layout;
+mod limits;
+mod log;
+mod master;
+mod pattern;
+mod proto;
+mod range;
+mod schema;
+mod server;
+mod store;
+
+pub use cairn_lockd::ClientConfig;
+pub use client::{Client, Error, Family, Mutation, Query, Result, Scan, Tablet, Transaction};
+pub use master::servers_of;
+pub use proto::{Cell, Row};
+pub use server::{Server, ServerConfig};

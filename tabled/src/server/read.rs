@@ -1,0 +1,236 @@
+//! Reads a page of rows from one tablet.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use bytes::Bytes;
+use tonic::Status;
+
+use super::tablet::Phase;
+use super::tenure::{Call, Stop};
+use super::transactions::{self, Guards};
+use crate::filter::Filter;
+use crate::limits;
+use crate::proto::{Cell, Family, Obstacle, Outcome, Range, Read, Row, allows};
+use crate::range::after;
+use crate::schema::LOCKS;
+use crate::store::history::resolve;
+use crate::store::item::{Action, Item, Span};
+use crate::store::layers::Layers;
+
+/// A page ends once it holds this much, or has looked at eight times as much.
+const PAGE_BYTES: usize = 1 << 20;
+/// How many of a family's columns are copied from the memtable at a time, while writes wait.
+const COPIED_COLUMNS: usize = 256;
+
+pub fn size(row: &Row) -> usize {
+    row.key.len() + row.cells.iter().map(|cell| cell.qualifier.len() + cell.value.len() + 64).sum::<usize>()
+}
+
+/// A family, and the only qualifiers to read of it, in order.
+type Wanted<'a> = (&'a Family, Option<Vec<Bytes>>);
+
+struct Page<'a> {
+    call: Call<'a>,
+    read: &'a Read,
+    filter: Filter,
+    /// The family of locks comes first.
+    wanted: Vec<Wanted<'a>>,
+    outcome: Outcome,
+    cost: usize,
+}
+
+impl<'a> Call<'a> {
+    /// The tablet's layers as they are at one moment, and the memtable's items for each list of spans.
+    pub fn snapshot(
+        &self,
+        spans: impl FnOnce(&crate::store::memtable::Memtable) -> Vec<Vec<Span>>,
+    ) -> Result<Snapshot, Stop> {
+        let state = self.tablet.state.read();
+        if state.phase != Phase::Serving {
+            return Err(Stop::Moved);
+        }
+        let with_items = |spans: Vec<Span>| {
+            let items = spans.iter().flat_map(|span| state.memtable.items(span)).collect();
+            (spans, items)
+        };
+        Ok(Snapshot {
+            layers: state.layers.clone(),
+            families: spans(&state.memtable).into_iter().map(with_items).collect(),
+        })
+    }
+
+    fn wanted(&self, read: &Read, filter: &Filter) -> Result<Vec<Wanted<'a>>, Status> {
+        for column in &read.columns {
+            if !allows(&self.table.family(&column.family)?.readers, self.user) {
+                return Err(Status::permission_denied(format!(
+                    "{} may not read the column family {:?}",
+                    self.user, column.family
+                )));
+            }
+        }
+        let mut wanted = vec![(&*LOCKS, None)];
+        for family in self
+            .table
+            .families
+            .iter()
+            .filter(|family| allows(&family.readers, self.user) && filter.needs(&family.name))
+        {
+            let named = read.columns.iter().filter(|column| column.family == family.name);
+            let qualifiers: Option<Vec<Bytes>> = named.map(|column| column.qualifier.clone()).collect();
+            match qualifiers {
+                _ if read.columns.is_empty() => wanted.push((family, None)),
+                Some(none) if none.is_empty() => {}
+                mut qualifiers => {
+                    qualifiers.iter_mut().for_each(|qualifiers| qualifiers.sort());
+                    qualifiers.iter_mut().for_each(Vec::dedup);
+                    wanted.push((family, qualifiers));
+                }
+            }
+        }
+        Ok(wanted)
+    }
+
+    pub fn read(self, read: &Read) -> Result<Outcome, Stop> {
+        match read.as_of {
+            Some(start) if read.in_transaction => {
+                transactions::check_age(start)?;
+                self.tablet.clock.fetch_max(start, SeqCst);
+            }
+            Some(time) if time < self.tablet.now().saturating_sub(self.table.retention) => {
+                let retention = jiff::SignedDuration::from_micros(self.table.retention);
+                let why = format!("table {} keeps its past for only {retention:#}", self.table.name);
+                return Err(Status::out_of_range(why).into());
+            }
+            _ => {}
+        }
+        let filter = Filter::compile(read.filter.as_ref())?;
+        let mut page = Page {
+            call: self,
+            read,
+            wanted: self.wanted(read, &filter)?,
+            filter,
+            outcome: Outcome::default(),
+            cost: 0,
+        };
+        for range in read.ranges.iter().map_while(|range| range.intersect(&self.tablet.rows)) {
+            let mut left = Some(range);
+            while let Some(range) = left {
+                let covered = page.scan(range.clone())?;
+                left = range.without(&covered).into_iter().flatten().next();
+                page.outcome.covered = Some(covered);
+                if page.is_full() {
+                    return Ok(page.outcome);
+                }
+            }
+        }
+        Ok(page.outcome)
+    }
+}
+
+pub struct Snapshot {
+    pub layers: Layers,
+    pub families: Vec<(Vec<Span>, Vec<Item>)>,
+}
+
+impl Page<'_> {
+    fn is_full(&self) -> bool {
+        self.cost >= 8 * PAGE_BYTES
+            || self.outcome.obstacle.is_some()
+            || self.read.limit > 0 && self.outcome.rows.len() as u64 >= self.read.limit
+    }
+
+    /// All rows up to this bound, from the side at which the read began.
+    fn up_to(&self, forward: Bytes, reverse: Bytes) -> Range {
+        if self.read.reverse { Range::new(reverse, "") } else { Range::new("", forward) }
+    }
+
+    /// Reads some of `rows`, and says how far it came.
+    fn scan(&mut self, mut rows: Range) -> Result<Range, Stop> {
+        let (call, reverse) = (self.call, self.read.reverse);
+        let Snapshot { layers, families } = call.snapshot(|memtable| {
+            if !rows.is_single() {
+                self.wanted
+                    .iter()
+                    .for_each(|(family, _)| memtable.shorten(family.id, &mut rows, reverse, COPIED_COLUMNS));
+            }
+            let spans = |(family, qualifiers): &Wanted| match qualifiers {
+                Some(qualifiers) if rows.is_single() => {
+                    let pairs =
+                        qualifiers.iter().map(|qualifier| Span::column(family.id, &rows.start, qualifier));
+                    pairs.enumerate().flat_map(|(at, pair)| pair.into_iter().skip(at.min(1))).collect()
+                }
+                _ => vec![Span::rows(family.id, &rows)],
+            };
+            self.wanted.iter().map(spans).collect()
+        })?;
+        let open = |(spans, recent): (Vec<Span>, Vec<Item>)| {
+            layers.rows(&call.tenure.files, &spans, recent, reverse, true)
+        };
+        let mut families = families.into_iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let (now, mut items) = (call.tablet.now(), Vec::new());
+        let horizon = now.saturating_sub(call.table.retention) + 1;
+        loop {
+            let keys = families.iter().filter_map(|family| family.next_key());
+            let Some(key) = if reverse { keys.max() } else { keys.min() }.cloned() else {
+                return Ok(self.up_to(rows.end, rows.start));
+            };
+            let mut cells = Vec::new();
+            for (source, (family, qualifiers)) in families.iter_mut().zip(&self.wanted) {
+                items.clear();
+                source.take(&key, &mut items)?;
+                self.cost += items.iter().map(Item::size).sum::<usize>();
+                resolve(&mut items, family, now, horizon);
+                if family.id == LOCKS.id {
+                    let forgets = self.read.as_of < Some(horizon)
+                        || self.wanted[1..].iter().any(|(family, _)| family.gc_rule.is_some());
+                    if let Some(lock) = Guards::of(&items)?.against(self.read, forgets)? {
+                        self.outcome.obstacle = Some(Obstacle { row: key.clone(), lock: Some(lock) });
+                        return Ok(self.up_to(key.clone(), after(&key)));
+                    }
+                    continue;
+                }
+                let shown = items.drain(..).filter_map(|item| cell(family, item, self.read));
+                cells.extend(shown.filter(|cell| {
+                    qualifiers.as_ref().is_none_or(|only| only.binary_search(&cell.qualifier).is_ok())
+                }));
+            }
+            self.add(&key, cells)?;
+            if self.is_full() {
+                return Ok(self.up_to(after(&key), key));
+            }
+        }
+    }
+
+    fn add(&mut self, key: &Bytes, cells: Vec<Cell>) -> Result<(), Status> {
+        if cells.is_empty() {
+            return Ok(());
+        }
+        self.outcome.rows_seen += 1;
+        self.outcome.cells_seen += cells.len() as u64;
+        let row = Row { key: key.clone(), cells: self.filter.apply(key, cells)? };
+        if !row.cells.is_empty() {
+            limits::check("the size of what is read of one row", size(&row), limits::ROW)?;
+            self.cost += 7 * size(&row);
+            self.outcome.rows.push(row);
+        }
+        Ok(())
+    }
+}
+
+/// A resolved item as the read is to see it, if at all.
+fn cell(family: &Family, Item { key, entry }: Item, read: &Read) -> Option<Cell> {
+    let time = read.as_of.unwrap_or(i64::MAX);
+    let (value, deleted) = match entry.action {
+        Action::Put(value) => (value, None),
+        Action::Hidden(value, at) => (value, Some(at).filter(|at| *at <= time)),
+        Action::Delete { .. } => return None,
+    };
+    (entry.written.0 <= time && (deleted.is_none() || read.deleted)).then(|| Cell {
+        family: family.name.clone(),
+        qualifier: key.1.unwrap_or_default(),
+        timestamp: entry.timestamp,
+        value,
+        label: String::new(),
+        deleted,
+    })
+}

@@ -1,0 +1,193 @@
+//! Mutations, conditional ones, and those that read what they change.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use tonic::Status;
+
+use super::draft::Draft;
+use super::tenure::{Call, Stop};
+use crate::limits;
+use crate::proto::{Cell, Family, Mutation, Op, Outcome, Range, Read, Row, Write, aggregate, allows, kind};
+use crate::schema::RECEIPTS;
+use crate::store::item::Action;
+
+fn invalid(why: impl Into<String>) -> Stop {
+    Status::invalid_argument(why).into()
+}
+
+fn integer(value: &[u8], what: &str) -> Result<i64, Stop> {
+    let bytes = value.try_into().map_err(|_| {
+        invalid(format!("{what} has {} bytes, not the 8 of a big-endian integer", value.len()))
+    })?;
+    Ok(i64::from_be_bytes(bytes))
+}
+
+impl<'a> Call<'a> {
+    /// The row must be locked.
+    pub fn change(self, op: &'a Op) -> Result<Outcome, Stop> {
+        limits::check_row_key(&op.row)?;
+        let mut draft = Draft::new(self, &op.row);
+        let outcome = match (&op.write, &op.lock, &op.step) {
+            (Some(write), ..) => draft.write(write)?,
+            (_, Some(lock), _) => draft.lock(lock)?,
+            (.., Some(step)) => draft.step(step)?,
+            _ => return Err(Status::unimplemented("this server does not know the call; upgrade it").into()),
+        };
+        draft.commit().map(|()| outcome)
+    }
+
+    /// The families that a mutation changes, if it is valid and allowed.
+    pub fn check(&self, mutation: &Mutation) -> Result<&'a [Family], Stop> {
+        let deletes = matches!(mutation.kind, kind::DELETE | kind::ERASE);
+        let families = match mutation.family.as_str() {
+            "" if deletes => &self.table.families[..],
+            name => std::slice::from_ref(self.table.family(name)?),
+        };
+        for family in families {
+            let reads = matches!(mutation.kind, kind::APPEND | kind::INCREMENT);
+            if !allows(&family.writers, self.user) || reads && !allows(&family.readers, self.user) {
+                return Err(Status::permission_denied(format!(
+                    "{} may not change the column family {:?}",
+                    self.user, family.name
+                ))
+                .into());
+            }
+            match (family.aggregate != aggregate::NONE, mutation.kind == kind::ADD) {
+                (true, false) if !deletes => {
+                    return Err(invalid(format!(
+                        "the family {:?} is an aggregate, whose cells can only be added to",
+                        family.name
+                    )));
+                }
+                (false, true) => {
+                    return Err(invalid(format!("the family {:?} is not an aggregate", family.name)));
+                }
+                _ => {}
+            }
+        }
+        limits::check(
+            "a qualifier's length",
+            mutation.qualifier.as_ref().map_or(0, Bytes::len),
+            limits::QUALIFIER,
+        )?;
+        limits::check("a cell's size", mutation.value.len(), limits::CELL)?;
+        match (mutation.timestamp, mutation.until) {
+            (Some(time @ (..0 | i64::MAX)), _) => {
+                Err(invalid(format!("the timestamp {time} is before 1970 or too large")))
+            }
+            (from, Some(until)) if until < from.unwrap_or(0) => {
+                Err(invalid("a range of timestamps ends before it starts"))
+            }
+            _ => Ok(families),
+        }
+    }
+}
+
+impl<'a> Draft<'a> {
+    fn write(&mut self, write: &Write) -> Result<Outcome, Stop> {
+        let mut outcome = Outcome { matched: true, ..Outcome::default() };
+        let check = |mutation| self.call.check(mutation);
+        let [then, otherwise] = [&write.mutations, &write.otherwise].map(|mutations| {
+            limits::check("the number of mutations", mutations.len(), limits::MUTATIONS)?;
+            mutations.iter().map(check).collect::<Result<Vec<_>, Stop>>()
+        });
+        let (then, otherwise) = (then?, otherwise?);
+        if then.is_empty() && otherwise.is_empty() {
+            return Err(invalid("there must be at least one mutation"));
+        }
+        if let Some(predicate) = &write.predicate {
+            let read = Read {
+                ranges: vec![Range::single(self.row)],
+                filter: Some(predicate.clone()),
+                ..Read::default()
+            };
+            let found = self.call.read(&read)?;
+            if found.obstacle.is_some() {
+                return Ok(found);
+            }
+            outcome.matched = !found.rows.is_empty();
+        }
+        if !write.token.is_empty() {
+            let receipt = [b"t", &write.token[..]].concat().into();
+            if self.find(&RECEIPTS, &receipt, None)?.is_some() {
+                return Ok(outcome);
+            }
+            self.put(&RECEIPTS, receipt, self.time, Bytes::new())?;
+        }
+        let (mutations, families) =
+            if outcome.matched { (&write.mutations, then) } else { (&write.otherwise, otherwise) };
+        let (now, mut modified) =
+            (if write.millis { self.time / 1000 * 1000 } else { self.time }, BTreeMap::new());
+        for (mutation, families) in mutations.iter().zip(families) {
+            if let Some(cell) = self.mutate(mutation, families, now)? {
+                modified.insert((cell.family.clone(), cell.qualifier.clone()), cell);
+            }
+        }
+        outcome.rows.extend(
+            (!modified.is_empty())
+                .then(|| Row { key: self.row.clone(), cells: modified.into_values().collect() }),
+        );
+        Ok(outcome)
+    }
+
+    /// Returns the new cell of an append or an increment.
+    pub fn mutate(
+        &mut self,
+        mutation: &Mutation,
+        families: &'a [Family],
+        now: i64,
+    ) -> Result<Option<Cell>, Stop> {
+        let Mutation { kind, timestamp, value, .. } = mutation;
+        let qualifier = mutation.qualifier.clone().unwrap_or_default();
+        for family in families {
+            match *kind {
+                kind::SET => self.put(family, qualifier.clone(), timestamp.unwrap_or(now), value.clone())?,
+                kind::DELETE | kind::ERASE => {
+                    let action = Action::Delete {
+                        until: mutation.until.unwrap_or(i64::MAX),
+                        for_good: *kind == kind::ERASE,
+                    };
+                    self.push(family, mutation.qualifier.clone(), timestamp.unwrap_or(0), action)?;
+                }
+                kind::ADD => {
+                    let (timestamp, input) = (timestamp.unwrap_or(0), integer(value, "the input")?);
+                    let old = self
+                        .find(family, &qualifier, Some(timestamp))?
+                        .map(|(_, old)| integer(&old, "the cell"))
+                        .transpose()?;
+                    let new = old.map_or(input, |old| match family.aggregate {
+                        aggregate::MIN => old.min(input),
+                        aggregate::MAX => old.max(input),
+                        _ => old.wrapping_add(input),
+                    });
+                    self.put(family, qualifier.clone(), timestamp, new.to_be_bytes().to_vec().into())?;
+                }
+                kind::APPEND | kind::INCREMENT => {
+                    let (latest, old) = self.find(family, &qualifier, None)?.unzip();
+                    let value: Bytes = if *kind == kind::APPEND {
+                        [&old.unwrap_or_default()[..], value].concat().into()
+                    } else {
+                        let old = old.map_or(Ok(0), |old| integer(&old, "the cell to increment"))?;
+                        old.wrapping_add(integer(value, "the amount")?).to_be_bytes().to_vec().into()
+                    };
+                    let timestamp = now.max(latest.unwrap_or(0));
+                    self.put(family, qualifier.clone(), timestamp, value.clone())?;
+                    return Ok(Some(Cell {
+                        family: family.name.clone(),
+                        qualifier,
+                        timestamp,
+                        value,
+                        ..Cell::default()
+                    }));
+                }
+                _ => {
+                    return Err(
+                        Status::unimplemented("this server does not know the kind of mutation").into()
+                    );
+                }
+            }
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,65 @@
+//! Changes that are in no file yet.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use bytes::Bytes;
+
+use super::history::prune;
+use super::item::{Entry, Item, Key, Span};
+use crate::proto::{Family, Range};
+use crate::range::after;
+
+/// What an entry takes beside its bytes: itself, its key, and its share of the tree.
+const ENTRY_BYTES: usize = 224;
+/// A column is pruned whenever its entries have doubled, from this many on.
+const PRUNE_FROM: usize = 4;
+
+#[derive(Default)]
+pub struct Memtable {
+    columns: BTreeMap<(u64, Key), Vec<Entry>>,
+    /// The records of the commit log whose bytes the entries share.
+    pub records: Vec<Bytes>,
+    pub bytes: usize,
+}
+
+impl Memtable {
+    pub fn is_empty(&self) -> bool {
+        self.columns.is_empty()
+    }
+
+    pub fn insert(&mut self, family: &Family, Item { key, entry }: Item) {
+        self.bytes += ENTRY_BYTES;
+        let row = key.0.clone();
+        let entries = self.columns.entry((family.id, key.clone())).or_insert_with(|| Vec::with_capacity(1));
+        entries.push(entry);
+        if entries.len() >= PRUNE_FROM && entries.len().is_power_of_two() {
+            let has_whole = self.columns.contains_key(&(family.id, (row, None)));
+            self.columns
+                .get_mut(&(family.id, key))
+                .into_iter()
+                .for_each(|entries| prune(entries, family, has_whole));
+        }
+    }
+
+    fn range(&self, span: &Span) -> impl DoubleEndedIterator<Item = (&(u64, Key), &Vec<Entry>)> + use<'_> {
+        let to = span.to.clone().map_or((span.family + 1, Key::default()), |to| (span.family, to));
+        self.columns.range((Bound::Included((span.family, span.from.clone())), Bound::Excluded(to)))
+    }
+
+    pub fn items(&self, span: &Span) -> impl DoubleEndedIterator<Item = Item> + use<'_> {
+        self.range(span).flat_map(|((_, key), entries)| {
+            entries.iter().map(|entry| Item { key: key.clone(), entry: entry.clone() })
+        })
+    }
+
+    /// Shortens `rows` at the far end, so that this has little more than `most` columns of the family in them.
+    pub fn shorten(&self, family: u64, rows: &mut Range, reverse: bool, most: usize) {
+        let mut columns = self.range(&Span::rows(family, rows));
+        match if reverse { columns.nth_back(most) } else { columns.nth(most) } {
+            Some(((_, (row, _)), _)) if reverse => rows.start = row.clone(),
+            Some(((_, (row, _)), _)) => rows.end = after(row),
+            None => {}
+        }
+    }
+}

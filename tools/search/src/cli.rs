@@ -1,0 +1,296 @@
+//! The `search` command.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use url::Url;
+
+use crate::address::{Scope, resolve};
+use crate::crawl::{self, Options, Tally};
+use crate::index::{build::build, fresh, job};
+use crate::query::{Found, MOST_RESULTS, Request, Searcher};
+use crate::read::office;
+use crate::store::{Store, generation};
+
+/// A following crawl builds the index anew, which also renews PageRank, once so many pages have changed.
+const REBUILD_AFTER: usize = 2000;
+const EXAMPLES: &str = "\
+Examples:
+  search crawl https://docs.example.org/ ~/papers --index mnt/web
+  search query 'distributed systems book' --index mnt/web
+  search serve --index mnt/web --listen 127.0.0.1:8080";
+
+/// Crawls, indexes and searches your own sites and documents.
+#[derive(Parser)]
+#[command(name = "search", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// The index's directory, usually on a Cairn mount
+    #[arg(long, value_name = "DIR")]
+    index: PathBuf,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Fetch sites and directories, and index them. A crawl that was stopped goes on where it was.
+    #[command(after_help = "Example:\n  search crawl https://docs.example.org/ --index mnt/web --follow")]
+    Crawl {
+        /// Where to begin. The crawl stays on these sites, and in these directories.
+        #[arg(required = true, value_name = "URL", value_parser = seed)]
+        seeds: Vec<Url>,
+        #[command(flatten)]
+        common: Common,
+        /// Keep crawling, and keep the index up with each change
+        #[arg(long)]
+        follow: bool,
+        /// The pause between passes [default: 1, or ten times as long as a pass takes if that is more]
+        #[arg(long, value_name = "SECONDS", requires = "follow")]
+        pause: Option<u32>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Show the best pages that have all the words. Also: "a phrase", -without, site:example.org
+    #[command(
+        after_help = "Example:\n  search query '\"hash map\" -java site:example.org' --index mnt/web --json"
+    )]
+    Query {
+        /// The query. Put one that starts with a dash last, after --
+        #[arg(required = true)]
+        query: Vec<String>,
+        #[command(flatten)]
+        common: Common,
+        /// How many results to show
+        #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=MOST_RESULTS as i64))]
+        limit: u16,
+    },
+    /// List the pages in the index, highest PageRank first
+    #[command(after_help = "Example:\n  search pages --index mnt/web")]
+    Pages(Common),
+    /// Serve a results page at /, and JSON at /api/search?q=WORDS
+    #[command(after_help = "Example:\n  search serve --index mnt/web --listen 127.0.0.1:8080")]
+    Serve {
+        #[command(flatten)]
+        common: Common,
+        /// Whoever can reach it can search
+        #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
+        listen: SocketAddr,
+    },
+}
+
+fn seed(text: &str) -> Result<Url> {
+    let url = match Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "file")) {
+        Some(url) if url.scheme() != "file" => url,
+        url => {
+            let path = url.and_then(|url| url.to_file_path().ok()).unwrap_or(text.into());
+            let path = path
+                .canonicalize()
+                .context("it is neither a path that exists nor a URL that starts with http:// or https://")?;
+            Url::from_file_path(path).ok().context("it is not a path")?
+        }
+    };
+    resolve(&url, "").context("it is too long, or holds a user's name")
+}
+
+pub(crate) fn log(line: &str) {
+    let _ = writeln!(io::stderr(), "search: {}", line.replace(|c: char| c.is_control() && c != '\n', " "));
+}
+
+/// Runs the command line of this process. The executable also runs the index's job and the readers of documents.
+pub fn main() -> ExitCode {
+    let mut arguments = std::env::args_os();
+    match (arguments.next().unwrap_or_default(), arguments.next().unwrap_or_default()) {
+        (name, first) if name == job::NAME || first == "--run-task" => return job::main(),
+        (name, _) if name == office::NAME => {
+            return ExitCode::from(office::main().map_or(2, |is_read| u8::from(!is_read)));
+        }
+        _ => {}
+    }
+    let command = Cli::parse().command;
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_none_or(|error: &io::Error| error.kind() != io::ErrorKind::BrokenPipe) =>
+        {
+            log(&format!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// `None` if a signal asked for a stop first.
+async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        done = work => done.map(Some),
+        _ = term.recv() => Ok(None),
+        _ = int.recv() => Ok(None),
+    }
+}
+
+/// Through a server that is running, or if there is none or it ends meanwhile, through one that is started for this.
+async fn look<T>(dir: &Path, work: impl AsyncFn(Searcher) -> Result<T>) -> Result<T> {
+    if let Some(store) = Store::join(dir).await? {
+        match work(Searcher::new(store.client)).await {
+            Err(error) if matches!(error.downcast_ref(), Some(cairn_tabled::Error::Unknown(_))) => {}
+            done => return done,
+        }
+    }
+    let store = Store::serve(dir).await?;
+    let done = work(Searcher::new(store.client.clone())).await;
+    store.close().await;
+    done
+}
+
+async fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Crawl { seeds, common, follow, pause, options } => {
+            let ((store, _alone), scope) = (Store::for_crawl(&common.index).await?, Scope(seeds));
+            let done = match follow {
+                true => {
+                    until_stopped(keep_crawling(&store, &options, &scope, pause, common.json)).await.map(drop)
+                }
+                false => until_stopped(crawl_once(&store, &options, &scope, common.json))
+                    .await
+                    .and_then(|done| done.context("stopped; run it again to go on")),
+            };
+            store.close().await;
+            done
+        }
+        Command::Query { query, common, limit } => {
+            let request = Request::parse(&query.join(" "))?;
+            let (found, _) =
+                look(&common.index, async |searcher| searcher.search(&request, 0..limit.into()).await)
+                    .await?;
+            if common.json {
+                return Ok(writeln!(io::stdout(), "{}", Value::from_iter(found.iter().map(Found::json)))?);
+            }
+            found.is_empty().then(|| log("no page matches"));
+            let (bold, plain) = if io::stdout().is_terminal() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+            Ok(found.iter().try_for_each(|it| {
+                writeln!(
+                    io::stdout(),
+                    "{bold}{}{plain}\n{}\n{}\n",
+                    it.title,
+                    it.url,
+                    it.marked(bold, plain, str::to_owned)
+                )
+            })?)
+        }
+        Command::Pages(common) => {
+            let mut pages = look(&common.index, async |searcher| searcher.pages().await).await?;
+            pages.sort_by(|a, b| b.1.total_cmp(&a.1));
+            Ok(match common.json {
+                true => writeln!(
+                    io::stdout(),
+                    "{}",
+                    Value::from_iter(pages.iter().map(|(url, rank)| json!({ "url": url, "rank": rank })))
+                ),
+                false => pages.iter().try_for_each(|(url, rank)| writeln!(io::stdout(), "{rank:.9}  {url}")),
+            }?)
+        }
+        Command::Serve { common, listen } => {
+            let listener = tokio::net::TcpListener::bind(listen)
+                .await
+                .with_context(|| format!("cannot listen on {listen}"))?;
+            let (store, url) =
+                (Store::serve(&common.index).await?, format!("http://{}", listener.local_addr()?));
+            let done = until_stopped(async {
+                writeln!(
+                    io::stdout(),
+                    "{}",
+                    if common.json { json!({ "url": url }).to_string() } else { url }
+                )?;
+                crate::web::serve(listener, Searcher::new(store.client.clone())).await;
+                bail!("the server has stopped")
+            });
+            let done: Result<Option<()>> = done.await;
+            store.close().await;
+            done.map(drop)
+        }
+    }
+}
+
+fn report(tally: &Tally, pages: Option<usize>, as_json: bool) -> io::Result<()> {
+    if as_json {
+        let mut report = json!(tally);
+        report["pages"] = json!(pages);
+        return writeln!(io::stdout(), "{report}");
+    }
+    let Tally { changed, unchanged, removed, absent, skipped, limited } = tally;
+    let pages = pages
+        .map(|pages| format!(" The index has {pages} page{}.", if pages == 1 { "" } else { "s" }))
+        .unwrap_or_default();
+    limited.then(|| log("some links were not followed; see --max-depth and --max-pages"));
+    writeln!(
+        io::stdout(),
+        "{changed} new or changed, {unchanged} unchanged, {removed} removed, {absent} missing or of other kinds, {skipped} skipped.{pages}"
+    )
+}
+
+async fn crawl_once(store: &Store, options: &Options, scope: &Scope, as_json: bool) -> Result<()> {
+    let tally = crawl::pass(store, options, scope, None).await?;
+    Ok(report(&tally, Some(build(store).await?), as_json)?)
+}
+
+async fn keep_crawling(
+    store: &Store,
+    options: &Options,
+    scope: &Scope,
+    pause: Option<u32>,
+    as_json: bool,
+) -> Result<()> {
+    match generation(&store.client).await? {
+        Some(_) => drop(build(store).await?),
+        None => crawl_once(store, options, scope, as_json).await?,
+    }
+    let (changes, subscriber) = fresh::Changes::open(&store.dir)?;
+    let passes = async {
+        loop {
+            let began = std::time::Instant::now();
+            match crawl::pass(store, options, scope, Some(&changes)).await {
+                Ok(tally) if tally.changed + tally.removed > 0 => report(&tally, None, as_json)?,
+                Ok(_) => {}
+                Err(error) => log(&format!("{error:#}")),
+            }
+            let usual = (began.elapsed() * 10).max(Duration::from_secs(1));
+            if fresh::count(&store.client).await? > REBUILD_AFTER {
+                build(store).await?;
+            }
+            tokio::time::sleep(pause.map_or(usual, |seconds| Duration::from_secs(seconds.into()))).await;
+        }
+    };
+    tokio::select! {
+        ended = passes => ended,
+        ended = fresh::follow(&store.client, subscriber) => ended,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_is_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

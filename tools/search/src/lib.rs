@@ -1,0 +1,15 @@
+//! A search engine for a team's own sites and documents, on the whole stack: pages and the index are tables, `mr` builds
+//! the index, and changes travel over a topic. The command line is its only interface.
+
+mod address;
+#[doc(hidden)]
+pub mod cli;
+mod crawl;
+mod index;
+mod query;
+mod read;
+mod repository;
+mod store;
+mod text;
+mod web;
+mod words;

@@ -1,0 +1,186 @@
+//! Answers a query from the index.
+
+mod pages;
+mod parse;
+mod rank;
+mod snippet;
+
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use cairn_tabled::{Client, Error, Query, Row, Transaction};
+use futures::future::try_join_all;
+use serde_json::{Value, json};
+
+pub use parse::Request;
+
+use crate::index::page::name_row;
+use crate::index::posting::List;
+use crate::index::{FRESH_ROW, table};
+use crate::repository::{Kind, Meta, PAGES, piece_name};
+use crate::store::generation;
+use crate::text::PIECE_WORDS;
+use pages::{Built, Pages};
+use rank::{Match, Ranking};
+
+/// No result lies further down.
+pub const MOST_RESULTS: usize = 1000;
+
+pub struct Found {
+    pub url: String,
+    pub title: String,
+    snippet: String,
+    /// The bytes of the snippet that are the query's words.
+    marks: Vec<Range<usize>>,
+    score: f64,
+    hash: String,
+}
+
+impl Found {
+    /// The snippet with its marks between `open` and `close`.
+    pub fn marked(&self, open: &str, close: &str, escape: fn(&str) -> String) -> String {
+        let (mut out, mut done) = (String::new(), 0);
+        for mark in &self.marks {
+            out.extend([
+                &escape(&self.snippet[done..mark.start]),
+                open,
+                &escape(&self.snippet[mark.clone()]),
+                close,
+            ]);
+            done = mark.end;
+        }
+        out + &escape(&self.snippet[done..])
+    }
+
+    pub fn json(&self) -> Value {
+        let chars = |at: usize| self.snippet[..at].chars().count();
+        let highlights: Vec<_> = self.marks.iter().map(|mark| [chars(mark.start), chars(mark.end)]).collect();
+        json!({ "url": self.url, "title": self.title, "snippet": self.snippet, "highlights": highlights, "score": (self.score * 1e4).round() / 1e4 })
+    }
+}
+
+pub struct Searcher {
+    client: Client,
+    /// With the index that they are of, and its last change.
+    pages: tokio::sync::Mutex<(i64, Option<Bytes>, Arc<Pages>)>,
+}
+
+impl Searcher {
+    pub fn new(client: Client) -> Searcher {
+        Searcher { client, pages: Default::default() }
+    }
+
+    /// The index's table, and a view of it at one moment.
+    async fn open(&self) -> Result<(String, Transaction, Arc<Pages>)> {
+        let (generation, view) = tokio::join!(generation(&self.client), self.client.begin());
+        let generation = generation?
+            .context("there is no index yet; `search crawl` builds one at the end of its first pass")?;
+        let (table, view) = (table(generation), view?);
+        let change = view
+            .get(&table, Query::row(FRESH_ROW).column("fresh", ""))
+            .await?
+            .map(|row| row.cells[0].value.clone());
+        let mut known = self.pages.lock().await;
+        if (known.0, &known.1) != (generation, &change) {
+            let built = if known.0 == generation {
+                known.2.built.clone()
+            } else {
+                Arc::new(Built::load(&self.client, &table).await?)
+            };
+            let changes = view.get(&table, Query::row(FRESH_ROW).versions(1)).await?.unwrap_or_default();
+            *known = (generation, change, Arc::new(Pages::new(built, &changes)));
+        }
+        Ok((table, view, known.2.clone()))
+    }
+
+    /// Each page's URL and PageRank.
+    pub async fn pages(&self) -> Result<Vec<(String, f64)>> {
+        let ((.., pages), all) = (self.open().await?, crate::repository::all(&self.client).await?);
+        Ok(pages.all().filter_map(|page| Some((all.get(&page.key)?.url.clone(), page.rank))).collect())
+    }
+
+    /// The results in `places`, best first, and whether there are more.
+    pub async fn search(&self, request: &Request, places: Range<usize>) -> Result<(Vec<Found>, bool)> {
+        match self.search_once(request, places.clone()).await {
+            // The index has just been rebuilt.
+            Err(error) if matches!(error.downcast_ref(), Some(Error::NotFound(_) | Error::Conflict(_))) => {
+                self.search_once(request, places).await
+            }
+            found => found,
+        }
+    }
+
+    async fn search_once(&self, request: &Request, places: Range<usize>) -> Result<(Vec<Found>, bool)> {
+        let ((table, view, pages), wanted) =
+            (self.open().await?, request.wanted().map(|(word, _)| word.clone()).collect::<Vec<_>>());
+        let name = name_row(&wanted);
+        let rows: HashSet<&String> =
+            request.clauses.iter().flat_map(|clause| &clause.words).chain(&name).collect();
+        let needs_hits = wanted.len() > 1 || request.clauses.iter().any(|clause| clause.words.len() > 1);
+        let read = |word: &String| {
+            let query = Query::row(word).family("postings").family("fresh").versions(1);
+            view.get(&table, if needs_hits { query.family("hits") } else { query })
+        };
+        let read = try_join_all(rows.iter().map(|word| read(word)).collect::<Vec<_>>()).await?;
+        let lists = rows
+            .into_iter()
+            .zip(read)
+            .map(|(word, row)| Ok((word.clone(), list(&row.unwrap_or_default(), &pages)?)));
+        let lists: HashMap<String, List> = lists.collect::<Result<_>>()?;
+        let best = Ranking::new(request, &pages, &lists, name.map(|name| &lists[&name])).best(places.end + 1);
+        let shown = best
+            .iter()
+            .take(places.end)
+            .skip(places.start)
+            .map(|found| self.show(&pages.get(found.page).key, found, &wanted));
+        let (mut results, mut texts): (Vec<Found>, _) =
+            (try_join_all(shown.collect::<Vec<_>>()).await?.into_iter().flatten().collect(), HashSet::new());
+        // Duplicates that have come since the index was built.
+        results.retain(|found| texts.insert(found.hash.clone()));
+        Ok((results, best.len() > places.end && places.end < MOST_RESULTS))
+    }
+
+    /// Nothing if the crawler has found it gone.
+    async fn show(&self, key: &str, found: &Match, wanted: &[String]) -> Result<Option<Found>> {
+        let (piece, position) =
+            (found.position as usize / PIECE_WORDS, found.position as usize % PIECE_WORDS);
+        let row = self
+            .client
+            .get(PAGES, Query::row(key).column("meta", "").column("text", piece_name(piece)))
+            .await?
+            .unwrap_or_default();
+        let text = String::from_utf8_lossy(row.value("text", piece_name(piece)).map_or(&[][..], |text| text));
+        let (snippet, marks) = snippet::snippet(&text, position, piece == 0, wanted);
+        let meta = Meta::of(&row)?.filter(|meta| meta.kind == Kind::Page);
+        Ok(meta.map(|Meta { url, title, hash, .. }| Found {
+            url,
+            title,
+            snippet,
+            marks,
+            score: found.score,
+            hash,
+        }))
+    }
+}
+
+fn list(row: &Row, pages: &Pages) -> Result<List> {
+    let (mut list, family) =
+        (List::default(), |name: &'static str| row.cells.iter().filter(move |cell| cell.family == name));
+    for shard in family("postings") {
+        list.add_shard(
+            &shard.value,
+            row.value("hits", &shard.qualifier).cloned().unwrap_or_default(),
+            |page| pages.is_current(page),
+        )?;
+    }
+    for cell in family("fresh") {
+        pages
+            .fresh_number(&cell.qualifier)
+            .into_iter()
+            .try_for_each(|page| list.add_fresh(page, &cell.value))?;
+    }
+    Ok(list)
+}
