@@ -75,7 +75,7 @@ def fts5(root: Path, pages: list[str]) -> Callable[[str], list[str]]:
         source = (file / "index.html" if file.is_dir() else file).read_text(errors="replace")
         title = "".join(re.findall(r"<title>(.*?)</title>", source, re.DOTALL)[:1])
         body = re.sub(
-            r"<(script|style|title)\b.*?</\1>|<[^>]*>", " ", source.replace("<wbr>", ""), flags=re.S
+            r"<(script|style|title)\b.*?</\1>|<[^>]*>", " ", source.replace("<wbr>", ""), flags=re.DOTALL
         )
         database.execute(
             "INSERT INTO pages VALUES (?, ?, ?)", (page, html.unescape(title), html.unescape(body))
