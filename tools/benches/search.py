@@ -1,6 +1,6 @@
 """Measures `search` on the documentation of Python and Rust. docs/search.md has the method.
 
-    target/venv/bin/python tools/benches/search.py MOUNT python|rust|all
+    target/venv/bin/python tools/benches/search.py MOUNT python|rust
 
 It needs `search` on the PATH, wget, nginx, Debian's python3-doc and rustup's rust-docs.
 """
@@ -59,11 +59,11 @@ def python_questions() -> Questions:
 
 
 def rust_questions() -> Questions:
-    """Each type's and trait's name, from the list of all items. Types in several modules may share one."""
+    """Each type's and trait's name, from the list of all items. It may have a page in several modules and crates."""
     questions: Questions = {}
     pattern = r'href="([\w/]*(?:struct|enum|trait|union)\.(\w+)\.html)"'
     for page, name in re.findall(pattern, (RUST / "std/all.html").read_text()):
-        questions.setdefault(name, set()).add(f"std/{page}")
+        questions.setdefault(name, set()).update(f"{crate}/{page}" for crate in ["std", "core", "alloc"])
     return questions
 
 
@@ -71,7 +71,7 @@ def fts5(root: Path, pages: list[str]) -> Callable[[str], list[str]]:
     database = sqlite3.connect(":memory:")
     database.execute("CREATE VIRTUAL TABLE pages USING fts5(page UNINDEXED, title, body)")
     for page in pages:
-        file = root / page
+        file = root / page.split("?")[0]
         source = (file / "index.html" if file.is_dir() else file).read_text(errors="replace")
         title = "".join(re.findall(r"<title>(.*?)</title>", source, re.DOTALL)[:1])
         body = re.sub(
@@ -94,7 +94,7 @@ def judge(engine: str, questions: Questions, answer: Callable[[str], list[str]])
 
 
 def compare_with_wget(seed: str, pages: list[str], work: Path) -> None:
-    subprocess.run(["wget", "-q", "-r", "-l", "inf", "-np", "-nH", "-P", work / "wget", seed], check=False)
+    subprocess.run(["wget", "-q", "-r", "-l", "inf", "-nH", "-P", work / "wget", seed], check=False)
     fetched = {str(file.relative_to(work / "wget")): file for file in (work / "wget").rglob("*.html")}
     theirs = {page for page, file in fetched.items() if b'http-equiv="refresh"' not in file.read_bytes()}
     ours = {re.sub(r"(^|/)$", r"\1index.html", page) for page in pages}
@@ -105,18 +105,17 @@ def compare_with_wget(seed: str, pages: list[str], work: Path) -> None:
 
 
 def measure(index: str, site: str, work: Path) -> None:
-    root, start = {"python": (PYTHON, ""), "rust": (RUST, "std/"), "all": (RUST, "")}[site]
+    root = {"python": PYTHON, "rust": RUST}[site]
     with web_server(root, work) as base:
         began = time.monotonic()
-        crawl = subprocess.Popen(["search", "crawl", base + start, "--index", index])
+        crawl = subprocess.Popen(["search", "crawl", base, "--index", index])
         _, status, usage = os.wait4(crawl.pid, 0)
         if status:
             sys.exit("the crawl failed")
         print(f"{time.monotonic() - began:.0f} s; the largest process peaked at {usage.ru_maxrss >> 10} MiB")
         listed = json.loads(subprocess.check_output(["search", "pages", "--index", index, "--json"]))
         pages = [urllib.parse.unquote(page["url"].removeprefix(base)) for page in listed]
-        if site != "all":
-            compare_with_wget(base + start, pages, work)
+        compare_with_wget(base, pages, work)
     questions = python_questions() if site == "python" else rust_questions()
     with running("search", "serve", "--index", index, "--listen", "127.0.0.1:0") as server:
         api = next(iter(server.stdout or [])).strip()
@@ -137,9 +136,8 @@ def measure(index: str, site: str, work: Path) -> None:
         print(
             f"queries: median {times[QUERIES // 2]:.1f} ms, 99th percentile {times[QUERIES * 99 // 100]:.1f} ms"
         )
-        if site != "all":
-            judge("search", questions, ask)
-            judge("FTS5", questions, fts5(root, pages))
+        judge("search", questions, ask)
+        judge("FTS5", questions, fts5(root, pages))
 
 
 if __name__ == "__main__":
