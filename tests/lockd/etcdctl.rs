@@ -48,7 +48,7 @@ fn watch_and_lease() {
         $E put k1 kept --lease $kept
         $E put k2 short --lease $($E lease grant 9 | cut -d' ' -f2)
         soon grep DELETE events
-        $E lease list | head -1
+        $E lease list | sed -n 1p
         $E lease timetolive $kept --keys | grep -o 'attached.*'
         $E lease revoke $kept | cut -d' ' -f3
         soon '[ $(grep -c DELETE events) = 2 ]'
