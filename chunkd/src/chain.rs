@@ -61,6 +61,9 @@ impl Chunkd {
             let op = Op::Forward { chain: chain.to_vec(), at, sync, hop };
             chunk_api::call(&self.pool, next, live.chunk, op, blocks)
         });
+        if !sync {
+            live.sync_early_if_due(&self.store);
+        }
         let (live, store, tail) = (live.clone(), self.store.clone(), live.tail());
         async move {
             let here = async { if sync { live.sync(&store, tail.len).await } else { Ok(()) } };

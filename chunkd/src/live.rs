@@ -18,8 +18,9 @@ use parking_lot::Mutex;
 use std::{io, ops::Range, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
-/// Writing out starts each time this much has come, so that a sync finds little left to do.
-const WRITEBACK_BYTES: u32 = 2 << 20;
+/// A sync starts unasked once this much has come, so that the disk works while more arrives and the seal finds
+/// little left to do. Merely starting the writeback leaves a disk's own cache to be flushed at the end.
+const EARLY_SYNC_BYTES: u32 = 4 << 20;
 /// A sync of less than this is a small one. After so many of those in a row, zeros are written ahead of
 /// the blocks, so that most syncs have neither space to allocate nor a new size to record.
 const SMALL_SYNC: (u32, u32) = (32 << 10, 4);
@@ -44,7 +45,8 @@ struct State {
     /// Where the zeros end that were written ahead, if that is past `file_len`.
     zeroed_to: u32,
     small_syncs: u32,
-    written_back: u32,
+    /// The file's length when the last sync was begun.
+    sync_begun_at: u32,
     synced: u32,
     /// Kept open from a write until its sync, so that no error between them goes unreported.
     unsynced: Option<Arc<dyn DiskFile>>,
@@ -181,17 +183,18 @@ impl Live {
         }
         (state.file_len, state.zeroed_to) = (end, zeroed_to);
         store.count_growth(end.max(zeroed_to) - size, blocks.len());
-        // Whole steps only: the last page is still being written to.
-        let (from, to) = (state.written_back, state.file_len / WRITEBACK_BYTES * WRITEBACK_BYTES);
-        if to > from {
-            let file = file.clone();
-            store
-                .host
-                .start_blocking(Box::new(move || file.start_writeback(from.into(), (to - from).into())));
-            state.written_back = to;
-        }
         state.unsynced = Some(file);
         Ok(())
+    }
+
+    /// A failure freezes the replica, so the next append brings on a seal.
+    pub fn sync_early_if_due(self: &Arc<Self>, store: &Arc<Store>) {
+        let mut state = self.state.lock();
+        if state.file_len - state.sync_begun_at >= EARLY_SYNC_BYTES && self.syncing.try_lock().is_ok() {
+            state.sync_begun_at = state.file_len;
+            let (live, store) = (self.clone(), store.clone());
+            tokio::spawn(async move { live.sync(&store, live.tail().len).await });
+        }
     }
 
     /// Returns once the first `len` bytes are stable.
@@ -214,10 +217,11 @@ impl Live {
 
     async fn sync_all(&self, store: &Arc<Store>, index: Option<Vec<u8>>) -> Result<(), Fault> {
         let (file, before, len, file_len, zeroed_to) = {
-            let state = self.state.lock();
+            let mut state = self.state.lock();
             if state.failed {
                 return Err(Fault::Closed);
             }
+            state.sync_begun_at = state.file_len;
             (state.unsynced.clone(), state.synced, state.index.end(), state.file_len, state.zeroed_to)
         };
         let (chunk, shared) = (self.chunk, store.clone());

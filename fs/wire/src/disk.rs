@@ -37,9 +37,6 @@ pub trait DiskFile: Send + Sync {
         None
     }
 
-    /// Starts writing a range out, so that a later `sync` has less to wait for.
-    fn start_writeback(&self, _at: u64, _len: u64) {}
-
     /// Lets go of cached pages, so that the next read sees what the disk really holds.
     fn forget_cached(&self) {}
 

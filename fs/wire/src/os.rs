@@ -196,13 +196,6 @@ impl DiskFile for File {
         })
     }
 
-    fn start_writeback(&self, at: u64, len: u64) {
-        // SAFETY: the call takes no pointers. Any error that it meets is reported by the next `sync`.
-        unsafe {
-            libc::sync_file_range(self.as_raw_fd(), at as i64, len as i64, libc::SYNC_FILE_RANGE_WRITE)
-        };
-    }
-
     fn forget_cached(&self) {
         let _advice_only = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
     }
