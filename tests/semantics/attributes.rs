@@ -37,6 +37,25 @@ fn stat_is_current_for_a_file_that_is_open_on_this_mount() {
 }
 
 #[test]
+fn a_files_only_writer_sees_at_once_that_another_has_appended() {
+    let mounts = Mounts::start();
+    for round in 0..10 {
+        let (a, b) = mounts.both(round.to_string());
+        let file = open(&a, libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND);
+        let mut sizes = Vec::new();
+        for theirs in [false, false, true, false, true] {
+            if theirs {
+                append(&b, "x")
+            } else {
+                write(&file, b"x").unwrap()
+            }
+            sizes.push(file.metadata().unwrap().len());
+        }
+        assert_eq!(sizes, [1, 2, 3, 4, 5]);
+    }
+}
+
+#[test]
 fn stat_of_any_other_file_is_at_most_a_second_old() {
     let mounts = Mounts::start();
     let (a, b) = mounts.both("f");

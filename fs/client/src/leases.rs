@@ -145,7 +145,16 @@ mod tests {
         let mut attr = Attr::default();
         attr.inode = inode;
         let (inline, extents) = Default::default();
-        let view = View { attr, stamped: None, inline, extents, covers: 0..0, open: None, leased: true };
+        let view = View {
+            attr,
+            stamped: None,
+            inline,
+            extents,
+            covers: 0..0,
+            open: None,
+            leased: true,
+            sole_writer: false,
+        };
         // From the future, so that it outlasts a slow test.
         leases.accept(Moment { time: Instant::now() + 100 * LEASE, recalls: 0 }, view, Some(&place));
         let mut holds_during = |change| {

@@ -86,7 +86,7 @@ impl Nodes {
         let recent =
             remembered.and_then(|file| file.known_tail(&view)).filter(|(_, seen)| seen.elapsed() < LEASE / 2);
         let attr = match (open, recent) {
-            (Some(file), _) => file.attr_now(shared, None).await?,
+            (Some(file), _) => file.stat(shared).await?,
             (None, Some((tail, _))) => attr_with(&view, tail),
             (None, None) if view.open.is_none() => view.attr.clone(),
             (None, None) => match timeout(TAIL_TIME, shared.view_to_end(inode, 0, None, false)).await {

@@ -160,6 +160,8 @@ impl Sender {
             }
             Err(fault) => {
                 tracing::debug!("chunk {}: {fault}", target.chunk);
+                // The chunk may hold more than was answered for.
+                *self.hold.file.tail.lock() = None;
                 (self.answers, self.target, self.to_seal) = (FuturesOrdered::new(), None, Some(target.chunk));
                 if self.fruitless > 0 {
                     sleep((PAUSE.0 * self.fruitless).min(PAUSE.1)).await;

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use cairn_wire::{
     chunk_api::{self, Fault, Op, Peer, Tail},
     ids::{ChunkId, Inode},
+    limits::LEASE,
     master_api::{Guard, Mark, Reply, Request},
     node::{Attr, Extent, View},
     refusal::Refusal,
@@ -55,6 +56,17 @@ impl OpenFile {
         let mut known = self.tail.lock();
         if known.is_none_or(|(known, before, _)| known != chunk || before.len <= tail.len) {
             *known = Some((chunk, tail, Instant::now()));
+        }
+    }
+
+    /// As `attr_now`, but a chunk's only writer knows its length without asking. That rests on a lease, and so on
+    /// clocks, which is why reads and syncs do not use it.
+    pub async fn stat(&self, shared: &Shared) -> Result<Attr> {
+        self.settle(shared).await;
+        let leased = shared.leases.lock().view(self.inode).filter(|leased| leased.view.sole_writer);
+        match leased.and_then(|leased| Some((self.known_tail(&leased.view)?, leased.view))) {
+            Some(((tail, seen), view)) if seen.elapsed() < LEASE => Ok(attr_with(&view, tail)),
+            _ => self.attr_now(shared, None).await,
         }
     }
 

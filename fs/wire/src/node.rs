@@ -182,6 +182,9 @@ pub struct View {
     pub open: Option<Extent>,
     /// Whether the asker will be told before any of this changes, for the length of a lease.
     pub leased: bool,
+    /// Whether nobody but the asker has been given `open` to write to. The lease covers this too.
+    #[serde(default)]
+    pub sole_writer: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -15,6 +15,9 @@ use cairn_wire::{
 use futures::future::join_all;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// The writer of a chunk that is forgotten merely has to ask for its length, as others do.
+const SOLE_WRITERS: usize = 1 << 16;
+
 impl Leader {
     pub async fn next_chunk(
         &self,
@@ -32,7 +35,10 @@ impl Leader {
         }
         let (_no_snapshot, _turn) = (self.adding_chunks.read().await, self.files.take(inode).await);
         let open = match self.open_chunk(inode, writer, &host, guard).await {
-            Ok(open) => Ok(open),
+            Ok(open) => {
+                self.admit_writer(inode, open.chunk, writer).await;
+                Ok(open)
+            }
             Err(Failure::Refused(refusal)) if !matches!(refusal, Refusal::Later(_)) => Err(refusal),
             Err(failure) => return Err(failure),
         };
@@ -61,6 +67,19 @@ impl Leader {
             let replicas = self.create_replicas(chunk, wanted, host).await?;
             let _bar = self.leases.recall(vec![Subject::Node(inode)], Some(writer)).await;
             self.commit(Command::AddChunk { inode, chunk, replicas, wanted }).await?;
+            let mut sole_writers = self.sole_writers.lock();
+            sole_writers.insert(chunk, writer);
+            if sole_writers.len() > SOLE_WRITERS {
+                sole_writers.pop_first();
+            }
+        }
+    }
+
+    /// Returns once no other client takes itself for the chunk's only writer, whichever leader told it so.
+    async fn admit_writer(&self, inode: Inode, chunk: ChunkId, writer: ClientId) {
+        if self.sole_writers.lock().get(&chunk) != Some(&writer) {
+            self.sole_writers.lock().remove(&chunk);
+            drop(self.leases.recall(vec![Subject::Node(inode)], Some(writer)).await);
         }
     }
 

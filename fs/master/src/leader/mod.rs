@@ -29,7 +29,7 @@ use crate::{
 };
 use cairn_wire::{
     codec,
-    ids::{ChunkId, Era, Inode, ServerId},
+    ids::{ChunkId, ClientId, Era, Inode, ServerId},
     master_api::Failure,
     turns::Turns,
 };
@@ -74,6 +74,8 @@ pub struct Leader {
     leases: leases::Leases,
     fleet: Mutex<Fleet>,
     chunks_made: AtomicU64,
+    /// Recent chunks that only one client has been given to write to.
+    sole_writers: Mutex<BTreeMap<ChunkId, ClientId>>,
     /// Held to seal a file's chunk or to give it a new one.
     files: Turns<Inode>,
     /// Held while replicas of a chunk are being made. None of them is deleted meanwhile.
@@ -125,6 +127,7 @@ impl Leader {
             leases: leases::Leases::new(state.meta.era, began, first && state.meta.namespace == namespace),
             fleet: Mutex::new(Fleet(members.collect())),
             chunks_made: AtomicU64::new(0),
+            sole_writers: Mutex::default(),
             files: Turns::default(),
             busy: Turns::default(),
             adding_chunks: RwLock::default(),

@@ -108,8 +108,20 @@ impl Leader {
             .open
             .and_then(|chunk| Some(extent(&fleet, node.attr.size, chunk, &state.kv.get(CHUNKS, &chunk)?)));
         let leased = lease.is_some_and(|client| self.leases.grant(client, &node.attr, place));
+        // After the grant: a second writer is noted before it recalls leases.
+        let sole_writer =
+            leased && node.open.is_some_and(|chunk| self.sole_writers.lock().get(&chunk) == lease.as_ref());
         let Node { attr, stamped, .. } = node;
-        Box::new(View { attr, stamped, inline: inline.unwrap_or_default(), extents, covers, open, leased })
+        Box::new(View {
+            attr,
+            stamped,
+            inline: inline.unwrap_or_default(),
+            extents,
+            covers,
+            open,
+            leased,
+            sole_writer,
+        })
     }
 }
 

@@ -122,6 +122,7 @@ fn replies() -> Vec<Vec<u8>> {
         covers: 0..79,
         open: Some(extent.clone()),
         leased: true,
+        sole_writer: false,
     };
     let status = Status {
         masters: vec![Default::default()],

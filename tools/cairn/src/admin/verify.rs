@@ -256,6 +256,7 @@ mod tests {
             covers: 0..100_000,
             open: None,
             leased: false,
+            sole_writer: false,
         };
         assert!(check_inline(&view(&blocks)).is_none());
         *blocks.last_mut().unwrap() ^= 1;
