@@ -19,7 +19,7 @@
 //! # Ok(()) }
 //! ```
 
-pub mod cli;
+mod cli;
 mod client;
 mod credentials;
 mod layout;
@@ -28,6 +28,9 @@ mod refusal;
 mod server;
 mod store;
 mod transport;
+
+#[doc(hidden)]
+pub use cli::{command, main};
 
 pub use client::{
     Client, ClientConfig, Create, Error, Handle, Holder, Lock, Mode, Result, Session, Token, View, Views,

@@ -39,4 +39,4 @@ mod worker;
 
 pub use api::{Combiner, Comparator, Context, Job, Mapper, Partitioner, Reducer, Result, Values};
 #[doc(hidden)]
-pub use cli::main;
+pub use cli::{command, main};

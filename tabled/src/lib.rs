@@ -22,8 +22,7 @@
 //! # Ok(()) }
 //! ```
 
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 mod client;
 mod filter;
 mod google;
@@ -40,6 +39,9 @@ mod range;
 mod schema;
 mod server;
 mod store;
+
+#[doc(hidden)]
+pub use cli::{command, main};
 
 pub use cairn_lockd::ClientConfig;
 pub use client::{Client, Error, Family, Mutation, Query, Result, Scan, Tablet, Transaction};

@@ -1,5 +1,3 @@
-//! The batch engine.
-
 fn main() -> std::process::ExitCode {
     cairn_mr::main()
 }

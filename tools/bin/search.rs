@@ -1,5 +1,6 @@
-use std::process::ExitCode;
+#[path = "shared/ending.rs"]
+mod ending;
 
-fn main() -> ExitCode {
-    cairn_search::cli::main()
+fn main() -> std::process::ExitCode {
+    ending::end(1, cairn_search::main())
 }

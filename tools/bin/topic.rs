@@ -1,5 +1,6 @@
-//! The `topic` command.
+#[path = "shared/ending.rs"]
+mod ending;
 
 fn main() -> std::process::ExitCode {
-    cairn_topic::cli::main()
+    ending::end(1, cairn_topic::main())
 }

@@ -35,6 +35,7 @@ type Result<T> = std::result::Result<T, errno::Failure>;
 pub struct Options {
     /// Lets other users in, subject to the files' permissions.
     pub allow_other: bool,
+    pub read_only: bool,
     /// Told to `cairn`'s commands, so that a path on the mount is all they need.
     pub cluster_file: PathBuf,
 }
@@ -78,6 +79,7 @@ impl Mount {
             MountOption::CUSTOM("subtype=cairn".into()),
             MountOption::DefaultPermissions,
             MountOption::NoAtime,
+            if options.read_only { MountOption::RO } else { MountOption::RW },
         ];
         let session = Session::new(dispatch::Dispatch(filesystem.clone()), point, &config)?;
         let notifier = session.notifier();

@@ -19,7 +19,7 @@ Examples:
 
 /// Locks, elections, small files and watches for a cluster, served through etcd's API.
 #[derive(Parser)]
-#[command(name = "lockd", version, after_help = EXAMPLES)]
+#[command(name = "lockd", version, propagate_version = true, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -60,8 +60,10 @@ pub struct Connect {
 #[derive(Subcommand)]
 pub enum Command {
     /// Serve the journal in a directory, as its owner or as a standby
+    #[command(after_help = "Example:\n  lockd serve mnt/locks --listen 127.0.0.1:2380")]
     Serve(Serve),
     /// Set a user's password, which is read from standard input
+    #[command(after_help = "Example:\n  lockd passwd users ann")]
     Passwd(Passwd),
     #[command(flatten)]
     Holding(Holding),
@@ -124,6 +126,7 @@ pub struct Passwd {
 pub enum Holding {
     /// Run a command while holding a lock; its fencing token is in LOCKD_TOKEN
     #[command(mut_arg("command", |command| command.required(true)))]
+    #[command(after_help = "Example:\n  lockd run backup --wait 60 -- ./backup.sh")]
     Run {
         name: String,
         #[command(flatten)]
@@ -141,6 +144,7 @@ pub enum Holding {
         hold: Hold,
     },
     /// Wait to lead an election, and lead it with a value
+    #[command(after_help = "Example:\n  lockd elect scheduler host-a -- ./schedule.sh")]
     Elect {
         name: String,
         value: String,
@@ -148,6 +152,7 @@ pub enum Holding {
         hold: Hold,
     },
     /// Bind a path to a value, such as an address
+    #[command(after_help = "Example:\n  lockd register /services/web 10.0.0.1:80 -- ./web.sh")]
     Register {
         path: String,
         value: String,
@@ -155,6 +160,7 @@ pub enum Holding {
         hold: Hold,
     },
     /// Be a member of a group
+    #[command(after_help = "Example:\n  lockd join workers host-a -- ./work.sh")]
     Join {
         group: String,
         member: String,
@@ -164,6 +170,7 @@ pub enum Holding {
         hold: Hold,
     },
     /// Keep a session open for `acquire` and `open`; its id is in LOCKD_SESSION
+    #[command(after_help = "Example:\n  lockd session -- sh")]
     Session(Hold),
 }
 
@@ -206,10 +213,13 @@ pub struct Claim {
 #[derive(Subcommand)]
 pub enum Locks {
     /// Wait for a lock on behalf of a session, and print its token
+    #[command(after_help = "Example:\n  lockd acquire backup --session $LOCKD_SESSION")]
     Acquire(Claim),
     /// The same, but exit with 1 if the lock is taken
+    #[command(after_help = "Example:\n  lockd try-acquire backup --shared --session $LOCKD_SESSION")]
     TryAcquire(Claim),
     /// Release a session's lock
+    #[command(after_help = "Example:\n  lockd release backup --session $LOCKD_SESSION")]
     Release {
         name: String,
         /// The id of the session
@@ -217,10 +227,13 @@ pub enum Locks {
         session: i64,
     },
     /// Exit with 0 if the grant with this token still holds, and with 1 if not
+    #[command(after_help = "Example:\n  lockd check backup $LOCKD_TOKEN")]
     Check { name: String, token: i64 },
     /// List who holds a lock and who waits for it
+    #[command(after_help = "Example:\n  lockd queue backup")]
     Queue { name: String },
     /// Print the value of an election's leader
+    #[command(after_help = "Example:\n  lockd leader scheduler --follow")]
     Leader {
         name: String,
         /// Go on printing each new leader
@@ -228,6 +241,7 @@ pub enum Locks {
         follow: bool,
     },
     /// Print a group's view: its number and its members
+    #[command(after_help = "Example:\n  lockd members workers")]
     Members {
         group: String,
         /// Go on printing each new view
@@ -235,14 +249,17 @@ pub enum Locks {
         follow: bool,
     },
     /// Wait until this many have arrived
+    #[command(after_help = "Example:\n  lockd barrier loaded 3")]
     Barrier { name: String, parties: NonZeroU64 },
     /// List the servers
+    #[command(after_help = "Example:\n  lockd status --json")]
     Status,
 }
 
 #[derive(Subcommand)]
 pub enum Files {
     /// Open a file or directory, and print its instance number
+    #[command(after_help = "Example:\n  lockd open /config --directory")]
     Open {
         path: String,
         /// Create it if it is missing
@@ -259,6 +276,7 @@ pub enum Files {
         session: Option<i64>,
     },
     /// Close a file, which deletes it if it is ephemeral in this session
+    #[command(after_help = "Example:\n  lockd close /alive/host-a --session $LOCKD_SESSION")]
     Close {
         path: String,
         /// The id of the session
@@ -267,21 +285,26 @@ pub enum Files {
     },
     /// Delete a file or an empty directory
     #[command(visible_alias = "rm")]
+    #[command(after_help = "Example:\n  lockd delete /config/colour")]
     Delete { path: String },
     /// Print what is known of a file or directory
     #[command(alias = "get-stat")]
+    #[command(after_help = "Example:\n  lockd stat /config/colour")]
     Stat { path: String },
     /// Print a file's contents; with --json, its stat too
     #[command(alias = "get-contents-and-stat")]
+    #[command(after_help = "Example:\n  lockd get /config/colour")]
     Get { path: String },
     /// List a directory
     #[command(alias = "read-dir")]
+    #[command(after_help = "Example:\n  lockd ls /config")]
     Ls {
         #[arg(default_value = "/")]
         path: String,
     },
     /// Replace a file's contents, or create it, and print its new generation
     #[command(alias = "set-contents")]
+    #[command(after_help = "Example:\n  lockd set /config/colour blue --generation 0")]
     Set {
         path: String,
         /// The contents; with none, standard input
@@ -291,6 +314,7 @@ pub enum Files {
         generation: Option<i64>,
     },
     /// Say who may use a path or lock and all below it; `*` is every user
+    #[command(after_help = "Example:\n  lockd set-acl /ann --read '*' --write ann --admin ann")]
     SetAcl {
         path: String,
         /// Who may read and watch
@@ -307,6 +331,7 @@ pub enum Files {
         inherit: bool,
     },
     /// Print each change to a file, or to anything below a directory
+    #[command(after_help = "Example:\n  lockd watch /config")]
     Watch {
         path: String,
         /// Start at this past revision
@@ -314,15 +339,18 @@ pub enum Files {
         from: Option<i64>,
     },
     /// Wait until a path is registered, and print its value
+    #[command(after_help = "Example:\n  lockd lookup /services/web")]
     Lookup { path: String },
     /// Add to a counter and print it: a sequencer, or the advance of an event counter
     #[command(visible_alias = "next")]
+    #[command(after_help = "Example:\n  lockd advance /counters/orders")]
     Advance {
         path: String,
         #[arg(default_value = "1")]
         amount: u64,
     },
     /// Wait until a counter has reached a number, and print it
+    #[command(after_help = "Example:\n  lockd await /counters/orders 100")]
     Await { path: String, count: u64 },
 }
 

@@ -24,25 +24,17 @@ pub use {
     serve::abort_on_panic,
 };
 
-/// The status after an error. 1 is kept for "no": a lock that is taken, a token that no longer holds.
-const FAILED: u8 = 2;
+/// The command line's grammar, for man pages and completions.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
 
 /// Runs the command line of this process.
-pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli));
-        runtime.shutdown_background();
-        outcome
-    });
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-            return 0;
-        }
-        log(&format!("{error:#}"));
-        FAILED
-    }))
+pub fn main() -> Result<ExitCode> {
+    let (cli, runtime) = (Cli::parse(), tokio::runtime::Builder::new_current_thread().enable_all().build()?);
+    let outcome = runtime.block_on(run(cli));
+    runtime.shutdown_background();
+    outcome.map(ExitCode::from)
 }
 
 async fn run(Cli { command, connect }: Cli) -> Result<u8> {

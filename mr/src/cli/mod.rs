@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, FromArgMatches};
+use clap::FromArgMatches;
 
 use crate::job::submit::{Draft, submit};
 use crate::{patterns, script, streaming, task, worker};
@@ -83,21 +83,24 @@ enum Command {
     },
 }
 
+/// The command line's grammar, for man pages and completions.
+pub fn command() -> clap::Command {
+    <Command as clap::CommandFactory>::command()
+}
+
 /// The whole of the `mr` executable.
 pub fn main() -> ExitCode {
     conclude("mr", if task::is_task() { task::serve(None) } else { dispatch() })
 }
 
 pub fn conclude(name: &str, result: Result<()>) -> ExitCode {
-    match result {
-        Err(error)
-            if error.downcast_ref().is_none_or(|it: &io::Error| it.kind() != io::ErrorKind::BrokenPipe) =>
-        {
-            let _ = writeln!(io::stderr(), "{name}: {error:#}");
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe) {
+        // As a shell reports SIGPIPE.
+        return 141.into();
     }
+    let _ = writeln!(io::stderr(), "{name}: {error:#}");
+    ExitCode::FAILURE
 }
 
 pub fn run(draft: Draft, options: &Options) -> Result<()> {
@@ -111,7 +114,7 @@ fn dispatch() -> Result<()> {
     if arguments.get(1).is_some_and(|command| command == "run") {
         arguments = arguments.into_iter().map(streaming::respell).collect::<Result<_>>()?;
     }
-    let matches = Command::command().get_matches_from(arguments);
+    let matches = command().get_matches_from(arguments);
     let (draft, options) = match Command::from_arg_matches(&matches)? {
         Command::Run(args) => args.draft(matches.subcommand_matches("run").unwrap_or(&matches))?,
         Command::Pattern(pattern) => pattern.draft()?,
@@ -133,6 +136,6 @@ fn dispatch() -> Result<()> {
 mod tests {
     #[test]
     fn the_command_line_is_consistent() {
-        <super::Command as clap::CommandFactory>::command().debug_assert();
+        super::command().debug_assert();
     }
 }

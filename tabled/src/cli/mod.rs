@@ -24,7 +24,7 @@ Examples:
 
 /// A sparse, sorted, versioned table store, served through Cloud Bigtable's API.
 #[derive(Parser)]
-#[command(name = "tabled", version, after_help = EXAMPLES)]
+#[command(name = "tabled", version, propagate_version = true, after_help = EXAMPLES)]
 // `-e` is the shell's.
 #[command(mut_arg("endpoints", |endpoints| endpoints.default_value(ADDRESS).short(None)))]
 pub struct Cli {
@@ -96,25 +96,17 @@ fn log(line: &str) {
     let _ = writeln!(io::stderr(), "tabled: {line}");
 }
 
+/// The command line's grammar, for man pages and completions.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// Runs the command line of this process.
-pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli));
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_none_or(|error: &io::Error| error.kind() != io::ErrorKind::BrokenPipe) =>
-        {
-            log(&format!("{error:#}"));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+pub fn main() -> Result<ExitCode> {
+    let (cli, runtime) = (Cli::parse(), tokio::runtime::Runtime::new()?);
+    let outcome = runtime.block_on(run(cli));
+    runtime.shutdown_background();
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 async fn run(Cli { command, connect }: Cli) -> Result<()> {
@@ -163,6 +155,6 @@ async fn serve(args: Serve, connect: &Connect) -> Result<()> {
 mod tests {
     #[test]
     fn the_command_line_is_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        super::command().debug_assert();
     }
 }

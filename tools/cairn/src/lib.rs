@@ -6,6 +6,7 @@
 mod admin;
 mod bench;
 mod daemon;
+mod demo;
 mod files;
 mod local;
 mod mounting;
@@ -14,8 +15,9 @@ mod process;
 mod servers;
 mod units;
 
-use clap::{Parser, Subcommand};
-use std::process::ExitCode;
+use clap::{CommandFactory, Parser, Subcommand};
+use mounting::helper;
+use std::{path::Path, process::ExitCode};
 
 /// A replicated, append-only filesystem that you mount.
 #[derive(Parser)]
@@ -47,11 +49,20 @@ enum Command {
     Drain(admin::roles::Drain),
     GiveUp(admin::roles::GiveUp),
     Bench(bench::Args),
+    Demo(demo::Args),
+}
+
+/// The grammars of `cairn`, `chunkd` and `mount.cairn`, for man pages and completions.
+pub fn commands() -> [clap::Command; 3] {
+    [Cairn::command(), servers::chunkd::Args::command(), helper::Args::command()]
 }
 
 /// The whole of the `cairn` executable.
 pub fn cairn() -> ExitCode {
     use process::block_on;
+    if std::env::args_os().next().is_some_and(|name| Path::new(&name).ends_with(helper::NAME)) {
+        return process::finish(helper::NAME, helper::Args::parse().run());
+    }
     let outcome = match Cairn::parse().command {
         Command::Up(args) => block_on(args.run()),
         Command::Down(args) => block_on(args.run()),
@@ -72,6 +83,7 @@ pub fn cairn() -> ExitCode {
         Command::Drain(args) => block_on(args.run()),
         Command::GiveUp(args) => block_on(args.run()),
         Command::Bench(args) => block_on(args.run()),
+        Command::Demo(args) => block_on(args.run()),
     };
     process::finish("cairn", outcome)
 }

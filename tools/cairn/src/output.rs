@@ -11,8 +11,9 @@ pub(crate) use say;
 pub fn line(text: std::fmt::Arguments) {
     match writeln!(io::stdout(), "{text}") {
         Ok(()) => {}
-        // The status that a shell reports for SIGPIPE: a check that was cut short has not passed.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(128 + libc::SIGPIPE),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            std::process::exit(crate::process::CLOSED_PIPE.into())
+        }
         Err(error) => {
             drop(writeln!(io::stderr(), "cairn: cannot write the output: {error}"));
             std::process::exit(1)

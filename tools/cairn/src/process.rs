@@ -13,6 +13,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt::writer::BoxMakeWriter, prelude::*};
 
+/// What a shell reports for SIGPIPE: a check that was cut short has not passed.
+pub const CLOSED_PIPE: u8 = 141;
+
 /// Runs a command on this thread.
 pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -25,6 +28,9 @@ pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
 /// Reports a failure as one line.
 pub fn finish(program: &str, outcome: Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return CLOSED_PIPE.into();
+    }
     drop(writeln!(io::stderr(), "{program}: {}", printable(format!("{error:#}"))));
     ExitCode::FAILURE
 }

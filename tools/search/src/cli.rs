@@ -29,7 +29,7 @@ Examples:
 
 /// Crawls, indexes and searches your own sites and documents.
 #[derive(Parser)]
-#[command(name = "search", version, after_help = EXAMPLES)]
+#[command(name = "search", version, propagate_version = true, after_help = EXAMPLES)]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -110,33 +110,25 @@ pub(crate) fn log(line: &str) {
     let _ = writeln!(io::stderr(), "search: {}", line.replace(|c: char| c.is_control() && c != '\n', " "));
 }
 
+/// The command line's grammar, for man pages and completions.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// Runs the command line of this process. The executable also runs the index's job and the readers of documents.
-pub fn main() -> ExitCode {
+pub fn main() -> Result<ExitCode> {
     let mut arguments = std::env::args_os();
     match (arguments.next().unwrap_or_default(), arguments.next().unwrap_or_default()) {
-        (name, first) if name == job::NAME || first == "--run-task" => return job::main(),
+        (name, first) if name == job::NAME || first == "--run-task" => return Ok(job::main()),
         (name, _) if name == office::NAME => {
-            return ExitCode::from(office::main().map_or(2, |is_read| u8::from(!is_read)));
+            return Ok(office::main().map_or(2, |is_read| u8::from(!is_read)).into());
         }
         _ => {}
     }
-    let command = Cli::parse().command;
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command));
-        runtime.shutdown_background();
-        outcome
-    });
-    match outcome {
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_none_or(|error: &io::Error| error.kind() != io::ErrorKind::BrokenPipe) =>
-        {
-            log(&format!("{error:#}"));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    let (command, runtime) = (Cli::parse().command, tokio::runtime::Runtime::new()?);
+    let outcome = runtime.block_on(run(command));
+    runtime.shutdown_background();
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 /// `None` if a signal asked for a stop first.
@@ -291,6 +283,6 @@ async fn keep_crawling(
 mod tests {
     #[test]
     fn the_command_line_is_consistent() {
-        <super::Cli as clap::CommandFactory>::command().debug_assert();
+        super::command().debug_assert();
     }
 }

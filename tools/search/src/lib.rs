@@ -2,8 +2,7 @@
 //! the index, and changes travel over a topic. The command line is its only interface.
 
 mod address;
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 mod crawl;
 mod index;
 mod query;
@@ -13,3 +12,6 @@ mod store;
 mod text;
 mod web;
 mod words;
+
+#[doc(hidden)]
+pub use cli::{command, main};

@@ -16,7 +16,7 @@
 //! # Ok::<(), cairn_topic::Error>(())
 //! ```
 
-pub mod cli;
+mod cli;
 mod error;
 mod expiry;
 mod group;
@@ -27,6 +27,9 @@ mod record;
 mod segment;
 mod state;
 mod subscriber;
+
+#[doc(hidden)]
+pub use cli::{command, main};
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -123,6 +123,14 @@ impl Admin {
         std::future::pending().await
     }
 
+    /// Whether any master can be reached, leader or not.
+    pub async fn is_anyone_there(&self) -> bool {
+        join_all(self.cluster.masters.iter().map(|address| self.identify(address)))
+            .await
+            .iter()
+            .any(Result::is_ok)
+    }
+
     /// What last kept a call from being answered.
     pub fn trouble(&self) -> String {
         self.masters.trouble()

@@ -67,7 +67,7 @@ impl Node {
     }
 }
 
-fn attribute(path: &Path, name: &str) -> Result<Vec<u8>> {
+pub fn attribute(path: &Path, name: &str) -> Result<Vec<u8>> {
     let mut value = vec![0; XATTR_BYTES];
     let len = rustix::fs::getxattr(path, format!("user.cairn.{name}"), &mut value[..]);
     value.truncate(len.with_context(|| format!("cannot read user.cairn.{name} of {}", path.display()))?);

@@ -1,5 +1,6 @@
 //! `cairn mount`.
 
+pub mod helper;
 pub mod point;
 pub mod table;
 
@@ -42,6 +43,9 @@ pub struct Args {
     /// Let other users in, under the files' permissions
     #[arg(long)]
     allow_other: bool,
+    /// Refuse every change
+    #[arg(long)]
+    read_only: bool,
     /// This machine's name, for finding the nearest replica [default: its host name]
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
@@ -79,6 +83,7 @@ impl Args {
         self.check(point)?;
         let mut command = foreground_command(point, cluster_file, self.allow_other)?;
         command.args(["--timeout", &show_duration(self.timeout)]);
+        command.args(self.read_only.then_some("--read-only"));
         command.args(self.write_timeout.map(|time| format!("--write-timeout={}", show_duration(time))));
         command.args(self.host.as_ref().map(|host| format!("--host={host}")));
         let log = self.log.clone().map_or_else(|| default_log(cluster_file, point), Ok)?;
@@ -100,7 +105,8 @@ impl Args {
             client.ready().await?;
             anyhow::Ok((client, process::stop_requested()?))
         })?;
-        let options = cairn_mount::Options { allow_other: self.allow_other, cluster_file };
+        let options =
+            cairn_mount::Options { allow_other: self.allow_other, read_only: self.read_only, cluster_file };
         let mount = Mount::start(client, runtime.handle().clone(), point, options)
             .with_context(|| format!("cannot mount {}", point.display()))?;
         let ours = table::at(point)?;
@@ -131,10 +137,14 @@ fn default_log(cluster_file: &Path, point: &Path) -> Result<PathBuf> {
         Some(layout) => layout.logs(),
         None => user_directory("XDG_STATE_HOME", ".local/state").context("name a log with --log")?,
     };
+    Ok(log_in(&directory, point))
+}
+
+fn log_in(directory: &Path, point: &Path) -> PathBuf {
     let mut name = OsString::from("mount-");
     name.push(point.file_name().unwrap_or_default());
     name.push(".log");
-    Ok(directory.join(name))
+    directory.join(name)
 }
 
 pub fn foreground_command(point: &Path, cluster_file: &Path, allow_other: bool) -> Result<Command> {

@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long, value_parser = rate)]
     pub rate: Option<f64>,
     /// Follow links no further than this from the URLs given
-    #[arg(long, value_name = "LINKS", default_value_t = 50)]
+    #[arg(long, value_name = "LINKS", default_value_t = 1000)]
     pub max_depth: u32,
     /// Visit at most this many URLs
     #[arg(long, value_name = "COUNT", default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(1..=500_000))]

@@ -27,7 +27,7 @@ Examples:
 
 /// Publish-subscribe in one total order, with no server.
 #[derive(Parser)]
-#[command(name = "topic", version, after_help = EXAMPLES)]
+#[command(name = "topic", version, propagate_version = true, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -39,14 +39,19 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Publish each line of standard input; all are stable when it exits with 0
+    #[command(after_help = "Example:\n  tail -F app.log | topic publish mnt/events")]
     Publish(publish::Args),
     /// Print messages, one a line, and wait for more
+    #[command(after_help = "Example:\n  topic subscribe mnt/events --group alerts --match ERROR")]
     Subscribe(subscribe::Args),
     /// Change when segments roll over and expire
+    #[command(after_help = "Example:\n  topic configure mnt/events --keep-age 7d")]
     Configure(Configure),
     /// Apply those settings to a topic that nobody publishes to
+    #[command(after_help = "Example:\n  topic expire mnt/events")]
     Expire { dir: PathBuf },
     /// Print what a topic holds, its members, groups and settings
+    #[command(after_help = "Example:\n  topic status mnt/events --json")]
     Status { dir: PathBuf },
 }
 
@@ -68,8 +73,13 @@ struct Configure {
     keep_age: Option<Limit<Duration>>,
 }
 
+/// The command line's grammar, for man pages and completions.
+pub fn command() -> clap::Command {
+    <Cli as clap::CommandFactory>::command()
+}
+
 /// Runs the command line of this process.
-pub fn main() -> ExitCode {
+pub fn main() -> Result<ExitCode> {
     let Cli { command, json } = Cli::parse();
     let outcome = match command {
         Command::Publish(args) => publish::run(args, json),
@@ -80,17 +90,7 @@ pub fn main() -> ExitCode {
         }
         Command::Status { dir } => status(dir, json),
     };
-    match outcome {
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
-        {
-            log(&format!("{error:#}"));
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
-    }
+    outcome.map(|()| ExitCode::SUCCESS)
 }
 
 fn configure(args: Configure) -> Result<()> {
