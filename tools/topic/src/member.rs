@@ -21,6 +21,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Member {
     dir: PathBuf,
     id: u64,
+    /// The number of the view that its joining began.
     view: u64,
     _lock: File,
 }
@@ -52,11 +53,6 @@ impl Member {
             return Err(Error::CannotJoin(name.to_owned()));
         }
         Ok(Member { dir: dir.to_owned(), id, view: view.number, _lock: lock })
-    }
-
-    /// The number of the view that its joining began.
-    pub fn first_view(&self) -> u64 {
-        self.view
     }
 
     /// Whether `view` shows that others took this member for dead, as they do when its mount is cut off.
