@@ -130,7 +130,7 @@ fn every_server_stops_cleanly_on_sigterm() {
         start tabled serve m/tables; tabled shell -e 'show tables'
         start search serve --index m/web; await wget -qO- 127.0.0.1:8080
         echo one | topic publish m/topic; start topic subscribe m/topic > heard; await test -s heard
-        start mr worker m > worker.log 2>&1; await test -s worker.log
+        start mr worker m > worker.log 2>&1; await grep -v ^+ worker.log
         for pid in \"${running[@]}\"; do kill $pid; wait $pid; done
         test -z \"$(ls m)\"";
     let sandbox = Sandbox::new();

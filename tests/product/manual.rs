@@ -16,7 +16,7 @@ fn pages() -> Vec<String> {
 /// What a block leaves running must still be, and must stop cleanly.
 fn run(block: &str, then: &str) {
     let line = |line: &str| match line.split(" #").next().unwrap().trim_end().ends_with(" &") {
-        true => format!("{line}\nrunning+=($!)\n"),
+        true => format!("set +o pipefail\n{line}\nrunning+=($!)\nset -o pipefail\n"),
         false => format!("{line}\n"),
     };
     let (sandbox, lines) = (Sandbox::new(), block.lines().map(line).collect::<String>());
@@ -72,11 +72,12 @@ fn no_command_goes_unrun_and_no_link_is_broken() {
             );
         }
         let text = std::fs::read_to_string(source(&page)).unwrap();
-        for link in text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+        let links = text.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for link in links.filter(|link| !link.starts_with("https:")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { source(&page) } else { source(&page).with_file_name(file) };
             let linked = std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{page}: {link}"));
-            let slug = |title: &str| title.to_lowercase().replace([',', '\'', '`'], "").replace(' ', "-");
+            let slug = |title: &str| title.to_lowercase().replace([',', '\'', '`', '/'], "").replace(' ', "-");
             let mut titles = linked.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
             assert!(anchor.is_empty() || titles.any(|(_, title)| slug(title) == anchor), "{page}: {link}");
         }
