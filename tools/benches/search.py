@@ -162,9 +162,13 @@ def one_site(index: str, root: Path, questions: Questions, work: Path) -> None:
         listed = json.loads(subprocess.check_output(["search", "pages", "--index", index, "--json"]))
         pages = [urllib.parse.unquote(page["url"].removeprefix(base)) for page in listed]
         compare_with_wget(base, pages, work)
+    in_std = {name: {page for page in right if page.startswith("std/")} for name, right in questions.items()}
+    theirs = fts5(root, pages)
     with serving(index) as ask:
-        judge("search", questions, lambda name: [url.removeprefix(base) for url in ask(name)])
-    judge("FTS5", questions, fts5(root, pages))
+        for label, asked in [("", questions), (", counting only std", in_std)]:
+            if all(asked.values()):
+                judge(f"search{label}", asked, lambda name: [url.removeprefix(base) for url in ask(name)])
+                judge(f"FTS5{label}", asked, theirs)
 
 
 def large(index: str, work: Path) -> None:
