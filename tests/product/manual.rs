@@ -77,7 +77,8 @@ fn no_command_goes_unrun_and_no_link_is_broken() {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { source(&page) } else { source(&page).with_file_name(file) };
             let linked = std::fs::read_to_string(target).unwrap_or_else(|_| panic!("{page}: {link}"));
-            let slug = |title: &str| title.to_lowercase().replace([',', '\'', '`', '/'], "").replace(' ', "-");
+            let slug =
+                |title: &str| title.to_lowercase().replace([',', '\'', '`', '/'], "").replace(' ', "-");
             let mut titles = linked.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
             assert!(anchor.is_empty() || titles.any(|(_, title)| slug(title) == anchor), "{page}: {link}");
         }
