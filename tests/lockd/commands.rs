@@ -15,7 +15,7 @@ fn files() {
         $L open /d/sub --directory; $L ls /d; $L stat /d/f | grep length
         status $L delete /d; $L delete /d/f; status $L get /d/f; status $L get d
         head -c 1572865 /dev/zero | status $L set /big
-        head -c 1572864 /dev/zero | $L set /big >/dev/null; $L get /big | head -c 1 | wc -c
+        head -c 1572864 /dev/zero | $L set /big >/dev/null; $L get /big | wc -c
         soon grep delete events; cat events
         "#,
         "4
@@ -23,7 +23,7 @@ fn files() {
         two\n\"contents\":\"two\\n\"
         5\nf\nsub/\nlength: 4
         lockd: /d is not empty\n2\nlockd: /d/f does not exist\n2\nlockd: a path must start with a slash, as in /d\n2
-        lockd: the input is over the 1.5 MiB that a file may have\n2\n1
+        lockd: the input is over the 1.5 MiB that a file may have\n2\n1572864
         2\tset\t/d/f\tone\n4\tset\t/d/f\ttwo\\n\n5\tset\t/d/sub/\n6\tdelete\t/d/f",
     );
 }

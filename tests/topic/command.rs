@@ -70,10 +70,10 @@ fn a_group_resumes_and_a_second_subscriber_takes_over_from_a_dead_one() {
         kill $heir; wait $heir
         cat first second; topic subscribe t -g g --no-follow
         seq 100000 | topic publish t
-        topic subscribe t -g g | head -1
+        topic subscribe t -g g | head -1 || echo "cut short: $?"
         topic subscribe t -g g --no-follow | tail -1
         "#,
-        "1\n2\n3\n4\n5\n6\n1\n100000",
+        "1\n2\n3\n4\n5\n6\n1\ncut short: 141\n100000",
     );
 }
 

@@ -252,9 +252,16 @@ impl Site {
         });
     }
 
+    /// Just after a restart, the leader may still count the process before as up.
     fn is_known(&self, status: &Value) -> bool {
-        let mut servers = self.masters.iter().chain(&self.chunkds);
-        servers.all(|server| (server.status_in(status)["up"] == true) == server.is_on())
+        self.masters.iter().chain(&self.chunkds).all(|server| {
+            let said = server.status_in(status);
+            if server.is_on() {
+                said["up"] == true && said["pid"] == server.pid().0
+            } else {
+                said["up"] != true
+            }
+        })
     }
 }
 
