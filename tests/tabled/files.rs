@@ -10,8 +10,11 @@ fn a_file_gives_the_same_table_however_it_was_saved() {
         printf 'sep=|\nname|size|geo:note|\nOslo|1,5|é|\nBern|2' >declared.csv
         printf 'name\tsize\tgeo:note\r\nOslo\t1,5\té\r\nBern\t2\t\r\n' | iconv -f utf-8 -t utf-16 >unicode.txt
         printf '{"row":"Oslo","size":"1,5","geo:note":"\\u00e9"}\r\n\r\n{"Row":"Bern","size":2,"geo:note":null}' >lines.txt
-        for file in clean.csv excel.CSV declared.csv unicode.txt lines.txt; do $T import $file $file; $T export $file >$file.out; cmp clean.csv.out $file.out; done
+        printf 'name; size; geo:note\nOslo; 1,5; é\nBern; 2; \n' >typed.csv
+        for file in clean.csv excel.CSV declared.csv unicode.txt lines.txt typed.csv; do $T import $file $file; $T export $file >$file.out; cmp clean.csv.out $file.out; done
         cat clean.csv.out
+        printf 'name, size\nOslo, "15"\n' >quoted.csv
+        { $T import quoted quoted.csv 2>&1 || true; } | grep -o 'line 2: a space comes before a quote'
     "#;
     let output = r#"
         Imported 2 records into clean.csv.
@@ -19,9 +22,11 @@ fn a_file_gives_the_same_table_however_it_was_saved() {
         Imported 2 records into declared.csv.
         Imported 2 records into unicode.txt.
         Imported 2 records into lines.txt.
+        Imported 2 records into typed.csv.
         row,geo:note,size
         Bern,,2
         Oslo,é,"1,5"
+        line 2: a space comes before a quote
     "#;
     expect(script, output);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
@@ -21,6 +21,16 @@ pub fn reader<R: Read>(text: R, separator: u8) -> Reader<R> {
 
 pub fn filled(record: &ByteRecord) -> usize {
     record.iter().filter(|field| !field.trim_ascii().is_empty()).count()
+}
+
+/// Drops the space after each separator, in a file whose header has one.
+pub fn unspace(record: &ByteRecord) -> Result<ByteRecord> {
+    let (first, rest) = (record.iter().take(1), || record.iter().skip(1));
+    ensure!(
+        !rest().any(|field| field.starts_with(b" \"")),
+        "a space comes before a quote, which may or may not be part of the value; remove the space"
+    );
+    Ok(first.chain(rest().map(|field| field.strip_prefix(b" ").unwrap_or(field))).collect())
 }
 
 /// The separator, and how many records come before the header: empty ones, titles, and Excel's `sep=` line.

@@ -255,9 +255,13 @@ impl Importer {
             bail!("the header has two columns named {:?}", String::from_utf8_lossy(twice));
         }
         let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let is_spaced = named > 1 && header.iter().take(named).skip(1).all(|name| name.starts_with(b" "));
         for record in records {
-            let record = record?;
+            let mut record = record?;
             let line = record.position().map_or(0, csv::Position::line);
+            if is_spaced {
+                record = delimited::unspace(&record).with_context(|| format!("line {line}"))?;
+            }
             ensure!(
                 record.iter().skip(named).all(|field| field.trim_ascii().is_empty()),
                 "line {line} has more fields than the header's {named}"
