@@ -102,10 +102,16 @@ def compare_with_wget(seed: str, pages: list[str], work: Path) -> None:
     fetched = {str(file.relative_to(work / "wget")): file for file in (work / "wget").rglob("*.html")}
     theirs = {page for page, file in fetched.items() if b'http-equiv="refresh"' not in file.read_bytes()}
     ours = {re.sub(r"(^|/)$", r"\1index.html", page) for page in pages}
-    missed, more = sorted(theirs - ours), [page for page in ours - theirs if page.endswith(".html")]
+    kept = {hash(fetched[page].read_bytes()) for page in ours & theirs}
+    absent = {page: fetched[page].read_bytes() for page in theirs - ours}
+    noindex = {page for page, source in absent.items() if b'name="robots" content="noindex' in source}
+    copies = {page for page, source in absent.items() if hash(source) in kept} - noindex
+    missed = sorted(absent.keys() - noindex - copies)
+    more = [page for page in ours - theirs if page.endswith(".html")]
     print(
-        f"wget has {len(theirs)} HTML pages; missed {len(missed)} {missed[:5]}; beyond them {len(more)} {more[:5]}"
+        f"wget has {len(theirs)} HTML pages, of which {len(noindex)} say noindex and {len(copies)} are copies"
     )
+    print(f"missed {len(missed)} {missed[:20]}; beyond them {len(more)} {more[:20]}")
 
 
 def memory_of_session(session: int) -> int:
