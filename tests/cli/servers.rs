@@ -37,6 +37,16 @@ fn a_server_refuses_a_directory_or_an_address_that_is_not_its_own() {
 }
 
 #[test]
+fn add_master_waits_for_a_master_that_is_still_starting() {
+    let (cluster, address) = (Cluster::start(&[]), format!("127.0.0.1:{}", free_ports(1)));
+    cluster.sh(&format!(
+        "(sleep 1; exec cairn master --cluster data/cluster.toml --dir late --listen {address}) &>late.log &
+        cairn add-master {address} --dir data"
+    ));
+    assert_eq!(cluster.masters().len(), 2);
+}
+
+#[test]
 fn the_group_of_masters_cannot_be_changed_into_one_that_cannot_lead() {
     let (cluster, port) = (Cluster::start(&["--masters", "3"]), free_ports(1));
     let status = cluster.status();

@@ -2,14 +2,18 @@
 
 use super::{Admin, Target};
 use crate::{
+    daemon::POLL,
     output::{say, warn},
     servers::init::ONE_MASTER,
     units,
 };
 use anyhow::{Context, Result, bail};
 use cairn_wire::{cluster::Cluster, master_api::Request};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use tokio::time::sleep;
 
+/// A master that was started by the command before may not listen yet.
+const STARTING_TIME: Duration = Duration::from_secs(5);
 /// A new master copies the whole namespace before it votes.
 const CATCHING_UP_TIME: Duration = Duration::from_secs(600);
 
@@ -36,7 +40,13 @@ impl Add {
                 member.address
             );
         }
-        let identity = admin.identify(&address).await;
+        let deadline = Instant::now() + STARTING_TIME;
+        let identity = loop {
+            match admin.identify(&address).await {
+                Err(_) if Instant::now() < deadline => sleep(POLL).await,
+                answer => break answer,
+            }
+        };
         let identity =
             identity.with_context(|| format!("cannot add {address}; start `cairn master` there first"))?;
         let request = Request::AddMaster { id: identity.id, address: address.clone() };
