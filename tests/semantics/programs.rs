@@ -40,7 +40,7 @@ rows = duckdb.connect(sys.argv[1], read_only=len(sys.argv) > 3).execute(sys.argv
 print(*[row[0] for row in rows])' "$@"; }
         refused 'not permitted' duck new.db 'create table t as select 1; checkpoint'
         duck $LOCAL/t.db 'create table t as select 7 x' >/dev/null; cp $LOCAL/t.db t.db
-        duck $B/t.db "copy t to 't.parquet'; from '$B/t.parquet'" read-only
+        duck $B/t.db "set async_threads = 0; copy t to 't.parquet'; from '$B/t.parquet'" read-only
         refused 'not permitted' duck t.db 'insert into t values (8); checkpoint'
         cmp -n $(stat -c %s $LOCAL/t.db) $LOCAL/t.db $B/t.db
         big="set enable_progress_bar = false; set memory_limit = '40MB'; set threads = 1;
