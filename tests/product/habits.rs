@@ -115,6 +115,16 @@ fn progress_shows_only_on_a_terminal() {
 }
 
 #[test]
+fn a_command_waits_for_a_server_that_is_still_starting() {
+    let script = "
+        late() { (sleep 0.5; exec \"$@\") & }
+        late lockd serve locks; lockd set /f one; test $(lockd get /f) = one
+        late tabled serve tables; tabled shell -e 'create table t (f)'
+        echo two > line; late sh -c 'topic publish events < line'; test $(topic subscribe events --count 1) = two";
+    isolated(&Sandbox::new(), script);
+}
+
+#[test]
 fn every_server_stops_cleanly_on_sigterm() {
     let script = "
         running=()

@@ -10,6 +10,7 @@ mod serve;
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
@@ -52,10 +53,14 @@ fn client(connect: Connect) -> Result<Client> {
     Ok(Client::new(connect.config()?)?)
 }
 
+/// A server that was started by the command before may not listen yet.
+const STARTING_TIME: Duration = Duration::from_secs(5);
+
 impl Connect {
     pub fn config(&self) -> Result<ClientConfig> {
         let mut config = ClientConfig::new(&self.endpoints);
         config.patience = self.patience;
+        config.starting_time = STARTING_TIME;
         config.ca = self.ca.as_deref().map(read).transpose()?;
         if let (Some(user), Some(file)) = (&self.user, &self.password_file) {
             let text =

@@ -55,13 +55,17 @@ pub struct ClientConfig {
     pub login: Option<(String, String)>,
     /// How long a call goes on looking for a server that answers. Waiting for a lock does not count.
     pub patience: Duration,
+    /// How long a first call takes refused connections to mean that the servers are still starting.
+    #[doc(hidden)]
+    pub starting_time: Duration,
 }
 
 impl ClientConfig {
     /// No TLS, no login, and a patience of 30 s.
     pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> ClientConfig {
         let endpoints = endpoints.into_iter().map(Into::into).collect();
-        ClientConfig { endpoints, ca: None, login: None, patience: Duration::from_secs(30) }
+        let (patience, starting_time) = (Duration::from_secs(30), Duration::ZERO);
+        ClientConfig { endpoints, ca: None, login: None, patience, starting_time }
     }
 }
 
@@ -183,7 +187,9 @@ impl Client {
             };
             let _ = self.0.turn.compare_exchange(turn, turn + 1, Relaxed, Relaxed);
             refused += usize::from(transport::never_connected(&status));
-            let nobody_there = refused >= 2 * self.0.channels.len() && !self.0.reached.load(Relaxed);
+            let nobody_there = refused >= 2 * self.0.channels.len()
+                && !self.0.reached.load(Relaxed)
+                && began.elapsed() >= self.0.config.starting_time;
             if nobody_there || began.elapsed() + PAUSE >= patience {
                 let endpoints = self.0.config.endpoints.join(", ");
                 return Err(Error::Unknown(format!(

@@ -53,6 +53,7 @@ struct Slot {
 
 pub struct Router {
     pub patience: Duration,
+    starting_time: Duration,
     ca: Option<Vec<u8>>,
     credentials: Credentials,
     /// The server to ask comes first. Those that the master names are added.
@@ -103,6 +104,7 @@ impl Router {
         let (patience, reached) = (config.patience, home.is_some().into());
         Arc::new(Router {
             patience,
+            starting_time: config.starting_time,
             ca: config.ca,
             credentials,
             endpoints,
@@ -188,7 +190,7 @@ impl Router {
         order.id = if order.id == 0 { rand::random_range(1..i64::MAX) } else { order.id };
         order.forwarded = self.home.is_some();
         Box::pin(async move {
-            let (mut retries, mut refusals) = (None, 0);
+            let (began, mut retries, mut refusals) = (Instant::now(), None, 0);
             loop {
                 let (url, status) = match self.ask_once(order.clone()).await {
                     (url, Err(status)) if is_lost(&status) => (url, status),
@@ -208,7 +210,10 @@ impl Router {
                 refusals += usize::from(transport::never_connected(&status));
                 {
                     let mut endpoints = self.endpoints.lock();
-                    if refusals >= 2 * endpoints.len() && !self.reached.load(Relaxed) {
+                    if refusals >= 2 * endpoints.len()
+                        && !self.reached.load(Relaxed)
+                        && began.elapsed() >= self.starting_time
+                    {
                         return Err(Status::unavailable(why()));
                     }
                     let failed = usize::from(endpoints[0] == url);
