@@ -57,6 +57,13 @@ fn googles_python_clients_work_unchanged() {
 
 #[test]
 fn random_mutations_and_filters_agree_with_a_naive_model() {
-    let cluster = Cluster::start(&[]);
-    println!("{}", succeed(python(&cluster, "model.py").args(["a/tables", "1", "2"])));
+    // A run waits on one request at a time, so the seeds run side by side.
+    std::thread::scope(|scope| {
+        for seed in ["1", "2"] {
+            scope.spawn(move || {
+                let cluster = Cluster::start(&[]);
+                println!("{}", succeed(python(&cluster, "model.py").args(["a/tables", seed])));
+            });
+        }
+    });
 }
