@@ -1,4 +1,5 @@
 # What the manual's examples take for granted.
+export ETCDCTL_DIAL_TIMEOUT=60s ETCDCTL_COMMAND_TIMEOUT=60s # other tests keep the cores busy
 cairn up ~/cairn
 ln -s cairn mnt
 mkdir mnt/{text,logs,scratch} papers site
