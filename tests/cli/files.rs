@@ -54,8 +54,8 @@ fn scheduled_snapshots_undo_a_removal_and_the_oldest_go() {
 fn a_schedule_that_fails_needs_a_person_until_it_works_again() {
     let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1"]);
     // Takes the names that the snapshots of the next minute would have.
-    cluster.sh("mkdir a/tree a/often; cd a/often
-        mkdir $(for n in {0..60}; do TZ=UTC printf '%(%FT%H-%M-%SZ)T ' $((EPOCHSECONDS + n)); done)
+    cluster.sh("mkdir a/tree a/often; cd a/often; now=$EPOCHSECONDS
+        mkdir $(for n in {0..60}; do TZ=UTC printf '%(%FT%H-%M-%SZ)T ' $((now + n)); done)
         cairn snapshot ../tree . --every 1s --keep 1");
     cluster.wait_for_status("a problem", |status| status["problems"][0].is_string());
     refused(&cluster, "cairn status --dir data", "the snapshots in /often are failing: the name is taken");
