@@ -51,7 +51,7 @@ async fn deposed(metrics: &mut watch::Receiver<Metrics>, term: u64) -> bool {
 impl Master {
     pub(crate) fn identity(&self) -> Identity {
         let joined = self.raft.metrics().borrow().last_log_index.is_some();
-        Identity { id: self.id, pid: self.config.pid, joined }
+        Identity { id: self.id, pid: self.config.pid, joined, room: self.gauge.read().room() }
     }
 
     pub(crate) async fn identify(&self, address: &str) -> Option<Identity> {

@@ -4,10 +4,12 @@
 //! the decisions about replicas. `leader` is the shell around them that runs while this master leads.
 
 mod group;
+mod housekeeping;
 mod leader;
 mod plan;
 mod raft;
 mod recover;
+mod room;
 mod service;
 mod state;
 mod storage;
@@ -20,6 +22,7 @@ use cairn_wire::{
     disk::{self, Disk},
     host::{Host, Listener, offload},
     rpc::{self, Credentials, Pool},
+    status::Room,
 };
 use futures::future::BoxFuture;
 use leader::Leader;
@@ -28,6 +31,7 @@ use raft::{
     machine::Machine,
     network::{Inbox, Network},
 };
+use room::{Gauge, Usage};
 use serde::{Deserialize, Serialize};
 use std::{
     io,
@@ -40,6 +44,7 @@ use std::{
 use storage::{
     database::{self, Database},
     log::{self, Log},
+    reserve::Reserve,
 };
 use tokio::sync::watch;
 
@@ -63,8 +68,12 @@ pub struct Config {
     pub grace: Duration,
     /// For repair, rebalancing and merging together, counted before compression.
     pub repair_bytes_per_second: u64,
-    /// Log entries between checkpoints. A tenth as many are kept behind one, for slow followers.
+    /// The most log entries between checkpoints, which bounds the time that a restart takes. Half as
+    /// many are kept behind one, for slow followers.
     pub log_entries: u64,
+    /// The disk that is held back for when it is full. The bounds on the log, in memory and on disk, and
+    /// on changes that await a checkpoint are shares of this.
+    pub reserve_bytes: u64,
     pub cache_bytes: usize,
 }
 
@@ -77,6 +86,7 @@ impl Config {
             grace: Duration::from_secs(15),
             repair_bytes_per_second: 128 << 20,
             log_entries: 10_000,
+            reserve_bytes: 64 << 20,
             cache_bytes: 64 << 20,
         }
     }
@@ -91,6 +101,8 @@ pub struct Counters {
     pub commits: u64,
     /// The index of the last log entry applied.
     pub applied: u64,
+    pub room: Room,
+    pub log_bytes: u64,
 }
 
 /// Whose directory this is. A new directory is a new member: it has voted for nobody.
@@ -103,12 +115,14 @@ struct Identity {
 pub struct Master {
     id: u64,
     host: Arc<dyn Host>,
-    disk: Arc<dyn Disk>,
+    reserve: Reserve,
+    gauge: Gauge,
     cluster: Cluster,
     config: Config,
     credentials: Arc<Credentials>,
     pool: Arc<Pool>,
     raft: Raft,
+    log: LogStore,
     machine: Machine,
     inbox: Inbox,
     leader: watch::Sender<Option<Arc<Leader>>>,
@@ -135,40 +149,52 @@ impl Master {
         config: Config,
     ) -> io::Result<Arc<Master>> {
         let fresh = Identity { cluster: cluster.id.clone(), id: host.random() };
-        let (shared, cache_bytes) = (disk.clone(), config.cache_bytes);
-        let (id, database, (log, content)) = offload(&host, move || {
-            let (id, database) = identify(&*shared, fresh, cache_bytes)?;
-            io::Result::Ok((id, database, Log::open(shared)?))
+        let Config { cache_bytes, reserve_bytes, log_entries, .. } = config;
+        let (id, database, (log, content), left, reserve) = offload(&host, move || {
+            let reserve = Reserve::open(disk, reserve_bytes)?;
+            let (id, database) = identify(&reserve, fresh, cache_bytes)?;
+            let log = Log::open(Arc::new(reserve.clone()))?;
+            reserve.secure()?;
+            io::Result::Ok((id, database, log, reserve.refill()?, reserve))
         })
         .await?;
+        let gauge = Gauge::new(Usage { left, ..Usage::new(reserve_bytes, log_entries) });
         let credentials = Credentials::new(cluster)?;
         let pool = Pool::new(host.clone(), credentials.clone());
-        let machine = Machine::new(host.clone(), database)?;
+        let machine = Machine::new(host.clone(), database, reserve.clone(), gauge.clone())?;
         let election = ELECTION_MS.start + host.random() % (ELECTION_MS.end - ELECTION_MS.start);
         let settings = openraft::Config {
             heartbeat_interval: HEARTBEAT_MS,
             election_timeout_min: election,
             election_timeout_max: election + 1,
-            snapshot_policy: openraft::SnapshotPolicy::LogsSinceLast(config.log_entries),
-            max_in_snapshot_log_to_keep: config.log_entries / 10,
+            // openraft counts only entries, so `keep_house` asks for checkpoints and cuts the log.
+            snapshot_policy: openraft::SnapshotPolicy::Never,
+            max_in_snapshot_log_to_keep: u64::MAX,
             ..openraft::Config::default()
         };
         let network = Network { host: host.clone(), pool: pool.clone() };
-        let log = LogStore::new(host.clone(), log, content, machine.stored_through.subscribe());
-        let raft = Raft::new(id, Arc::new(settings), network, log, machine.clone())
+        let stored_through = machine.stored_through.subscribe();
+        let log = LogStore::new(host.clone(), log, content, stored_through, reserve.clone(), gauge.clone());
+        let raft = Raft::new(id, Arc::new(settings), network, log.clone(), machine.clone())
             .await
             .map_err(io::Error::other)?;
-        let inbox =
-            Inbox { host: host.clone(), raft: raft.clone(), machine: machine.clone(), transfer: None.into() };
+        let inbox = Inbox {
+            gauge: gauge.clone(),
+            raft: raft.clone(),
+            machine: machine.clone(),
+            transfer: None.into(),
+        };
         Ok(Arc::new(Master {
             id,
             host,
-            disk,
+            reserve,
+            gauge,
             cluster: cluster.clone(),
             config,
             credentials,
             pool,
             raft,
+            log,
             machine,
             inbox,
             leader: watch::Sender::new(None),
@@ -184,23 +210,19 @@ impl Master {
     }
 
     async fn serve(self: Arc<Self>, listener: Box<dyn Listener>) -> io::Result<()> {
-        let checkpoints = async {
-            loop {
-                self.machine.checkpoint_due.notified().await;
-                // If Raft has stopped, `take_part` says why.
-                drop(self.raft.trigger().snapshot().await);
-            }
-        };
         tokio::select! {
             biased;
             () = rpc::serve(listener, self.credentials.clone(), self.clone()) => Ok(()),
             stopped = self.take_part() => stopped,
-            () = checkpoints => Ok(()),
+            failed = self.keep_house() => failed,
         }
     }
 
     pub fn counters(&self) -> Counters {
+        let usage = self.gauge.read();
         Counters {
+            room: usage.room(),
+            log_bytes: usage.log_bytes,
             leader: self.leader.borrow().is_some(),
             requests: self.requests.load(Relaxed),
             commits: self.commits.load(Relaxed),

@@ -6,6 +6,7 @@ use crate::{
     storage::{
         kv::Kv,
         log::{Ballot, Log, Members, Payload, Point, Record},
+        reserve::Reserve,
     },
 };
 use cairn_wire::{
@@ -22,6 +23,7 @@ const CACHE_BYTES: usize = 1 << 20;
 ///
 /// If this is cut short, it can be run again. It blocks.
 pub fn recover(disk: Arc<dyn Disk>, cluster: &str, address: &str, id: u64) -> io::Result<()> {
+    let disk: Arc<dyn Disk> = Arc::new(Reserve::open(disk, 0)?);
     let never_joined = || invalid("it holds no master that has been a member");
     disk::load::<Identity>(&*disk, IDENTITY_FILE, &IDENTITY)?.ok_or_else(never_joined)?;
     let identity = Identity { cluster: cluster.into(), id };

@@ -7,8 +7,6 @@ use fuser::{Errno, Generation, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, R
 use std::{sync::Arc, time::Duration};
 
 const SPACE_UNIT: u32 = 4096;
-/// Inode numbers never run out; programs that check want to hear of plenty.
-const FREE_INODES: u64 = 1 << 32;
 
 pub fn done<T>(reply: ReplyEmpty, _: T, _: &Filesystem) {
     reply.ok();
@@ -40,6 +38,6 @@ pub fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
 pub fn space(reply: ReplyStatfs, space: Space, fs: &Filesystem) {
     let unit = u64::from(SPACE_UNIT) * u64::from(fs.nodes.default_replicas());
     let (used, free) = (space.used_bytes.div_ceil(unit), space.free_bytes / unit);
-    let inodes = space.inodes + FREE_INODES;
-    reply.statfs(used + free, free, free, inodes, FREE_INODES, SPACE_UNIT, NAME_BYTES as u32, SPACE_UNIT);
+    let (inodes, free_inodes) = (space.inodes + space.free_inodes, space.free_inodes);
+    reply.statfs(used + free, free, free, inodes, free_inodes, SPACE_UNIT, NAME_BYTES as u32, SPACE_UNIT);
 }

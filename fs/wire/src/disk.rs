@@ -40,6 +40,17 @@ pub trait DiskFile: Send + Sync {
     /// Lets go of cached pages, so that the next read sees what the disk really holds.
     fn forget_cached(&self) {}
 
+    /// Has the disk set space aside for this range, and grows the file to its end. What the range holds
+    /// afterwards is of no use.
+    fn allocate(&self, range: std::ops::Range<u64>) -> io::Result<()> {
+        self.write_zeros(range)
+    }
+
+    /// How much of the file before this offset takes no space on the disk yet.
+    fn hole_bytes(&self, _before: u64) -> io::Result<u64> {
+        Ok(0)
+    }
+
     /// A page at a time: the kernel caches a long write in large units, which take longer to sync.
     fn write_zeros(&self, range: std::ops::Range<u64>) -> io::Result<()> {
         static PAGE: [u8; 4096] = [0; 4096];

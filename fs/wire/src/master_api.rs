@@ -4,7 +4,7 @@ use crate::{
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
     refusal::Refusal,
-    status::{Schedule, Space, Status},
+    status::{Room, Schedule, Space, Status},
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -353,6 +353,8 @@ pub struct Identity {
     pub pid: u32,
     /// Whether it has ever been part of the group.
     pub joined: bool,
+    #[serde(default)]
+    pub room: Room,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

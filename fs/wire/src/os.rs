@@ -196,6 +196,31 @@ impl DiskFile for File {
         })
     }
 
+    fn allocate(&self, range: std::ops::Range<u64>) -> io::Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (flags, len) = (rustix::fs::FallocateFlags::empty(), range.end - range.start);
+        match rustix::io::retry_on_intr(|| rustix::fs::fallocate(self, flags, range.start, len)) {
+            Err(rustix::io::Errno::OPNOTSUPP) => self.write_zeros(range),
+            allocated => Ok(allocated?),
+        }
+    }
+
+    fn hole_bytes(&self, before: u64) -> io::Result<u64> {
+        use rustix::fs::{SeekFrom, seek};
+        let (end, mut at, mut bytes) = (before.min(self.size()?), 0, 0);
+        while at < end {
+            let hole = seek(self, SeekFrom::Hole(at))?.min(end);
+            at = match seek(self, SeekFrom::Data(hole)) {
+                Err(rustix::io::Errno::NXIO) => end,
+                data => data?.min(end),
+            };
+            bytes += at - hole;
+        }
+        Ok(bytes)
+    }
+
     fn forget_cached(&self) {
         let _advice_only = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
     }

@@ -22,6 +22,10 @@ pub struct Status {
     pub notes: Vec<String>,
     /// What needs a person.
     pub problems: Vec<String>,
+    /// What a new leader has yet to find out. While there is any, the counts of chunks at risk and of
+    /// space may be wrong, and problems may be missing.
+    #[serde(default)]
+    pub unknown: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +37,30 @@ pub struct MasterStatus {
     pub leader: bool,
     /// False while it catches up.
     pub voter: bool,
+    /// `None` if it is down.
+    #[serde(default)]
+    pub room: Option<Room>,
+}
+
+/// What is left on a master's disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Room {
+    /// What names, small files and attributes may still take.
+    pub growth_bytes: u64,
+    /// What its reserve file holds now.
+    pub reserve_bytes: u64,
+    /// Whether half of the reserve is gone, so that the rest is for deleting alone.
+    pub reserve_is_low: bool,
+    /// Whether a checkpoint or a compaction that may give room back is due or running.
+    pub may_return: bool,
+    /// Whether it cannot catch up, because the leader's checkpoint does not fit beside its own.
+    pub refused_checkpoint: bool,
+}
+
+impl Room {
+    pub fn is_full(&self) -> bool {
+        self.growth_bytes == 0
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -67,6 +95,9 @@ pub struct Space {
     pub used_bytes: u64,
     pub free_bytes: u64,
     pub inodes: u64,
+    /// About how many more empty files the master with the least room can hold.
+    #[serde(default)]
+    pub free_inodes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

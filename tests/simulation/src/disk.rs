@@ -337,6 +337,10 @@ impl DiskFile for Handle {
         Ok(())
     }
 
+    fn allocate(&self, range: std::ops::Range<u64>) -> io::Result<()> {
+        self.set_size(range.end.max(self.size()?))
+    }
+
     fn forget_cached(&self) {
         self.0.0.lock().content.files[self.1].evict();
     }

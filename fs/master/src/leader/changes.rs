@@ -12,7 +12,6 @@ use cairn_wire::{
     turns::Turn,
 };
 use futures::{StreamExt, stream};
-use std::sync::atomic::Ordering::Relaxed;
 
 const SEALS_AT_ONCE: usize = 32;
 
@@ -77,20 +76,12 @@ impl Leader {
         Ok(Reply::Changed { changed: Box::new(changed), stale, view })
     }
 
-    /// Deleting always goes on.
     fn check_room(&self, change: &Change) -> Result<()> {
-        let full = match change {
-            Change::WriteInline { .. } => {
-                self.disk_is_full.load(Relaxed)
-                    || self.fleet.lock().is_full(self.master.cluster.min_replicas.into())
-            }
-            Change::Create { .. }
-            | Change::Link { .. }
-            | Change::GiveName { .. }
-            | Change::Snapshot { .. } => self.disk_is_full.load(Relaxed),
-            _ => false,
-        };
-        if full { Err(Refusal::NoSpace.into()) } else { Ok(()) }
+        let is_data = matches!(change, Change::WriteInline { .. });
+        if is_data && self.fleet.lock().is_full(self.master.cluster.min_replicas.into()) {
+            return Err(Refusal::NoSpace.into());
+        }
+        self.check_masters_room(change)
     }
 
     /// The files stay without an open chunk while the turns are held.

@@ -9,6 +9,8 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 
 /// An entry stops taking commands at this size, so that followers can take it within a heartbeat.
 const BATCH_BYTES: usize = 256 << 10;
+/// Commands that wait for an entry. This many small ones fill a few, and further callers wait their turn.
+pub const PROPOSALS: usize = 4096;
 
 pub type Proposal = (Bytes, oneshot::Sender<Outcome>);
 
@@ -23,13 +25,15 @@ impl Leader {
     /// Returns once the command is applied. A caller that holds a turn must not give up sooner.
     pub(super) async fn commit(&self, command: Command) -> Result<Applied> {
         let (reply, outcome) = oneshot::channel();
-        drop(self.proposals.send((codec::encode(&command).into(), reply)));
+        let place = self.proposals.reserve().await.map_err(|_| Failure::NotLeader(None))?;
+        place.send((codec::encode(&command).into(), reply));
         Ok(outcome.await.map_err(|_| Failure::NotLeader(None))??)
     }
 
     /// Whatever arrives while one entry is being synced goes into the next. Returns if one is refused.
-    pub(super) async fn commit_in_batches(&self, mut queue: mpsc::UnboundedReceiver<Proposal>) {
+    pub(super) async fn commit_in_batches(&self, mut queue: mpsc::Receiver<Proposal>) {
         while let Some(first) = queue.recv().await {
+            self.master.gauge.admit().await;
             let (mut bytes, mut proposals) = (first.0.len(), vec![first]);
             while bytes < BATCH_BYTES
                 && let Ok(next) = queue.try_recv()

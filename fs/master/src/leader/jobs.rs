@@ -53,6 +53,7 @@ impl Leader {
     pub(super) async fn work_in_background(&self) {
         tokio::join!(
             self.finish_changing_members(),
+            self.watch_room(),
             self.repeat("repair", SECOND, |leader, memory| leader.repair(memory).boxed()),
             self.repeat("rebalance", 2 * SECOND, |leader, memory| leader.rebalance(memory).boxed()),
             self.repeat("spread", 2 * SECOND, |leader, memory| leader.spread(memory).boxed()),

@@ -12,6 +12,7 @@ mod merge;
 mod questions;
 mod rebalance;
 mod repair;
+mod room;
 mod schedules;
 mod seal;
 mod sessions;
@@ -65,7 +66,7 @@ pub struct Leader {
     era: Era,
     namespace: u64,
     tick: AtomicU64,
-    proposals: mpsc::UnboundedSender<commit::Proposal>,
+    proposals: mpsc::Sender<commit::Proposal>,
     confirmations: commit::Confirmations,
     /// Whether it is the only voter, and so cannot have been deposed.
     alone: AtomicBool,
@@ -94,7 +95,9 @@ pub struct Leader {
     repairing: AtomicBool,
     /// The last count of chunks at risk, and the tick from which it is too old to give out.
     census: tokio::sync::Mutex<(Census, u64)>,
+    /// Whether some master has no room for the state to grow.
     disk_is_full: AtomicBool,
+    other_rooms: room::Rooms,
     /// By directory, the schedules whose last snapshot was refused.
     setbacks: Mutex<BTreeMap<Inode, schedules::Setback>>,
     jobs: jobs::Jobs,
@@ -111,7 +114,7 @@ impl Leader {
         if master.raft.client_write(codec::encode(&begin).into()).await.is_err() {
             return;
         }
-        let (proposals, queue) = mpsc::unbounded_channel();
+        let (proposals, queue) = mpsc::channel(commit::PROPOSALS);
         let state = master.machine.state.read().await;
         let members = state.kv.all(SERVERS, ServerId(0)).map(|(id, row)| (id, Member::new(row, None)));
         let leader = Arc::new(Leader {
@@ -138,7 +141,8 @@ impl Leader {
             copying_until: Mutex::new(began),
             repairing: AtomicBool::new(false),
             census: tokio::sync::Mutex::default(),
-            disk_is_full: AtomicBool::new(false),
+            disk_is_full: AtomicBool::new(master.gauge.read().room().is_full()),
+            other_rooms: Mutex::default(),
             setbacks: Mutex::default(),
             jobs: jobs::Jobs::default(),
         });

@@ -80,7 +80,8 @@ impl Leader {
     }
 
     pub(super) fn space(&self, state: &State) -> Space {
-        Space { inodes: state.meta.nodes, ..self.fleet.lock().space() }
+        let free_inodes = self.free_inodes();
+        Space { inodes: state.meta.nodes, free_inodes, ..self.fleet.lock().space() }
     }
 
     /// `place` is the name by which the node was found.

@@ -14,7 +14,6 @@ use cairn_wire::{
     status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, Status},
 };
 use futures::future::join_all;
-use std::sync::atomic::Ordering::Relaxed;
 
 /// A census is given out again for one tick for each so many rows that it read. A small one is thus
 /// always new, and however often a large one is asked for, it takes little of the master's time.
@@ -88,6 +87,7 @@ impl Leader {
         }
         status.chunkds.sort_by(|a, b| (&a.host, &a.dir).cmp(&(&b.host, &b.dir)));
         self.judge(&mut status);
+        self.report_room(&mut status);
         Ok(Reply::Status(Box::new(status)))
     }
 
@@ -107,8 +107,9 @@ impl Leader {
                 let leader = id == self.master.id;
                 let found =
                     if leader { Some(self.master.identity()) } else { self.master.identify(&address).await };
-                let pid = found.filter(|found| found.id == id).map(|found| found.pid);
-                MasterStatus { address, pid: pid.unwrap_or(0), up: pid.is_some(), leader, voter }
+                let found = found.filter(|found| found.id == id);
+                let (pid, room) = found.map(|found| (found.pid, found.room)).unzip();
+                MasterStatus { address, pid: pid.unwrap_or(0), up: pid.is_some(), leader, voter, room }
             }
         };
         let mut masters = join_all(members.addresses.into_iter().map(ask)).await;
@@ -167,9 +168,6 @@ impl Leader {
                 "new data gets {able} copies of {}, and is topped up once more chunkds can take it",
                 cluster.replicas
             ));
-        }
-        if self.disk_is_full.load(Relaxed) {
-            problems.push("the leading master's disk is full, so no new file can be made".into());
         }
         if chunks.lost > 0 {
             problems.push(format!(

@@ -14,7 +14,7 @@ use cairn_wire::{
     master_api::Role,
 };
 use futures::{FutureExt, StreamExt, future::join_all, stream};
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 /// An open chunk that has not grown from one look to the next is sealed.
 const IDLE_TICKS: u64 = ticks(Duration::from_secs(30));
@@ -26,8 +26,6 @@ const AUDIT_TICKS: u64 = ticks(Duration::from_secs(3600));
 const HOT_EXTRA: (u8, u64) = (2, ticks(Duration::from_secs(30)));
 /// A client that is cut off for longer than this might have its last change applied twice.
 const SLOT_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// With less than this free on the leader's disk, nothing new is made, so that deleting still works.
-const RESERVE_BYTES: u64 = 128 << 20;
 
 /// For each open chunk, the tick of the last look and its length then.
 pub type Looks = BTreeMap<ChunkId, (u64, Option<u32>)>;
@@ -160,11 +158,9 @@ impl Leader {
             .sum()
     }
 
-    /// Forgets clients and chunkds that are gone, and watches the leader's own disk.
+    /// Forgets clients and chunkds that are gone.
     pub(super) async fn tidy(&self, next_slots: &mut u64) -> Result<usize> {
         self.leases.tidy();
-        self.disk_is_full
-            .store(self.master.disk.free_bytes().is_ok_and(|free| free < RESERVE_BYTES), Relaxed);
         let (mut slots, now) = (Vec::new(), self.master.host.now());
         if self.tick() >= *next_slots {
             *next_slots = self.tick() + AUDIT_TICKS;

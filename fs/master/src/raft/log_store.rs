@@ -1,7 +1,13 @@
 //! The log as openraft sees it: written through to the disk, and read from memory.
 
 use super::{Entry, StorageError, Types, from_stored, storage_error, to_stored};
-use crate::storage::log::{Content, Log, Payload, Record};
+use crate::{
+    room::Gauge,
+    storage::{
+        log::{Content, Log, Payload, Record},
+        reserve::Reserve,
+    },
+};
 use cairn_wire::host::{Host, offload};
 use openraft::{
     LogId, LogState, RaftLogReader, Vote,
@@ -21,6 +27,8 @@ pub struct LogStore {
     content: Arc<Mutex<Content>>,
     /// See `Machine::stored_through`.
     stored_through: watch::Receiver<Option<u64>>,
+    reserve: Reserve,
+    gauge: Gauge,
 }
 
 impl LogStore {
@@ -29,20 +37,50 @@ impl LogStore {
         log: Log,
         content: Content,
         stored_through: watch::Receiver<Option<u64>>,
+        reserve: Reserve,
+        gauge: Gauge,
     ) -> LogStore {
+        gauge.update(|usage| (usage.log_bytes, usage.log_file_bytes) = (content.bytes, log.file_bytes()));
         LogStore {
             host,
             log: Arc::new(Mutex::new(log)),
             content: Arc::new(Mutex::new(content)),
             stored_through,
+            reserve,
+            gauge,
         }
+    }
+
+    /// The last entry that can go, if no more than these entries and bytes are kept up to `checkpoint`.
+    pub fn last_to_drop(&self, checkpoint: u64, most_entries: u64, most_bytes: u64) -> Option<u64> {
+        let (content, mut bytes) = (self.content.lock(), 0);
+        for (index, (_, payload)) in content.entries.range(..=checkpoint).rev() {
+            bytes += payload.bytes();
+            if bytes > most_bytes || checkpoint - index >= most_entries {
+                return Some(*index);
+            }
+        }
+        None
     }
 
     /// An error stops Raft, and with it the master.
     async fn write(&self, record: Record) -> Result<(), StorageError> {
-        let log = self.log.clone();
-        let written = offload(&self.host, move || log.lock().write(&record).map(|()| record)).await;
-        self.content.lock().take(written.map_err(storage_error)?);
+        let (log, reserve, gauge) = (self.log.clone(), self.reserve.clone(), self.gauge.clone());
+        let write = move || {
+            let mut log = log.lock();
+            let before = log.file_bytes();
+            log.write(&record)?;
+            // Most writes go over zeros that were written ahead, and take no space.
+            if log.file_bytes() != before {
+                let left = reserve.refill()?;
+                gauge.update(|usage| (usage.left, usage.log_file_bytes) = (left, log.file_bytes()));
+            }
+            Ok(record)
+        };
+        let record = offload(&self.host, write).await.map_err(storage_error)?;
+        let mut content = self.content.lock();
+        content.take(record);
+        self.gauge.update(|usage| usage.log_bytes = content.bytes);
         Ok(())
     }
 }

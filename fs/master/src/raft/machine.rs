@@ -2,6 +2,7 @@
 
 use super::{Entry, StorageError, Types, storage_error};
 use crate::{
+    room::{Backlog, Gauge},
     state::{
         State,
         command::{Batch, Command, Outcome},
@@ -10,8 +11,11 @@ use crate::{
     storage::{
         database::{Database, Rows},
         kv::Kv,
+        log::ENTRY_BYTES,
+        reserve::Reserve,
     },
 };
+use bytes::Bytes;
 use cairn_wire::{
     codec,
     host::{Host, offload},
@@ -21,21 +25,41 @@ use openraft::{
     BasicNode, EntryPayload, LogId, RaftSnapshotBuilder, Snapshot, SnapshotMeta, StoredMembership,
     storage::RaftStateMachine,
 };
-use std::{io, sync::Arc};
-use tokio::sync::{Mutex, Notify, RwLock, watch};
+use std::{
+    io,
+    sync::{Arc, Weak},
+};
+use tokio::sync::{Mutex, RwLock, watch};
 
-/// A checkpoint is due when changes take this much memory.
-const RECENT_BYTES: usize = 16 << 20;
+/// Pages of another master's checkpoint are taken only while this many times their size is free: the
+/// database's pages may be half empty, and the log needs some of the disk too.
+const FREE_PER_RECEIVED: u64 = 4;
 
 /// This master's rows to send, or `None` for those that it has just received.
-pub struct Checkpoint(pub Option<Arc<Rows>>);
+pub struct Checkpoint(pub Option<Arc<Loan>>);
+
+/// Rows that are on their way to a follower. A compaction takes them back, so that a follower which
+/// is slow or hangs cannot keep a full disk full.
+pub struct Loan(parking_lot::Mutex<Option<Arc<Rows>>>);
+
+impl Loan {
+    /// It blocks.
+    pub fn read<T>(&self, read: impl FnOnce(&Rows) -> Result<T, redb::StorageError>) -> io::Result<T> {
+        match &*self.0.lock() {
+            Some(rows) => read(rows).map_err(io::Error::other),
+            None => Err(io::Error::other("the checkpoint has been compacted")),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct Machine {
     host: Arc<dyn Host>,
-    pub database: Arc<Database>,
+    database: Arc<Database>,
     pub state: Arc<RwLock<State>>,
-    pub checkpoint_due: Arc<Notify>,
+    reserve: Reserve,
+    gauge: Gauge,
+    loans: Arc<parking_lot::Mutex<Vec<Weak<Loan>>>>,
     /// Held while the checkpoint is being replaced.
     replacing: Arc<Mutex<()>>,
     /// The last entry that the checkpoint on disk covers, or `None` if replacing it has failed.
@@ -50,19 +74,13 @@ fn last_applied(state: &State) -> u64 {
     state.meta.applied.map_or(0, |point| point.index)
 }
 
-fn snapshot(rows: Arc<Rows>) -> io::Result<Snapshot<Types>> {
-    let stored = State::new(Kv::new(rows.clone()));
-    stored.kv.check()?;
-    let meta = SnapshotMeta {
-        last_log_id: stored.meta.applied.map(Into::into),
-        last_membership: membership(&stored.meta),
-        snapshot_id: format!("{:?}", stored.meta.applied),
-    };
-    Ok(Snapshot { meta, snapshot: Box::new(Checkpoint(Some(rows))) })
-}
-
 impl Machine {
-    pub fn new(host: Arc<dyn Host>, database: Database) -> io::Result<Machine> {
+    pub fn new(
+        host: Arc<dyn Host>,
+        database: Database,
+        reserve: Reserve,
+        gauge: Gauge,
+    ) -> io::Result<Machine> {
         let state = State::new(Kv::new(database.rows()?));
         state.kv.check()?;
         Ok(Machine {
@@ -70,14 +88,33 @@ impl Machine {
             host,
             database: Arc::new(database),
             state: Arc::new(RwLock::new(state)),
-            checkpoint_due: Arc::default(),
+            reserve,
+            gauge,
+            loans: Arc::default(),
             replacing: Arc::default(),
         })
     }
 
+    /// Call it while holding the state, so that no compaction misses the loan.
+    fn snapshot(&self, state: &State) -> io::Result<Snapshot<Types>> {
+        let rows = state.kv.stored()?;
+        let stored = State::new(Kv::new(rows.clone()));
+        stored.kv.check()?;
+        let meta = SnapshotMeta {
+            last_log_id: stored.meta.applied.map(Into::into),
+            last_membership: membership(&stored.meta),
+            snapshot_id: format!("{:?}", stored.meta.applied),
+        };
+        let (loan, mut loans) = (Arc::new(Loan(Some(rows.clone()).into())), self.loans.lock());
+        loans.retain(|loan| loan.strong_count() > 0);
+        loans.push(Arc::downgrade(&loan));
+        Ok(Snapshot { meta, snapshot: Box::new(Checkpoint(Some(loan))) })
+    }
+
     async fn apply_entry(&self, entry: Entry) -> io::Result<Vec<Outcome>> {
         let mut state = self.state.clone().write_owned().await;
-        let mut outcomes = Vec::new();
+        let (mut outcomes, nodes_before) = (Vec::new(), state.meta.nodes);
+        let batch_bytes = if let EntryPayload::Normal(batch) = &entry.payload { batch.len() } else { 0 };
         match entry.payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(members) => {
@@ -100,9 +137,13 @@ impl Machine {
             },
         }
         state.meta.applied = Some(entry.log_id.into());
-        if state.kv.recent_bytes() > RECENT_BYTES {
-            self.checkpoint_due.notify_one();
-        }
+        self.gauge.update(|usage| {
+            usage.recent.entries += 1;
+            usage.recent.entry_bytes += ENTRY_BYTES + batch_bytes as u64;
+            usage.recent.cost_bytes = state.kv.checkpoint_cost(self.database.file_bytes());
+            usage.recent.deletes |= state.meta.nodes < nodes_before;
+            usage.refused_checkpoint = false;
+        });
         state.kv.check().map(|()| outcomes)
     }
 
@@ -112,14 +153,57 @@ impl Machine {
             let state = &mut *self.state.write().await;
             state.kv.check()?;
             state.kv.put(META, &0, &state.meta);
+            self.gauge.update(|usage| usage.storing = Some(std::mem::take(&mut usage.recent)));
             (state.kv.begin_checkpoint(), last_applied(state))
         };
-        let database = self.database.clone();
-        let rows =
-            offload(&self.host, move || database.store(&changes).and_then(|()| database.rows())).await?;
-        self.state.write().await.kv.finish_checkpoint(rows.clone());
+        let (database, reserve) = (self.database.clone(), self.reserve.clone());
+        let store = move || io::Result::Ok((database.store(&changes)?, database.rows()?, reserve.refill()?));
+        let (shed_bytes, rows, left) = offload(&self.host, store).await?;
+        let mut state = self.state.write().await;
+        state.kv.finish_checkpoint(rows);
+        self.gauge.update(|usage| {
+            (usage.storing, usage.left) = (None, left);
+            usage.shed_bytes += shed_bytes;
+        });
         self.stored_through.send_replace(Some(through));
-        snapshot(rows)
+        self.snapshot(&state)
+    }
+
+    /// Gives the database's free pages back to the disk, unless that would first take more than
+    /// `allowance`. Nothing is read or applied meanwhile.
+    pub async fn compact(&self, allowance: u64) -> io::Result<()> {
+        let (_alone, database) = (self.replacing.lock().await, self.database.clone());
+        if offload(&self.host, move || database.compaction_cost()).await? > allowance {
+            return Ok(());
+        }
+        let mut state = self.state.clone().write_owned().await;
+        let (database, loans) = (self.database.clone(), std::mem::take(&mut *self.loans.lock()));
+        let compact = move || {
+            for loan in loans.iter().filter_map(Weak::upgrade) {
+                *loan.0.lock() = None;
+            }
+            state.kv.move_stored(|| database.compact().and_then(|()| database.rows()))
+        };
+        offload(&self.host, compact).await
+    }
+
+    /// Sets aside a page of the leader's checkpoint. If that would take the reserve, it drops the pages
+    /// that it has, and fails.
+    pub async fn receive(&self, first: bool, rows: Vec<(Bytes, Bytes)>) -> io::Result<()> {
+        let (database, reserve, gauge) = (self.database.clone(), self.reserve.clone(), self.gauge.clone());
+        let receive = move || {
+            let bytes: usize = rows.iter().map(|(key, value)| key.len() + value.len()).sum();
+            if reserve.refill()?.free_bytes >= FREE_PER_RECEIVED * bytes as u64 {
+                return database.receive(first, &rows);
+            }
+            let shed_bytes = database.discard()?;
+            gauge.update(|usage| {
+                usage.refused_checkpoint = true;
+                usage.shed_bytes += shed_bytes;
+            });
+            Err(io::Error::new(io::ErrorKind::StorageFull, "the disk has no room for the checkpoint"))
+        };
+        offload(&self.host, receive).await
     }
 }
 
@@ -170,11 +254,15 @@ impl RaftStateMachine<Types> for Machine {
         let state = state.and_then(|state| state.kv.check().map(|()| state));
         self.stored_through.send_replace(state.as_ref().ok().map(last_applied));
         *self.state.write().await = state.map_err(storage_error)?;
+        self.gauge.update(|usage| {
+            (usage.recent, usage.refused_checkpoint) = (Backlog::default(), false);
+            usage.shed_bytes += self.database.file_bytes() / 2;
+        });
         Ok(())
     }
 
     async fn get_current_snapshot(&mut self) -> Result<Option<Snapshot<Types>>, StorageError> {
-        let stored = snapshot(self.state.read().await.kv.stored()).map_err(storage_error)?;
+        let stored = self.snapshot(&*self.state.read().await).map_err(storage_error)?;
         Ok(Some(stored).filter(|stored| stored.meta.last_log_id.is_some()))
     }
 }

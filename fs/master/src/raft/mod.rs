@@ -1,5 +1,6 @@
 //! openraft, fitted to our log, state and transport. Its types stay in here and off the disk.
 
+mod intake;
 mod log_store;
 pub mod machine;
 pub mod network;

@@ -4,7 +4,7 @@ use super::{
     Raft, Types,
     machine::{Checkpoint, Machine},
 };
-use crate::{HEARTBEAT_MS, storage::database::Rows};
+use crate::{HEARTBEAT_MS, room::Gauge, storage::database::Rows};
 use bytes::Bytes;
 use cairn_wire::{
     codec,
@@ -108,8 +108,7 @@ impl Line {
         let (transfer, mut after) = (self.network.host.random(), None);
         loop {
             let (stored, first) = (stored.clone(), after.is_none());
-            let rows =
-                offload(&self.network.host, move || page(&stored, after)).await.map_err(io::Error::other)?;
+            let rows = offload(&self.network.host, move || stored.read(|rows| page(rows, after))).await?;
             after = rows.last().map(|(key, _)| key.clone());
             if after.is_none() {
                 return self.send(LANES.1, Message::Install { transfer, vote, meta: snapshot.meta }).await;
@@ -191,7 +190,7 @@ impl RaftNetwork<Types> for Line {
 
 /// The receiving end.
 pub struct Inbox {
-    pub host: Arc<dyn Host>,
+    pub gauge: Gauge,
     pub raft: Raft,
     pub machine: Machine,
     /// The transfer whose pages have been set aside.
@@ -203,18 +202,18 @@ impl Inbox {
         let overtaken = || io::Error::other("another checkpoint has overtaken this one");
         Ok(match codec::decode(payload)? {
             Message::Append(request) => {
-                codec::encode(&self.raft.append_entries(request).await.map_err(io::Error::other)?)
+                codec::encode(&super::intake::append(&self.raft, &self.gauge, request).await?)
             }
             Message::Vote(request) => {
                 codec::encode(&self.raft.vote(request).await.map_err(io::Error::other)?)
             }
             Message::Page { transfer, first, rows } => {
-                let (mut present, database) = (self.transfer.lock().await, self.machine.database.clone());
+                let mut present = self.transfer.lock().await;
                 if !first && *present != Some(transfer) {
                     return Err(overtaken());
                 }
                 *present = None;
-                offload(&self.host, move || database.receive(first, &rows)).await?;
+                self.machine.receive(first, rows).await?;
                 *present = Some(transfer);
                 codec::encode(&())
             }

@@ -3,7 +3,7 @@
 //! A row that cannot be read looks absent and spoils the store for good. Whoever acts on what it
 //! read calls `check` first, so the rules of the namespace need not handle disk errors.
 
-use super::database::{Layer, Rows};
+use super::database::{Layer, PAGE_BYTES, Rows};
 use bytes::{Buf, Bytes};
 use cairn_wire::{
     codec,
@@ -101,9 +101,12 @@ impl<K, V> Table<K, V> {
 pub struct Kv {
     recent: Layer,
     recent_bytes: usize,
+    /// What the recent rows take if each is stored in a page of its own.
+    recent_page_bytes: usize,
     /// On its way into the next checkpoint.
     storing: Arc<Layer>,
-    stored: Arc<Rows>,
+    /// `None` while the database is being compacted, and for good if that fails.
+    stored: Option<Arc<Rows>>,
     failure: OnceLock<String>,
 }
 
@@ -114,8 +117,9 @@ impl Kv {
         Kv {
             recent: Layer::new(),
             recent_bytes: 0,
+            recent_page_bytes: 0,
             storing: Arc::default(),
-            stored,
+            stored: Some(stored),
             failure: OnceLock::new(),
         }
     }
@@ -125,24 +129,32 @@ impl Kv {
         self.failure.get().map_or(Ok(()), |why| Err(codec::invalid(format!("the state is damaged: {why}"))))
     }
 
-    /// Roughly the memory that a checkpoint would free.
-    pub fn recent_bytes(&self) -> usize {
-        self.recent_bytes
+    /// The most disk that the next checkpoint takes. It writes anew each page that it touches, but
+    /// cannot touch more than the database has.
+    pub fn checkpoint_cost(&self, database_bytes: u64) -> u64 {
+        (self.recent_page_bytes as u64).min(database_bytes + 2 * self.recent_bytes as u64)
     }
 
     /// The changes for the next checkpoint, which ends with `finish_checkpoint`.
     pub fn begin_checkpoint(&mut self) -> Arc<Layer> {
         self.storing = Arc::new(std::mem::take(&mut self.recent));
-        self.recent_bytes = 0;
+        (self.recent_bytes, self.recent_page_bytes) = (0, 0);
         self.storing.clone()
     }
 
     pub fn finish_checkpoint(&mut self, stored: Arc<Rows>) {
-        (self.storing, self.stored) = (Arc::default(), stored);
+        (self.storing, self.stored) = (Arc::default(), Some(stored));
     }
 
-    pub fn stored(&self) -> Arc<Rows> {
-        self.stored.clone()
+    pub fn stored(&self) -> io::Result<&Arc<Rows>> {
+        self.stored.as_ref().ok_or_else(|| io::Error::other("the database could not be compacted"))
+    }
+
+    /// Lets go of the stored rows while `work` moves them, and goes on with those that it returns.
+    pub fn move_stored(&mut self, work: impl FnOnce() -> io::Result<Arc<Rows>>) -> io::Result<()> {
+        self.stored = None;
+        self.stored = Some(work()?);
+        Ok(())
     }
 
     pub fn get<K: Key, V: DeserializeOwned>(&self, table: Table<K, V>, key: &K) -> Option<V> {
@@ -150,7 +162,7 @@ impl Kv {
         match self.recent.get(&key).or_else(|| self.storing.get(&key)) {
             Some(value) => self.sound(codec::decode_checked(&key, value.as_ref()?)),
             None => {
-                let value = self.sound(self.stored.get(&key[..]))??;
+                let value = self.sound(self.sound(self.stored())?.get(&key[..]))??;
                 self.sound(codec::decode_checked(&key, value.value()))
             }
         }
@@ -169,8 +181,13 @@ impl Kv {
     fn set(&mut self, key: Vec<u8>, value: Option<Bytes>) {
         let fixed = CHANGE_BYTES + key.len();
         let cost = |value: &Option<Bytes>| fixed + value.as_ref().map_or(0, Bytes::len);
+        let page = |bytes: usize| bytes.next_power_of_two().max(PAGE_BYTES as usize);
         self.recent_bytes += cost(&value);
-        self.recent_bytes -= self.recent.insert(key, value).as_ref().map_or(0, cost);
+        self.recent_page_bytes += page(cost(&value));
+        if let Some(replaced) = self.recent.insert(key, value) {
+            self.recent_bytes -= cost(&replaced);
+            self.recent_page_bytes -= page(cost(&replaced));
+        }
     }
 
     /// A table's rows, from a key on.
@@ -202,8 +219,8 @@ impl Kv {
         end: Vec<u8>,
         prefix: usize,
     ) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
-        let stored = self.sound(self.stored.range(&start[..]..&end[..])).into_iter().flatten();
-        let stored = stored.map_while(|row| {
+        let stored = self.sound(self.stored()).and_then(|rows| self.sound(rows.range(&start[..]..&end[..])));
+        let stored = stored.into_iter().flatten().map_while(|row| {
             let (key, value) = self.sound(row)?;
             Some((key.value().to_vec(), Some(Bytes::copy_from_slice(value.value()))))
         });

@@ -26,6 +26,8 @@ const MARK: [u8; 4] = *b"\xb1Frm";
 const SEGMENT_BYTES: u64 = 8 << 20;
 /// Zeros are written ahead of the frames, so that most syncs need not record a new file size.
 const AHEAD_BYTES: std::ops::RangeInclusive<u64> = 4 << 10..=512 << 10;
+/// What an entry costs in memory beyond its batch.
+pub const ENTRY_BYTES: u64 = 128;
 
 /// Names an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +58,20 @@ pub enum Payload {
     Members(Members),
 }
 
+impl Payload {
+    /// Roughly the memory that its entry takes.
+    pub fn bytes(&self) -> u64 {
+        match self {
+            Payload::Batch(batch) => ENTRY_BYTES + batch.len() as u64,
+            Payload::Blank | Payload::Members(_) => ENTRY_BYTES,
+        }
+    }
+}
+
+fn bytes_of(entries: &BTreeMap<u64, (Point, Payload)>) -> u64 {
+    entries.values().map(|(_, payload)| payload.bytes()).sum()
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     Entries(Vec<(Point, Payload)>),
@@ -73,17 +89,25 @@ pub struct Content {
     pub entries: BTreeMap<u64, (Point, Payload)>,
     pub purged: Option<Point>,
     pub vote: Option<Ballot>,
+    /// Roughly the memory that the entries take.
+    pub bytes: u64,
 }
 
 impl Content {
     pub fn take(&mut self, record: Record) {
         match record {
             Record::Entries(entries) => {
-                self.entries.extend(entries.into_iter().map(|entry| (entry.0.index, entry)))
+                for (point, payload) in entries {
+                    self.bytes += payload.bytes();
+                    if let Some((_, replaced)) = self.entries.insert(point.index, (point, payload)) {
+                        self.bytes -= replaced.bytes();
+                    }
+                }
             }
-            Record::Truncate(index) => drop(self.entries.split_off(&index)),
+            Record::Truncate(index) => self.bytes -= bytes_of(&self.entries.split_off(&index)),
             Record::Purge(point) => {
-                self.entries = self.entries.split_off(&point.index.saturating_add(1));
+                let kept = self.entries.split_off(&point.index.saturating_add(1));
+                self.bytes -= bytes_of(&std::mem::replace(&mut self.entries, kept));
                 self.purged = Some(point);
             }
             Record::Vote(vote) => self.vote = Some(vote),
@@ -95,14 +119,19 @@ impl Content {
 /// Every method blocks. After a failure the log must not be written again.
 pub struct Log {
     disk: Arc<dyn Disk>,
-    /// Each segment's number, and the highest index in it.
-    segments: VecDeque<(u64, u64)>,
+    segments: VecDeque<Segment>,
     file: Option<Arc<dyn DiskFile>>,
     end: u64,
-    size: u64,
     /// Repeated at the start of each segment, so that older ones can go.
     vote: Option<Ballot>,
     purged: Option<Point>,
+}
+
+struct Segment {
+    number: u64,
+    /// The highest index in it.
+    highest: u64,
+    size: u64,
 }
 
 fn name(segment: u64) -> String {
@@ -153,11 +182,11 @@ fn replay(segment: u64, bytes: &[u8], content: &mut Content) -> io::Result<u64> 
 
 impl Log {
     pub fn open(disk: Arc<dyn Disk>) -> io::Result<(Log, Content)> {
-        let (mut content, mut segments) = (Content::default(), VecDeque::<(u64, u64)>::new());
+        let (mut content, mut segments) = (Content::default(), VecDeque::<Segment>::new());
         for (name, size) in disk.list()? {
             let number = name.strip_prefix(PREFIX).and_then(|number| u64::from_str_radix(number, 16).ok());
             let Some(number) = number else { continue };
-            if segments.back().is_some_and(|(before, _)| before + 1 != number) {
+            if segments.back().is_some_and(|before| before.number + 1 != number) {
                 return Err(invalid(format!("the log segment before {name} is missing")));
             }
             // What the last run wrote and never synced counts from now on.
@@ -166,14 +195,19 @@ impl Log {
             file.forget_cached();
             let highest = replay(number, &file.read_vec(0, size as usize)?, &mut content)
                 .map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))?;
-            segments.push_back((number, highest));
+            segments.push_back(Segment { number, highest, size });
         }
         let first = content.purged.map_or(0, |point| point.index.saturating_add(1));
         if !content.entries.keys().copied().eq((first..u64::MAX).take(content.entries.len())) {
             return Err(invalid("the log has a gap"));
         }
         let (vote, purged) = (content.vote, content.purged);
-        Ok((Log { disk, segments, file: None, end: 0, size: 0, vote, purged }, content))
+        Ok((Log { disk, segments, file: None, end: 0, vote, purged }, content))
+    }
+
+    /// What its files take.
+    pub fn file_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size).sum()
     }
 
     /// Returns once the record is stable.
@@ -183,14 +217,14 @@ impl Log {
             _ => self.begin_segment()?,
         };
         let last = self.segments.len() - 1;
-        let (segment, highest) = &mut self.segments[last];
+        let Segment { number: segment, highest, size } = &mut self.segments[last];
         *highest = highest_index(record).max(*highest);
         let bytes = frame(*segment, self.end, record);
         let end = self.end + bytes.len() as u64;
         let closing = frame(*segment, end, &Record::End);
-        if end + closing.len() as u64 > self.size {
-            self.size = end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end());
-            file.write_zeros(end..self.size)?;
+        if end + closing.len() as u64 > *size {
+            *size = end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end());
+            file.write_zeros(end..*size)?;
         }
         file.write_at(self.end, &bytes)?;
         file.sync()?;
@@ -205,23 +239,23 @@ impl Log {
     }
 
     fn begin_segment(&mut self) -> io::Result<Arc<dyn DiskFile>> {
-        let segment = self.segments.back().map_or(1, |(last, _)| last + 1);
+        let segment = self.segments.back().map_or(1, |last| last.number + 1);
         let mut bytes = FORMAT.stamp();
         for record in [self.vote.map(Record::Vote), self.purged.map(Record::Purge)].into_iter().flatten() {
             bytes.extend(frame(segment, bytes.len() as u64, &record));
         }
         disk::replace(&*self.disk, &name(segment), &[&bytes])?;
-        self.segments.push_back((segment, 0));
-        (self.end, self.size) = (bytes.len() as u64, bytes.len() as u64);
+        self.end = bytes.len() as u64;
+        self.segments.push_back(Segment { number: segment, highest: 0, size: self.end });
         self.disk.open(&name(segment))
     }
 
     fn drop_segments(&mut self, purged: Point) -> io::Result<()> {
         self.purged = Some(purged);
         while self.segments.len() > 1
-            && let Some((segment, _)) = self.segments.pop_front_if(|(_, highest)| *highest <= purged.index)
+            && let Some(segment) = self.segments.pop_front_if(|segment| segment.highest <= purged.index)
         {
-            self.disk.remove(&name(segment))?;
+            self.disk.remove(&name(segment.number))?;
             // One at a time, so that a power cut leaves no gap in the numbers.
             self.disk.sync_names()?;
         }

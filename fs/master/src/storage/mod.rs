@@ -3,3 +3,4 @@
 pub mod database;
 pub mod kv;
 pub mod log;
+pub mod reserve;

@@ -147,7 +147,7 @@ pub const ROWS: Target = Target {
         };
         let rows: Layer = split(input).chunks_exact(2).map(row).collect();
         let database = Database::create(&SimDisk::default(), 1 << 20).expect("the disk is in memory");
-        let kv = Kv::new(database.store(&rows).and_then(|()| database.rows()).expect("any bytes are a row"));
+        let kv = Kv::new(database.store(&rows).and_then(|_| database.rows()).expect("any bytes are a row"));
         let found =
             kv.all(BY_NUMBER, Inode(0)).count() + kv.under(BY_NAME, Inode::ROOT, Bytes::new()).count();
         assert!(found <= rows.len());

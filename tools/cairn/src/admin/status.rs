@@ -75,13 +75,14 @@ impl Args {
     /// Shows the little that is known without a leader: which masters answer.
     async fn report_leaderless(&self, admin: &Admin, error: anyhow::Error) -> Result<()> {
         let masters = join_all(admin.cluster.masters.iter().map(async |address| {
-            let pid = admin.identify(address).await.ok().map(|identity| identity.pid);
+            let (pid, room) = admin.identify(address).await.ok().map(|found| (found.pid, found.room)).unzip();
             MasterStatus {
                 address: address.clone(),
                 pid: pid.unwrap_or(0),
                 up: pid.is_some(),
                 leader: false,
                 voter: true,
+                room,
             }
         }));
         let status =

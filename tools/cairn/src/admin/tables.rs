@@ -15,8 +15,9 @@ pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
     fn table<T>(headings: &'static [&'static str], items: &[T], row: impl Fn(&T) -> Vec<String>) -> Table {
         Table { headings, rows: items.iter().map(row).collect() }
     }
-    let masters = table(&["Master", "State", "Pid"], &status.masters, |master| {
-        vec![master.address.clone(), master_state(master).into(), pid(master.pid)]
+    let masters = table(&["Master", "State", "Room", "Pid"], &status.masters, |master| {
+        let room = master.room.map_or("-".into(), |room| show_size(room.growth_bytes));
+        vec![master.address.clone(), master_state(master).into(), room, pid(master.pid)]
     });
     let headings = &["Chunkd", "State", "Used", "Free", "Host", "Rack", "Pid", "Id", "Directory"];
     let chunkds = table(headings, &status.chunkds, |chunkd| {

@@ -39,6 +39,13 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     out.single("master_requests_total", "Requests taken.", counters.requests);
     out.single("master_commits_total", "Log entries that this master has committed.", counters.commits);
     out.single("master_applied_index", "The last log entry applied.", counters.applied);
+    out.single(
+        "master_room_bytes",
+        "What the state may still take on this disk.",
+        counters.room.growth_bytes,
+    );
+    out.single("master_reserve_bytes", "What this master's reserve file holds.", counters.room.reserve_bytes);
+    out.single("master_log_bytes", "The log that this master keeps in memory.", counters.log_bytes);
     let Some(status) = status else { return out.0 };
     let up = status.masters.iter().filter(|master| master.up).count() as u64;
     out.family(

@@ -1,0 +1,75 @@
+//! What every master does to stay within its memory and disk, leader or not: it makes checkpoints,
+//! cuts the log behind them, compacts its database and refills its reserve. `room` says when.
+
+use crate::Master;
+use cairn_wire::host::offload;
+use std::{io, time::Duration};
+use tokio::time::{Instant, timeout};
+
+/// Other programs use the disk too.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// After a compaction the master serves for this many times as long as that took.
+const REST_PER_COMPACTION: u32 = 4;
+
+impl Master {
+    /// Returns only if the disk fails.
+    pub(crate) async fn keep_house(&self) -> io::Result<()> {
+        let mut changes = self.gauge.watch();
+        let (mut next_compaction, mut next_small_checkpoint) = (Instant::now(), Instant::now());
+        loop {
+            let checkpoint = self.checkpoint_index();
+            self.cut_log(checkpoint).await;
+            self.measure_disk().await?;
+            let (usage, now) = (*changes.borrow_and_update(), Instant::now());
+            if usage.storing.is_some() {
+                self.await_checkpoint_after(checkpoint).await;
+            } else if usage.needs_compaction() && now >= next_compaction {
+                self.machine.compact(usage.compaction_allowance()).await?;
+                self.measure_disk().await?;
+                // Only now, so that nobody finds both no room and no hope of any.
+                self.gauge.update(|usage| usage.shed_bytes = 0);
+                next_compaction = Instant::now() + now.elapsed() * REST_PER_COMPACTION;
+            } else if usage.needs_checkpoint() || usage.gains_by_checkpoint() && now >= next_small_checkpoint
+            {
+                next_small_checkpoint = now + LOOK_EVERY;
+                // If Raft has stopped, `take_part` says why.
+                drop(self.raft.trigger().snapshot().await);
+                self.await_checkpoint_after(checkpoint).await;
+            } else {
+                drop(timeout(LOOK_EVERY, changes.changed()).await);
+            }
+        }
+    }
+
+    async fn measure_disk(&self) -> io::Result<()> {
+        let reserve = self.reserve.clone();
+        let left = offload(&self.host, move || reserve.refill()).await?;
+        self.gauge.update(|usage| usage.left = left);
+        Ok(())
+    }
+
+    /// The last entry of the last checkpoint that Raft knows of.
+    fn checkpoint_index(&self) -> Option<u64> {
+        self.raft.metrics().borrow().snapshot.map(|last| last.index)
+    }
+
+    /// Gives up when the next look at the disk is due.
+    async fn await_checkpoint_after(&self, earlier: Option<u64>) {
+        let mut metrics = self.raft.metrics();
+        let made = async {
+            if metrics.wait_for(|now| now.snapshot.map(|last| last.index) != earlier).await.is_err() {
+                std::future::pending().await
+            }
+        };
+        drop(timeout(LOOK_EVERY, made).await);
+    }
+
+    /// A follower that is further behind than what is kept is sent the checkpoint.
+    async fn cut_log(&self, checkpoint: Option<u64>) {
+        let Some(checkpoint) = checkpoint else { return };
+        let (entries, bytes) = (self.config.log_entries / 2, self.gauge.read().log_allowance());
+        if let Some(index) = self.log.last_to_drop(checkpoint, entries, bytes) {
+            drop(self.raft.trigger().purge_log(index).await);
+        }
+    }
+}

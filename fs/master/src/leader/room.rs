@@ -1,0 +1,149 @@
+//! The room on the masters' disks, and the changes that need some. Every master stores every change,
+//! so the one with the least room decides.
+
+use super::{Leader, Result};
+use cairn_wire::{
+    master_api::Change,
+    node::LockMode,
+    refusal::Refusal,
+    status::{Room, Status},
+};
+use futures::{FutureExt, StreamExt, future::join_all, stream};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::time::sleep;
+
+/// What is logged between two answers comes out of a follower's reserves.
+const ASK_EVERY: Duration = Duration::from_millis(400);
+/// What an empty file with a short name takes in the database, whose pages are about half full.
+const NODE_BYTES: u64 = 512;
+
+/// By id, what the other masters last said. One that does not answer is left out, and holds up nothing.
+pub type Rooms = Mutex<BTreeMap<u64, Room>>;
+
+/// What a change can add to the state.
+enum Growth {
+    None,
+    /// A little, which programs need in order to clear up. It may come out of the reserve.
+    Slight,
+    Lasting,
+}
+
+fn growth(change: &Change) -> Growth {
+    match change {
+        Change::Create { .. }
+        | Change::CreateUnnamed { .. }
+        | Change::Link { .. }
+        | Change::GiveName { .. }
+        | Change::WriteInline { .. }
+        | Change::SetXattr { value: Some(_), .. }
+        | Change::Rotate { .. }
+        | Change::Snapshot { .. }
+        | Change::SetSchedule { schedule: Some(_), .. } => Growth::Lasting,
+        Change::Lock { lock, .. } if lock.mode == LockMode::Unlocked => Growth::None,
+        Change::Lock { .. }
+        | Change::OpenSession { .. }
+        | Change::Rename { .. }
+        | Change::SetReplicas { .. } => Growth::Slight,
+        Change::Unlink { .. }
+        | Change::RemoveDirectory { .. }
+        | Change::SetAttr { .. }
+        | Change::Truncate { .. }
+        | Change::Replace { .. }
+        | Change::SetXattr { value: None, .. }
+        | Change::MakeImmutable { .. }
+        | Change::DeleteSnapshot { .. }
+        | Change::SetSchedule { schedule: None, .. }
+        | Change::SetRole { .. } => Growth::None,
+    }
+}
+
+impl Leader {
+    /// Its own first.
+    fn rooms(&self) -> Vec<Room> {
+        let own = self.master.gauge.read().room();
+        [own].into_iter().chain(self.other_rooms.lock().values().copied()).collect()
+    }
+
+    /// Whether the masters have room for a change. Deleting always goes on.
+    pub(super) fn check_masters_room(&self, change: &Change) -> Result<()> {
+        let is_refused = match growth(change) {
+            Growth::None => false,
+            Growth::Slight => {
+                self.disk_is_full.load(Relaxed) && self.rooms().iter().any(|room| room.reserve_is_low)
+            }
+            Growth::Lasting => self.disk_is_full.load(Relaxed),
+        };
+        if is_refused { Err(Refusal::NoSpace.into()) } else { Ok(()) }
+    }
+
+    /// Whether `disk_is_full` is set, but each master that is full has a checkpoint or a compaction due
+    /// or running that may give room back.
+    pub(super) fn room_may_return(&self) -> bool {
+        self.disk_is_full.load(Relaxed) && self.rooms().iter().all(|room| !room.is_full() || room.may_return)
+    }
+
+    /// About how many more empty files the masters can hold.
+    pub(super) fn free_inodes(&self) -> u64 {
+        self.rooms().iter().map(|room| room.growth_bytes.div_ceil(NODE_BYTES)).min().unwrap_or(0)
+    }
+
+    /// Keeps `disk_is_full` true to the facts. It never returns.
+    pub(super) async fn watch_room(&self) {
+        let own = async {
+            let mut changes = self.master.gauge.watch();
+            loop {
+                self.judge_room();
+                drop(changes.changed().await);
+            }
+        };
+        // Rounds overlap, so that a master that hangs does not delay the news of the others.
+        let rounds = stream::repeat(()).then(|()| sleep(ASK_EVERY));
+        let others = rounds.for_each_concurrent(None, |()| self.ask_for_room()).boxed();
+        tokio::join!(own, self.ask_for_room(), others);
+    }
+
+    async fn ask_for_room(&self) {
+        let mut others = {
+            let metrics = self.master.raft.metrics();
+            let members = metrics.borrow().membership_config.clone();
+            members.nodes().map(|(id, node)| (*id, node.addr.clone())).collect::<BTreeMap<_, _>>()
+        };
+        others.remove(&self.master.id);
+        self.other_rooms.lock().retain(|id, _| others.contains_key(id));
+        self.judge_room();
+        let ask = |(id, address): (u64, String)| async move {
+            let found = self.master.identify(&address).await.filter(|found| found.id == id);
+            match found {
+                Some(found) => self.other_rooms.lock().insert(id, found.room),
+                None => self.other_rooms.lock().remove(&id),
+            };
+            self.judge_room();
+        };
+        join_all(others.into_iter().map(ask)).await;
+    }
+
+    fn judge_room(&self) {
+        self.disk_is_full.store(self.rooms().iter().any(Room::is_full), Relaxed);
+    }
+
+    pub(super) fn report_room(&self, status: &mut Status) {
+        for master in &status.masters {
+            let (Some(room), address) = (master.room, &master.address) else { continue };
+            if room.refused_checkpoint {
+                status.problems.push(format!(
+                    "master {address} is behind, and its disk has no room for the leader's checkpoint beside \
+                     its own; make room there, or start it on an empty directory and run cairn add-master"
+                ));
+            } else if room.is_full() {
+                status.problems.push(format!(
+                    "the disk of master {address} is full, so no new file can be made; \
+                     delete files, or make room on that disk"
+                ));
+            }
+        }
+        if self.room_may_return() {
+            status.notes.push("the masters are reclaiming space on their disks".into());
+        }
+    }
+}
