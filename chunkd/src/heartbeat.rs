@@ -7,6 +7,7 @@ use cairn_wire::{
     ids::ChunkId,
     limits::{BLOCK_BYTES, HEARTBEAT},
     master_api::{Heartbeat, Reply, Request},
+    version::Version,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -58,6 +59,7 @@ impl Chunkd {
             rack: self.config.rack.clone(),
             dir: self.config.dir.clone(),
             pid: self.config.pid,
+            version: Version::own(),
             ..Heartbeat::default()
         };
         let mut window_began = Instant::now();

@@ -29,7 +29,7 @@ use store::Store;
 use tokio::sync::Semaphore;
 
 const IDENTITY_FILE: &str = "chunkd";
-const IDENTITY: Format = Format { name: "chunkd directory", magic: *b"CAIRNCKD", version: 1 };
+const IDENTITY: Format = Format { name: "chunkd directory", magic: *b"CAIRNCKD", version: 2 };
 
 /// Each rewrite holds a whole chunk in memory.
 const REWRITES_AT_ONCE: usize = 2;
@@ -138,7 +138,9 @@ impl Chunkd {
 
 fn identify(disk: &dyn Disk, fresh: Identity) -> io::Result<Identity> {
     match disk::load::<Identity>(disk, IDENTITY_FILE, &IDENTITY)? {
-        Some(found) if found.cluster == fresh.cluster => Ok(found),
+        Some(found) if found.cluster == fresh.cluster => {
+            disk::take_over(disk, IDENTITY_FILE, &IDENTITY).map(|()| found)
+        }
         Some(found) => Err(invalid(format!(
             "the data directory belongs to cluster {}, not to cluster {}",
             found.cluster, fresh.cluster

@@ -46,7 +46,7 @@ impl Chunkd {
                 sleep(Duration::from_secs_f64((size + OPENING_BYTES) as f64 / rate)).await;
                 match self.verify(chunk).await {
                     Ok(_) => self.store.count(|load| load.scrubbed_bytes += size),
-                    Err(Fault::Missing) => {}
+                    Err(Fault::Missing | Fault::NeedsNewer(_)) => {}
                     Err(fault) => {
                         tracing::warn!("cannot scrub the replica of chunk {chunk}: {fault}");
                         self.news.lock().damaged.insert(chunk);

@@ -44,6 +44,10 @@ impl Service for Chunkd {
         .boxed()
     }
 
+    fn unknown_call(&self, why: String) -> Self::Reply {
+        Err(Fault::NeedsNewer(why))
+    }
+
     fn reply_bytes(request: &Request) -> usize {
         match &request.op {
             Op::Read { range } => (range.len() + BLOCK_BYTES).min(MAX_PAYLOAD),

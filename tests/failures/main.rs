@@ -12,6 +12,7 @@ mod placement;
 mod repair;
 mod rig;
 mod shortage;
+mod slowness;
 mod storm;
 mod upkeep;
 mod witnesses;
@@ -50,6 +51,8 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing failover::writers_survive_the_death_of_three_leaders_in_turn,
     Nothing failover::writers_survive_the_death_of_the_leader_with_a_chunkd,
     Nothing failover::writers_survive_servers_that_hang_and_come_back,
+    Nothing slowness::masters_whose_disks_sync_slowly_serve,
+    Nothing slowness::masters_that_are_far_apart_serve,
     Namespaces upkeep::masters_agree_over_a_slow_link,
     Nothing placement::replicas_spread_out_when_a_rack_is_added,
     Nothing repair::lost_replicas_are_copied_fewest_first_at_a_bounded_rate,

@@ -4,7 +4,7 @@
 use crate::{Shared, fetch::Miss};
 use bytes::Bytes;
 use cairn_wire::{
-    block::{self, Header},
+    block::{self, Header, Unreadable},
     ids::ChunkId,
     limits::BLOCK_BYTES,
     node::Extent,
@@ -24,24 +24,25 @@ use std::{
 pub struct Piece {
     pub blocks: Vec<(u32, Bytes)>,
     pub end: u32,
-    /// Whether what came after `end` was not the sound block that it should have been.
-    pub is_damaged: bool,
+    /// Why the block that came after `end` gave no data, if one came.
+    pub obstacle: Option<Unreadable>,
 }
 
 impl Piece {
     /// The blocks of a run that go on without a gap from the one that holds `from`.
     pub fn unpack(chunk: ChunkId, mut run: Bytes, from: u32) -> Piece {
         let mut piece = Piece { end: from, ..Piece::default() };
-        while !run.is_empty() && !piece.is_damaged {
+        while !run.is_empty() && piece.obstacle.is_none() {
             let header = Header::verify(chunk, &run)
                 .ok()
-                .filter(|header| (header.offset..header.end()).contains(&piece.end));
-            match header.and_then(|header| Some((header, block::data(&header, &run).ok()?))) {
-                Some((header, data)) => {
+                .filter(|header| (header.offset..header.end()).contains(&piece.end))
+                .ok_or(Unreadable::Damaged);
+            match header.and_then(|header| Ok((header, block::data(&header, &run)?))) {
+                Ok((header, data)) => {
                     piece.blocks.push((header.offset, data));
                     (piece.end, run) = (header.end(), run.slice(header.size()..));
                 }
-                None => piece.is_damaged = true,
+                Err(why) => piece.obstacle = Some(why),
             }
         }
         piece

@@ -3,11 +3,13 @@
 use crate::{Shared, cache::Piece};
 use bytes::Bytes;
 use cairn_wire::{
+    block::Unreadable,
     chunk_api::{self, Fault, Op, Reply},
     host::offload,
     ids::{ChunkId, ServerId},
     master_api::Request,
     node::{Extent, Location},
+    refusal::Refusal,
 };
 use futures::{StreamExt, stream::FuturesUnordered};
 use std::{collections::BTreeMap, ops::Range, time::Duration};
@@ -27,6 +29,8 @@ pub struct Miss {
     replicas: Vec<ServerId>,
     /// Whether each is known to be dead, or answered that it lacks the data.
     pub is_final: bool,
+    /// What a reader is told if that stays so.
+    pub refusal: Refusal,
 }
 
 #[derive(Default)]
@@ -80,6 +84,7 @@ impl Shared {
     /// At least the first block of `range`.
     async fn fetch_some(&self, extent: &Extent, range: Range<u32>) -> Result<Piece, Miss> {
         let (mut asked, mut is_final) = (FuturesUnordered::new(), true);
+        let mut refusal = Refusal::Unreadable;
         let (mut replicas, mut newest) = (self.rank(extent).into_iter(), None);
         loop {
             if let Some(replica) = replicas.next() {
@@ -88,10 +93,11 @@ impl Shared {
             }
             match timeout(SLOW_AFTER, asked.next()).await {
                 Ok(Some(Ok(piece))) => return Ok(piece),
+                Ok(Some(Err(Fault::NeedsNewer(why)))) => refusal = Refusal::NeedsNewer(why),
                 Ok(Some(Err(fault))) => is_final &= !matches!(fault, Fault::Failed(_)),
                 Ok(None) => {
                     let replicas = extent.replicas.iter().map(|replica| replica.server).collect();
-                    return Err(Miss { chunk: extent.chunk, replicas, is_final });
+                    return Err(Miss { chunk: extent.chunk, replicas, is_final, refusal });
                 }
                 Err(_) => newest.take().into_iter().for_each(|slow| self.avoid(slow)),
             }
@@ -117,11 +123,17 @@ impl Shared {
                 Ok((other, _)) => Err(other.unexpected()),
                 Err(fault) => Err(fault),
             };
-        let piece =
-            piece.and_then(|piece| if piece.blocks.is_empty() { Err(Fault::Damaged) } else { Ok(piece) });
+        let piece = piece.and_then(|piece| {
+            if piece.blocks.is_empty() {
+                Err(piece.obstacle.map_or(Fault::Damaged, Fault::from))
+            } else {
+                Ok(piece)
+            }
+        });
         match &piece {
             Err(Fault::Failed(_)) => self.avoid(replica.server),
-            Ok(piece) if !piece.is_damaged => {}
+            Err(Fault::NeedsNewer(_)) => {}
+            Ok(piece) if piece.obstacle != Some(Unreadable::Damaged) => {}
             _ => {
                 tracing::info!("chunkd {} has no sound copy of chunk {chunk} at {from}", replica.address);
                 let (masters, suspect) =

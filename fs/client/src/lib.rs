@@ -16,6 +16,7 @@
 //!
 //! Whoever holds the cluster file may read and change everything: only mounts enforce permissions.
 
+mod announce;
 mod cache;
 mod calls;
 mod error;

@@ -71,7 +71,7 @@ impl File {
                 };
                 // The replicas may have moved. A second miss on the same ones is the real thing.
                 match last_miss.replace(miss.clone()) {
-                    Some(before) if before == miss && miss.is_final => return Err(Refusal::Unreadable.into()),
+                    Some(before) if before == miss && miss.is_final => return Err(miss.refusal.into()),
                     Some(_) => sleep(PAUSE).await,
                     None => {}
                 }
@@ -103,8 +103,8 @@ impl File {
             let end = range.end.min(view.covers.end).min(size);
             if !view.inline.is_empty() {
                 let inline = Piece::unpack(INLINE_CHUNK, view.inline.clone(), 0);
-                if inline.is_damaged {
-                    return Err(Error::from(Refusal::Unreadable));
+                if let Some(why) = inline.obstacle {
+                    return Err(Error::Refused(why.into()));
                 }
                 let within = |offset: u64| offset.min(inline.end.into()) as u32;
                 inline.copy_to(&mut parts, within(at)..within(end.max(at)));

@@ -1,8 +1,15 @@
 //! This master's part in the group: founding it, and leading whenever Raft says so.
 
-use crate::{Master, leader::Leader, raft::Metrics};
+use crate::{
+    Master,
+    leader::Leader,
+    raft::{Metrics, election::STUCK_AFTER},
+};
 use bytes::Bytes;
-use cairn_wire::master_api::{Answer, Identity, Reply, Request};
+use cairn_wire::{
+    master_api::{Answer, Identity, Reply, Request},
+    version::Version,
+};
 use futures::future::join_all;
 use openraft::{BasicNode, ServerState};
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
@@ -15,8 +22,6 @@ const LOOK_EVERY: Duration = Duration::from_millis(50);
 const IDENTIFY_TIME: Duration = Duration::from_secs(1);
 /// A leader that has not heard from a majority for this long sends its callers elsewhere.
 const CUT_OFF_MS: u64 = 2000;
-/// Raft reports several times a second unless it waits for the disk, and then it sends no heartbeats.
-const STUCK_AFTER: Duration = Duration::from_secs(3);
 
 fn is_alone(metrics: &Metrics) -> bool {
     metrics.membership_config.voter_ids().count() == 1
@@ -30,6 +35,7 @@ fn leads(metrics: &Metrics) -> bool {
 
 /// Returns when this master's term as leader is over, or with `true` when Raft is stuck. A leader whose
 /// disk hangs cannot learn that the others have replaced it, and would keep its callers waiting for ever.
+/// Raft reports several times a second unless it waits for the disk.
 async fn deposed(metrics: &mut watch::Receiver<Metrics>, term: u64) -> bool {
     loop {
         let (still_leads, alone) = {
@@ -51,7 +57,13 @@ async fn deposed(metrics: &mut watch::Receiver<Metrics>, term: u64) -> bool {
 impl Master {
     pub(crate) fn identity(&self) -> Identity {
         let joined = self.raft.metrics().borrow().last_log_index.is_some();
-        Identity { id: self.id, pid: self.config.pid, joined, room: self.gauge.read().room() }
+        Identity {
+            id: self.id,
+            pid: self.config.pid,
+            version: Version::own(),
+            joined,
+            room: self.gauge.read().room(),
+        }
     }
 
     pub(crate) async fn identify(&self, address: &str) -> Option<Identity> {

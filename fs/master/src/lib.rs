@@ -6,6 +6,7 @@
 mod group;
 mod housekeeping;
 mod leader;
+mod level;
 mod plan;
 mod raft;
 mod recover;
@@ -28,8 +29,10 @@ use futures::future::BoxFuture;
 use leader::Leader;
 use raft::{
     LogStore, Raft,
+    election::{self, Elections},
+    inbox::Inbox,
     machine::Machine,
-    network::{Inbox, Network},
+    network::Network,
 };
 use room::{Gauge, Usage};
 use serde::{Deserialize, Serialize};
@@ -49,12 +52,7 @@ use storage::{
 use tokio::sync::watch;
 
 const IDENTITY_FILE: &str = "master";
-const IDENTITY: Format = Format { name: "master directory", magic: *b"CAIRNMST", version: 1 };
-
-/// Also the time that a follower has to answer.
-const HEARTBEAT_MS: u64 = 150;
-/// A follower stands for election after twice its own draw from this range without a leader.
-const ELECTION_MS: std::ops::Range<u64> = 450..750;
+const IDENTITY: Format = Format { name: "master directory", magic: *b"CAIRNMST", version: 2 };
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -124,6 +122,7 @@ pub struct Master {
     raft: Raft,
     log: LogStore,
     machine: Machine,
+    elections: Arc<Elections>,
     inbox: Inbox,
     leader: watch::Sender<Option<Arc<Leader>>>,
     requests: AtomicU64,
@@ -162,23 +161,25 @@ impl Master {
         let credentials = Credentials::new(cluster)?;
         let pool = Pool::new(host.clone(), credentials.clone());
         let machine = Machine::new(host.clone(), database, reserve.clone(), gauge.clone())?;
-        let election = ELECTION_MS.start + host.random() % (ELECTION_MS.end - ELECTION_MS.start);
         let settings = openraft::Config {
-            heartbeat_interval: HEARTBEAT_MS,
-            election_timeout_min: election,
-            election_timeout_max: election + 1,
+            heartbeat_interval: election::HEARTBEAT.as_millis() as u64,
+            election_timeout_min: election::LOYALTY_MS,
+            election_timeout_max: election::LOYALTY_MS + 1,
+            enable_elect: false,
             // openraft counts only entries, so `keep_house` asks for checkpoints and cuts the log.
             snapshot_policy: openraft::SnapshotPolicy::Never,
             max_in_snapshot_log_to_keep: u64::MAX,
             ..openraft::Config::default()
         };
-        let network = Network { host: host.clone(), pool: pool.clone() };
+        let network = Network { host: host.clone(), pool: pool.clone(), level: machine.level.clone() };
         let stored_through = machine.stored_through.subscribe();
         let log = LogStore::new(host.clone(), log, content, stored_through, reserve.clone(), gauge.clone());
-        let raft = Raft::new(id, Arc::new(settings), network, log.clone(), machine.clone())
+        let raft = Raft::new(id, Arc::new(settings), network.clone(), log.clone(), machine.clone())
             .await
             .map_err(io::Error::other)?;
+        let elections = Arc::new(Elections::new(id, raft.clone(), log.clone(), network));
         let inbox = Inbox {
+            elections: elections.clone(),
             gauge: gauge.clone(),
             raft: raft.clone(),
             machine: machine.clone(),
@@ -196,6 +197,7 @@ impl Master {
             raft,
             log,
             machine,
+            elections,
             inbox,
             leader: watch::Sender::new(None),
             requests: AtomicU64::new(0),
@@ -213,7 +215,9 @@ impl Master {
         tokio::select! {
             biased;
             () = rpc::serve(listener, self.credentials.clone(), self.clone()) => Ok(()),
+            stopped = self.machine.level.outgrown() => stopped,
             stopped = self.take_part() => stopped,
+            stopped = self.elections.run() => stopped,
             failed = self.keep_house() => failed,
         }
     }
@@ -234,7 +238,10 @@ impl Master {
 /// The identity is written last, so a directory without one holds at most an unfinished database.
 fn identify(disk: &dyn Disk, fresh: Identity, cache_bytes: usize) -> io::Result<(u64, Database)> {
     match disk::load::<Identity>(disk, IDENTITY_FILE, &IDENTITY)? {
-        Some(found) if found.cluster == fresh.cluster => Ok((found.id, Database::open(disk, cache_bytes)?)),
+        Some(found) if found.cluster == fresh.cluster => {
+            disk::take_over(disk, IDENTITY_FILE, &IDENTITY)?;
+            Ok((found.id, Database::open(disk, cache_bytes)?))
+        }
         Some(found) => Err(invalid(format!(
             "the data directory belongs to cluster {}, not to cluster {}",
             found.cluster, fresh.cluster

@@ -12,6 +12,7 @@ use crate::{
 use cairn_wire::{
     codec::invalid,
     disk::{self, Disk},
+    version::Level,
 };
 use std::{io, sync::Arc};
 
@@ -30,6 +31,7 @@ pub fn recover(disk: Arc<dyn Disk>, cluster: &str, address: &str, id: u64) -> io
     let (_, database) = identify(&*disk, identity.clone(), CACHE_BYTES)?;
     let checkpoint = State::new(Kv::new(database.rows()?));
     checkpoint.kv.check()?;
+    Level::OWN.check_joining(checkpoint.meta.level).map_err(io::Error::other)?;
     let (mut log, content) = Log::open(disk.clone())?;
     let mut last = content.entries.last_key_value().map(|(_, (point, _))| *point).or(content.purged);
     // A checkpoint from the leader is stored before the log is brought up to it.

@@ -30,6 +30,14 @@ impl Service for Master {
         }
         .boxed()
     }
+
+    /// The leader may be newer than this master, so only its word counts.
+    fn unknown_call(&self, why: String) -> Answer {
+        if self.leader.borrow().is_none() {
+            return Err(Failure::NotLeader(self.leader_hint()));
+        }
+        Err(Refusal::NeedsNewer(why).into())
+    }
 }
 
 impl Master {
@@ -69,6 +77,7 @@ fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
         }
         Request::Heartbeat(beat) => leader.heartbeat(beat).boxed(),
         Request::Status => leader.status().boxed(),
+        Request::Mounted { client, mount } => async move { leader.note_mount(client, mount) }.boxed(),
         Request::AddMaster { id, address } => leader.add_master(id, address).boxed(),
         Request::RemoveMaster { address } => leader.remove_master(address).boxed(),
         Request::Identify | Request::Raft { .. } => async { Ok(Reply::Done) }.boxed(),

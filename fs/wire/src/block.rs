@@ -41,6 +41,16 @@ thread_local! {
 #[error("a block is damaged")]
 pub struct Damaged;
 
+/// Why a block's data cannot be had.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("a block is damaged")]
+    Damaged,
+    /// The block is sound, and a chunkd keeps and copies it like any other.
+    #[error("a block has codec {0}, which needs a newer Cairn")]
+    UnknownCodec(u8),
+}
+
 /// Who wrote a block, and when.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Origin {
@@ -80,7 +90,8 @@ impl Header {
         let lengths_agree = match header.codec {
             RAW => header.stored_len == header.raw_len,
             ZSTD => header.stored_len < header.raw_len,
-            _ => false,
+            // A later codec. None makes data longer.
+            _ => header.stored_len <= header.raw_len,
         };
         let fits = (1..=RECORD_BYTES).contains(&(header.raw_len as usize))
             && header.offset <= CHUNK_BYTES - header.raw_len
@@ -208,15 +219,17 @@ pub fn encode_placed(chunk: ChunkId, origin: Origin, data: &[u8]) -> Vec<u8> {
 }
 
 /// The data of the verified block at the start of `bytes`. Data that was stored raw is not copied.
-pub fn data(header: &Header, bytes: &Bytes) -> Result<Bytes, Damaged> {
+pub fn data(header: &Header, bytes: &Bytes) -> Result<Bytes, Unreadable> {
     let stored = bytes.slice(HEADER_BYTES..header.size());
-    if header.codec == RAW {
-        return Ok(stored);
+    match header.codec {
+        RAW => return Ok(stored),
+        ZSTD => {}
+        later => return Err(Unreadable::UnknownCodec(later)),
     }
     let mut raw = Vec::with_capacity(header.raw_len as usize);
     match UNPACKER.with_borrow_mut(|unpacker| unpacker.decompress(&mut raw, &stored)) {
         Ok(len) if len == header.raw_len as usize => Ok(raw.into()),
-        _ => Err(Damaged),
+        _ => Err(Unreadable::Damaged),
     }
 }
 

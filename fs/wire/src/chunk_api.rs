@@ -137,6 +137,9 @@ pub enum Fault {
     Damaged,
     #[error("the disk is full")]
     NoSpace,
+    /// The call, the replica or a block is of a later release. Nothing was done, and nothing is damaged.
+    #[error("{0}")]
+    NeedsNewer(String),
     /// The call may have had an effect.
     #[error("{0}")]
     Failed(String),
@@ -153,6 +156,7 @@ impl From<std::io::Error> for Fault {
         match error.kind() {
             std::io::ErrorKind::NotFound => Fault::Missing,
             std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => Fault::NoSpace,
+            _ if crate::codec::is_unknown_version(&error) => Fault::NeedsNewer(error.to_string()),
             _ => Fault::Failed(error.to_string()),
         }
     }
@@ -161,6 +165,15 @@ impl From<std::io::Error> for Fault {
 impl From<crate::block::Damaged> for Fault {
     fn from(_: crate::block::Damaged) -> Fault {
         Fault::Damaged
+    }
+}
+
+impl From<crate::block::Unreadable> for Fault {
+    fn from(why: crate::block::Unreadable) -> Fault {
+        match why {
+            crate::block::Unreadable::Damaged => Fault::Damaged,
+            crate::block::Unreadable::UnknownCodec(_) => Fault::NeedsNewer(why.to_string()),
+        }
     }
 }
 

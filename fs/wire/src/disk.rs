@@ -105,3 +105,15 @@ pub fn load<T: DeserializeOwned>(disk: &dyn Disk, name: &str, format: &Format) -
     let value = format.check(&bytes).and_then(|body| codec::decode_checked(&format.magic, body));
     value.map(Some).map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))
 }
+
+/// Brings the stamp of a file that `load` has read up to the format's version, so that an earlier release
+/// refuses it. One byte changes, in place, so this needs no free space and cannot be left half done.
+pub fn take_over(disk: &dyn Disk, name: &str, format: &Format) -> io::Result<()> {
+    let file = disk.open(name)?;
+    file.forget_cached();
+    if file.read_vec(0, Format::STAMP_BYTES)? != format.stamp() {
+        file.write_at(0, &format.stamp())?;
+    }
+    // The last run may have written it, and died before this.
+    file.sync()
+}

@@ -12,7 +12,9 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 /// A connection, and whether it stays on this machine. Any other must use TLS.
 pub struct Link {
     pub socket: Box<dyn Socket>,
-    pub loopback: bool,
+    /// If it does, its name: the same at both ends, and that of no other connection that is open
+    /// anywhere. Whoever relays between two connections therefore has two names.
+    pub loopback: Option<String>,
 }
 
 pub trait Listener: Send {

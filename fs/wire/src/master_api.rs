@@ -4,7 +4,8 @@ use crate::{
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
     refusal::Refusal,
-    status::{Room, Schedule, Space, Status},
+    status::{MountStatus, Room, Schedule, Space, Status},
+    version::{Level, Version},
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,11 @@ pub enum Request {
     },
     Heartbeat(Heartbeat),
     Status,
+    /// Keeps a mount in the status.
+    Mounted {
+        client: ClientId,
+        mount: MountStatus,
+    },
     /// Makes a master a member, in place of any other at its address.
     AddMaster {
         id: u64,
@@ -224,6 +230,33 @@ pub enum Change {
 }
 
 impl Change {
+    /// The level that a cluster must be at before this is logged.
+    pub fn level(&self) -> Level {
+        match self {
+            Change::Create { .. }
+            | Change::CreateUnnamed { .. }
+            | Change::Link { .. }
+            | Change::GiveName { .. }
+            | Change::Unlink { .. }
+            | Change::RemoveDirectory { .. }
+            | Change::Rename { .. }
+            | Change::SetAttr { .. }
+            | Change::WriteInline { .. }
+            | Change::Truncate { .. }
+            | Change::Replace { .. }
+            | Change::SetXattr { .. }
+            | Change::SetReplicas { .. }
+            | Change::MakeImmutable { .. }
+            | Change::Rotate { .. }
+            | Change::Snapshot { .. }
+            | Change::DeleteSnapshot { .. }
+            | Change::SetSchedule { .. }
+            | Change::OpenSession { .. }
+            | Change::Lock { .. }
+            | Change::SetRole { .. } => Level::FIRST,
+        }
+    }
+
     /// The names that it may take away.
     pub fn places_left(&self) -> Vec<&Place> {
         match self {
@@ -306,6 +339,7 @@ pub struct Heartbeat {
     pub rack: String,
     pub dir: String,
     pub pid: u32,
+    pub version: Version,
     pub load: Load,
     /// Replicas in which the scrubber found damage.
     pub damaged: Vec<ChunkId>,
@@ -351,6 +385,7 @@ pub struct Recall {
 pub struct Identity {
     pub id: u64,
     pub pid: u32,
+    pub version: Version,
     /// Whether it has ever been part of the group.
     pub joined: bool,
     #[serde(default)]

@@ -77,6 +77,9 @@ impl Masters {
                 Ok(Err(Failure::Refused(Refusal::Later(why)))) => (why, Some(address)),
                 Ok(Err(Failure::Refused(refusal))) => return Err(refusal.into()),
                 Ok(Err(Failure::NotLeader(hint))) => ("the masters have no leader".into(), hint),
+                Err(error @ RpcError::UnknownAnswer(_)) => {
+                    return Err(Refusal::NeedsNewer(error.to_string()).into());
+                }
                 Err(error) => (error.to_string(), None),
             };
             let masters = {

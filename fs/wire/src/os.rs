@@ -9,15 +9,18 @@ use futures::{FutureExt, future::BoxFuture};
 use std::{
     fs::{self, File},
     io,
+    net::SocketAddr,
     os::{
         fd::AsRawFd,
         unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     },
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::SystemTime,
 };
 use tokio::net::{TcpListener, TcpStream};
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The user and group that this process acts as.
 pub fn owner() -> (u32, u32) {
@@ -33,11 +36,13 @@ pub struct OsHost {
 impl OsHost {
     /// This machine, under its host name unless given another. Call it inside a Tokio runtime.
     pub fn shared(name: Option<String>) -> io::Result<Arc<dyn Host>> {
+        // Now, while there are descriptors to spare.
+        LazyLock::force(&LOOPBACK_NETWORK);
         let name = match name {
             Some(name) => name,
             None => fs::read_to_string("/proc/sys/kernel/hostname")?.trim().to_owned(),
         };
-        let boot_id = blake3::hash(&fs::read("/proc/sys/kernel/random/boot_id")?);
+        let boot_id = blake3::hash(&fs::read(BOOT_ID)?);
         let boot = bytes::Buf::get_u64_le(&mut &boot_id.as_bytes()[..]);
         Ok(Arc::new(OsHost { name, boot, runtime: tokio::runtime::Handle::current() }))
     }
@@ -62,7 +67,11 @@ impl Host for OsHost {
 
     fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Link>> {
         let address = address.to_owned();
-        async move { link(TcpStream::connect(address).await?) }.boxed()
+        async move {
+            let stream = TcpStream::connect(address).await?;
+            link(stream.local_addr()?, stream.peer_addr()?, stream)
+        }
+        .boxed()
     }
 
     fn start_blocking(&self, work: Box<dyn FnOnce() + Send>) {
@@ -72,15 +81,30 @@ impl Host for OsHost {
 
 impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Link>> {
-        async move { link(TcpListener::accept(self).await?.0) }.boxed()
+        async move {
+            let (stream, caller) = TcpListener::accept(self).await?;
+            link(caller, stream.local_addr()?, stream)
+        }
+        .boxed()
     }
 }
 
-fn link(stream: TcpStream) -> io::Result<Link> {
+/// Tells this process's loopback network from that of any other machine or container. Without it, every
+/// connection uses TLS.
+static LOOPBACK_NETWORK: LazyLock<Option<String>> = LazyLock::new(|| {
+    let boot = fs::read_to_string(BOOT_ID).ok()?;
+    let namespace = fs::read_link("/proc/self/ns/net").ok()?;
+    Some(format!("{} {}", boot.trim(), namespace.display()))
+});
+
+fn link(caller: SocketAddr, server: SocketAddr, stream: TcpStream) -> io::Result<Link> {
     stream.set_nodelay(true)?;
     // Without this, the connection of a machine that lost power would stay open for ever.
     rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
-    let loopback = stream.peer_addr()?.ip().to_canonical().is_loopback();
+    let [caller, server] = [caller, server].map(|end| SocketAddr::new(end.ip().to_canonical(), end.port()));
+    let network =
+        LOOPBACK_NETWORK.as_ref().filter(|_| caller.ip().is_loopback() && server.ip().is_loopback());
+    let loopback = network.map(|network| format!("{network} {caller} {server}"));
     Ok(Link { socket: Box::new(stream), loopback })
 }
 

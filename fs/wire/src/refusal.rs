@@ -1,5 +1,6 @@
 //! Why the master said no.
 
+use crate::block::Unreadable;
 use serde::{Deserialize, Serialize};
 
 /// The request changed nothing.
@@ -42,7 +43,19 @@ pub enum Refusal {
     Unreadable,
     #[error("{0}")]
     Invalid(String),
+    /// One of the processes involved is too old for it, as the text says.
+    #[error("{0}")]
+    NeedsNewer(String),
     /// It cannot be done now, for the reason given, but asking again may work.
     #[error("{0}")]
     Later(String),
+}
+
+impl From<Unreadable> for Refusal {
+    fn from(why: Unreadable) -> Refusal {
+        match why {
+            Unreadable::Damaged => Refusal::Unreadable,
+            Unreadable::UnknownCodec(_) => Refusal::NeedsNewer(why.to_string()),
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use crate::{
     ids::{Inode, ServerId},
     master_api::{Load, Role},
+    version::{Level, Version},
 };
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Status {
     pub masters: Vec<MasterStatus>,
     pub chunkds: Vec<ChunkdStatus>,
+    pub mounts: Vec<MountStatus>,
+    /// The commands and stored formats that are in use.
+    pub level: Level,
     pub chunks: ChunkCounts,
     pub space: Space,
     /// Some of the files whose open chunk cannot be sealed.
@@ -33,6 +37,8 @@ pub struct MasterStatus {
     pub address: String,
     /// 0 if it is down.
     pub pid: u32,
+    /// `None` if it is down.
+    pub version: Option<Version>,
     pub up: bool,
     pub leader: bool,
     /// False while it catches up.
@@ -72,11 +78,21 @@ pub struct ChunkdStatus {
     pub dir: String,
     /// 0 if it has not reported to this leader.
     pub pid: u32,
+    /// `None` if it has not reported to this leader.
+    pub version: Option<Version>,
     pub up: bool,
     pub role: Role,
     /// Whether any chunk still counts on it. A drained chunkd can be stopped once this is false.
     pub holds_chunks: bool,
     pub load: Load,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MountStatus {
+    pub host: String,
+    pub point: String,
+    pub pid: u32,
+    pub version: Version,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

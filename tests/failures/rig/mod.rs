@@ -4,12 +4,14 @@
 // The tests and the benchmark each use their own part.
 #![allow(dead_code, unused_imports)]
 
+mod distance;
 mod ledger;
 mod network;
 mod replicas;
 mod site;
 mod worker;
 
+pub use distance::delay;
 pub use ledger::{Ack, Ledger, close};
 pub use network::Network;
 pub use replicas::{noise, spoil};

@@ -37,6 +37,8 @@ pub struct Machine {
     pub address: String,
     /// A server's data directory, or a mount point.
     pub dir: PathBuf,
+    /// Where others call it.
+    advertised: RefCell<String>,
     words: RefCell<Vec<String>>,
     process: RefCell<Option<Child>>,
 }
@@ -64,10 +66,16 @@ impl Machine {
         assert!(self.pid().is_running(), "{} has ended by itself", self.name);
     }
 
+    /// From its next start on, others call it at this address.
+    pub fn advertise(&self, address: &str) {
+        self.words.borrow_mut().extend(["--advertise".into(), address.into()]);
+        self.advertised.replace(address.into());
+    }
+
     /// Its entry in a status, or null.
     pub fn status_in<'a>(&self, status: &'a Value) -> &'a Value {
         let servers = ["masters", "chunkds"].into_iter().filter_map(|kind| status[kind].as_array()).flatten();
-        let here = servers.filter(|server| server["address"] == self.address.as_str());
+        let here = servers.filter(|server| server["address"] == self.advertised.borrow().as_str());
         here.max_by_key(|server| server["up"] == true).unwrap_or(&Value::Null)
     }
 }
@@ -93,12 +101,18 @@ impl Site {
         Site::in_sandbox(Sandbox::new(), plan)
     }
 
-    pub fn in_sandbox(sandbox: Sandbox, plan: Plan) -> Site {
+    /// Only the masters' machines, with no cluster file and nothing running.
+    pub fn unstarted(sandbox: Sandbox, plan: Plan) -> Site {
         let network = plan.network.then(|| Network::new(&sandbox));
         let mut site = Site { sandbox, network, machines: Cell::new(0), masters: vec![], chunkds: vec![] };
         for _ in 0..plan.masters {
             site.prepare_master(plan.master_flags);
         }
+        site
+    }
+
+    pub fn in_sandbox(sandbox: Sandbox, plan: Plan) -> Site {
+        let mut site = Site::unstarted(sandbox, plan);
         let addresses: Vec<&str> = site.masters.iter().map(|master| master.address.as_str()).collect();
         succeed(&mut site.cairn(&["init", "cluster.toml", "--masters", &addresses.join(",")]));
         site.masters.iter().for_each(|master| site.start(master));
@@ -185,7 +199,8 @@ impl Site {
         let address = format!("{ip}:{}", 7400 + number);
         words.extend(line(&address).split_whitespace().map(String::from));
         let (words, process) = (RefCell::new(words), RefCell::default());
-        Rc::new(Machine { name: name.into(), ip, address, dir: self.path(name), words, process })
+        let advertised = RefCell::new(address.clone());
+        Rc::new(Machine { name: name.into(), ip, address, advertised, dir: self.path(name), words, process })
     }
 
     #[track_caller]

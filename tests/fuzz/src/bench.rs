@@ -14,10 +14,13 @@ use parking_lot::Mutex;
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Arc, LazyLock},
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
-use tokio::{sync::mpsc, time::Instant};
+use tokio::{sync::mpsc, task::AbortHandle, time::Instant};
 
 pub const MASTER: &str = "master:1";
 pub const CHUNKD: &str = "chunkd:1";
@@ -30,12 +33,16 @@ pub static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
     cluster
 });
 
-static CREDENTIALS: LazyLock<Arc<Credentials>> =
+pub static CREDENTIALS: LazyLock<Arc<Credentials>> =
     LazyLock::new(|| Credentials::new(&CLUSTER).expect("the certificate is new"));
 
 #[derive(Clone)]
 pub struct Bench {
     listeners: Arc<Mutex<BTreeMap<String, mpsc::UnboundedSender<Link>>>>,
+    /// By address.
+    servers: Arc<Mutex<BTreeMap<String, AbortHandle>>>,
+    /// How many have been made.
+    connections: Arc<AtomicU64>,
     /// Without them, `random` gives `SERVER`.
     dice: Option<Arc<Mutex<Dice>>>,
     began: Instant,
@@ -48,7 +55,14 @@ pub fn run<T>(test: impl AsyncFnOnce(Bench) -> T) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("the runtime needs nothing of the system").block_on(async {
         let dice = Some(Arc::new(Mutex::new(Dice::new(0))));
-        let bench = Bench { listeners: Arc::default(), dice, began: Instant::now(), loopback: true };
+        let bench = Bench {
+            listeners: Arc::default(),
+            servers: Arc::default(),
+            connections: Arc::default(),
+            dice,
+            began: Instant::now(),
+            loopback: true,
+        };
         tokio::time::timeout(Duration::from_secs(3600), test(bench)).await.expect("it hangs")
     })
 }
@@ -65,17 +79,32 @@ impl Bench {
     }
 
     pub async fn start_master(&self, disk: &SimDisk) -> io::Result<()> {
-        let config = cairn_master::Config::new(MASTER.into());
-        let master = Master::open(Arc::new(self.clone()), Arc::new(disk.clone()), &CLUSTER, config).await?;
-        tokio::spawn(master.run(self.listen(MASTER)));
+        self.start_master_of(&CLUSTER, MASTER, disk).await
+    }
+
+    pub async fn start_master_of(&self, cluster: &Cluster, address: &str, disk: &SimDisk) -> io::Result<()> {
+        let config = cairn_master::Config::new(address.into());
+        let master = Master::open(Arc::new(self.clone()), Arc::new(disk.clone()), cluster, config).await?;
+        let running = tokio::spawn(master.run(self.listen(address)));
+        self.servers.lock().insert(address.into(), running.abort_handle());
         Ok(())
     }
 
     pub async fn start_chunkd(&self, disk: &SimDisk) -> io::Result<()> {
-        let (host, config) = (Bench { dice: None, ..self.clone() }, cairn_chunkd::Config::new(CHUNKD.into()));
-        let chunkd = Chunkd::open(Arc::new(host), Arc::new(disk.clone()), &CLUSTER, config).await?;
-        tokio::spawn(chunkd.run(self.listen(CHUNKD)));
+        Bench { dice: None, ..self.clone() }.start_chunkd_of(&CLUSTER, CHUNKD, disk).await
+    }
+
+    pub async fn start_chunkd_of(&self, cluster: &Cluster, address: &str, disk: &SimDisk) -> io::Result<()> {
+        let config = cairn_chunkd::Config::new(address.into());
+        let chunkd = Chunkd::open(Arc::new(self.clone()), Arc::new(disk.clone()), cluster, config).await?;
+        let running = tokio::spawn(chunkd.run(self.listen(address)));
+        self.servers.lock().insert(address.into(), running.abort_handle());
         Ok(())
+    }
+
+    #[cfg(test)]
+    pub fn stop(&self, address: &str) {
+        self.servers.lock()[address].abort();
     }
 }
 
@@ -97,8 +126,9 @@ impl Host for Bench {
     }
 
     fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Link>> {
+        let name = self.loopback.then(|| self.connections.fetch_add(1, Relaxed).to_string());
         let [ours, theirs] = <[_; 2]>::from(tokio::io::duplex(64 << 10))
-            .map(|pipe| Link { socket: Box::new(pipe), loopback: self.loopback });
+            .map(|pipe| Link { socket: Box::new(pipe), loopback: name.clone() });
         let heard = self.listeners.lock().get(address).is_some_and(|listener| listener.send(theirs).is_ok());
         std::future::ready(if heard { Ok(ours) } else { Err(io::ErrorKind::ConnectionRefused.into()) })
             .boxed()

@@ -3,7 +3,11 @@
 mod bench;
 mod coverage;
 mod engine;
+#[cfg(test)]
+mod later;
 mod memory;
+#[cfg(test)]
+mod migration;
 mod mutate;
 #[cfg(test)]
 mod refusals;

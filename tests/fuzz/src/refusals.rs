@@ -6,7 +6,7 @@ use crate::{
     memory::take_largest,
     targets::{
         chunkd::{calls, peer},
-        wire::{CHUNK, converse, framed, hello},
+        wire::{CHUNK, WELCOME_BYTES, converse_as_member, converse_as_stranger, framed, hello},
     },
 };
 use bytes::Bytes;
@@ -23,6 +23,7 @@ use cairn_wire::{
         frame::{self, MAX_MESSAGE, MAX_PAYLOAD},
     },
 };
+use serde::de::IgnoredAny;
 use std::sync::Arc;
 
 const SERVERS: [&str; 2] = [CHUNKD, MASTER];
@@ -46,9 +47,9 @@ fn head(message_len: usize, payload_len: usize) -> Vec<u8> {
 /// Why the server closes the connection on which it gets these bytes.
 fn farewell(address: &str, bytes: &[u8]) -> String {
     let ((heard, hung_up), largest) =
-        with_servers(async |bench, _| converse(&bench, address, &[&hello(&CLUSTER), bytes].concat()).await);
+        with_servers(async |bench, _| converse_as_member(&bench, address, bytes).await);
     assert!(hung_up && largest <= ALLOWANCE, "hung up: {hung_up}; allocated {largest}");
-    let incoming = futures::executor::block_on(frame::read(&mut &heard[1..], || {})).unwrap();
+    let incoming = futures::executor::block_on(frame::read(&mut &heard[..], || {})).unwrap();
     assert_eq!(incoming.call, frame::FAREWELL);
     codec::decode(&incoming.message).unwrap()
 }
@@ -67,9 +68,10 @@ fn an_oversized_frame_is_refused_by_its_head() {
 #[test]
 fn a_frame_costs_what_has_come_of_it_not_what_it_claims() {
     for (message, payload) in [(MAX_MESSAGE, 0), (1, MAX_PAYLOAD)] {
-        let bytes = [hello(&CLUSTER), head(message, payload), vec![0; 1000]].concat();
-        let ((heard, _), largest) = with_servers(async |bench, _| converse(&bench, CHUNKD, &bytes).await);
-        assert_eq!(heard, [0]);
+        let bytes = [head(message, payload), vec![0; 1000]].concat();
+        let ((heard, _), largest) =
+            with_servers(async |bench, _| converse_as_member(&bench, CHUNKD, &bytes).await);
+        assert_eq!(heard, []);
         assert!(largest <= 256 << 10, "allocated {largest}");
     }
 }
@@ -96,7 +98,12 @@ fn a_malformed_message_is_refused() {
     ];
     for address in SERVERS {
         for message in &messages {
-            assert!(!farewell(address, &[&head(message.len(), 0), &message[..]].concat()).is_empty());
+            let bytes = [&head(message.len(), 0), &message[..]].concat();
+            let ((heard, hung_up), largest) =
+                with_servers(async |bench, _| converse_as_member(&bench, address, &bytes).await);
+            assert!(!hung_up && largest <= ALLOWANCE, "hung up: {hung_up}; allocated {largest}");
+            let incoming = futures::executor::block_on(frame::read(&mut &heard[..], || {})).unwrap();
+            assert!(codec::decode::<Result<IgnoredAny, IgnoredAny>>(&incoming.message).unwrap().is_err());
         }
     }
 }
@@ -109,7 +116,9 @@ fn a_malformed_raft_message_is_refused_cheaply() {
             pool.call::<Answer, _>(MASTER, 0, &request, payload.into()).await.unwrap().0
         };
         let Ok(Reply::Identity(master)) = call(Request::Identify, b"").await else { panic!("no identity") };
-        for payload in [&b""[..], b"\x81\xa4Vote\xc1", b"\x81\xa4Page\x93\x01\xc3\xdd\xff\xff\xff\xff"] {
+        for payload in
+            [&b""[..], b"\x92\x01\x81\xa4Vote\xc1", b"\x92\x01\x81\xa4Page\x93\x01\xc3\xdd\xff\xff\xff\xff"]
+        {
             assert!(call(Request::Raft { to: master.id }, payload).await.is_err());
         }
         assert!(call(Request::Identify, b"").await.is_ok());
@@ -152,9 +161,9 @@ fn a_caller_without_the_token_is_refused_and_changes_nothing() {
             }
             // Nor does it help to go on regardless, to skip the handshake, or to say nothing.
             let call = framed(1, &create, &[0; 100]);
-            for bytes in [[hello(&wrong_token), call.clone()].concat(), call, Vec::new()] {
-                let (heard, hung_up) = converse(&bench, address, &bytes).await;
-                assert!(hung_up && matches!(heard[..], [] | [1..=4]), "{heard:?}");
+            for bytes in [[hello(), call.clone()].concat(), call, Vec::new()] {
+                let (heard, hung_up) = converse_as_stranger(&bench, address, &bytes).await;
+                assert!(hung_up && heard.len() <= WELCOME_BYTES, "{heard:?}");
             }
         }
         assert!(disk.list().unwrap().iter().map(|file| &file.0).eq(before.iter().map(|file| &file.0)));
@@ -165,7 +174,7 @@ fn a_caller_without_the_token_is_refused_and_changes_nothing() {
 fn off_loopback_the_token_counts_only_inside_tls() {
     with_servers(async |mut bench, _| {
         bench.loopback = false;
-        assert_eq!(converse(&bench, CHUNKD, &hello(&CLUSTER)).await, (vec![4], true));
+        assert_eq!(converse_as_stranger(&bench, CHUNKD, &hello()).await, (vec![4], true));
         chunk_api::call(&bench.pool(), &peer(), CHUNK, Op::Create, Bytes::new()).await.unwrap();
     });
 }

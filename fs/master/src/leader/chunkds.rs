@@ -72,6 +72,7 @@ impl Leader {
             )
             .into());
         }
+        self.admit_level(beat.version.level)?;
         self.register(&beat).await?;
         let server = beat.server;
         self.heat.lock().extend(beat.hot.iter().map(|chunk| (*chunk, self.tick())));
@@ -138,6 +139,7 @@ impl Leader {
         member.describe(row);
         (member.health, member.heard) = (Health::Up, self.tick());
         (member.load, member.pid, member.run) = (Some(beat.load), beat.pid, beat.run);
+        member.version = Some(beat.version.clone());
         Ok(())
     }
 

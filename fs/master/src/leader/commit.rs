@@ -1,7 +1,10 @@
 //! Getting commands into the log, and making sure of still being the leader before a read.
 
 use super::{Leader, Result};
-use crate::state::command::{Applied, Batch, Command, Outcome};
+use crate::{
+    state::command::{Applied, Batch, Command, Outcome},
+    storage::log::Ballot,
+};
 use bytes::Bytes;
 use cairn_wire::{codec, master_api::Failure};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -24,6 +27,7 @@ pub struct Confirmations {
 impl Leader {
     /// Returns once the command is applied. A caller that holds a turn must not give up sooner.
     pub(super) async fn commit(&self, command: Command) -> Result<Applied> {
+        self.require_level(command.level())?;
         let (reply, outcome) = oneshot::channel();
         let place = self.proposals.reserve().await.map_err(|_| Failure::NotLeader(None))?;
         place.send((codec::encode(&command).into(), reply));
@@ -62,12 +66,22 @@ impl Leader {
         let mut passed = self.confirmations.passed.lock().await;
         if *passed <= before {
             let check = self.confirmations.begun.fetch_add(1, Relaxed) + 1;
-            self.master.raft.ensure_linearizable().await.map_err(|_| Failure::NotLeader(None))?;
-            if self.state().await.meta.era != self.era {
+            // A change is acknowledged only once it is applied here, so all that can be missing is the
+            // work of a later leader.
+            let Some(ballot) = self.ballot().await else { return Err(Failure::NotLeader(None)) };
+            if !self.master.elections.still_holds(ballot).await {
                 return Err(Failure::NotLeader(None));
             }
             *passed = check;
         }
         Ok(())
+    }
+
+    /// The ballot under which this master leads, unless the state already shows that it does not.
+    async fn ballot(&self) -> Option<Ballot> {
+        let state = self.state().await;
+        let last = state.meta.applied?;
+        let is_ours = state.meta.era == self.era && last.leader == self.master.id;
+        is_ours.then_some(Ballot { term: last.term, candidate: last.leader, won: true })
     }
 }

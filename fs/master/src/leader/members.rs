@@ -59,9 +59,10 @@ impl Leader {
 
     pub async fn add_master(&self, id: u64, address: String) -> Answer {
         let _alone = self.changing_members.lock().await;
-        if self.master.identify(&address).await.is_none_or(|found| found.id != id) {
+        let Some(found) = self.master.identify(&address).await.filter(|found| found.id == id) else {
             return Err(invalid(format!("the leader cannot reach that master at {address}")));
-        }
+        };
+        self.admit_level(found.version.level)?;
         let members = self.members().await;
         if members.addresses.get(&id) != Some(&address) {
             self.change_members(ChangeMembers::SetNodes(BTreeMap::from([(id, BasicNode::new(&address))])))

@@ -9,6 +9,7 @@ mod jobs;
 mod leases;
 mod members;
 mod merge;
+mod mounts;
 mod questions;
 mod rebalance;
 mod repair;
@@ -17,6 +18,7 @@ mod schedules;
 mod seal;
 mod sessions;
 mod status;
+mod upgrade;
 mod upkeep;
 
 use crate::{
@@ -74,6 +76,7 @@ pub struct Leader {
     members_changed: Notify,
     leases: leases::Leases,
     fleet: Mutex<Fleet>,
+    mounts: Mutex<mounts::Mounts>,
     chunks_made: AtomicU64,
     /// Recent chunks that only one client has been given to write to.
     sole_writers: Mutex<BTreeMap<ChunkId, ClientId>>,
@@ -129,6 +132,7 @@ impl Leader {
             members_changed: Notify::new(),
             leases: leases::Leases::new(state.meta.era, began, first && state.meta.namespace == namespace),
             fleet: Mutex::new(Fleet(members.collect())),
+            mounts: Mutex::default(),
             chunks_made: AtomicU64::new(0),
             sole_writers: Mutex::default(),
             files: Turns::default(),

@@ -109,7 +109,7 @@ impl Leader {
             {
                 Ok(())
             }
-            Err(fault @ Fault::Failed(_)) => Err(failure(chunk, fault)),
+            Err(fault @ (Fault::Failed(_) | Fault::NeedsNewer(_))) => Err(failure(chunk, fault)),
             _ => self.suspect(server, vec![chunk]).await.and(Err(failure(chunk, Fault::Damaged))),
         }
     }

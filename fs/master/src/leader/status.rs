@@ -53,6 +53,7 @@ impl Leader {
         let masters = self.masters().await;
         let Census { counts, worst } = self.census().await;
         let mut status = Status { masters, chunks: counts, jobs: self.jobs.list(), ..Status::default() };
+        (status.mounts, status.level) = (self.live_mounts(), self.master.machine.level.get());
         let state = self.state().await;
         let path = |inode| String::from_utf8_lossy(&state.path(inode)).into_owned();
         (status.chunks.total, status.space) = (state.meta.chunks, self.space(&state));
@@ -79,6 +80,7 @@ impl Leader {
                 rack: member.row.rack.clone(),
                 dir: member.row.dir.clone(),
                 pid: member.pid,
+                version: member.version.clone(),
                 up: member.is_up() && member.load.is_some(),
                 role: member.row.role,
                 holds_chunks: state.kv.under(HOLDS, *id, ChunkId(0)).next().is_some(),
@@ -108,8 +110,17 @@ impl Leader {
                 let found =
                     if leader { Some(self.master.identity()) } else { self.master.identify(&address).await };
                 let found = found.filter(|found| found.id == id);
+                let version = found.as_ref().map(|found| found.version.clone());
                 let (pid, room) = found.map(|found| (found.pid, found.room)).unzip();
-                MasterStatus { address, pid: pid.unwrap_or(0), up: pid.is_some(), leader, voter, room }
+                MasterStatus {
+                    address,
+                    pid: pid.unwrap_or(0),
+                    version,
+                    up: pid.is_some(),
+                    leader,
+                    voter,
+                    room,
+                }
             }
         };
         let mut masters = join_all(members.addresses.into_iter().map(ask)).await;

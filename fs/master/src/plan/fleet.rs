@@ -7,6 +7,7 @@ use cairn_wire::{
     master_api::{Load, Role},
     node::Location,
     status::Space,
+    version::Version,
 };
 use std::{
     collections::BTreeMap,
@@ -47,6 +48,7 @@ pub struct Member {
     pub health: Health,
     /// From its last report to this leader, if it has made one.
     pub load: Option<Load>,
+    pub version: Option<Version>,
     pub pid: u32,
     pub run: u64,
     /// The tick of that report.

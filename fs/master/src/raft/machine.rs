@@ -2,6 +2,7 @@
 
 use super::{Entry, StorageError, Types, storage_error};
 use crate::{
+    level::KnownLevel,
     room::{Backlog, Gauge},
     state::{
         State,
@@ -57,6 +58,7 @@ pub struct Machine {
     host: Arc<dyn Host>,
     database: Arc<Database>,
     pub state: Arc<RwLock<State>>,
+    pub level: KnownLevel,
     reserve: Reserve,
     gauge: Gauge,
     loans: Arc<parking_lot::Mutex<Vec<Weak<Loan>>>>,
@@ -83,7 +85,10 @@ impl Machine {
     ) -> io::Result<Machine> {
         let state = State::new(Kv::new(database.rows()?));
         state.kv.check()?;
+        let level = KnownLevel::default();
+        level.learn(state.meta.level)?;
         Ok(Machine {
+            level,
             stored_through: watch::Sender::new(Some(last_applied(&state))),
             host,
             database: Arc::new(database),
@@ -136,6 +141,7 @@ impl Machine {
                 }
             },
         }
+        self.level.learn(state.meta.level)?;
         state.meta.applied = Some(entry.log_id.into());
         self.gauge.update(|usage| {
             usage.recent.entries += 1;
@@ -252,6 +258,7 @@ impl RaftStateMachine<Types> for Machine {
         let rows = offload(&self.host, move || database.adopt().and_then(|()| database.rows())).await;
         let state = rows.map(|rows| State::new(Kv::new(rows)));
         let state = state.and_then(|state| state.kv.check().map(|()| state));
+        let state = state.and_then(|state| self.level.learn(state.meta.level).map(|()| state));
         self.stored_through.send_replace(state.as_ref().ok().map(last_applied));
         *self.state.write().await = state.map_err(storage_error)?;
         self.gauge.update(|usage| {

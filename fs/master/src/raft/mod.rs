@@ -1,8 +1,11 @@
-//! openraft, fitted to our log, state and transport. Its types stay in here and off the disk.
+//! openraft, fitted to our log, state and transport. Its types stay in here and off the disk and the wire.
 
+pub mod election;
+pub mod inbox;
 mod intake;
 mod log_store;
 pub mod machine;
+mod message;
 pub mod network;
 
 pub use log_store::LogStore;

@@ -1,10 +1,14 @@
-//! Raft's messages between masters. A checkpoint travels as pages of rows.
+//! Sends Raft's messages to other masters. A checkpoint travels as pages of rows.
 
 use super::{
-    Raft, Types,
-    machine::{Checkpoint, Machine},
+    Types,
+    election::HEARTBEAT,
+    message::{Append, Appended, Envelope, Message, Voted},
 };
-use crate::{HEARTBEAT_MS, room::Gauge, storage::database::Rows};
+use crate::{
+    level::KnownLevel,
+    storage::{database::Rows, log::Ballot},
+};
 use bytes::Bytes;
 use cairn_wire::{
     codec,
@@ -14,34 +18,54 @@ use cairn_wire::{
 };
 use futures::future::BoxFuture;
 use openraft::{
-    BasicNode, LogId, RaftNetwork, RaftNetworkFactory, Snapshot, SnapshotMeta, Vote,
+    BasicNode, LogId, RaftNetwork, RaftNetworkFactory, Snapshot, Vote,
     error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable},
     network::{Backoff, RPCOption},
     raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse},
 };
 use redb::ReadableTable;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use std::{io, ops::Bound, sync::Arc, time::Duration};
 use tokio::{sync::Mutex, time::sleep};
 
 const PAGE_BYTES: usize = 2 << 20;
 /// Well below an election's timeout, so that a master that restarts hears from the leader in time.
 const RETRY_AFTER: Duration = Duration::from_millis(200);
-/// Apart from other calls, and pages apart from heartbeats.
-const LANES: (u8, u8) = (1, 2);
-
-#[derive(Serialize, Deserialize)]
-enum Message {
-    Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<u64>),
-    Page { transfer: u64, first: bool, rows: Vec<(Bytes, Bytes)> },
-    Install { transfer: u64, vote: Vote<u64>, meta: SnapshotMeta<u64, BasicNode> },
-}
+/// Apart from other calls.
+const LOG_LANE: u8 = 1;
+/// Apart from heartbeats, which would wait behind its pages.
+const CHECKPOINT_LANE: u8 = 2;
 
 #[derive(Clone)]
 pub struct Network {
     pub host: Arc<dyn Host>,
     pub pool: Arc<Pool>,
+    pub level: KnownLevel,
+}
+
+impl Network {
+    /// Queues a message at once, and returns its answer later.
+    pub(super) fn send<R: DeserializeOwned>(
+        &self,
+        to: u64,
+        address: &str,
+        message: Message,
+    ) -> BoxFuture<'static, io::Result<R>> {
+        let lane = match message {
+            Message::Append(_) | Message::Vote(_) | Message::Pulse { .. } => LOG_LANE,
+            Message::Page { .. } | Message::Install { .. } => CHECKPOINT_LANE,
+        };
+        let payload = codec::encode_message(&Envelope { level: self.level.get(), message });
+        let answer = self.pool.call::<Answer, _>(address, lane, &Request::Raft { to }, payload.into());
+        let address = address.to_owned();
+        Box::pin(async move {
+            match answer.await {
+                Ok((Ok(_), reply)) => codec::decode(&reply),
+                Ok((Err(failure), _)) => Err(io::Error::other(format!("{address}: {failure:?}"))),
+                Err(error) => Err(io::Error::other(error)),
+            }
+        })
+    }
 }
 
 pub struct Line {
@@ -59,7 +83,7 @@ struct Sent {
     after: Option<LogId<u64>>,
     last: Option<LogId<u64>>,
     /// The lock is never taken: it only lets a `Line` be shared.
-    answer: Mutex<BoxFuture<'static, io::Result<AppendEntriesResponse<u64>>>>,
+    answer: Mutex<BoxFuture<'static, io::Result<Appended>>>,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -71,31 +95,19 @@ impl RaftNetworkFactory<Types> for Network {
 }
 
 impl Line {
-    fn send<R: DeserializeOwned>(&self, lane: u8, message: Message) -> BoxFuture<'static, io::Result<R>> {
-        let (request, payload) = (Request::Raft { to: self.to }, codec::encode(&message).into());
-        let answer = self.network.pool.call::<Answer, _>(&self.address, lane, &request, payload);
-        let address = self.address.clone();
-        Box::pin(async move {
-            match answer.await {
-                Ok((Ok(_), reply)) => codec::decode(&reply),
-                Ok((Err(failure), _)) => Err(io::Error::other(format!("{address}: {failure:?}"))),
-                Err(error) => Err(io::Error::other(error)),
-            }
-        })
+    fn send<R: DeserializeOwned>(&self, message: Message) -> BoxFuture<'static, io::Result<R>> {
+        self.network.send(self.to, &self.address, message)
     }
 
     /// openraft sends no heartbeats beside a checkpoint. Without these, the follower would stand for election
     /// before a large one had arrived, and then refuse it. Returns if the follower knows of a later vote.
     async fn keep_following(&self, vote: Vote<u64>) -> Vote<u64> {
         loop {
-            let beat =
-                AppendEntriesRequest { vote, prev_log_id: None, entries: Vec::new(), leader_commit: None };
-            if let Ok(AppendEntriesResponse::HigherVote(later)) =
-                self.send(LANES.0, Message::Append(beat)).await
-            {
-                return later;
+            let beat = Append { ballot: (&vote).into(), after: None, entries: Vec::new(), committed: None };
+            if let Ok(Appended::Outvoted(later)) = self.send(Message::Append(beat)).await {
+                return later.into();
             }
-            sleep(Duration::from_millis(HEARTBEAT_MS)).await;
+            sleep(HEARTBEAT).await;
         }
     }
 
@@ -111,9 +123,11 @@ impl Line {
             let rows = offload(&self.network.host, move || stored.read(|rows| page(rows, after))).await?;
             after = rows.last().map(|(key, _)| key.clone());
             if after.is_none() {
-                return self.send(LANES.1, Message::Install { transfer, vote, meta: snapshot.meta }).await;
+                let install =
+                    Message::Install { transfer, ballot: (&vote).into(), covers: snapshot.meta.into() };
+                return Ok(SnapshotResponse { vote: self.send::<Ballot>(install).await?.into() });
             }
-            self.send::<()>(LANES.1, Message::Page { transfer, first, rows }).await?;
+            self.send::<()>(Message::Page { transfer, first, rows }).await?;
         }
     }
 }
@@ -147,16 +161,14 @@ impl RaftNetwork<Types> for Line {
             vote,
             after,
             last,
-            answer: self.send(LANES.0, Message::Append(request)).into(),
+            answer: self.send(Message::Append(request.into())).into(),
         });
         let through = sent.last;
         let answer = self.unanswered.insert(sent).answer.get_mut().await;
         self.unanswered = None;
         match answer.map_err(|error| Unreachable::new(&error))? {
-            AppendEntriesResponse::Success if through < last => {
-                Ok(AppendEntriesResponse::PartialSuccess(through))
-            }
-            answer => Ok(answer),
+            Appended::All if through < last => Ok(AppendEntriesResponse::PartialSuccess(through)),
+            answer => Ok(answer.into()),
         }
     }
 
@@ -165,7 +177,8 @@ impl RaftNetwork<Types> for Line {
         request: VoteRequest<u64>,
         _: RPCOption,
     ) -> Result<VoteResponse<u64>, CallError> {
-        self.send(LANES.0, Message::Vote(request)).await.map_err(|error| Unreachable::new(&error).into())
+        let answer = self.send::<Voted>(Message::Vote(request.into())).await;
+        Ok(answer.map_err(|error| Unreachable::new(&error))?.into())
     }
 
     async fn full_snapshot(
@@ -185,46 +198,5 @@ impl RaftNetwork<Types> for Line {
 
     fn backoff(&self) -> Backoff {
         Backoff::new(std::iter::repeat(RETRY_AFTER))
-    }
-}
-
-/// The receiving end.
-pub struct Inbox {
-    pub gauge: Gauge,
-    pub raft: Raft,
-    pub machine: Machine,
-    /// The transfer whose pages have been set aside.
-    pub transfer: Mutex<Option<u64>>,
-}
-
-impl Inbox {
-    pub async fn take(&self, payload: &[u8]) -> io::Result<Vec<u8>> {
-        let overtaken = || io::Error::other("another checkpoint has overtaken this one");
-        Ok(match codec::decode(payload)? {
-            Message::Append(request) => {
-                codec::encode(&super::intake::append(&self.raft, &self.gauge, request).await?)
-            }
-            Message::Vote(request) => {
-                codec::encode(&self.raft.vote(request).await.map_err(io::Error::other)?)
-            }
-            Message::Page { transfer, first, rows } => {
-                let mut present = self.transfer.lock().await;
-                if !first && *present != Some(transfer) {
-                    return Err(overtaken());
-                }
-                *present = None;
-                self.machine.receive(first, rows).await?;
-                *present = Some(transfer);
-                codec::encode(&())
-            }
-            Message::Install { transfer, vote, meta } => {
-                let mut present = self.transfer.lock().await;
-                present.take_if(|present| *present == transfer).ok_or_else(overtaken)?;
-                let snapshot = Snapshot { meta, snapshot: Box::new(Checkpoint(None)) };
-                codec::encode(
-                    &self.raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?,
-                )
-            }
-        })
     }
 }

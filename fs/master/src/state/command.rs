@@ -8,6 +8,7 @@ use cairn_wire::{
     master_api::{Change, Changed, Guard, RequestId},
     refusal::Refusal,
     time::Time,
+    version::Level,
 };
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +103,10 @@ pub enum Command {
     ForgetSlots {
         slots: Vec<(ClientId, u64)>,
     },
+    /// Turns on the commands and stored formats of a level that every server has.
+    RaiseLevel {
+        level: Level,
+    },
     /// Adds a replica that has all that could be found of the chunk, which is not all of it.
     Salvaged {
         chunk: ChunkId,
@@ -110,6 +115,30 @@ pub enum Command {
 }
 
 impl Command {
+    /// The level that a cluster must be at before this is logged.
+    pub fn level(&self) -> Level {
+        match self {
+            Command::Change { change, .. } => change.level(),
+            Command::AddChunk { .. }
+            | Command::Seal { .. }
+            | Command::Discard { .. }
+            | Command::Deleted { .. }
+            | Command::Damaged { .. }
+            | Command::Repaired { .. }
+            | Command::SetExtra { .. }
+            | Command::Merge { .. }
+            | Command::Merged { .. }
+            | Command::Register { .. }
+            | Command::Forget { .. }
+            | Command::Reap { .. }
+            | Command::Expire { .. }
+            | Command::Release { .. }
+            | Command::ForgetSlots { .. }
+            | Command::RaiseLevel { .. }
+            | Command::Salvaged { .. } => Level::FIRST,
+        }
+    }
+
     /// Whether applying it may take long enough to hold up heartbeats.
     pub fn is_heavy(&self) -> bool {
         matches!(

@@ -105,6 +105,7 @@ impl State {
                     self.kv.remove(SERVERS, &id);
                 }
             }
+            Command::RaiseLevel { level } => self.meta.level = self.meta.level.max(level),
             Command::Reap { inodes } => inodes.into_iter().for_each(|inode| self.reap(inode)),
             Command::Expire { session } => self.expire(session),
             Command::Release { session, inode } => self.release(session, inode),

@@ -12,6 +12,7 @@ use cairn_wire::{
     refusal::Refusal,
     status::Schedule,
     time::Time,
+    version::Level,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +64,8 @@ pub struct Meta {
     pub last_inline: u64,
     pub nodes: u64,
     pub chunks: u64,
+    #[serde(default)]
+    pub level: Level,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -41,6 +41,9 @@ pub enum RpcError {
     /// The call may or may not have happened.
     #[error("no answer from {0}")]
     Lost(String),
+    /// The call may or may not have happened, and another try would end the same way.
+    #[error("the answer needs a newer Cairn, from {0}")]
+    UnknownAnswer(String),
 }
 
 type Waiter = oneshot::Sender<Result<Incoming, RpcError>>;
@@ -104,7 +107,7 @@ impl Pool {
             let incoming = answer.await.map_err(|_| RpcError::Lost(address.clone()))??;
             let reply = codec::decode(&incoming.message);
             Ok((
-                reply.map_err(|error| RpcError::Lost(format!("{address}: {error}")))?,
+                reply.map_err(|error| RpcError::UnknownAnswer(format!("{address}: {error}")))?,
                 incoming.payload.freeze(),
             ))
         }
@@ -134,8 +137,7 @@ async fn converse(
     mut queue: mpsc::UnboundedReceiver<(Outgoing, ())>,
     calls: &Calls,
 ) -> RpcError {
-    let open = async { credentials.introduce(host.connect(address).await?).await };
-    let (mut reader, mut writer) = match timeout(CONNECT_TIME, open).await {
+    let (mut reader, mut writer) = match timeout(CONNECT_TIME, credentials.dial(host, address)).await {
         Ok(Ok(stream)) => tokio::io::split(stream),
         // A firewall's refusal has the same kind, but comes with an errno.
         Ok(Err(error))

@@ -43,7 +43,7 @@ impl Outgoing {
     pub fn new(call: u64, message: &impl Serialize, payload: Bytes) -> Outgoing {
         let mut head = Vec::with_capacity(256);
         head.resize(HEAD_BYTES, 0);
-        codec::encode_into(&mut head, message);
+        codec::encode_message_into(&mut head, message);
         let message_len = head.len() - HEAD_BYTES;
         let mut fields = &mut head[..];
         fields.put_u64_le(call);

@@ -1,98 +1,171 @@
-//! What opens a connection: TLS where it is needed, then proof of the cluster's token.
+//! What opens a connection: TLS where it is needed, and then each end proves that it has the token.
 //!
-//! The caller sends the protocol's stamp and the hashes of its cluster's id and token. The server
-//! answers with one byte. Until then, it reads nothing whose size the caller chooses.
+//! ```text
+//! caller: | stamp | hash of the cluster's id | challenge |
+//! server: | verdict |, and if that is a welcome: | challenge | proof |
+//! caller: | proof |, and its first frames
+//! ```
+//!
+//! A proof is a keyed hash of who makes it, both challenges and the channel. The challenges make it
+//! useless later, and the channel makes it useless on any other connection. So a stranger who listens
+//! on a server's port gains nothing by replaying what it hears, or by relaying it to a real server.
+//! Until it has the caller's proof, a server reads nothing whose size the caller chooses.
 
 use crate::{
     cluster::Cluster,
     codec::Format,
-    host::{Link, Socket},
+    host::{Host, Link, Socket},
     tls::{self, Tls},
 };
 use std::{io, sync::Arc};
-use subtle::ConstantTimeEq;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 
-const PROTOCOL: Format = Format { name: "protocol", magic: *b"CAIRNRPC", version: 1 };
-const HASH_BYTES: usize = 32;
-const HELLO_BYTES: usize = Format::STAMP_BYTES + 2 * HASH_BYTES;
+/// Messages gain fields and calls under this one version, so that releases can run side by side.
+const PROTOCOL: Format = Format { name: "protocol", magic: *b"CAIRNRPC", version: 2 };
+const KEY_CONTEXT: &str = "Cairn protocol 2: proof of the cluster's token";
+const CHALLENGE_BYTES: usize = 32;
+const GREETING_BYTES: usize = Format::STAMP_BYTES + blake3::OUT_LEN;
 /// Holds a few small frames. Larger reads go straight to their own buffers.
 const READ_BUFFER: usize = 16 << 10;
 
 const WELCOME: u8 = 0;
 const OTHER_PROTOCOL: u8 = 1;
 const OTHER_CLUSTER: u8 = 2;
-const WRONG_TOKEN: u8 = 3;
 const NEEDS_TLS: u8 = 4;
 
 pub(super) type Stream = BufReader<Box<dyn Socket>>;
+type Challenge = [u8; CHALLENGE_BYTES];
+
+#[derive(Clone, Copy)]
+enum Prover {
+    Caller,
+    Server,
+}
+
+#[derive(Clone, Copy)]
+enum Channel<'a> {
+    /// Only a server of the cluster can be at the other end, and nobody between can add to it.
+    Tls,
+    /// See `Link::loopback`.
+    Loopback(&'a str),
+}
 
 /// A process's means of proving, and checking, membership of a cluster.
 pub struct Credentials {
-    hello: Vec<u8>,
+    greeting: Vec<u8>,
+    key: [u8; blake3::KEY_LEN],
     tls: Tls,
     tls_on_loopback: bool,
 }
 
 impl Credentials {
     pub fn new(cluster: &Cluster) -> io::Result<Arc<Credentials>> {
-        let mut hello = PROTOCOL.stamp();
-        hello.extend(blake3::hash(cluster.id.as_bytes()).as_bytes());
-        hello.extend(blake3::hash(cluster.token.as_bytes()).as_bytes());
-        Ok(Arc::new(Credentials { hello, tls: Tls::new(cluster)?, tls_on_loopback: cluster.tls_on_loopback }))
+        let mut greeting = PROTOCOL.stamp();
+        greeting.extend(blake3::hash(cluster.id.as_bytes()).as_bytes());
+        Ok(Arc::new(Credentials {
+            greeting,
+            key: blake3::derive_key(KEY_CONTEXT, cluster.token.as_bytes()),
+            tls: Tls::new(cluster)?,
+            tls_on_loopback: cluster.tls_on_loopback,
+        }))
     }
 
-    /// Opens a connection as the caller. A server's refusal is `PermissionDenied`.
-    pub async fn introduce(&self, link: Link) -> io::Result<Stream> {
-        let socket = if link.loopback && !self.tls_on_loopback {
-            link.socket
-        } else {
-            self.tls.connect(link.socket).await.map_err(|error| match error.kind() {
-                io::ErrorKind::InvalidData => denied(&format!("it belongs to another cluster ({error})")),
-                _ => error,
-            })?
-        };
+    /// Opens a connection as the caller. A refusal, by either end, is `PermissionDenied`.
+    pub async fn dial(&self, host: &dyn Host, address: &str) -> io::Result<Stream> {
+        let mut link = host.connect(address).await?;
+        if let Some(name) = link.loopback.as_deref().filter(|_| !self.tls_on_loopback) {
+            if let Some(stream) = self.introduce(link.socket, Channel::Loopback(name)).await? {
+                return Ok(stream);
+            }
+            // Something may be forwarding the port, as `ssh -L` does. TLS is safe through that.
+            link = host.connect(address).await?;
+        }
+        let socket = self.tls.connect(link.socket).await.map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidData => denied(&format!("it belongs to another cluster ({error})")),
+            _ => error,
+        })?;
+        let stream = self.introduce(socket, Channel::Tls).await?;
+        stream.ok_or_else(|| denied("the token in the cluster file is wrong"))
+    }
+
+    /// Gives `None` if the server does not prove itself on this channel. It has then been told nothing.
+    async fn introduce(&self, socket: Box<dyn Socket>, channel: Channel<'_>) -> io::Result<Option<Stream>> {
         let mut stream = BufReader::with_capacity(READ_BUFFER, socket);
-        stream.write_all(&self.hello).await?;
-        stream.flush().await?;
-        verdict(stream.read_u8().await?).map(|()| stream)
+        let ours: Challenge = rand::random();
+        send(&mut stream, &[&self.greeting, &ours]).await?;
+        match stream.read_u8().await? {
+            WELCOME => {}
+            NEEDS_TLS => return Ok(None),
+            verdict => return Err(refusal(verdict)),
+        }
+        let challenges = [ours, receive(&mut stream).await?];
+        if self.proof(Prover::Server, &challenges, channel) != receive(&mut stream).await? {
+            return Ok(None);
+        }
+        send(&mut stream, &[self.proof(Prover::Caller, &challenges, channel).as_bytes()]).await?;
+        Ok(Some(stream))
     }
 
     /// Opens a connection as the server.
     pub(super) async fn admit(&self, link: Link) -> io::Result<Stream> {
         let mut stream = BufReader::with_capacity(READ_BUFFER, link.socket);
-        let encrypted = stream.fill_buf().await?.first() == Some(&tls::HANDSHAKE);
-        if encrypted {
+        let channel = if stream.fill_buf().await?.first() == Some(&tls::HANDSHAKE) {
             stream = BufReader::with_capacity(READ_BUFFER, self.tls.accept(Box::new(stream)).await?);
-        }
-        let mut hello = [0; HELLO_BYTES];
-        stream.read_exact(&mut hello).await?;
-        let public = HELLO_BYTES - HASH_BYTES;
-        let answer = if PROTOCOL.check(&hello).is_err() {
-            OTHER_PROTOCOL
-        } else if !encrypted && (self.tls_on_loopback || !link.loopback) {
-            NEEDS_TLS
-        } else if hello[..public] != self.hello[..public] {
-            OTHER_CLUSTER
-        } else if !bool::from(hello[public..].ct_eq(&self.hello[public..])) {
-            WRONG_TOKEN
+            Some(Channel::Tls)
         } else {
-            WELCOME
+            link.loopback.as_deref().filter(|_| !self.tls_on_loopback).map(Channel::Loopback)
         };
-        stream.write_u8(answer).await?;
-        stream.flush().await?;
-        verdict(answer).map(|()| stream)
+        let greeting: [u8; GREETING_BYTES] = receive(&mut stream).await?;
+        let challenges: [Challenge; 2] = [receive(&mut stream).await?, rand::random()];
+        if !greeting.starts_with(&PROTOCOL.stamp()) {
+            return turn_away(stream, OTHER_PROTOCOL).await;
+        }
+        if greeting[..] != self.greeting {
+            return turn_away(stream, OTHER_CLUSTER).await;
+        }
+        let Some(channel) = channel else { return turn_away(stream, NEEDS_TLS).await };
+        let proof = self.proof(Prover::Server, &challenges, channel);
+        send(&mut stream, &[&[WELCOME], &challenges[1], proof.as_bytes()]).await?;
+        if self.proof(Prover::Caller, &challenges, channel) != receive(&mut stream).await? {
+            return Err(denied("the caller has not proved that it has the token"));
+        }
+        Ok(stream)
+    }
+
+    /// The caller's challenge comes first. Comparing a `Hash` takes the same time wherever it differs.
+    fn proof(&self, prover: Prover, challenges: &[Challenge; 2], channel: Channel<'_>) -> blake3::Hash {
+        let mut hasher = blake3::Hasher::new_keyed(&self.key);
+        hasher.update(&[prover as u8]).update(challenges.as_flattened());
+        match channel {
+            Channel::Tls => hasher.update(b"tls"),
+            Channel::Loopback(name) => hasher.update(b"loopback ").update(name.as_bytes()),
+        };
+        hasher.finalize()
     }
 }
 
-fn verdict(answer: u8) -> io::Result<()> {
-    Err(denied(match answer {
-        WELCOME => return Ok(()),
+async fn send(stream: &mut Stream, parts: &[&[u8]]) -> io::Result<()> {
+    stream.write_all(&parts.concat()).await?;
+    stream.flush().await
+}
+
+async fn receive<const BYTES: usize>(stream: &mut Stream) -> io::Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    stream.read_exact(&mut bytes).await?;
+    Ok(bytes)
+}
+
+async fn turn_away(mut stream: Stream, verdict: u8) -> io::Result<Stream> {
+    send(&mut stream, &[&[verdict]]).await?;
+    Err(refusal(verdict))
+}
+
+fn refusal(verdict: u8) -> io::Error {
+    denied(match verdict {
         OTHER_CLUSTER => "it belongs to another cluster",
-        WRONG_TOKEN => "the token in the cluster file is wrong",
-        NEEDS_TLS => "the server takes only TLS; set tls_on_loopback in the cluster file",
-        _ => "it speaks another protocol, or another version",
-    }))
+        NEEDS_TLS => "only TLS is taken here",
+        _ => "it speaks another protocol; if it is Cairn 0.1.0, stop all of that cluster's processes first",
+    })
 }
 
 fn denied(why: &str) -> io::Error {

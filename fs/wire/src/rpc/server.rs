@@ -8,6 +8,7 @@ use super::{
 use crate::{
     codec,
     host::{Link, Listener},
+    version::RELEASE,
 };
 use bytes::{Bytes, BytesMut};
 use futures::future::BoxFuture;
@@ -41,6 +42,9 @@ pub trait Service: Send + Sync + 'static {
         request: Self::Request,
         payload: BytesMut,
     ) -> BoxFuture<'static, (Self::Reply, Bytes)>;
+
+    /// The answer to a call that cannot be decoded, as one from a later release may not be.
+    fn unknown_call(&self, why: String) -> Self::Reply;
 
     /// How large the answer's payload may be, so that it is counted before it exists.
     fn reply_bytes(_request: &Self::Request) -> usize {
@@ -120,10 +124,20 @@ async fn take_calls<S: Service>(
 ) -> io::Result<()> {
     loop {
         let incoming = frame::read(&mut reader, || {}).await?;
-        let request = codec::decode(&incoming.message)?;
-        let bytes = incoming.message.len() + incoming.payload.len() + S::reply_bytes(&request);
+        let request = codec::decode(&incoming.message);
+        let bytes =
+            incoming.message.len() + incoming.payload.len() + request.as_ref().map_or(0, S::reply_bytes);
         let cost = (CALL_KIB + bytes / 1024).min(BUDGET_KIB);
         let permit = budget.clone().acquire_many_owned(cost as u32).await.map_err(io::Error::other)?;
+        let request = match request {
+            Ok(request) => request,
+            Err(error) => {
+                let reply = service
+                    .unknown_call(format!("a server with Cairn {RELEASE} does not know this call: {error}"));
+                drop(replies.send((Outgoing::new(incoming.call, &reply, Bytes::new()), Some(permit))));
+                continue;
+            }
+        };
         let (answer, replies) = (service.clone().start(request, incoming.payload), replies.clone());
         tokio::spawn(async move {
             let (reply, payload) = answer.await;

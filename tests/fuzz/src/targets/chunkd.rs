@@ -73,7 +73,7 @@ fn replica_name() -> String {
 }
 
 /// Makes the last four bytes the checksum of the rest.
-fn mend_sum(context: &[u8], bytes: Option<&mut [u8]>) {
+pub fn mend_sum(context: &[u8], bytes: Option<&mut [u8]>) {
     if let Some((body, sum)) = bytes.and_then(<[u8]>::split_last_chunk_mut) {
         *sum = checksum(context, body).to_le_bytes();
     }

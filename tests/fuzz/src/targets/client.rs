@@ -11,14 +11,14 @@ use cairn_wire::{disk::Disk, ids::ChunkId};
 use std::sync::Arc;
 
 /// The first that a master on the bench makes.
-const CHUNK: ChunkId = ChunkId(1_800_000_000 << 30);
+pub const CHUNK: ChunkId = ChunkId(1_800_000_000 << 30);
 
 fn records() -> [Vec<u8>; 3] {
     [b"one line\n".to_vec(), b"many lines\n".repeat(60), vec![0xb1; 40]]
 }
 
 /// A file that holds `records`, and the disk of its one replica.
-async fn write(bench: &Bench) -> (File, SimDisk) {
+pub async fn write(bench: &Bench) -> (File, SimDisk) {
     let disk = SimDisk::default();
     bench.start_master(&SimDisk::default()).await.expect("the disk is empty");
     bench.start_chunkd(&disk).await.expect("the disk is empty");

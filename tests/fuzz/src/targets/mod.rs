@@ -1,9 +1,9 @@
 //! What is fuzzed.
 
 pub mod chunkd;
-mod client;
+pub mod client;
 mod journal;
-mod master;
+pub mod master;
 mod master_files;
 mod raft;
 pub mod wire;
@@ -58,12 +58,12 @@ fn word(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
 }
 
-fn read_file(disk: &dyn Disk, name: &str) -> Vec<u8> {
+pub fn read_file(disk: &dyn Disk, name: &str) -> Vec<u8> {
     let file = disk.open(name).expect("the server made the file");
     file.size().and_then(|size| file.read_vec(0, size as usize)).expect("the disk is in memory")
 }
 
-fn write_file(disk: &dyn Disk, name: &str, bytes: &[u8]) {
+pub fn write_file(disk: &dyn Disk, name: &str, bytes: &[u8]) {
     cairn_wire::disk::replace(disk, name, &[bytes]).expect("the disk is in memory");
 }
 

@@ -10,57 +10,82 @@ use cairn_simulation::disk::SimDisk;
 use cairn_wire::{
     codec,
     master_api::{Answer, Reply, Request},
+    version::Level,
 };
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use std::collections::BTreeMap;
 
 /// A term and its leader, and whether the election was won.
-type Vote = ((u64, u64), bool);
-type LogId = ((u64, u64), u64);
-type Members = (Vec<Vec<u64>>, BTreeMap<u64, (String,)>);
+type Ballot = (u64, u64, bool);
+/// A term, its leader and an index.
+type Point = (u64, u64, u64);
+type Members = (Vec<Vec<u64>>, BTreeMap<u64, String>);
 
 #[derive(Serialize)]
 enum Payload {
     Blank,
-    Normal(Bytes),
-    Membership(Members),
+    Batch(Bytes),
+    Members(Members),
 }
 
-/// The master's own type, as it is on the wire.
+/// The master's own type, without the names of its fields. It follows the cluster's level.
 #[derive(Serialize)]
 enum Message {
-    Append(Vote, Option<LogId>, Vec<(LogId, Payload)>, Option<LogId>),
-    Vote(Vote, Option<LogId>),
+    Append(Ballot, Option<Point>, Vec<(Point, Payload)>, Option<Point>),
+    Vote(Ballot, Option<Point>),
+    Pulse((Ballot,)),
     Page(u64, bool, Vec<(Bytes, Bytes)>),
-    Install(u64, Vote, (Option<LogId>, (Option<LogId>, Members), String)),
+    Install(u64, Ballot, (Option<Point>, Option<Point>, Members)),
 }
 
-/// The first field of an order from a leader.
+/// As much of a message as says whether a master must obey it.
+#[derive(Deserialize)]
+struct Envelope<M> {
+    level: Level,
+    message: M,
+}
+
 #[derive(Deserialize)]
 enum Order {
-    Append { vote: Vote, _after: IgnoredAny, _entries: IgnoredAny, _commit: IgnoredAny },
-    Install { _transfer: IgnoredAny, vote: Vote, _meta: IgnoredAny },
+    Append { ballot: Term },
+    Install { _transfer: IgnoredAny, ballot: Term },
 }
 
-/// A master does as a later leader says, whatever that is. Term 0 is earlier than any.
-fn is_from_a_later_leader(message: &[u8]) -> bool {
-    matches!(codec::decode(message), Ok(Order::Append { vote, .. } | Order::Install { vote, .. }) if vote.0.0 > 0)
+#[derive(Deserialize)]
+struct Term {
+    term: u64,
+}
+
+/// A master does as a later leader says, whatever that is, and stops if the cluster is at a later level.
+/// Term 0 is earlier than any.
+fn is_from_a_later_leader(bytes: &[u8]) -> bool {
+    let order = codec::decode::<Envelope<Order>>(bytes).map(|envelope| envelope.message);
+    matches!(order, Ok(Order::Append { ballot } | Order::Install { ballot, .. }) if ballot.term > 0)
+        || codec::decode::<Envelope<IgnoredAny>>(bytes).is_ok_and(|envelope| envelope.level > Level::OWN)
 }
 
 fn examples() -> Vec<Vec<u8>> {
-    let (vote, id) = (((0, 9), true), |index| ((0, 9), index));
-    let members = || (vec![vec![9]], [(9, ("other:1".to_owned(),))].into());
-    let payloads = [Payload::Blank, Payload::Normal("batch".into()), Payload::Membership(members())];
+    let (ballot, point) = ((0, 9, true), |index| (0, 9, index));
+    let members = || (vec![vec![9]], [(9, "other:1".to_owned())].into());
+    let payloads = [Payload::Blank, Payload::Batch("batch".into()), Payload::Members(members())];
     let stories = [
-        vec![Message::Append(vote, Some(id(1)), (2..).map(id).zip(payloads).collect(), Some(id(2)))],
-        vec![Message::Vote(((0, 9), false), Some(id(7)))],
+        vec![Message::Append(
+            ballot,
+            Some(point(1)),
+            (2..).map(point).zip(payloads).collect(),
+            Some(point(2)),
+        )],
+        vec![Message::Vote((0, 9, false), Some(point(7))), Message::Pulse((ballot,))],
         vec![
             Message::Page(5, true, vec![("a".into(), "row".into()), ("b".into(), "".into())]),
             Message::Page(5, false, vec![("c".into(), "row".into())]),
-            Message::Install(5, vote, (Some(id(3)), (Some(id(1)), members()), "name".into())),
+            Message::Install(5, ballot, (Some(point(3)), Some(point(1)), members())),
         ],
     ];
-    stories.iter().map(|story| join(story.iter().map(codec::encode))).collect()
+    stories
+        .iter()
+        .map(|story| join(story.iter().map(|message| codec::encode(&(Level::OWN, message)))))
+        .collect()
 }
 
 pub const MESSAGES: Target = Target {

@@ -2,7 +2,7 @@
 
 use super::{chunkd, master, positions, word};
 use crate::{
-    bench::{self, CHUNKD, CLUSTER},
+    bench::{self, CHUNKD, CLUSTER, CREDENTIALS},
     engine::{ALLOWANCE, Target},
 };
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use cairn_wire::{
     chunk_api::{self, Fault, Holding, Summary},
     cluster::Cluster,
     codec,
-    host::Host,
+    host::{Host, Socket},
     ids::{ChunkId, ClientId, Inode, ServerId},
     master_api::{self, Answer, Failure, Reply},
     node::{Attr, Entry, Extent, Kind, Location, View},
@@ -150,21 +150,28 @@ fn replies() -> Vec<Vec<u8>> {
         Ok(chunk_api::Reply::Filled { summary, whole: true }),
         Err(Fault::WrongOffset { len: 3 }),
     ];
-    from_master.iter().map(codec::encode).chain(from_chunkd.iter().map(codec::encode)).collect()
+    from_master
+        .iter()
+        .map(codec::encode_message)
+        .chain(from_chunkd.iter().map(codec::encode_message))
+        .collect()
 }
 
 /// Whatever decodes must encode to something that decodes the same.
 fn round_trip<T: Serialize + DeserializeOwned>(input: &[u8]) -> bool {
-    let Ok(encoded) = codec::decode::<T>(input).map(|value| codec::encode(&value)) else { return false };
-    assert_eq!(codec::encode(&codec::decode::<T>(&encoded).expect("we encoded it")), encoded);
+    let Ok(encoded) = codec::decode::<T>(input).map(|value| codec::encode_message(&value)) else {
+        return false;
+    };
+    assert_eq!(codec::encode_message(&codec::decode::<T>(&encoded).expect("we encoded it")), encoded);
     true
 }
 
 pub const MESSAGES: Target = Target {
     name: "messages",
     examples: || {
-        let to_chunkd = chunkd::calls().into_iter().map(|(request, _)| codec::encode(&request));
-        let to_master = master::stories().into_iter().flatten().map(|request| codec::encode(&request));
+        let to_chunkd = chunkd::calls().into_iter().map(|(request, _)| codec::encode_message(&request));
+        let to_master =
+            master::stories().into_iter().flatten().map(|request| codec::encode_message(&request));
         to_chunkd.chain(to_master).chain(replies()).collect()
     },
     mend: |_| {},
@@ -177,24 +184,36 @@ pub const MESSAGES: Target = Target {
     allowance: ALLOWANCE,
 };
 
-/// What a caller sends first.
-pub fn hello(cluster: &Cluster) -> Vec<u8> {
-    let [id, token] = [&cluster.id, &cluster.token].map(|text| *blake3::hash(text.as_bytes()).as_bytes());
-    [&b"CAIRNRPC\x01\0\0\0"[..], &id, &token].concat()
+/// What a caller sends first. It holds no secret.
+pub fn hello() -> Vec<u8> {
+    [&b"CAIRNRPC\x02\0\0\0"[..], blake3::hash(CLUSTER.id.as_bytes()).as_bytes(), &[7; 32]].concat()
 }
 
+/// The most that a server says to a caller that has not proved itself: a verdict, a challenge and a proof.
+pub const WELCOME_BYTES: usize = 65;
+
 /// Sends bytes to a server, and returns all that it says in the next ten seconds, and whether it hung up.
-pub async fn converse(host: &dyn Host, address: &str, bytes: &[u8]) -> (Vec<u8>, bool) {
-    let (mut reader, mut writer) = tokio::io::split(host.connect(address).await.expect("it listens").socket);
+async fn converse(socket: impl Socket, bytes: &[u8]) -> (Vec<u8>, bool) {
+    let (mut reader, mut writer) = tokio::io::split(socket);
     let mut heard = Vec::new();
     let both = async { tokio::join!(writer.write_all(bytes), reader.read_to_end(&mut heard)) };
     let hung_up = tokio::time::timeout(Duration::from_secs(10), both).await.is_ok();
     (heard, hung_up)
 }
 
+/// The bytes are the first on the connection.
+pub async fn converse_as_stranger(host: &dyn Host, address: &str, bytes: &[u8]) -> (Vec<u8>, bool) {
+    converse(host.connect(address).await.expect("it listens").socket, bytes).await
+}
+
+/// The bytes follow a sound handshake.
+pub async fn converse_as_member(host: &dyn Host, address: &str, bytes: &[u8]) -> (Vec<u8>, bool) {
+    converse(CREDENTIALS.dial(host, address).await.expect("it lets a member in"), bytes).await
+}
+
 pub const CONNECTION: Target = Target {
     name: "connection",
-    examples: || vec![hello(&CLUSTER), [hello(&CLUSTER), some_frames()].concat()],
+    examples: || vec![some_frames(), [hello(), vec![0; 32], some_frames()].concat()],
     // Now and then, the start of a TLS handshake.
     mend: |input| {
         if crc32fast::hash(input).is_multiple_of(8) {
@@ -204,11 +223,11 @@ pub const CONNECTION: Target = Target {
     run: |input| {
         bench::run(async |bench| {
             bench.start_chunkd(&SimDisk::default()).await.expect("the disk is empty");
-            let (heard, hung_up) = converse(&bench, CHUNKD, input).await;
-            let welcomed = heard.first() == Some(&0);
-            assert_eq!(welcomed, input.starts_with(&hello(&CLUSTER)), "only the token gets a caller in");
-            assert!(welcomed || hung_up, "a stranger keeps its connection");
-            welcomed
+            let (heard, hung_up) = converse_as_stranger(&bench, CHUNKD, input).await;
+            assert!(heard.first() != Some(&0) || heard.len() == WELCOME_BYTES, "a stranger is answered");
+            assert!(hung_up, "a stranger keeps its connection");
+            let (_, hung_up) = converse_as_member(&bench, CHUNKD, input).await;
+            !hung_up
         })
     },
     allowance: ALLOWANCE,

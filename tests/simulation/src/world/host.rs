@@ -52,7 +52,7 @@ impl SimHost {
     }
 
     fn link(&self, end: usize) -> Link {
-        Link { socket: Box::new(Socket { host: self.clone(), end }), loopback: true }
+        Link { socket: Box::new(Socket { host: self.clone(), end }), loopback: Some((end / 2).to_string()) }
     }
 }
 

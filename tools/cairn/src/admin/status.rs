@@ -75,10 +75,13 @@ impl Args {
     /// Shows the little that is known without a leader: which masters answer.
     async fn report_leaderless(&self, admin: &Admin, error: anyhow::Error) -> Result<()> {
         let masters = join_all(admin.cluster.masters.iter().map(async |address| {
-            let (pid, room) = admin.identify(address).await.ok().map(|found| (found.pid, found.room)).unzip();
+            let found = admin.identify(address).await.ok();
+            let version = found.as_ref().map(|found| found.version.clone());
+            let (pid, room) = found.map(|found| (found.pid, found.room)).unzip();
             MasterStatus {
                 address: address.clone(),
                 pid: pid.unwrap_or(0),
+                version,
                 up: pid.is_some(),
                 leader: false,
                 voter: true,
@@ -90,6 +93,7 @@ impl Args {
         if self.json {
             let mut report = to_json(&status);
             (report["chunks"], report["space"]) = (Value::Null, Value::Null);
+            report["level"] = Value::Null;
             say!("{report:#}");
         } else if status.masters.iter().any(|master| master.up) {
             tables::tables(&status).iter().for_each(|(_, table)| table.print());
@@ -128,6 +132,7 @@ fn print(status: &Status) {
     }
     say!("Space:  {}", tables::space(status));
     say!("Chunks: {}", tables::chunks(status));
+    say!("Level:  {}", tables::level(status));
     for note in &status.notes {
         say!("Note: {}", printable(note));
     }

@@ -7,6 +7,7 @@ use crate::{
 use cairn_wire::{
     master_api::Role,
     status::{ChunkdStatus, MasterStatus, Status},
+    version::Version,
 };
 use std::time::Duration;
 
@@ -15,11 +16,17 @@ pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
     fn table<T>(headings: &'static [&'static str], items: &[T], row: impl Fn(&T) -> Vec<String>) -> Table {
         Table { headings, rows: items.iter().map(row).collect() }
     }
-    let masters = table(&["Master", "State", "Room", "Pid"], &status.masters, |master| {
+    let masters = table(&["Master", "State", "Room", "Pid", "Version"], &status.masters, |master| {
         let room = master.room.map_or("-".into(), |room| show_size(room.growth_bytes));
-        vec![master.address.clone(), master_state(master).into(), room, pid(master.pid)]
+        vec![
+            master.address.clone(),
+            master_state(master).into(),
+            room,
+            pid(master.pid),
+            release(master.version.as_ref()),
+        ]
     });
-    let headings = &["Chunkd", "State", "Used", "Free", "Host", "Rack", "Pid", "Id", "Directory"];
+    let headings = &["Chunkd", "State", "Used", "Free", "Host", "Rack", "Pid", "Version", "Id", "Directory"];
     let chunkds = table(headings, &status.chunkds, |chunkd| {
         let size = |bytes| if chunkd.up { show_size(bytes) } else { "-".into() };
         vec![
@@ -30,9 +37,13 @@ pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
             chunkd.host.clone(),
             if chunkd.rack.is_empty() { "-".into() } else { chunkd.rack.clone() },
             pid(chunkd.pid),
+            release(chunkd.version.as_ref()),
             chunkd.id.to_string(),
             chunkd.dir.clone(),
         ]
+    });
+    let mounts = table(&["Mount", "Host", "Pid", "Version"], &status.mounts, |mount| {
+        vec![mount.point.clone(), mount.host.clone(), pid(mount.pid), mount.version.release.clone()]
     });
     let at_risk = table(&["Chunk at risk", "Copies", "File"], &status.at_risk, |risk| {
         vec![risk.chunk.clone(), format!("{} of {}", risk.copies, risk.wanted), risk.path.clone()]
@@ -52,6 +63,7 @@ pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
     let all = [
         ("Masters", masters),
         ("Chunk servers", chunkds),
+        ("Mounts", mounts),
         ("Chunks at risk", at_risk),
         ("Background work", jobs),
         ("Scheduled snapshots", schedules),
@@ -61,6 +73,31 @@ pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
 
 fn pid(pid: u32) -> String {
     if pid == 0 { "-".into() } else { pid.to_string() }
+}
+
+fn release(version: Option<&Version>) -> String {
+    version.map_or("-".into(), |version| version.release.clone())
+}
+
+/// The cluster's level, and the servers that keep it from a higher one.
+pub fn level(status: &Status) -> String {
+    let masters = status.masters.iter().map(|master| (&master.address, master.version.as_ref()));
+    let chunkds = status.chunkds.iter().filter(|chunkd| chunkd.role != Role::GivenUp);
+    let chunkds = chunkds.map(|chunkd| (&chunkd.address, chunkd.version.as_ref().filter(|_| chunkd.up)));
+    let levels: Vec<_> = masters
+        .chain(chunkds)
+        .map(|(address, version)| (address, version.map(|version| version.level)))
+        .collect();
+    let highest = levels.iter().filter_map(|(_, level)| *level).fold(status.level, Ord::max);
+    let behind: Vec<&str> = levels
+        .iter()
+        .filter(|(_, level)| *level != Some(highest))
+        .map(|(address, _)| address.as_str())
+        .collect();
+    if highest == status.level || behind.is_empty() {
+        return status.level.to_string();
+    }
+    format!("{}; level {highest} waits for {}", status.level, behind.join(", "))
 }
 
 fn master_state(master: &MasterStatus) -> &'static str {

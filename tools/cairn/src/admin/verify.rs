@@ -204,7 +204,9 @@ fn check_inline(view: &View) -> Option<Finding> {
     while at < view.inline.len() {
         let rest = view.inline.slice(at..);
         match block::Header::verify(INLINE_CHUNK, &rest) {
-            Ok(header) if header.offset == end && block::data(&header, &rest).is_ok() => {
+            Ok(header)
+                if header.offset == end && block::data(&header, &rest) != Err(block::Unreadable::Damaged) =>
+            {
                 (at, end) = (at + header.size(), header.end());
             }
             _ => {

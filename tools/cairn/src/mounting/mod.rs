@@ -103,6 +103,7 @@ impl Args {
             (options.patience, options.write_patience) = (self.timeout, self.write_timeout);
             let client = Client::with_host(OsHost::shared(self.host.clone())?, &admin.cluster, options)?;
             client.ready().await?;
+            client.announce_mount(point);
             anyhow::Ok((client, process::stop_requested()?))
         })?;
         let options =

@@ -42,6 +42,7 @@ fn report(status: &Status, plot: &str) -> String {
     html += &format!("<ul>{}</ul>", elements("li", problems.iter().chain(&status.notes)));
     html += &element("p", &format!("Space: {}.", tables::space(status)));
     html += &element("p", &format!("Chunks: {}.", tables::chunks(status)));
+    html += &element("p", &format!("Level: {}.", tables::level(status)));
     html += &format!("<h2>Throughput</h2>{plot}\n");
     for (title, Table { headings, rows }) in tables::tables(status) {
         let rows: String = rows.iter().map(|row| format!("<tr>{}</tr>\n", elements("td", row))).collect();
