@@ -51,6 +51,29 @@ fn scheduled_snapshots_undo_a_removal_and_the_oldest_go() {
 }
 
 #[test]
+fn a_schedule_goes_by_the_order_of_its_snapshots_whatever_their_dates() {
+    let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1"]);
+    let names = || cluster.sh("ls a/often").lines().map(String::from).collect::<Vec<_>>();
+    // The second is dated far behind, and the last far ahead.
+    cluster.sh("mkdir a/tree a/often
+        for year in 2098 1999 2099; do cairn snapshot a/tree a/often/$year-01-01T00-00-00Z; done
+        cairn snapshot a/tree a/often --every 1h --keep 3");
+    wait_until("a new one to take the place of the first", || {
+        !names().contains(&"2098-01-01T00-00-00Z".into())
+    });
+    let kept = names();
+    assert!(kept.len() == 3 && kept[0].starts_with("1999") && kept[2].starts_with("2099"), "{kept:?}");
+
+    // A clock that was set back finds the names of the next minutes taken.
+    cluster.sh("now=$EPOCHSECONDS; cairn snapshot --stop a/often
+        for n in {60..1}; do cairn snapshot a/tree a/often/$(TZ=UTC printf '%(%FT%H-%M-%SZ)T' $((now + n))); done
+        cairn snapshot a/tree a/often --every 1s --keep 1000");
+    wait_until("a second snapshot of one date", || names().iter().any(|name| name.ends_with("Z_2")));
+    cluster.sh("cairn snapshot a/tree a/often --every 1s --keep 1");
+    wait_until("all but the newest to go", || names().len() == 1);
+}
+
+#[test]
 fn a_schedule_that_fails_needs_a_person_until_it_works_again() {
     let cluster = Cluster::start(&["--chunkds", "1", "--replicas", "1"]);
     // Takes the names that the snapshots of the next minute would have.

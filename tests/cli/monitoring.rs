@@ -4,7 +4,7 @@ use crate::{
     free_ports,
     harness::{Cluster, wait_until},
 };
-use std::fs;
+use std::{fs, process::Stdio};
 
 const HOSTILE_NAME: &str = "<img src=x onerror=alert(1)><script>document.title='run'<script>&amp;";
 
@@ -49,6 +49,43 @@ fn metrics_follow_the_cluster_and_are_all_documented() {
     }
     cluster.chunkds()[0].kill();
     wait_until("a chunkd to count as down", || value(&masters(), "cairn_chunkds{state=\"down\"}") == 1);
+}
+
+#[test]
+fn a_new_leader_reports_nothing_as_well_that_it_does_not_know() {
+    let port = free_ports(13);
+    let cluster = Cluster::start(&["--http", &port.to_string(), "--grace", "1h"]);
+    cluster.sh("head -c 1M /dev/urandom > a/noise; cairn seal a/noise");
+    let used = || cluster.sh("df --output=used -B1 a | tail -n 1").trim().parse::<u64>().unwrap();
+    wait_until("df to show the file", || used() >= 1 << 20);
+    cluster.chunkds()[0].pause();
+    let restart_master = || {
+        let master = cluster.leader();
+        let arguments = master.arguments();
+        master.kill();
+        cluster.command(&arguments[0]).args(&arguments[1..]).stderr(Stdio::null()).spawn().unwrap()
+    };
+
+    let mut first = restart_master();
+    let fetch = |path| cluster.sh(&format!("curl -sS --noproxy '*' http://127.0.0.1:{port}/{path} || true"));
+    wait_until("the chunkd to count as down", || {
+        let (page, metrics) = (fetch(""), fetch("metrics"));
+        assert!(!page.contains("All is well") && !page.contains(" 0 under-replicated"), "{page}");
+        for untrue in ["cairn_problems 0", "cairn_chunks_under_replicated 0", "cairn_used_bytes 0"] {
+            assert!(!metrics.lines().any(|line| line == untrue), "{metrics}");
+        }
+        value(&metrics, "cairn_problems") == 1
+    });
+
+    let mut second = restart_master();
+    std::thread::scope(|scope| {
+        scope.spawn(|| assert!(used() > 512 << 10));
+        let status = cluster.script("cairn status --dir data --timeout 1m").output().unwrap();
+        let report = String::from_utf8_lossy(&status.stdout);
+        assert!(!status.status.success() && report.contains("1 under-replicated"), "{report}");
+    });
+    second.kill().unwrap();
+    first.wait().and(second.wait()).unwrap();
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod harness;
 
 mod damage;
 mod failover;
+mod master_disk;
 mod placement;
 mod repair;
 mod rig;
@@ -43,6 +44,9 @@ macro_rules! tests {
 const TESTS: &[(&str, Needs, fn())] = tests![
     Time storm::ten_minutes_of_storm_lose_nothing,
     Namespaces upkeep::a_new_master_catches_up_after_the_log_was_compacted,
+    Nothing master_disk::the_log_stays_small_while_a_follower_hangs,
+    Namespaces master_disk::a_master_that_fills_its_disk_restarts_and_gets_room_back_by_deleting,
+    Namespaces master_disk::masters_go_on_when_another_program_takes_the_last_byte,
     Nothing upkeep::runs_of_tiny_chunks_are_merged,
     Nothing placement::a_hot_file_gains_replicas_and_loses_them_as_it_cools,
     Namespaces storm::a_short_storm_loses_nothing,

@@ -51,7 +51,7 @@ fn has_first_segment(master: &Machine) -> bool {
 }
 
 pub fn a_new_master_catches_up_after_the_log_was_compacted() {
-    // It makes some 1,500 changes one after another, which a loaded machine draws out.
+    // It makes some 900 changes one after another, which a loaded machine draws out.
     let plan = Plan { masters: 3, chunkds: 2, network: true, ..Plan::SMALL };
     let mut site = Site::in_sandbox(Sandbox::lasting(Duration::from_secs(900)), plan);
     let a = site.mount("a").dir.clone();
@@ -59,9 +59,9 @@ pub fn a_new_master_catches_up_after_the_log_was_compacted() {
     let [first, second, absent] = [0, 1, 2].map(|place| site.masters[place].clone());
     assert!(has_first_segment(&first) && has_first_segment(&second));
     absent.kill();
-    // A segment holds 8 MiB, a checkpoint is due at 16 MiB, and 1,000 entries are kept behind it.
+    // A segment holds 8 MiB, a checkpoint is due within 16 MiB, and as much is kept behind it.
     (0..75).for_each(|n| burden(&a.join(format!("early-{n}"))));
-    (0..1000).for_each(|_| setxattr(&a, "user.a", b"", XattrFlags::empty()).unwrap());
+    (0..450).for_each(|_| setxattr(&a, "user.a", &[7; 60_000], XattrFlags::empty()).unwrap());
     (0..75).for_each(|n| burden(&a.join(format!("late-{n}"))));
     wait_until("the start of the log to go", || !has_first_segment(&first) && !has_first_segment(&second));
 

@@ -159,7 +159,7 @@ impl Client {
 
     /// Returns once a master answers.
     pub async fn ready(&self) -> Result<()> {
-        self.0.ask(Question::Space).await.map(drop)
+        self.0.ask(Question::Path { inode: cairn_wire::ids::Inode::ROOT }).await.map(drop)
     }
 
     #[doc(hidden)]

@@ -1,7 +1,7 @@
 //! What every master does to stay within its memory and disk, leader or not: it makes checkpoints,
 //! cuts the log behind them, compacts its database and refills its reserve. `room` says when.
 
-use crate::Master;
+use crate::{Master, room::Usage};
 use cairn_wire::host::offload;
 use std::{io, time::Duration};
 use tokio::time::{Instant, timeout};
@@ -10,6 +10,8 @@ use tokio::time::{Instant, timeout};
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// After a compaction the master serves for this many times as long as that took.
 const REST_PER_COMPACTION: u32 = 4;
+/// It does not rest once one part in this many of the database is deleted: the deleting took longer.
+const MUCH_SHED: u64 = 16;
 
 impl Master {
     /// Returns only if the disk fails.
@@ -23,7 +25,7 @@ impl Master {
             let (usage, now) = (*changes.borrow_and_update(), Instant::now());
             if usage.storing.is_some() {
                 self.await_checkpoint_after(checkpoint).await;
-            } else if usage.needs_compaction() && now >= next_compaction {
+            } else if usage.needs_compaction() && (now >= next_compaction || self.has_shed_much(&usage)) {
                 self.machine.compact(usage.compaction_allowance()).await?;
                 self.measure_disk().await?;
                 // Only now, so that nobody finds both no room and no hope of any.
@@ -39,6 +41,10 @@ impl Master {
                 drop(timeout(LOOK_EVERY, changes.changed()).await);
             }
         }
+    }
+
+    fn has_shed_much(&self, usage: &Usage) -> bool {
+        usage.shed_bytes >= self.machine.database_bytes() / MUCH_SHED
     }
 
     async fn measure_disk(&self) -> io::Result<()> {

@@ -85,6 +85,9 @@ pub struct ChunkdStatus {
     /// Whether any chunk still counts on it. A drained chunkd can be stopped once this is false.
     pub holds_chunks: bool,
     pub load: Load,
+    /// Whether the leader is so new that it cannot say yet if it is up.
+    #[serde(default)]
+    pub unknown: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

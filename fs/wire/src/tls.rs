@@ -4,13 +4,14 @@
 //! server belongs to the cluster; the token, sent inside the tunnel, proves the same of the caller.
 
 use crate::{cluster::Cluster, codec::invalid, host::Socket};
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 use tokio_rustls::{
     TlsAcceptor, TlsConnector,
     rustls::{
         ClientConfig, RootCertStore, ServerConfig,
         crypto::ring,
-        pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+        pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+        time_provider::TimeProvider,
     },
 };
 
@@ -24,6 +25,17 @@ pub const HANDSHAKE: u8 = 0x16;
 pub fn generate() -> io::Result<(String, String)> {
     let made = rcgen::generate_simple_self_signed([NAME.to_owned()]).map_err(io::Error::other)?;
     Ok((made.cert.pem(), made.signing_key.serialize_pem()))
+}
+
+/// A machine whose clock has gone back to 1970 would otherwise take the certificate for not yet valid.
+#[derive(Debug)]
+struct PlausibleTime;
+
+impl TimeProvider for PlausibleTime {
+    fn current_time(&self) -> Option<UnixTime> {
+        const START_OF_2026: Duration = Duration::from_secs(1_767_225_600);
+        Some(UnixTime::now().max(UnixTime::since_unix_epoch(START_OF_2026)))
+    }
 }
 
 pub struct Tls {
@@ -43,7 +55,7 @@ impl Tls {
         roots.add(certificate.clone()).map_err(|cause| unusable("certificate", &cause))?;
         #[expect(deprecated, reason = "the other provider needs a much larger C build")]
         let provider = Arc::new(ring::default_provider());
-        let client = ClientConfig::builder_with_provider(provider.clone())
+        let client = ClientConfig::builder_with_details(provider.clone(), Arc::new(PlausibleTime))
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_root_certificates(roots)

@@ -25,6 +25,7 @@ impl Leader {
         let (mut _no_new_chunks, mut _turns) = (None, Vec::new());
         if !is_repeat {
             self.check_room(&change)?;
+            self.check_schedule_count(&change).await?;
             if let Change::Lock { inode, lock } = &change {
                 self.await_closing(*inode, lock).await;
             }

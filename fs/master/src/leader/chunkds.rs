@@ -75,7 +75,7 @@ impl Leader {
         self.admit_level(beat.version.level)?;
         self.register(&beat).await?;
         let server = beat.server;
-        self.heat.lock().extend(beat.hot.iter().map(|chunk| (*chunk, self.tick())));
+        self.note_hot(&beat.hot);
         self.suspect(server, beat.damaged).await?;
         let is_idle = |chunk: &ChunkId| !self.busy.is_taken(*chunk);
         let mut unused: Vec<ChunkId> = beat.unused.into_iter().filter(is_idle).collect();

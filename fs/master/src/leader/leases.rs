@@ -24,6 +24,8 @@ use tokio::{
 /// Allows for a client's clock running slow.
 const TERM: Duration = LEASE.saturating_add(Duration::from_millis(20));
 const POLL_TIME: Duration = Duration::from_secs(30);
+/// About 64 MiB of them. A client that is granted none asks the master each time.
+const MOST_LEASES: usize = 1 << 18;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
@@ -99,7 +101,9 @@ impl Leases {
                 book.out.remove(&key);
             }
         }
-        if subjects.iter().any(|subject| book.barred.contains_key(subject)) {
+        if book.by_age.len() >= MOST_LEASES
+            || subjects.iter().any(|subject| book.barred.contains_key(subject))
+        {
             return false;
         }
         book.grants += 1;
@@ -159,11 +163,15 @@ impl Leases {
         mailbox
     }
 
-    /// Forgets the clients that have gone.
+    /// Forgets the recalls of leases that have run out, which a client may never acknowledge, and the
+    /// clients that have gone.
     pub fn tidy(&self) {
         let now = Instant::now();
         self.book.lock().mailboxes.retain(|_, mailbox| {
-            Arc::strong_count(mailbox) > 1 || mailbox.borrow().iter().any(|(_, _, lease)| lease.until > now)
+            mailbox.send_if_modified(|recalls| {
+                recalls.extract_if(.., |(_, _, lease)| lease.until <= now).count() > 0
+            });
+            Arc::strong_count(mailbox) > 1 || !mailbox.borrow().is_empty()
         });
     }
 }
@@ -189,5 +197,24 @@ impl Leader {
             recall.inodes.push(lease.inode);
         }
         Ok(Reply::Recall(recall))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures::FutureExt;
+
+    #[tokio::test(start_paused = true)]
+    async fn recalls_do_not_pile_up_for_a_client_that_never_answers() {
+        let (leases, client) = (Leases::new(Era(1), Instant::now(), true), ClientId(1));
+        let attr = Attr::default();
+        for _ in 0..100 {
+            tokio::time::advance(TERM).await;
+            assert!(leases.grant(client, &attr, None));
+            assert!(leases.recall(vec![Subject::Node(attr.inode)], None).now_or_never().is_none());
+            leases.tidy();
+        }
+        assert_eq!(leases.book.lock().mailboxes[&client].borrow().len(), 1);
     }
 }

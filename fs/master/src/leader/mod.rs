@@ -23,10 +23,7 @@ mod upkeep;
 
 use crate::{
     Master,
-    plan::{
-        fleet::{Fleet, Member},
-        survey::Census,
-    },
+    plan::fleet::{Fleet, Member},
     state::{State, command::Batch, rows::SERVERS},
     storage::kv::{Key, Table},
 };
@@ -96,13 +93,13 @@ pub struct Leader {
     copying_until: Mutex<Instant>,
     /// Whether repair found work when it last looked.
     repairing: AtomicBool,
-    /// The last count of chunks at risk, and the tick from which it is too old to give out.
-    census: tokio::sync::Mutex<(Census, u64)>,
+    census: tokio::sync::Mutex<Option<status::LastCensus>>,
     /// Whether some master has no room for the state to grow.
     disk_is_full: AtomicBool,
     other_rooms: room::Rooms,
     /// By directory, the schedules whose last snapshot was refused.
     setbacks: Mutex<BTreeMap<Inode, schedules::Setback>>,
+    has_tried_schedules: AtomicBool,
     jobs: jobs::Jobs,
 }
 
@@ -148,6 +145,7 @@ impl Leader {
             disk_is_full: AtomicBool::new(master.gauge.read().room().is_full()),
             other_rooms: Mutex::default(),
             setbacks: Mutex::default(),
+            has_tried_schedules: AtomicBool::new(false),
             jobs: jobs::Jobs::default(),
         });
         drop(state);

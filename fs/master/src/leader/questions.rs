@@ -42,6 +42,7 @@ impl Leader {
                 self.await_unlock(*inode, lock, Instant::now() + LOCK_WAIT).await
             }
             Question::Conflict { inode, lock, .. } => self.await_closing(*inode, lock).await,
+            Question::Space => self.await_reports().await,
             _ => {}
         }
         self.confirm().await?;

@@ -1,5 +1,7 @@
-//! Snapshots on a schedule. Their names are the times that they were taken, so the directory itself
-//! says when the next is due and which are the oldest.
+//! Snapshots on a schedule. The directory itself says when the next is due and which are the oldest.
+//!
+//! Their names are the times that they were taken, but a clock may have been wrong and a name may have
+//! been changed. So their order is that of their inodes, which only count up.
 
 use super::{Leader, Result, ticks};
 use crate::state::{
@@ -15,10 +17,14 @@ use cairn_wire::{
     status::{Schedule, ScheduleStatus, Status},
     time::Time,
 };
-use std::time::Duration;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 /// A refused snapshot may have cost a walk of its whole tree, so the next try waits for its period or this.
 const LONGEST_REST: Duration = Duration::from_secs(600);
+/// The leader looks at each of them every second, and `cairn status` lists them all.
+const MOST_SCHEDULES: usize = 1000;
+/// The end of the year 9999, after which a time has no name.
+const LAST_SECOND: i64 = 253_402_300_799;
 
 pub struct Setback {
     schedule: Schedule,
@@ -29,22 +35,51 @@ pub struct Setback {
 
 /// As `2026-01-31T23-59-59Z`: `scp` and Hadoop would stumble on colons.
 fn name(time: Time) -> String {
+    let time = Time { seconds: time.seconds.clamp(0, LAST_SECOND), nanos: 0 };
     humantime::format_rfc3339_seconds(time.into()).to_string().replace(':', "-")
 }
 
 fn time_of(name: &[u8]) -> Option<Time> {
-    let (day, time) = str::from_utf8(name).ok()?.split_once('T')?;
+    let name = str::from_utf8(name).ok()?;
+    let name = match name.split_once('_') {
+        Some((name, count)) if count.parse::<u32>().is_ok() => name,
+        _ => name,
+    };
+    let (day, time) = name.split_once('T')?;
     humantime::parse_rfc3339(&format!("{day}T{}", time.replace('-', ":"))).ok().map(Time::from)
 }
 
+fn is_snapshot(state: &State, inode: Inode) -> bool {
+    state.node(inode).is_ok_and(|node| node.attr.mutability == Mutability::Snapshot)
+}
+
 /// Oldest first.
-fn taken(state: &State, directory: Inode) -> Vec<(Time, Bytes)> {
-    let is_snapshot =
-        |inode| state.node(inode).is_ok_and(|node| node.attr.mutability == Mutability::Snapshot);
-    let names = state.kv.under(NAMES, directory, Bytes::new());
-    names
-        .filter_map(|(name, (inode, _))| Some((time_of(&name).filter(|_| is_snapshot(inode))?, name)))
-        .collect()
+fn taken(state: &State, directory: Inode) -> Vec<(Inode, Time, Bytes)> {
+    let mut taken = Vec::new();
+    for (name, (inode, _)) in state.kv.under(NAMES, directory, Bytes::new()) {
+        if let Some(time) = time_of(&name)
+            && is_snapshot(state, inode)
+        {
+            taken.push((inode, time, name));
+        }
+    }
+    taken.sort();
+    taken
+}
+
+/// After the clock was set back, an earlier snapshot may have the name. This one then ends in `_2`.
+fn next_place(state: &State, directory: Inode, now: Time) -> Place {
+    let (mut place, mut count) = (Place::new(directory, name(now)), 1);
+    while state.find(&place).is_some_and(|inode| is_snapshot(state, inode)) {
+        count += 1;
+        place = Place::new(directory, format!("{}_{count}", name(now)));
+    }
+    place
+}
+
+/// A last snapshot that is dated far ahead says nothing of when it was taken.
+fn is_due(last: Time, now: Time, schedule: Schedule) -> bool {
+    now.since(last).max(last.since(now)).as_secs() >= schedule.every_seconds
 }
 
 impl Leader {
@@ -67,7 +102,20 @@ impl Leader {
                 }
             }
         }
+        self.has_tried_schedules.store(true, Relaxed);
         Ok(0)
+    }
+
+    /// Refuses a new schedule beyond the most that there may be.
+    pub(super) async fn check_schedule_count(&self, change: &Change) -> Result<()> {
+        let Change::SetSchedule { directory, schedule: Some(_) } = change else { return Ok(()) };
+        let state = self.state().await;
+        let others = state.kv.all(SCHEDULES, Inode(0)).filter(|(other, _)| other != directory);
+        if others.count() >= MOST_SCHEDULES {
+            let why = format!("a cluster has at most {MOST_SCHEDULES} schedules; end one with --stop");
+            return Err(Refusal::Invalid(why).into());
+        }
+        Ok(())
     }
 
     /// A schedule that takes no snapshots needs a person, who would otherwise find out too late.
@@ -85,24 +133,23 @@ impl Leader {
             }
             status.schedules.push(ScheduleStatus { source: path(source), directory, every_seconds, keep });
         }
+        if !status.schedules.is_empty() && !self.has_tried_schedules.load(Relaxed) {
+            status.unknown.push("the new leader has not tried the snapshot schedules yet".into());
+        }
     }
 
     /// Old snapshots go only after a new one is taken, so those of a source that was deleted stay.
     async fn follow_schedule(&self, directory: Inode, schedule: Schedule) -> Result<usize> {
         let (now, taken) = (self.master.host.now(), taken(&*self.state().await, directory));
-        if taken.last().is_some_and(|(last, _)| now.since(*last).as_secs() < schedule.every_seconds) {
+        if taken.last().is_some_and(|(_, last, _)| !is_due(*last, now, schedule)) {
             return Ok(0);
         }
         if !self.state().await.has_name(schedule.source) {
             return Ok(0);
         }
-        self.change(
-            None,
-            None,
-            Change::Snapshot { inode: schedule.source, to: Place::new(directory, name(now)) },
-        )
-        .await?;
-        for (_, name) in &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)] {
+        let to = next_place(&*self.state().await, directory, now);
+        self.change(None, None, Change::Snapshot { inode: schedule.source, to }).await?;
+        for (.., name) in &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)] {
             self.change(None, None, Change::DeleteSnapshot { place: Place::new(directory, name) }).await?;
         }
         Ok(1)

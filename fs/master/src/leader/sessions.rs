@@ -24,6 +24,8 @@ const ORPHAN_TICKS: u64 = ticks(Duration::from_secs(20));
 /// How long after a `close` its locks may still go. If it closed only a duplicate they stay, and an
 /// attempt to take them is refused this much later.
 const CLOSING_TIME: Duration = Duration::from_millis(500);
+/// Every attempt at a lock looks through them. The oldest has had the most time to unlock, and goes first.
+const CLOSINGS: usize = 16_384;
 const REAPED_AT_ONCE: usize = 256;
 /// Bounds the memory that a huge deletion takes here. The rest waits its turn.
 const ORPHANS_WATCHED: usize = 1_000_000;
@@ -52,7 +54,12 @@ impl Claims {
 
 impl Leader {
     pub fn note_closing(&self, inode: Inode) -> Answer {
-        self.claims.lock().closing_now().push_back((inode, Instant::now() + CLOSING_TIME));
+        let mut claims = self.claims.lock();
+        let closing = claims.closing_now();
+        if closing.len() == CLOSINGS {
+            closing.pop_front();
+        }
+        closing.push_back((inode, Instant::now() + CLOSING_TIME));
         Ok(Reply::Done)
     }
 

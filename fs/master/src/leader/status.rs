@@ -9,15 +9,28 @@ use crate::{
     state::rows::{CHUNKS, HOLDS, OPEN},
 };
 use cairn_wire::{
-    ids::ChunkId,
+    ids::{ChunkId, ServerId},
     master_api::{Answer, Reply, Role},
     status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, Status},
 };
 use futures::future::join_all;
+use std::time::Duration;
 
 /// A census is given out again for one tick for each so many rows that it read. A small one is thus
 /// always new, and however often a large one is asked for, it takes little of the master's time.
 const ROWS_PER_TICK: u64 = 10_000;
+
+/// How soon `df` notices that the last chunkd has reported to a new leader.
+const REPORTS_LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// The last count of chunks at risk.
+pub struct LastCensus {
+    census: Census,
+    /// It knows which chunkds were dead then.
+    survey: Survey,
+    /// The tick from which it is too old to give out.
+    until: u64,
+}
 
 fn chunks_have(count: u64) -> String {
     if count == 1 { "1 chunk has".into() } else { format!("{count} chunks have") }
@@ -26,8 +39,11 @@ fn chunks_have(count: u64) -> String {
 impl Leader {
     async fn census(&self) -> Census {
         let mut last = self.census.lock().await;
-        if self.tick() < last.1 {
-            return last.0.clone();
+        if let Some(last) = &*last
+            && self.tick() < last.until
+            && last.survey.is_current(&self.fleet.lock())
+        {
+            return last.census.clone();
         }
         let (mut census, mut rows) = (Census::default(), 0);
         let mut survey = Survey::new(&self.fleet.lock(), Member::is_dead);
@@ -44,13 +60,26 @@ impl Leader {
             true
         })
         .await;
-        *last = (census.clone(), self.tick() + (rows + census.counts.open) / ROWS_PER_TICK);
+        let until = self.tick() + (rows + census.counts.open) / ROWS_PER_TICK;
+        *last = Some(LastCensus { census: census.clone(), survey, until });
         census
+    }
+
+    /// Returns once every chunkd has reported to this leader or counts as dead, which takes seconds at most.
+    pub(super) async fn await_reports(&self) {
+        while self.fleet.lock().count(Member::is_unknown) > 0 {
+            tokio::time::sleep(REPORTS_LOOK_EVERY).await;
+        }
     }
 
     pub async fn status(&self) -> Answer {
         self.confirm().await?;
         let masters = self.masters().await;
+        // Before the census, which takes such a chunkd's replicas to be there.
+        let unheard: Vec<ServerId> = {
+            let fleet = self.fleet.lock();
+            fleet.0.iter().filter(|(_, member)| member.is_unknown()).map(|(id, _)| *id).collect()
+        };
         let Census { counts, worst } = self.census().await;
         let mut status = Status { masters, chunks: counts, jobs: self.jobs.list(), ..Status::default() };
         (status.mounts, status.level) = (self.live_mounts(), self.master.machine.level.get());
@@ -64,6 +93,11 @@ impl Leader {
                 copies: copies as u8,
                 wanted: row.wanted,
             });
+        }
+        for server in unheard {
+            status
+                .unknown
+                .push(format!("chunkd {} has not reported to the new leader yet", self.name_of(server)));
         }
         self.report_schedules(&state, &mut status);
         let blocked = self.blocked.lock().clone();
@@ -82,6 +116,7 @@ impl Leader {
                 pid: member.pid,
                 version: member.version.clone(),
                 up: member.is_up() && member.load.is_some(),
+                unknown: member.is_unknown(),
                 role: member.row.role,
                 holds_chunks: state.kv.under(HOLDS, *id, ChunkId(0)).next().is_some(),
                 load: member.load.unwrap_or_default(),
@@ -94,7 +129,7 @@ impl Leader {
     }
 
     /// A chunkd's address, or its id if another has the same address.
-    fn name_of(&self, server: cairn_wire::ids::ServerId) -> String {
+    fn name_of(&self, server: ServerId) -> String {
         let fleet = self.fleet.lock();
         let address = fleet.peer(server).address;
         if fleet.count(|member| member.row.address == address) == 1 { address } else { server.to_string() }
@@ -149,7 +184,8 @@ impl Leader {
         for ((id, member), name) in members.iter().map(|entry| (entry, self.name_of(*entry.0))) {
             let holds = status.chunkds.iter().any(|chunkd| chunkd.id == *id && chunkd.holds_chunks);
             match member.row.role {
-                Role::Serving if !member.keeps() => problems.push(format!(
+                // One that this leader has never heard from may have been down for any length of time.
+                Role::Serving if !member.keeps() || member.is_dead() && member.load.is_none() => problems.push(format!(
                     "chunkd {name} is down; start it or, if it is gone for good, run: cairn give-up {name}"
                 )),
                 Role::Serving if member.is_dead() => notes.push(format!(
@@ -160,6 +196,7 @@ impl Leader {
                         "the disk of chunkd {name} is failing; run cairn drain {name}, then replace it"
                     ));
                 }
+                Role::Serving if !member.is_up() => notes.push(format!("chunkd {name} has failed a call")),
                 Role::Serving if member.is_willing() && !member.is_eligible() => {
                     notes.push(format!("chunkd {name} is full"))
                 }

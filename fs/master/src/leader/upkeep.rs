@@ -24,6 +24,8 @@ const AUDITS_AT_ONCE: usize = 4;
 const AUDIT_TICKS: u64 = ticks(Duration::from_secs(3600));
 /// A hot chunk has this many more replicas, until it has been cool for so long.
 const HOT_EXTRA: (u8, u64) = (2, ticks(Duration::from_secs(30)));
+/// The most chunks that count as hot at a time: 4 TiB of them, if they are full.
+const HOT_CHUNKS: usize = 1 << 16;
 /// A client that is cut off for longer than this might have its last change applied twice.
 const SLOT_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -127,6 +129,15 @@ impl Leader {
         }
     }
 
+    pub(super) fn note_hot(&self, chunks: &[ChunkId]) {
+        let mut heat = self.heat.lock();
+        for chunk in chunks {
+            if heat.len() < HOT_CHUNKS || heat.contains_key(chunk) {
+                heat.insert(*chunk, self.tick());
+            }
+        }
+    }
+
     /// Gives hot chunks more replicas, and takes them from those that have cooled.
     pub(super) async fn follow_demand(&self) -> Result<usize> {
         let (now, mut changes) = (self.tick(), Vec::new());
@@ -161,17 +172,10 @@ impl Leader {
     /// Forgets clients and chunkds that are gone.
     pub(super) async fn tidy(&self, next_slots: &mut u64) -> Result<usize> {
         self.leases.tidy();
-        let (mut slots, now) = (Vec::new(), self.master.host.now());
+        let mut forgotten = 0;
         if self.tick() >= *next_slots {
             *next_slots = self.tick() + AUDIT_TICKS;
-            self.for_each(SLOTS, (ClientId(0), 0), |_, key, slot| {
-                slots.extend((now.since(slot.time) > SLOT_LIFE).then_some(key));
-                true
-            })
-            .await;
-        }
-        for slots in slots.chunks(PAGE_ROWS) {
-            self.commit(Command::ForgetSlots { slots: slots.to_vec() }).await?;
+            forgotten = self.forget_old_slots().await?;
         }
         let has_left = |member: &Member| member.is_dead() && member.row.role != Role::Serving;
         let left: Vec<ServerId> =
@@ -182,6 +186,23 @@ impl Leader {
                 self.fleet.lock().0.remove(&id);
             }
         }
-        Ok(slots.len())
+        Ok(forgotten)
+    }
+
+    async fn forget_old_slots(&self) -> Result<usize> {
+        let (mut from, mut forgotten) = ((ClientId(0), 0), 0);
+        loop {
+            let mut slots = Vec::new();
+            self.for_each(SLOTS, from, |state, key, slot| {
+                if state.meta.clock.now().since(slot.time) > SLOT_LIFE {
+                    slots.push(key);
+                }
+                slots.len() < PAGE_ROWS
+            })
+            .await;
+            let Some(last) = slots.last() else { return Ok(forgotten) };
+            (from, forgotten) = (*last, forgotten + slots.len());
+            self.commit(Command::ForgetSlots { slots }).await?;
+        }
     }
 }

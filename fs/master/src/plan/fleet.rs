@@ -78,6 +78,11 @@ impl Member {
             || self.row.role == Role::GivenUp && !(self.is_up() && self.load.is_some())
     }
 
+    /// Whether a new leader has neither heard from it nor waited long enough to call it dead.
+    pub fn is_unknown(&self) -> bool {
+        self.load.is_none() && !self.is_dead()
+    }
+
     /// Whether it could take a replica, if it had room.
     pub fn is_willing(&self) -> bool {
         self.is_up() && self.row.role == Role::Serving && !self.load.is_some_and(|load| load.failing)

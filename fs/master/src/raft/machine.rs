@@ -30,7 +30,10 @@ use std::{
     io,
     sync::{Arc, Weak},
 };
-use tokio::sync::{Mutex, RwLock, watch};
+use tokio::{
+    sync::{Mutex, RwLock, watch},
+    time::Instant,
+};
 
 /// Pages of another master's checkpoint are taken only while this many times their size is free: the
 /// database's pages may be half empty, and the log needs some of the disk too.
@@ -179,9 +182,15 @@ impl Machine {
     /// `allowance`. Nothing is read or applied meanwhile.
     pub async fn compact(&self, allowance: u64) -> io::Result<()> {
         let (_alone, database) = (self.replacing.lock().await, self.database.clone());
-        if offload(&self.host, move || database.compaction_cost()).await? > allowance {
+        let cost = offload(&self.host, move || database.compaction_cost()).await?;
+        if cost > allowance {
+            tracing::warn!(
+                "compacting needs {} MiB more than is free; delete more",
+                (cost - allowance) >> 20
+            );
             return Ok(());
         }
+        let began = Instant::now();
         let mut state = self.state.clone().write_owned().await;
         let (database, loans) = (self.database.clone(), std::mem::take(&mut *self.loans.lock()));
         let compact = move || {
@@ -190,7 +199,13 @@ impl Machine {
             }
             state.kv.move_stored(|| database.compact().and_then(|()| database.rows()))
         };
-        offload(&self.host, compact).await
+        offload(&self.host, compact).await?;
+        tracing::info!("compacted the database in {:.1?}", began.elapsed());
+        Ok(())
+    }
+
+    pub fn database_bytes(&self) -> u64 {
+        self.database.file_bytes()
     }
 
     /// Sets aside a page of the leader's checkpoint. If that would take the reserve, it drops the pages

@@ -5,6 +5,7 @@
 
 mod attributes;
 mod chunks;
+mod clock;
 pub mod command;
 mod content;
 mod locks;
@@ -55,10 +56,15 @@ impl State {
         Changed { node: Some(node.attr), parent: None }
     }
 
+    fn set_time(&mut self, now: Time) {
+        self.now = now;
+        self.meta.clock.advance(now);
+    }
+
     /// Opens the next era. Its number is at least the time, so that masters which were restored
     /// from an old copy do not give out the ids of chunks that exist.
     pub fn begin(&mut self, now: Time, namespace: u64, (uid, gid): (u32, u32)) {
-        self.now = now;
+        self.set_time(now);
         if self.meta.last_inode == 0 {
             self.meta.namespace = namespace;
             let root = NewNode { kind: Kind::Directory, mode: 0o755, uid, gid, ..NewNode::default() };
@@ -69,7 +75,7 @@ impl State {
     }
 
     pub fn apply(&mut self, now: Time, command: Command) -> Outcome {
-        self.now = now;
+        self.set_time(now);
         match command {
             Command::Change { id, guard, change, replicas } => {
                 return self.change_once(id, guard, change, replicas);
@@ -133,7 +139,7 @@ impl State {
         if let Some(id) = id
             && !matches!(outcome, Err(Refusal::Later(_)))
         {
-            let slot = Slot { seq: id.seq, time: self.now, outcome: outcome.clone() };
+            let slot = Slot { seq: id.seq, time: self.meta.clock.now(), outcome: outcome.clone() };
             self.kv.put(SLOTS, &(id.client, id.slot.into()), &slot);
         }
         outcome.map(|changed| Applied { changed, affected })

@@ -1,5 +1,6 @@
 //! The tables that make up the state. Their tags and types are a stored format.
 
+use super::clock::SteadyClock;
 use crate::storage::{
     kv::Table,
     log::{Members, Point},
@@ -66,6 +67,8 @@ pub struct Meta {
     pub chunks: u64,
     #[serde(default)]
     pub level: Level,
+    #[serde(default)]
+    pub clock: SteadyClock,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -141,6 +144,7 @@ pub struct Server {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slot {
     pub seq: u64,
+    /// By `Meta::clock`.
     pub time: Time,
     pub outcome: Result<Changed, Refusal>,
 }

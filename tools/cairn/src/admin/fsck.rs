@@ -60,7 +60,7 @@ impl Args {
         let walked = self.walk(&admin, &mut report).await;
         progress("");
         walked?;
-        let status = admin.status().await?;
+        let status = admin.known_status().await?;
         report.under_replicated = status.chunks.under_replicated;
         report.whole = report.files_with_faults + status.chunks.under_replicated + status.chunks.lost == 0;
         if self.json {

@@ -28,7 +28,7 @@ use std::{
     },
     time::Duration,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 /// Several elections long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -36,6 +36,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const CHANGING_TIME: Duration = Duration::from_secs(120);
 /// If not one master can be reached after this long, there is no election to wait for.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
+/// Short beside the half second in which a live chunkd reports to a new leader.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(50);
 
 /// Which cluster a command means.
 #[derive(clap::Args)]
@@ -148,6 +150,27 @@ impl Admin {
                 Ok(*status)
             }
             other => Err(other.unexpected().into()),
+        }
+    }
+
+    /// The status once the leader knows all of it, for commands that act on what it says.
+    pub async fn known_status(&self) -> Result<Status> {
+        let status = self.await_known_status(PATIENCE).await?;
+        match status.unknown.first() {
+            Some(unknown) => bail!("gave up after {}: {unknown}", show_duration(PATIENCE)),
+            None => Ok(status),
+        }
+    }
+
+    /// Gives a new leader this long to find out what it does not know. Some may be left in `unknown`.
+    pub async fn await_known_status(&self, patience: Duration) -> Result<Status> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let status = self.status_within(patience).await?;
+            if status.unknown.is_empty() || Instant::now() >= deadline {
+                return Ok(status);
+            }
+            sleep(ASK_AGAIN_AFTER).await;
         }
     }
 

@@ -33,7 +33,7 @@ pub struct Drain {
 impl Drain {
     pub async fn run(self) -> Result<()> {
         let admin = self.target.connect()?;
-        let status = admin.status().await?;
+        let status = admin.known_status().await?;
         let chunkd = find(&status, &self.chunkd, |chunkd| chunkd.up)?;
         let address = &chunkd.address;
         if chunkd.role == Role::GivenUp {
@@ -96,7 +96,7 @@ pub struct GiveUp {
 impl GiveUp {
     pub async fn run(self) -> Result<()> {
         let admin = self.target.connect()?;
-        let status = admin.status().await?;
+        let status = admin.known_status().await?;
         let chunkd = find(&status, &self.chunkd, |chunkd| !chunkd.up && chunkd.role != Role::GivenUp)?;
         if chunkd.up {
             bail!("{} is up; use `cairn drain` to retire a chunkd that still works", chunkd.address);

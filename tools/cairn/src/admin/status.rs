@@ -32,7 +32,7 @@ pub struct Args {
     /// First wait up to this long for every server to be up and every chunk to have its replicas
     #[arg(long, value_name = "DURATION", value_parser = units::duration)]
     wait: Option<Duration>,
-    /// How long to look for a leading master
+    /// How long to look for a leading master, and to wait for a new one to hear from the chunkds
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = units::period)]
     timeout: Duration,
 }
@@ -42,7 +42,7 @@ impl Args {
         let admin = self.target.connect()?;
         let deadline = Instant::now() + self.wait.unwrap_or_default();
         let (answer, is_overdue) = loop {
-            let answer = admin.status_within(self.timeout).await;
+            let answer = admin.await_known_status(self.timeout).await;
             let must_wait = match &answer {
                 _ if self.wait.is_none() => false,
                 Ok(status) => !(is_settled(status) && all_answer(&admin, status).await),
@@ -65,6 +65,7 @@ impl Args {
         match (&status.problems[..], self.wait) {
             ([only], _) => bail!("{only}"),
             ([first, rest @ ..], _) => bail!("{first} (and {})", count(rest.len() as u64, "more problem")),
+            ([], _) if !status.unknown.is_empty() => bail!("not all is known: {}", status.unknown[0]),
             ([], Some(wait)) if is_overdue => {
                 bail!("a server is still down, or a chunk short of replicas, after {}", show_duration(wait))
             }
@@ -108,6 +109,7 @@ fn is_settled(status: &Status) -> bool {
         && status.chunkds.iter().all(|chunkd| tables::chunkd_state(chunkd) != "down")
         && status.chunks.under_replicated + status.chunks.lost == 0
         && status.problems.is_empty()
+        && status.unknown.is_empty()
 }
 
 /// The leader takes a moment to notice that a server has stopped, so this asks each for itself.
@@ -136,6 +138,9 @@ fn print(status: &Status) {
     for note in &status.notes {
         say!("Note: {}", printable(note));
     }
+    for unknown in &status.unknown {
+        say!("Unknown: {}", printable(unknown));
+    }
     for problem in &status.problems {
         say!("Problem: {}", printable(problem));
     }
@@ -143,14 +148,18 @@ fn print(status: &Status) {
 
 fn to_json(status: &Status) -> Value {
     let mut report = json!(status);
+    if !status.unknown.is_empty() {
+        (report["chunks"]["under_replicated"], report["chunks"]["lost"]) = (Value::Null, Value::Null);
+        (report["space"]["used_bytes"], report["space"]["free_bytes"]) = (Value::Null, Value::Null);
+    }
     for (index, chunkd) in status.chunkds.iter().enumerate() {
         let entry = &mut report["chunkds"][index];
         // As text, because many JSON readers round a 64-bit number.
         entry["id"] = json!(chunkd.id.to_string());
         entry["state"] = json!(tables::chunkd_state(chunkd));
-        if let Some(fields) = entry.as_object_mut()
-            && let Some(Value::Object(load)) = fields.remove("load")
-        {
+        let Some(fields) = entry.as_object_mut() else { continue };
+        fields.remove("unknown");
+        if let Some(Value::Object(load)) = fields.remove("load") {
             fields.extend(load.into_iter().filter(|(name, _)| name != "disk"));
         }
     }

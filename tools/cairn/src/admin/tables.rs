@@ -113,6 +113,7 @@ pub fn chunkd_state(chunkd: &ChunkdStatus) -> &'static str {
     match chunkd.role {
         Role::GivenUp => "given up",
         Role::Draining if !chunkd.holds_chunks => "drained",
+        _ if chunkd.unknown => "unknown",
         _ if !chunkd.up => "down",
         Role::Draining => "draining",
         Role::Serving if chunkd.load.failing => "failing",
@@ -124,6 +125,9 @@ pub fn chunkd_state(chunkd: &ChunkdStatus) -> &'static str {
 pub fn space(status: &Status) -> String {
     let space = status.space;
     let nodes = count(space.inodes, "inode");
+    if !status.unknown.is_empty() {
+        return format!("not known yet; {nodes}");
+    }
     format!(
         "{} used and {} free, counting every replica; {nodes}",
         show_size(space.used_bytes),
@@ -133,6 +137,12 @@ pub fn space(status: &Status) -> String {
 
 pub fn chunks(status: &Status) -> String {
     let chunks = status.chunks;
+    if !status.unknown.is_empty() {
+        return format!(
+            "{} in all, {} open; how many lack copies is not known yet",
+            chunks.total, chunks.open
+        );
+    }
     format!(
         "{} in all, {} open, {} under-replicated, {} lost",
         chunks.total, chunks.open, chunks.under_replicated, chunks.lost

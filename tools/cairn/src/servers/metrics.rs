@@ -57,20 +57,24 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     let in_state = |state| {
         (state, status.chunkds.iter().filter(|chunkd| tables::chunkd_state(chunkd) == state).count() as u64)
     };
-    let states = ["up", "down", "full", "failing", "draining", "drained", "given up"];
+    let states = ["up", "down", "unknown", "full", "failing", "draining", "drained", "given up"];
     out.family("chunkds", "Chunk servers, by state.", "state", states.map(in_state));
     out.single("chunks", "Chunks.", status.chunks.total);
     out.single("chunks_open", "Chunks that take appends.", status.chunks.open);
-    out.single(
-        "chunks_under_replicated",
-        "Chunks with too few sound, live copies.",
-        status.chunks.under_replicated,
-    );
-    out.single("chunks_lost", "Chunks with no sound, live copy.", status.chunks.lost);
-    out.single("used_bytes", "Space that replicas take on live chunk servers.", status.space.used_bytes);
-    out.single("free_bytes", "Space left on live chunk servers.", status.space.free_bytes);
     out.single("inodes", "Files, directories and links.", status.space.inodes);
-    out.single("problems", "Things that need a person.", status.problems.len() as u64);
+    out.single("free_inodes", "About how many more empty files fit.", status.space.free_inodes);
+    out.single("unknown", "Things that a new leader has yet to find out.", status.unknown.len() as u64);
+    if status.unknown.is_empty() {
+        out.single(
+            "chunks_under_replicated",
+            "Chunks with too few sound, live copies.",
+            status.chunks.under_replicated,
+        );
+        out.single("chunks_lost", "Chunks with no sound, live copy.", status.chunks.lost);
+        out.single("used_bytes", "Space that replicas take on live chunk servers.", status.space.used_bytes);
+        out.single("free_bytes", "Space left on live chunk servers.", status.space.free_bytes);
+        out.single("problems", "Things that need a person.", status.problems.len() as u64);
+    }
     let jobs = || status.jobs.iter();
     out.family(
         "work_done_total",

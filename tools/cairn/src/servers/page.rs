@@ -34,12 +34,15 @@ fn report(status: &Status, plot: &str) -> String {
     let problems = &status.problems;
     let mut html = if !problems.is_empty() {
         verdict("bad", "Something needs a person.")
+    } else if !status.unknown.is_empty() {
+        verdict("busy", "The leader is new, and not all is known yet.")
     } else if !status.notes.is_empty() || status.chunks.under_replicated > 0 {
         verdict("busy", "Serving, with something to mend.")
     } else {
         verdict("good", "All is well.")
     };
-    html += &format!("<ul>{}</ul>", elements("li", problems.iter().chain(&status.notes)));
+    html +=
+        &format!("<ul>{}</ul>", elements("li", problems.iter().chain(&status.unknown).chain(&status.notes)));
     html += &element("p", &format!("Space: {}.", tables::space(status)));
     html += &element("p", &format!("Chunks: {}.", tables::chunks(status)));
     html += &element("p", &format!("Level: {}.", tables::level(status)));
