@@ -47,6 +47,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing master_disk::the_log_stays_small_while_a_follower_hangs,
     Namespaces master_disk::a_master_that_fills_its_disk_restarts_and_gets_room_back_by_deleting,
     Namespaces master_disk::masters_go_on_when_another_program_takes_the_last_byte,
+    Namespaces master_disk::a_follower_with_no_room_to_catch_up_waits_for_some,
     Nothing upkeep::runs_of_tiny_chunks_are_merged,
     Nothing placement::a_hot_file_gains_replicas_and_loses_them_as_it_cools,
     Namespaces storm::a_short_storm_loses_nothing,

@@ -143,3 +143,32 @@ pub fn masters_go_on_when_another_program_takes_the_last_byte() {
     });
     assert_eq!(fs::read_dir(&a).unwrap().count(), 11);
 }
+
+pub fn a_follower_with_no_room_to_catch_up_waits_for_some() {
+    let site = site_with_disks(3, "200m");
+    let (a, leader) = (site.mount("a").dir.clone(), site.leader());
+    let others: Vec<_> = site.masters.iter().filter(|master| master.name != leader.name).collect();
+    let (behind, name) = (others[0], &others[0].name);
+    let await_report = |words: String| wait_until(&words, || site.try_admin("status").1.contains(&words));
+
+    // Without its reserve it takes no entries, which would not fit.
+    behind.kill();
+    (0..40).for_each(|number| burden(&a.join(format!("file-{number}"))).unwrap());
+    fs::remove_file(behind.dir.join("reserve")).unwrap();
+    site.sh(&format!("! cat /dev/zero >> {name}/filler; truncate -s -1M {name}/filler"));
+    site.start(behind);
+    await_report(format!("the disk of master {} is full", behind.address));
+    (0..10).for_each(|number| fs::remove_file(a.join(format!("file-{number}"))).unwrap());
+
+    // Nor does it take the checkpoint that it needs once the log has moved on.
+    behind.kill();
+    wait_for("growth to go on while it is down", || burden(&a.join("new")).ok());
+    (0..350).for_each(|_| burden(&a.join("new")).unwrap());
+    site.start(behind);
+    await_report(format!("master {} is behind", behind.address));
+
+    fs::remove_file(behind.dir.join("filler")).unwrap();
+    others[1].kill();
+    wait_for("it to catch up and make a majority", || fs::create_dir(a.join("last")).ok());
+    assert_eq!(fs::read_dir(&a).unwrap().count(), 32);
+}

@@ -3,21 +3,22 @@
 
 use crate::{Master, room::Usage};
 use cairn_wire::host::offload;
-use std::{io, time::Duration};
+use std::{io, sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::time::{Instant, timeout};
 
 /// Other programs use the disk too.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// After a compaction the master serves for this many times as long as that took.
 const REST_PER_COMPACTION: u32 = 4;
-/// It does not rest once one part in this many of the database is deleted: the deleting took longer.
+/// Once one part in this many of the database is deleted, it serves only as long as that took.
 const MUCH_SHED: u64 = 16;
 
 impl Master {
     /// Returns only if the disk fails.
     pub(crate) async fn keep_house(&self) -> io::Result<()> {
         let mut changes = self.gauge.watch();
-        let (mut next_compaction, mut next_small_checkpoint) = (Instant::now(), Instant::now());
+        let (mut compacted, mut compacting_took) = (Instant::now(), Duration::ZERO);
+        let mut next_small_checkpoint = Instant::now();
         loop {
             let checkpoint = self.checkpoint_index();
             self.cut_log(checkpoint).await;
@@ -25,12 +26,13 @@ impl Master {
             let (usage, now) = (*changes.borrow_and_update(), Instant::now());
             if usage.storing.is_some() {
                 self.await_checkpoint_after(checkpoint).await;
-            } else if usage.needs_compaction() && (now >= next_compaction || self.has_shed_much(&usage)) {
+            } else if usage.needs_compaction() && now >= compacted + self.rest_after(compacting_took, &usage)
+            {
                 self.machine.compact(usage.compaction_allowance()).await?;
                 self.measure_disk().await?;
                 // Only now, so that nobody finds both no room and no hope of any.
                 self.gauge.update(|usage| usage.shed_bytes = 0);
-                next_compaction = Instant::now() + now.elapsed() * REST_PER_COMPACTION;
+                (compacted, compacting_took) = (Instant::now(), now.elapsed());
             } else if usage.needs_checkpoint() || usage.gains_by_checkpoint() && now >= next_small_checkpoint
             {
                 next_small_checkpoint = now + LOOK_EVERY;
@@ -43,8 +45,9 @@ impl Master {
         }
     }
 
-    fn has_shed_much(&self, usage: &Usage) -> bool {
-        usage.shed_bytes >= self.machine.database_bytes() / MUCH_SHED
+    fn rest_after(&self, compacting: Duration, usage: &Usage) -> Duration {
+        let has_shed_much = usage.shed_bytes >= self.machine.database_bytes() / MUCH_SHED;
+        if has_shed_much { compacting } else { compacting * REST_PER_COMPACTION }
     }
 
     async fn measure_disk(&self) -> io::Result<()> {
@@ -76,6 +79,7 @@ impl Master {
         let (entries, bytes) = (self.config.log_entries / 2, self.gauge.read().log_allowance());
         if let Some(index) = self.log.last_to_drop(checkpoint, entries, bytes) {
             drop(self.raft.trigger().purge_log(index).await);
+            self.log_start.fetch_max(index + 1, Relaxed);
         }
     }
 }

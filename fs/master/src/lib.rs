@@ -121,6 +121,8 @@ pub struct Master {
     pool: Arc<Pool>,
     raft: Raft,
     log: LogStore,
+    /// See `Network::log_start`.
+    log_start: Arc<AtomicU64>,
     machine: Machine,
     elections: Arc<Elections>,
     inbox: Inbox,
@@ -171,7 +173,13 @@ impl Master {
             max_in_snapshot_log_to_keep: u64::MAX,
             ..openraft::Config::default()
         };
-        let network = Network { host: host.clone(), pool: pool.clone(), level: machine.level.clone() };
+        let log_start = Arc::new(AtomicU64::new(0));
+        let network = Network {
+            host: host.clone(),
+            pool: pool.clone(),
+            level: machine.level.clone(),
+            log_start: log_start.clone(),
+        };
         let stored_through = machine.stored_through.subscribe();
         let log = LogStore::new(host.clone(), log, content, stored_through, reserve.clone(), gauge.clone());
         let raft = Raft::new(id, Arc::new(settings), network.clone(), log.clone(), machine.clone())
@@ -196,6 +204,7 @@ impl Master {
             pool,
             raft,
             log,
+            log_start,
             machine,
             elections,
             inbox,

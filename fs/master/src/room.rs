@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 /// A compaction stops the master for a moment, which less than this is not worth.
-const WORTH_COMPACTING_BYTES: u64 = 256 << 10;
+pub const WORTH_COMPACTING_BYTES: u64 = 256 << 10;
 
 /// Changes that are not in a checkpoint yet.
 #[derive(Clone, Copy, Debug, Default)]

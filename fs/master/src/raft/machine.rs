@@ -3,7 +3,7 @@
 use super::{Entry, StorageError, Types, storage_error};
 use crate::{
     level::KnownLevel,
-    room::{Backlog, Gauge},
+    room::{Backlog, Gauge, WORTH_COMPACTING_BYTES},
     state::{
         State,
         command::{Batch, Command, Outcome},
@@ -182,12 +182,12 @@ impl Machine {
     /// `allowance`. Nothing is read or applied meanwhile.
     pub async fn compact(&self, allowance: u64) -> io::Result<()> {
         let (_alone, database) = (self.replacing.lock().await, self.database.clone());
-        let cost = offload(&self.host, move || database.compaction_cost()).await?;
-        if cost > allowance {
-            tracing::warn!(
-                "compacting needs {} MiB more than is free; delete more",
-                (cost - allowance) >> 20
-            );
+        let plan = offload(&self.host, move || database.plan_compaction()).await?;
+        if plan.gain_bytes < WORTH_COMPACTING_BYTES {
+            return Ok(());
+        }
+        if plan.cost_bytes > allowance {
+            tracing::warn!("there is no room to compact the database until more is deleted");
             return Ok(());
         }
         let began = Instant::now();
@@ -197,7 +197,7 @@ impl Machine {
             for loan in loans.iter().filter_map(Weak::upgrade) {
                 *loan.0.lock() = None;
             }
-            state.kv.move_stored(|| database.compact().and_then(|()| database.rows()))
+            state.kv.move_stored(|| database.compact(plan).and_then(|()| database.rows()))
         };
         offload(&self.host, compact).await?;
         tracing::info!("compacted the database in {:.1?}", began.elapsed());

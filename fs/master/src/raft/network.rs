@@ -25,7 +25,15 @@ use openraft::{
 };
 use redb::ReadableTable;
 use serde::de::DeserializeOwned;
-use std::{io, ops::Bound, sync::Arc, time::Duration};
+use std::{
+    io,
+    ops::Bound,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 use tokio::{sync::Mutex, time::sleep};
 
 const PAGE_BYTES: usize = 2 << 20;
@@ -41,6 +49,8 @@ pub struct Network {
     pub host: Arc<dyn Host>,
     pub pool: Arc<Pool>,
     pub level: KnownLevel,
+    /// The first entry that the log is to keep.
+    pub log_start: Arc<AtomicU64>,
 }
 
 impl Network {
@@ -154,6 +164,11 @@ impl RaftNetwork<Types> for Line {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<u64>, CallError> {
+        // openraft cuts no entry that it is still sending, so a slow follower would hold up the leader.
+        let log_start = self.network.log_start.load(Relaxed);
+        if request.entries.first().is_some_and(|first| first.log_id.index < log_start) {
+            return Err(Unreachable::new(&io::Error::other("it is too far behind for the log")).into());
+        }
         let (vote, after) = (request.vote, request.prev_log_id);
         let last = request.entries.last().map(|entry| entry.log_id).or(after);
         let earlier = self.unanswered.take().filter(|sent| (sent.vote, sent.after) == (vote, after));

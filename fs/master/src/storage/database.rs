@@ -1,28 +1,19 @@
 //! The checkpoint: every row as of some log entry, in a redb database behind our own stamp.
 
+use super::backend::{Backend, Cutoff, HEAD_BYTES, PAGE_BYTES};
 use bytes::Bytes;
 use cairn_wire::{
     codec::Format,
     disk::{Disk, DiskFile},
 };
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
-use redb::{
-    BackendError, CompactionMode, ReadableDatabase, ReadableTableMetadata, StorageBackend, TableDefinition,
-};
-use std::{
-    collections::BTreeMap,
-    fmt, io,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use redb::{CompactionMode, ReadableDatabase, ReadableTableMetadata, TableDefinition};
+use std::{collections::BTreeMap, io, sync::Arc};
 
 pub const FILE: &str = "state";
 const FORMAT: Format = Format { name: "master state", magic: *b"CAIRNSTA", version: 1 };
-pub const PAGE_BYTES: u64 = 4096;
-/// The stamp has a page to itself, which keeps the database's pages aligned.
-const HEAD_BYTES: u64 = PAGE_BYTES;
+/// A pass of a compaction takes about six, and moves up to 4 GiB.
+const COMPACTION_SYNCS: u32 = 48;
 /// redb doubles its file up to this size, and adds this much at a time from there on.
 const REGION_BYTES: u64 = 4 << 30;
 
@@ -35,6 +26,15 @@ const INCOMING: Definition = TableDefinition::new("incoming");
 pub type Rows = redb::ReadOnlyTable<&'static [u8], &'static [u8]>;
 /// Changes to rows. `None` removes one.
 pub type Layer = BTreeMap<Vec<u8>, Option<Bytes>>;
+
+#[derive(Clone, Copy)]
+pub struct Compaction {
+    /// What the file would come to.
+    size: u64,
+    pub gain_bytes: u64,
+    /// The disk that it takes before it gives any back: it moves pages into the holes before them.
+    pub cost_bytes: u64,
+}
 
 /// Every method blocks.
 pub struct Database {
@@ -67,8 +67,8 @@ impl Database {
     }
 
     fn on(file: Arc<dyn DiskFile>, cache_bytes: usize) -> io::Result<Database> {
-        let backend = Backend { size: Arc::new(file.size()?.into()), file };
-        Ok(Database { open: RwLock::new(Some(backend.open(cache_bytes)?)), backend, cache_bytes })
+        let backend = Backend::new(file)?;
+        Ok(Database { open: RwLock::new(Some(open_on(&backend, cache_bytes)?)), backend, cache_bytes })
     }
 
     fn redb(&self) -> io::Result<MappedRwLockReadGuard<'_, redb::Database>> {
@@ -77,7 +77,7 @@ impl Database {
 
     /// The file's size, of which up to half may be a hole. This one does not block.
     pub fn file_bytes(&self) -> u64 {
-        self.backend.size.load(Relaxed)
+        self.backend.size()
     }
 
     pub fn rows(&self) -> io::Result<Arc<Rows>> {
@@ -133,29 +133,35 @@ impl Database {
         })
     }
 
-    /// The disk that a compaction takes before it gives any back: it moves pages into the holes that
-    /// lie before them. Finding out reads the whole file, but holds up no reader.
-    pub fn compaction_cost(&self) -> io::Result<u64> {
+    /// Finding out reads the whole file, but holds up no reader.
+    pub fn plan_compaction(&self) -> io::Result<Compaction> {
         // The pages that one commit frees count as used until the next.
         self.write(|_| Ok(()))?;
         let pages = self.write(|writing| Ok(writing.stats()?.allocated_pages()))?;
-        self.backend.file.hole_bytes(HEAD_BYTES + pages * PAGE_BYTES)
+        let (file, size) = (self.backend.file(), HEAD_BYTES + pages * PAGE_BYTES);
+        let taken = self.file_bytes() - file.hole_bytes(self.file_bytes())?;
+        Ok(Compaction { size, gain_bytes: taken.saturating_sub(size), cost_bytes: file.hole_bytes(size)? })
     }
 
     /// Gives the free pages back to the disk. Nobody may hold any `Rows`.
-    pub fn compact(&self) -> io::Result<()> {
+    pub fn compact(&self, plan: Compaction) -> io::Result<()> {
         let mut open = self.open.write();
         let mut database = open.take().ok_or_else(closed)?;
-        database.compact(CompactionMode::Balanced).map_err(io::Error::other)?;
-        database.close().map_err(io::Error::other)?;
+        // The first pass or two gain nearly all. redb would go on for hundreds that each read the whole
+        // file to move a few pages, and has no other way to be stopped.
+        let cutoff = Cutoff { size: plan.size + plan.gain_bytes / 8, syncs: COMPACTION_SYNCS };
+        self.backend.until(cutoff, move || {
+            database.compact(CompactionMode::Balanced).map_err(io::Error::other)?;
+            database.close().map_err(io::Error::other)
+        })?;
         // redb fills its file from the front only if the pages after its header number a power of two.
         // Otherwise it leaves a hole before the last ones, which adds to the next compaction's cost.
         let pages_bytes = self.file_bytes().saturating_sub(HEAD_BYTES + PAGE_BYTES);
         if pages_bytes < REGION_BYTES {
             self.backend.resize(HEAD_BYTES + PAGE_BYTES + pages_bytes.next_power_of_two())?;
-            self.backend.file.sync()?;
         }
-        *open = Some(self.backend.open(self.cache_bytes)?);
+        self.backend.file().sync()?;
+        *open = Some(open_on(&self.backend, self.cache_bytes)?);
         Ok(())
     }
 
@@ -180,51 +186,9 @@ fn closed() -> io::Error {
     io::Error::other("the database could not be compacted")
 }
 
-#[derive(Clone)]
-struct Backend {
-    file: Arc<dyn DiskFile>,
-    size: Arc<AtomicU64>,
-}
-
-impl Backend {
-    fn open(&self, cache_bytes: usize) -> io::Result<redb::Database> {
-        let opened = redb::Builder::new().set_cache_size(cache_bytes).create_with_backend(self.clone());
-        opened.map_err(io::Error::other)
-    }
-
-    fn resize(&self, size: u64) -> io::Result<()> {
-        self.file.set_size(size)?;
-        self.size.store(size, Relaxed);
-        Ok(())
-    }
-}
-
-impl fmt::Debug for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(FILE)
-    }
-}
-
-impl StorageBackend for Backend {
-    fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.file.size()?.saturating_sub(HEAD_BYTES))
-    }
-
-    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        Ok(self.file.read_at(HEAD_BYTES + offset, out)?)
-    }
-
-    fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        Ok(self.resize(HEAD_BYTES + len)?)
-    }
-
-    fn sync_data(&self) -> Result<(), BackendError> {
-        Ok(self.file.sync()?)
-    }
-
-    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        Ok(self.file.write_at(HEAD_BYTES + offset, data)?)
-    }
+fn open_on(backend: &Backend, cache_bytes: usize) -> io::Result<redb::Database> {
+    let opened = redb::Builder::new().set_cache_size(cache_bytes).create_with_backend(backend.clone());
+    opened.map_err(io::Error::other)
 }
 
 #[cfg(test)]
@@ -246,11 +210,12 @@ mod tests {
         store(0..2000, Some(value.clone()));
         assert!(store(0..1100, None) > 1100 * 7000);
         assert!(taken_mib() >= 15);
-        database.compact().unwrap();
-        assert_eq!(taken_mib(), 7);
+        database.compact(database.plan_compaction().unwrap()).unwrap();
+        assert!(taken_mib() <= 8);
         store(2000..2600, Some(value.clone()));
-        assert!(database.compaction_cost().unwrap() < 1 << 20);
-        assert_eq!(database.rows().unwrap().get(&1100u32.to_be_bytes()[..]).unwrap().unwrap().value(), value);
+        assert!(database.plan_compaction().unwrap().cost_bytes < 1 << 20);
+        let rows = database.rows().unwrap();
+        assert_eq!(rows.iter().unwrap().filter(|row| row.as_ref().unwrap().1.value() == value).count(), 1500);
     }
 
     #[test]

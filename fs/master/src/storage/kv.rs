@@ -3,7 +3,10 @@
 //! A row that cannot be read looks absent and spoils the store for good. Whoever acts on what it
 //! read calls `check` first, so the rules of the namespace need not handle disk errors.
 
-use super::database::{Layer, PAGE_BYTES, Rows};
+use super::{
+    backend::PAGE_BYTES,
+    database::{Layer, Rows},
+};
 use bytes::{Buf, Bytes};
 use cairn_wire::{
     codec,
