@@ -9,6 +9,7 @@ mod data;
 mod files;
 mod fsck;
 mod lifecycle;
+mod logs;
 mod monitoring;
 mod servers;
 mod setup;

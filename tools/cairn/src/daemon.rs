@@ -68,7 +68,10 @@ impl Daemon {
     pub fn check(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
         let (mut log, mut text) = (File::open(&self.log)?, Vec::new());
-        log.seek(SeekFrom::Start(self.logged_from))?;
+        // A log that is shorter has been started afresh meanwhile.
+        if log.metadata()?.len() >= self.logged_from {
+            log.seek(SeekFrom::Start(self.logged_from))?;
+        }
         log.read_to_end(&mut text)?;
         let text = String::from_utf8_lossy(&text);
         match text

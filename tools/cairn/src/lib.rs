@@ -9,6 +9,7 @@ mod daemon;
 mod demo;
 mod files;
 mod local;
+mod log;
 mod mounting;
 mod output;
 mod process;

@@ -1,7 +1,8 @@
 //! A process's runtime, log, signals and exit.
 
-use crate::output::printable;
+use crate::{log, output::printable};
 use anyhow::{Context, Result, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{
     fs::{self, File},
     io::{self, Write},
@@ -10,8 +11,6 @@ use std::{
     process::ExitCode,
 };
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, fmt::writer::BoxMakeWriter, prelude::*};
 
 /// What a shell reports for SIGPIPE: a check that was cut short has not passed.
 pub const CLOSED_PIPE: u8 = 141;
@@ -57,17 +56,14 @@ pub fn stop_requested() -> Result<impl Future<Output = ()>> {
 /// Sends the log to a file, or else to standard error, and makes a panic end the process.
 pub fn become_server(file: Option<File>) {
     keep_buffers();
+    raise_descriptor_limit();
     // A server that has lost one task must not go on answering with the rest.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
         std::process::abort();
     }));
-    let writer = file.map_or_else(|| BoxMakeWriter::new(io::stderr), BoxMakeWriter::new);
-    // openraft reports each failed message to a dead master as an error, many times a second.
-    let wanted = Targets::new().with_target("cairn", Level::INFO);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines.with_writer(writer).with_filter(wanted)).init();
+    log::begin(file);
 }
 
 /// Opens a log for appending. Logs name files, so they are as private as the data.
@@ -92,6 +88,17 @@ pub fn check_owner(file: &Path) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// How many descriptors this process may have open.
+pub fn descriptor_limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
+/// The usual soft limit of 1,024 is for programs that call `select`. A server needs one for each connection.
+fn raise_descriptor_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _the_old_limit_still_serves = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Left to itself, glibc gives each batch's buffer back to the kernel, and the next one faults it in again.
