@@ -15,6 +15,8 @@ const SYNC_EVERY: Duration = Duration::from_millis(900);
 const SYNCS_AT_ONCE: usize = 16;
 /// A replica that has had no append for this long may belong to no chunk.
 const UNUSED_AFTER: Duration = Duration::from_secs(45);
+/// The most blocks in the indexes of growing replicas together, which is 64 MiB, or 16 chunks of short lines.
+const GROWING_BLOCKS: usize = 4 << 20;
 
 type Answer = BoxFuture<'static, Result<(Reply, Bytes), Fault>>;
 
@@ -78,6 +80,7 @@ impl Chunkd {
         loop {
             let began = Instant::now();
             let replicas = self.store.all_live();
+            freeze_largest(&replicas, GROWING_BLOCKS);
             let is_unused = |live: &&Arc<Live>| live.tail().len == 0 && live.created.elapsed() > UNUSED_AFTER;
             self.news.lock().note_unused(replicas.iter().filter(is_unused).map(|live| live.chunk));
             futures::stream::iter(replicas)
@@ -90,5 +93,21 @@ impl Chunkd {
                 .await;
             sleep(SYNC_EVERY.saturating_sub(began.elapsed())).await;
         }
+    }
+}
+
+/// Freezes replicas until the rest have at most `most` blocks. Each is then sealed, by its writer's next append
+/// or for being idle, which moves its index to the disk.
+fn freeze_largest(replicas: &[Arc<Live>], most: usize) {
+    let mut sizes: Vec<_> = replicas.iter().map(|live| (live.growing_blocks(), live)).collect();
+    let mut total: usize = sizes.iter().map(|(blocks, _)| blocks).sum();
+    if total > most {
+        sizes.sort_by_key(|(blocks, _)| *blocks);
+    }
+    while total > most
+        && let Some((blocks, largest)) = sizes.pop()
+    {
+        largest.freeze();
+        total -= blocks;
     }
 }

@@ -1,9 +1,12 @@
 //! Making a replica whole and stable. Sealing, repair and rebalancing are all this one step.
+//!
+//! It never erases bytes that it could not read, unless it has the whole chunk without them. A read error may
+//! pass, and a person may get more out of a damaged file than its checks allow.
 
 use crate::{
     Chunkd,
     index::Index,
-    layout::{self, HEAD_BYTES, Progress},
+    layout::{self, HEAD_BYTES, Progress, Scan},
     live::{Live, summarise},
 };
 use bytes::Bytes;
@@ -25,6 +28,15 @@ impl Blocks {
         self.0.extend(blocks.into_iter().map(|block| (block.0.offset, block)));
     }
 
+    fn summary(&self, len: u32) -> Summary {
+        let mut summary = Summary::default();
+        for (header, _) in self.0.values().filter(|(header, _)| header.end() <= len) {
+            summarise(&mut summary, header);
+        }
+        summary.tail.len = len;
+        summary
+    }
+
     fn gaps(&self, range: &Range<u32>) -> Vec<Range<u32>> {
         let (mut gaps, mut at) = (Vec::new(), range.start);
         for (header, _) in self.0.range(..range.end).map(|(_, block)| block) {
@@ -34,6 +46,45 @@ impl Blocks {
         gaps.push(at..range.end);
         gaps.retain(|gap| !gap.is_empty());
         gaps
+    }
+}
+
+/// What becomes of a replica's file when a new one is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OldFile {
+    Erase,
+    SetAside,
+}
+
+/// What a fill has found, in the replica's own files and at the sources.
+struct Found {
+    present: Option<Scan>,
+    aside: Option<Scan>,
+    /// Whether there are blocks that the present file lacks.
+    gained: bool,
+    whole: bool,
+}
+
+impl Found {
+    /// `None` if the replica is best left as it is. Unless the chunk is `sealed`, a file that could not be
+    /// read may reach past the length that was asked for, and that may be the length that counts in the end.
+    fn fate(&self, sealed: bool) -> Option<OldFile> {
+        let Some(present) = &self.present else { return Some(OldFile::Erase) };
+        let unread = present.unread || self.aside.as_ref().is_some_and(|aside| aside.unread);
+        if unread && !sealed {
+            return None;
+        }
+        if self.whole {
+            return Some(OldFile::Erase);
+        }
+        if sealed && !self.gained {
+            return None;
+        }
+        match (present.accounted, &self.aside) {
+            (true, _) => Some(OldFile::Erase),
+            (false, None) => Some(OldFile::SetAside),
+            (false, Some(_)) => None,
+        }
     }
 }
 
@@ -66,6 +117,7 @@ impl Chunkd {
         len: u32,
         sources: &[Peer],
         verify: bool,
+        sealed: bool,
     ) -> Result<Reply, Fault> {
         let _turn = self.turns.take(chunk).await;
         let filled = async {
@@ -76,20 +128,49 @@ impl Chunkd {
             {
                 return Ok(Reply::Filled { summary, whole: true });
             }
-            let _room = self.rewrites.acquire().await;
-            let (mut blocks, mut before) = (Blocks::default(), Holding::default());
-            let failed = self.store.live(chunk).is_some_and(|live| live.freeze().is_none());
-            if let Some(scan) = self.store.scan(chunk).await? {
-                blocks.add(scan.blocks());
-                before = scan.holding(self.host.boot());
-                before.trusted &= !failed;
-            }
-            self.fetch(chunk, 0..len, sources, &mut blocks).await;
-            self.rewrite(chunk, len, blocks, before).await
+            self.fill_from_disk(chunk, len, sources, sealed).await
         };
         let filled = filled.await;
         self.news.lock().touched.insert(chunk);
         filled
+    }
+
+    /// Puts the chunk together from the sound blocks in the replica's own files, and those of the sources.
+    async fn fill_from_disk(
+        &self,
+        chunk: ChunkId,
+        len: u32,
+        sources: &[Peer],
+        sealed: bool,
+    ) -> Result<Reply, Fault> {
+        let _room = self.rewrites.acquire().await;
+        let live = self.store.live(chunk);
+        let failed = live.as_ref().is_some_and(|live| live.freeze().is_none());
+        let (present, aside) = (self.store.scan(chunk).await?, self.store.scan_aside(chunk).await?);
+        let mut before = present.as_ref().map(|scan| scan.holding(self.host.boot())).unwrap_or_default();
+        before.trusted &= !failed;
+        let is_stable =
+            sealed && live.is_none() && present.as_ref().is_some_and(|scan| scan.is_stable_to(len));
+
+        let mut blocks = Blocks::default();
+        blocks.add(present.iter().flat_map(Scan::blocks));
+        let had = blocks.0.len();
+        blocks.add(aside.iter().flat_map(Scan::blocks));
+        self.fetch(chunk, 0..len, sources, &mut blocks).await;
+        let (summary, whole) = (blocks.summary(len), blocks.gaps(&(0..len)).is_empty());
+        let found = Found { present, aside, gained: blocks.0.len() > had, whole };
+
+        let Some(old_file) = found.fate(sealed) else { return Ok(Reply::Filled { summary, whole: false }) };
+        // After a read error that has passed, the file needs no mending.
+        if !is_stable {
+            self.rewrite(chunk, len, blocks, before, old_file).await?;
+        }
+        // That also syncs the file's name, which the run that wrote it may not have lived to do.
+        if is_stable || (whole && found.aside.is_some()) {
+            let store = self.store.clone();
+            offload(&self.host, move || store.remove_aside(chunk)).await?;
+        }
+        Ok(Reply::Filled { summary, whole })
     }
 
     /// The usual seal: the replica has everything, or all but the last few appends.
@@ -137,28 +218,28 @@ impl Chunkd {
         len: u32,
         blocks: Blocks,
         before: Holding,
-    ) -> Result<Reply, Fault> {
+        old_file: OldFile,
+    ) -> Result<(), Fault> {
         let whole = blocks.gaps(&(0..len)).is_empty();
         let boot = if whole || before.trusted { self.host.boot() } else { !self.host.boot() };
         let (store, synced) = (self.store.clone(), before.synced.max(if whole { len } else { 0 }));
         offload(&self.host, move || {
-            let (mut index, mut summary, mut position) =
-                (Index::default(), Summary::default(), HEAD_BYTES as u32);
+            let (mut index, mut position) = (Index::default(), HEAD_BYTES as u32);
             let mut parts: Vec<&[u8]> = vec![&[]];
             for (header, block) in blocks.0.values() {
                 index.push(position, header);
                 position += block.len() as u32;
                 parts.push(block);
-                if header.end() <= len {
-                    summarise(&mut summary, header);
-                }
             }
-            summary.tail.len = len;
             let head = layout::head(chunk, boot, Progress { synced, index_at: position });
             let index = index.encode(chunk);
             parts[0] = &head;
             parts.push(&index);
-            store.replace(chunk, &parts).map(|()| Reply::Filled { summary, whole })
+            store.count(|load| load.written_bytes += parts.iter().map(|part| part.len() as u64).sum::<u64>());
+            match old_file {
+                OldFile::Erase => store.replace(chunk, &parts),
+                OldFile::SetAside => store.set_aside_and_replace(chunk, &parts),
+            }
         })
         .await
     }
@@ -188,8 +269,9 @@ impl Chunkd {
             offload(&self.host, move || salvage(chunk, &block::encode_placed(chunk, origin, &data).into()))
                 .await,
         );
-        let written = self.rewrite(chunk, len as u32, blocks, Holding::default()).await;
+        let summary = blocks.summary(len as u32);
+        let written = self.rewrite(chunk, len as u32, blocks, Holding::default(), OldFile::Erase).await;
         self.news.lock().touched.insert(chunk);
-        written
+        written.map(|()| Reply::Filled { summary, whole: true })
     }
 }

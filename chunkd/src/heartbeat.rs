@@ -40,6 +40,13 @@ impl News {
         }
     }
 
+    /// What finds no room is found again by the next scrub.
+    pub fn note_damaged(&mut self, chunk: ChunkId) {
+        if self.damaged.len() < REPORTED {
+            self.damaged.insert(chunk);
+        }
+    }
+
     pub fn note_unused(&mut self, chunks: impl Iterator<Item = ChunkId>) {
         if self.unused.is_empty() {
             self.unused.extend(chunks);
@@ -109,9 +116,8 @@ impl Chunkd {
                 continue;
             }
             let store = self.store.clone();
-            match offload(&self.host, move || store.delete(chunk)).await {
-                Ok(()) => deleted.push(chunk),
-                Err(error) => drop(self.store.failed(chunk, error)),
+            if offload(&self.host, move || store.delete(chunk)).await.is_ok() {
+                deleted.push(chunk);
             }
         }
         let disk = self.store.disk.clone();

@@ -8,7 +8,7 @@
 //! The first part never changes. The second, the progress, is rewritten after each sync, so it never
 //! claims more than is stable. Blocks check themselves, so damage costs only the blocks that it hits.
 
-use crate::index::Index;
+use crate::{descriptors::is_shortage, index::Index};
 use bytes::{Buf, BufMut, Bytes};
 use cairn_wire::{
     block::{self, Header},
@@ -70,41 +70,74 @@ fn parse_head(chunk: ChunkId, bytes: &[u8]) -> io::Result<(Option<u64>, Option<P
     ))
 }
 
-/// Reads a range. Pages that the disk cannot give come back as zeros, which no check will pass.
-pub fn read_what_remains(file: &dyn DiskFile, at: u64, len: usize) -> Vec<u8> {
-    file.read_vec(at, len).unwrap_or_else(|_| {
-        let mut out = vec![0; len];
-        let present = file.size().map_or(len, |size| (size.saturating_sub(at) as usize).min(len));
-        for (number, page) in out[..present].chunks_mut(PAGE_BYTES).enumerate() {
-            if file.read_at(at + (number * PAGE_BYTES) as u64, page).is_err() {
+/// A range of a file, as far as the disk gave it.
+pub struct Remains {
+    /// Pages that could not be read, or lie past the end, are zeros, which no check will pass.
+    pub bytes: Vec<u8>,
+    /// Whether the disk gave an error. It may pass, so those pages are unknown rather than damaged.
+    pub unread: bool,
+}
+
+/// Fails only for a shortage in this process.
+pub fn read_what_remains(file: &dyn DiskFile, at: u64, len: usize) -> io::Result<Remains> {
+    let mut remains = Remains { bytes: vec![0; len], unread: false };
+    if file.read_at(at, &mut remains.bytes).is_ok() {
+        return Ok(remains);
+    }
+    let present = file.size().map_or(len, |size| (size.saturating_sub(at) as usize).min(len));
+    let (present, beyond) = remains.bytes.split_at_mut(present);
+    beyond.fill(0);
+    let to_boundary = (at.next_multiple_of(PAGE_BYTES as u64) - at) as usize;
+    let (first, rest) = present.split_at_mut(to_boundary.min(present.len()));
+    let mut position = at;
+    for page in [first].into_iter().chain(rest.chunks_mut(PAGE_BYTES)) {
+        match file.read_at(position, page) {
+            Ok(()) => {}
+            Err(error) if is_shortage(&error) => return Err(error),
+            Err(_) => {
                 page.fill(0);
+                remains.unread = true;
             }
         }
-        out
-    })
+        position += page.len() as u64;
+    }
+    Ok(remains)
 }
 
 /// The stored index, if the replica has a sound one.
 pub fn read_index(chunk: ChunkId, file: &dyn DiskFile) -> io::Result<Option<Index>> {
-    let (_, progress) = parse_head(chunk, &read_what_remains(file, 0, HEAD_BYTES))?;
+    let (_, progress) = parse_head(chunk, &read_what_remains(file, 0, HEAD_BYTES)?.bytes)?;
     let size = file.size()?.min(FILE_BYTES);
-    let at = progress.map(|progress| u64::from(progress.index_at)).filter(|at| (1..size).contains(at));
-    Ok(at.and_then(|at| Index::decode(chunk, at, &read_what_remains(file, at, (size - at) as usize))))
+    match progress.map(|progress| u64::from(progress.index_at)).filter(|at| (1..size).contains(at)) {
+        Some(at) => Ok(Index::decode(chunk, at, &read_what_remains(file, at, (size - at) as usize)?.bytes)),
+        None => Ok(None),
+    }
 }
 
 /// All that a replica's file really holds.
+#[derive(Default)]
 pub struct Scan {
     bytes: Bytes,
     found: Vec<(usize, Header)>,
     boot: Option<u64>,
     progress: Progress,
-    /// Whether every byte of the file is accounted for, and no block is missing.
+    /// Whether the disk gave an error, so that the file may hold more than was found.
+    pub unread: bool,
+    /// Whether every byte of the file is accounted for, so that its blocks are all that there is to keep.
+    pub accounted: bool,
+    /// Whether it is accounted for, and no block is missing.
     pub intact: bool,
 }
 
 impl Scan {
+    /// Of a file that the disk could not even open.
+    pub fn of_unreadable() -> Scan {
+        Scan { unread: true, ..Scan::default() }
+    }
+
     pub fn of(chunk: ChunkId, file: &dyn DiskFile) -> io::Result<Scan> {
-        let bytes = Bytes::from(read_what_remains(file, 0, file.size()?.min(FILE_BYTES) as usize));
+        let Remains { bytes, unread } = read_what_remains(file, 0, file.size()?.min(FILE_BYTES) as usize)?;
+        let bytes = Bytes::from(bytes);
         let (boot, progress) = parse_head(chunk, &bytes)?;
         let (mut found, mut end) = (block::salvage(chunk, &bytes), 0);
         // A misdirected write can leave a sound block out of order.
@@ -113,7 +146,8 @@ impl Scan {
             end = if in_order { header.end() } else { end };
             in_order
         });
-        let mut scan = Scan { bytes, found, boot, progress: progress.unwrap_or_default(), intact: false };
+        let mut scan =
+            Scan { bytes, found, boot, progress: progress.unwrap_or_default(), unread, ..Scan::default() };
         let blocks_end = HEAD_BYTES + scan.found.iter().map(|(_, header)| header.size()).sum::<usize>();
         let rest_agrees = match scan.progress.index_at as usize {
             0 => scan.bytes.get(blocks_end..).is_some_and(|ahead| ahead.iter().all(|byte| *byte == 0)),
@@ -124,8 +158,14 @@ impl Scan {
         let unbroken = scan.found.iter().fold(0, follow);
         // A seal keeps the blocks that it finds beyond a torn tail, though they are no part of the chunk.
         let no_gaps = unbroken >= scan.progress.synced && (unbroken == end || scan.progress.index_at > 0);
-        scan.intact = boot.is_some() && progress.is_some() && rest_agrees && no_gaps;
+        scan.accounted = !unread && boot.is_some() && progress.is_some() && rest_agrees;
+        scan.intact = scan.accounted && no_gaps;
         Ok(scan)
+    }
+
+    /// Whether the file is sealed, and has the first `len` bytes sound and synced.
+    pub fn is_stable_to(&self, len: u32) -> bool {
+        self.intact && self.progress.index_at > 0 && self.progress.synced >= len
     }
 
     pub fn index(&self) -> Index {
@@ -157,6 +197,7 @@ impl Scan {
             synced: self.progress.synced,
             trusted: self.intact && !ends_in_zeros && self.boot == Some(present_boot),
             unbroken: false,
+            unread: self.unread,
         }
     }
 }

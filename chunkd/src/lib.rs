@@ -2,6 +2,7 @@
 //! otherwise does what the leading master says. It decides nothing about what exists.
 
 mod chain;
+mod descriptors;
 mod fill;
 mod heartbeat;
 mod index;
@@ -49,6 +50,8 @@ pub struct Config {
     pub scrub_period: Duration,
     /// A chunk is hot when this much of it is read in ten seconds.
     pub hot_bytes: u64,
+    /// The most replicas' files to hold open. Connections, and a few files for scans and rewrites, come on top.
+    pub open_files: usize,
 }
 
 impl Config {
@@ -61,6 +64,7 @@ impl Config {
             capacity: None,
             scrub_period: Duration::from_secs(7 * 24 * 3600),
             hot_bytes: 256 << 20,
+            open_files: 1280,
         }
     }
 }
@@ -98,9 +102,9 @@ impl Chunkd {
     ) -> io::Result<Arc<Chunkd>> {
         let fresh =
             Identity { cluster: cluster.id.clone(), server: ServerId(host.random()), namespace: None };
-        let (store_host, capacity) = (host.clone(), config.capacity);
+        let (store_host, capacity, open_files) = (host.clone(), config.capacity, config.open_files);
         let (identity, (store, unused)) = offload(&host, move || {
-            io::Result::Ok((identify(&*disk, fresh)?, Store::open(store_host, disk, capacity)?))
+            io::Result::Ok((identify(&*disk, fresh)?, Store::open(store_host, disk, capacity, open_files)?))
         })
         .await?;
         let credentials = Credentials::new(cluster)?;

@@ -1,6 +1,7 @@
 //! A replica that this process made and has not sealed: all that it holds is known from memory.
 
 use crate::{
+    descriptors::is_shortage,
     index::Index,
     layout::{HEAD_BYTES, PROGRESS_AT, Progress},
     store::Store,
@@ -16,7 +17,10 @@ use cairn_wire::{
 };
 use parking_lot::Mutex;
 use std::{io, ops::Range, sync::Arc, time::Duration};
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout},
+};
 
 /// A sync starts unasked once this much has come, so that the disk works while more arrives and the seal finds
 /// little left to do. Merely starting the writeback leaves a disk's own cache to be flushed at the end.
@@ -48,11 +52,44 @@ struct State {
     /// The file's length when the last sync was begun.
     sync_begun_at: u32,
     synced: u32,
-    /// Kept open from a write until its sync, so that no error between them goes unreported.
-    unsynced: Option<Arc<dyn DiskFile>>,
+    unsynced: Unsynced,
     frozen: bool,
     /// A write or sync failed. The file is never synced again: success would prove nothing.
     failed: bool,
+}
+
+/// Whether there are writes to sync, and how to learn if the kernel has failed to write them back.
+#[derive(Default)]
+enum Unsynced {
+    #[default]
+    Nothing,
+    /// The file has been open since the first of them, so its sync reports any error.
+    Held { file: Arc<dyn DiskFile>, _permit: OwnedSemaphorePermit },
+    /// Too many files were held. The kernel may forget a closed file's error, but only along with its cached
+    /// pages, so reading the blocks back after the sync shows whether they are on the disk.
+    Closed { from: u32 },
+}
+
+impl Unsynced {
+    fn file(&self) -> Option<Arc<dyn DiskFile>> {
+        match self {
+            Unsynced::Held { file, .. } => Some(file.clone()),
+            Unsynced::Nothing | Unsynced::Closed { .. } => None,
+        }
+    }
+}
+
+/// Why a sync did not succeed.
+enum SyncError {
+    /// Nothing suggests that a write was lost, so it can be tried again.
+    Passing(io::Error),
+    Failed(io::Error),
+}
+
+impl From<io::Error> for SyncError {
+    fn from(error: io::Error) -> SyncError {
+        SyncError::Failed(error)
+    }
 }
 
 /// Adds a chunk's next block to its summary.
@@ -83,7 +120,13 @@ impl Live {
     }
 
     pub fn is_unsynced(&self) -> bool {
-        self.state.lock().unsynced.is_some()
+        !matches!(self.state.lock().unsynced, Unsynced::Nothing)
+    }
+
+    /// The length of its index, or 0 if it is frozen and so on its way out of memory.
+    pub fn growing_blocks(&self) -> usize {
+        let state = self.state.lock();
+        if state.frozen { 0 } else { state.index.blocks() }
     }
 
     /// Stops appends for good. Says what the replica holds, unless its disk has failed it.
@@ -96,6 +139,7 @@ impl Live {
             synced: state.synced,
             trusted: true,
             unbroken: true,
+            unread: false,
         })
     }
 
@@ -168,7 +212,11 @@ impl Live {
         if state.failed || headers.iter().try_fold(state.index.end(), next).is_none() {
             return Err(Fault::Closed);
         }
-        let file = state.unsynced.clone().map_or_else(|| store.live_file(self.chunk), Ok);
+        let file = match state.unsynced.file().map_or_else(|| store.live_file(self.chunk), Ok) {
+            // Nothing was written, so the replica is in no doubt.
+            Err(error) if is_shortage(&error) => return Err(store.failed(self.chunk, error)),
+            opened => opened,
+        };
         let (size, end) = (state.file_len.max(state.zeroed_to), state.file_len + blocks.len() as u32);
         let ahead = end > size && state.small_syncs >= SMALL_SYNC.1 && blocks.len() < SMALL_SYNC.0 as usize;
         let zeroed_to = if ahead { end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end()) } else { size };
@@ -181,9 +229,14 @@ impl Live {
             state.index.push(state.file_len + *position as u32, header);
             summarise(&mut state.summary, header);
         }
+        if matches!(state.unsynced, Unsynced::Nothing) {
+            state.unsynced = match store.descriptors.try_hold() {
+                Some(_permit) => Unsynced::Held { file, _permit },
+                None => Unsynced::Closed { from: state.file_len },
+            };
+        }
         (state.file_len, state.zeroed_to) = (end, zeroed_to);
         store.count_growth(end.max(zeroed_to) - size, blocks.len());
-        state.unsynced = Some(file);
         Ok(())
     }
 
@@ -216,17 +269,28 @@ impl Live {
     }
 
     async fn sync_all(&self, store: &Arc<Store>, index: Option<Vec<u8>>) -> Result<(), Fault> {
-        let (file, before, len, file_len, zeroed_to) = {
+        let (file, closed_from, before, len, file_len, zeroed_to) = {
             let mut state = self.state.lock();
             if state.failed {
                 return Err(Fault::Closed);
             }
             state.sync_begun_at = state.file_len;
-            (state.unsynced.clone(), state.synced, state.index.end(), state.file_len, state.zeroed_to)
+            let closed_from = if let Unsynced::Closed { from } = state.unsynced { Some(from) } else { None };
+            (
+                state.unsynced.file(),
+                closed_from,
+                state.synced,
+                state.index.end(),
+                state.file_len,
+                state.zeroed_to,
+            )
         };
         let (chunk, shared) = (self.chunk, store.clone());
-        let syncing = offload(&store.host, move || {
-            let file = file.map_or_else(|| shared.live_file(chunk), Ok)?;
+        let sync = move || {
+            let file = match file.map_or_else(|| shared.live_file(chunk), Ok) {
+                Err(error) if is_shortage(&error) => return Err(SyncError::Passing(error)),
+                opened => opened?,
+            };
             let index_at = if index.is_some() { file_len } else { 0 };
             let record = |synced| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
             if let Some(index) = &index {
@@ -243,35 +307,66 @@ impl Live {
             if before == 0 {
                 shared.disk.sync_names()?;
             }
-            record(len)
+            if let Some(from) = closed_from {
+                read_back(chunk, &*file, from..file_len)?;
+            }
+            Ok(record(len)?)
+        };
+        let synced = unless_hung(async {
+            let admitted = store.descriptors.admit_sync().await;
+            // The thread keeps the permit, since one that hangs outlasts this future.
+            offload(&store.host, move || {
+                let _admitted = admitted;
+                sync()
+            })
+            .await
         });
-        let synced = unless_hung(syncing).await;
+        let synced = synced.await;
         let mut state = self.state.lock();
-        synced.map_err(|error| self.fail(&mut state, store, error))?;
+        match synced {
+            Ok(()) => {}
+            Err(SyncError::Passing(error)) => {
+                tracing::warn!("cannot sync the replica of chunk {chunk} for now: {error}");
+                return Err(Fault::Failed(error.to_string()));
+            }
+            Err(SyncError::Failed(error)) => return Err(self.fail(&mut state, store, error)),
+        }
         state.synced = len;
         state.small_syncs = if len - before < SMALL_SYNC.0 { state.small_syncs.saturating_add(1) } else { 0 };
         if state.index.end() == len {
-            state.unsynced = None;
+            state.unsynced = Unsynced::Nothing;
+        } else if let Unsynced::Closed { from } = &mut state.unsynced {
+            *from = file_len;
         }
         Ok(())
     }
 
     fn fail(&self, state: &mut State, store: &Store, error: io::Error) -> Fault {
-        (state.frozen, state.failed, state.unsynced) = (true, true, None);
+        (state.frozen, state.failed, state.unsynced) = (true, true, Unsynced::Nothing);
         store.failed(self.chunk, error)
     }
 }
 
+/// Checks that a part of a file that was just synced holds nothing but sound blocks.
+fn read_back(chunk: ChunkId, file: &dyn DiskFile, part: Range<u32>) -> Result<(), SyncError> {
+    let bytes = file.read_vec(part.start.into(), part.len()).map_err(SyncError::Passing)?;
+    let sound: usize = block::salvage(chunk, &bytes).iter().map(|(_, header)| header.size()).sum();
+    if sound < bytes.len() {
+        return Err(io::Error::other("what was written did not reach the disk").into());
+    }
+    Ok(())
+}
+
 /// A disk that hangs would otherwise hold up every chain through it, while its chunkd seems well. The
 /// time is counted in steps, so that a process that was paused does not blame its disk.
-async fn unless_hung(sync: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+async fn unless_hung(sync: impl Future<Output = Result<(), SyncError>>) -> Result<(), SyncError> {
     let mut sync = std::pin::pin!(sync);
     for _ in 0..SYNC_SECONDS {
         if let Ok(synced) = timeout(Duration::from_secs(1), &mut sync).await {
             return synced;
         }
     }
-    Err(io::Error::new(io::ErrorKind::TimedOut, format!("a sync has taken over {SYNC_SECONDS} s")))
+    Err(io::Error::new(io::ErrorKind::TimedOut, format!("a sync has taken over {SYNC_SECONDS} s")).into())
 }
 
 fn check_room(store: &Store, blocks: &[u8]) -> Result<(), Fault> {

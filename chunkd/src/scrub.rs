@@ -25,8 +25,9 @@ impl Chunkd {
         let holding = scan.holding(self.host.boot());
         let unbroken = holding.ranges.first().filter(|first| first.start == 0).map_or(0, |first| first.end);
         if live_len.map_or(!scan.intact, |len| unbroken < len) {
-            tracing::warn!("the replica of chunk {chunk} is damaged");
-            self.news.lock().damaged.insert(chunk);
+            let state = if scan.unread { "cannot all be read" } else { "is damaged" };
+            tracing::warn!("the replica of chunk {chunk} {state}");
+            self.news.lock().note_damaged(chunk);
         }
         Ok(holding)
     }
@@ -35,8 +36,12 @@ impl Chunkd {
         let period = self.config.scrub_period;
         loop {
             let disk = self.store.disk.clone();
-            let mut replicas =
-                store::replicas(&offload(&self.host, move || disk.list()).await.unwrap_or_default());
+            let files = offload(&self.host, move || disk.list()).await.unwrap_or_else(|error| {
+                tracing::warn!("cannot scrub: {error}");
+                Vec::new()
+            });
+            let mut replicas = store::replicas(&files);
+            drop(files);
             let total: u64 = replicas.iter().map(|(_, size)| size + OPENING_BYTES).sum();
             let rate = (total as f64 / period.as_secs_f64()).max(SLOWEST_BYTES_PER_SECOND);
             // Starting anywhere, so that a chunkd that restarts often still gets round to them all.
@@ -47,10 +52,7 @@ impl Chunkd {
                 match self.verify(chunk).await {
                     Ok(_) => self.store.count(|load| load.scrubbed_bytes += size),
                     Err(Fault::Missing | Fault::NeedsNewer(_)) => {}
-                    Err(fault) => {
-                        tracing::warn!("cannot scrub the replica of chunk {chunk}: {fault}");
-                        self.news.lock().damaged.insert(chunk);
-                    }
+                    Err(fault) => tracing::warn!("cannot scrub the replica of chunk {chunk}: {fault}"),
                 }
             }
             sleep(period.min(LONGEST_REST)).await;

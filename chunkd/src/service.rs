@@ -60,6 +60,11 @@ impl Chunkd {
     /// The calls whose order does not matter.
     async fn perform(self: Arc<Self>, chunk: ChunkId, op: Op) -> Result<(Reply, Bytes), Fault> {
         let store = self.store.clone();
+        // The other calls wait for their turn at the disk further in.
+        let _admitted = match op {
+            Op::Create { .. } | Op::FindMissing { .. } => Some(store.descriptors.admit_work().await),
+            _ => None,
+        };
         let reply = match op {
             Op::Read { range } => {
                 self.news.lock().note_read(chunk, range.len());
@@ -68,8 +73,8 @@ impl Chunkd {
             }
             Op::Create => offload(&self.host, move || store.create(chunk)).await.map(|()| Reply::Done)?,
             Op::Freeze { verify } => Reply::Holding(self.freeze(chunk, verify).await?),
-            Op::Fill { len, sources, verify } if len <= CHUNK_BYTES => {
-                self.fill(chunk, len, &sources, verify).await?
+            Op::Fill { len, sources, verify, sealed } if len <= CHUNK_BYTES => {
+                self.fill(chunk, len, &sources, verify, sealed).await?
             }
             Op::Repack { parts } => self.repack(chunk, &parts).await?,
             Op::Verify => Reply::Holding(self.verify(chunk).await?),

@@ -1,7 +1,10 @@
-//! The directory of replicas: its space, its health, and the files that are kept open.
+//! The directory of replicas: its space, its health, and its files.
+//!
+//! `ID.chunk` is a replica. `ID.aside` is an earlier file of it that could not all be read or was damaged,
+//! and is kept for as long as the chunk cannot be made whole without it. A replica has at most one.
 
 use crate::{
-    index::Index,
+    descriptors::{Descriptors, Indexed, is_shortage},
     layout::{self, HEAD_BYTES, Progress, Scan},
     live::Live,
 };
@@ -13,9 +16,8 @@ use cairn_wire::{
     ids::ChunkId,
     master_api::Load,
 };
-use lru::LruCache;
-use parking_lot::Mutex;
-use std::{collections::BTreeMap, io, num::NonZero, ops::Range, sync::Arc, time::Duration};
+use parking_lot::{Mutex, RwLock};
+use std::{collections::BTreeMap, io, ops::Range, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 /// Left free on the disk, so that seals and a master that shares it still have room.
@@ -24,10 +26,11 @@ const RESERVE_BYTES: u64 = 512 << 20;
 const ROOM_TO_START: u64 = 4 << 20;
 /// After a disk error, no new replica is taken for this long.
 const FAILING_FOR: Duration = Duration::from_secs(60);
-/// For each of the two caches. Together they keep well within `ulimit -n 1024`.
-const OPEN_FILES: NonZero<usize> = NonZero::new(128).unwrap();
+/// A replica that is not sealed takes about 500 bytes of memory beside its index, so these take 128 MiB.
+const LIVE_REPLICAS: usize = 1 << 18;
 
 const SUFFIX: &str = ".chunk";
+const ASIDE_SUFFIX: &str = ".aside";
 
 pub struct Store {
     pub host: Arc<dyn Host>,
@@ -35,18 +38,12 @@ pub struct Store {
     capacity: Option<u64>,
     /// Replicas that this process made and has not sealed. Only these take appends.
     live: Mutex<BTreeMap<ChunkId, Arc<Live>>>,
-    live_files: Mutex<LruCache<ChunkId, Arc<dyn DiskFile>>>,
-    settled: Mutex<Settled>,
+    pub descriptors: Descriptors,
+    /// Held for writing while a replica has no name, between its two renames in `set_aside_and_replace`.
+    names: RwLock<()>,
     /// A scan holds a whole chunk in memory.
     scanning: tokio::sync::Mutex<()>,
     gauge: Mutex<Gauge>,
-}
-
-/// The files and indexes of replicas that are not live.
-struct Settled {
-    open: LruCache<ChunkId, (Arc<dyn DiskFile>, Arc<Index>)>,
-    /// Counts replaced files, so that one which was being opened meanwhile is not kept.
-    replacements: u64,
 }
 
 #[derive(Default)]
@@ -59,9 +56,17 @@ fn name(chunk: ChunkId) -> String {
     format!("{chunk}{SUFFIX}")
 }
 
+fn aside_name(chunk: ChunkId) -> String {
+    format!("{chunk}{ASIDE_SUFFIX}")
+}
+
 /// Every replica among these files, with its size.
 pub fn replicas(files: &[(String, u64)]) -> Vec<(ChunkId, u64)> {
-    let id = |name: &str| u64::from_str_radix(name.strip_suffix(SUFFIX)?, 16).ok().map(ChunkId);
+    with_suffix(files, SUFFIX)
+}
+
+fn with_suffix(files: &[(String, u64)], suffix: &str) -> Vec<(ChunkId, u64)> {
+    let id = |name: &str| u64::from_str_radix(name.strip_suffix(suffix)?, 16).ok().map(ChunkId);
     files.iter().filter_map(|(name, size)| Some((id(name)?, *size))).collect()
 }
 
@@ -71,13 +76,22 @@ impl Store {
         host: Arc<dyn Host>,
         disk: Arc<dyn Disk>,
         capacity: Option<u64>,
+        open_files: usize,
     ) -> io::Result<(Store, Vec<ChunkId>)> {
         let files = disk.list()?;
         for (name, _) in files.iter().filter(|(name, _)| name.ends_with(UNFINISHED)) {
             disk.remove(name)?;
         }
-        let found = replicas(&files);
-        let used_bytes = found.iter().map(|(_, size)| size).sum();
+        let (mut found, aside) = (replicas(&files), with_suffix(&files, ASIDE_SUFFIX));
+        let used_bytes = found.iter().chain(&aside).map(|(_, size)| size).sum();
+        for (chunk, size) in aside {
+            // The last run ended before the new file had taken this one's place.
+            if files.binary_search_by_key(&&name(chunk), |(name, _)| name).is_err() {
+                disk.rename(&aside_name(chunk), &name(chunk))?;
+                disk.sync_names()?;
+                found.push((chunk, size));
+            }
+        }
         let shared = disk.device().map_or(0, |device| device ^ host.boot());
         let load = Load { used_bytes, replicas: found.len() as u64, disk: shared, ..Load::default() };
         let store = Store {
@@ -85,8 +99,8 @@ impl Store {
             disk,
             capacity,
             live: Mutex::default(),
-            live_files: Mutex::new(LruCache::new(OPEN_FILES)),
-            settled: Mutex::new(Settled { open: LruCache::new(OPEN_FILES), replacements: 0 }),
+            descriptors: Descriptors::new(open_files),
+            names: RwLock::default(),
             scanning: tokio::sync::Mutex::default(),
             gauge: Mutex::new(Gauge { load, failed_at: None }),
         };
@@ -130,6 +144,9 @@ impl Store {
     /// Takes note of a failed write or sync.
     pub fn failed(&self, chunk: ChunkId, error: io::Error) -> Fault {
         tracing::error!("cannot write {}: {error}", name(chunk));
+        if is_shortage(&error) {
+            return error.into();
+        }
         let (fault, mut gauge) = (Fault::from(error), self.gauge.lock());
         if fault == Fault::NoSpace {
             gauge.load.free_bytes = 0;
@@ -144,17 +161,21 @@ impl Store {
         if self.load().free_bytes < ROOM_TO_START {
             return Err(Fault::NoSpace);
         }
-        let file = self.disk.create(&name(chunk)).map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists => Fault::Closed,
-            _ => self.failed(chunk, error),
-        })?;
+        if self.live.lock().len() >= LIVE_REPLICAS {
+            return Err(Fault::Failed(format!("a chunkd has at most {LIVE_REPLICAS} open replicas")));
+        }
+        let file =
+            self.making_room(|| self.disk.create(&name(chunk))).map_err(|error| match error.kind() {
+                io::ErrorKind::AlreadyExists => Fault::Closed,
+                _ => self.failed(chunk, error),
+            })?;
         if let Err(error) = file.write_at(0, &layout::head(chunk, self.host.boot(), Progress::default())) {
             drop(self.disk.remove(&name(chunk)));
             return Err(self.failed(chunk, error));
         }
         self.count(|load| load.replicas += 1);
         self.count_written(HEAD_BYTES);
-        self.live_files.lock().put(chunk, file);
+        self.descriptors.keep_live(chunk, file);
         self.live.lock().insert(chunk, Arc::new(Live::new(chunk)));
         Ok(())
     }
@@ -167,27 +188,57 @@ impl Store {
         self.live.lock().values().cloned().collect()
     }
 
+    /// Runs something that opens a file, and once more with the caches closed if descriptors have run out.
+    fn making_room<T>(&self, open: impl Fn() -> io::Result<T>) -> io::Result<T> {
+        match open() {
+            Err(error) if is_shortage(&error) => {
+                self.descriptors.empty_caches();
+                open()
+            }
+            opened => opened,
+        }
+    }
+
+    fn open_file(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        match self.making_room(|| self.disk.open(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let _no_renaming = self.names.read();
+                self.disk.open(name)
+            }
+            opened => opened,
+        }
+    }
+
     pub fn live_file(&self, chunk: ChunkId) -> io::Result<Arc<dyn DiskFile>> {
-        self.live_files.lock().try_get_or_insert(chunk, || self.disk.open(&name(chunk))).cloned()
+        if let Some(file) = self.descriptors.live(chunk) {
+            return Ok(file);
+        }
+        let file = self.open_file(&name(chunk))?;
+        // `settle` waits for this lock, so no file of a settled replica stays behind in the cache.
+        let live = self.live.lock();
+        if live.contains_key(&chunk) {
+            self.descriptors.keep_live(chunk, file.clone());
+        }
+        Ok(file)
     }
 
     /// From now on, only the file says what the replica holds.
     pub fn settle(&self, chunk: ChunkId) {
-        if let Some(live) = self.live.lock().remove(&chunk) {
+        let live = self.live.lock().remove(&chunk);
+        if let Some(live) = live {
             live.freeze();
         }
-        self.live_files.lock().pop(&chunk);
-        let mut settled = self.settled.lock();
-        settled.open.pop(&chunk);
-        settled.replacements += 1;
+        self.descriptors.forget(chunk);
     }
 
+    /// Blocks.
     pub fn exists(&self, chunk: ChunkId) -> bool {
-        !matches!(disk::if_found(self.disk.open(&name(chunk))), Ok(None))
+        !matches!(disk::if_found(self.open_file(&name(chunk))), Ok(None))
     }
 
-    /// The blocks that overlap `range`, and how far they go.
+    /// The blocks that overlap `range`, and how far they go. Those that the disk cannot give fail their check.
     pub async fn read(self: &Arc<Self>, chunk: ChunkId, range: Range<u32>) -> Result<(u32, Bytes), Fault> {
+        let _admitted = self.descriptors.admit_work().await;
         let (file, (span, end)) = match self.live(chunk) {
             Some(live) => (self.live_file(chunk)?, live.find(&range)),
             None => self.open_settled(chunk).await.map(|(file, index)| (file, index.find(&range)))?,
@@ -195,88 +246,123 @@ impl Store {
         let (at, len) = (u64::from(span.start), span.len());
         let blocks = match file.read_cached(at, len) {
             Some(blocks) => blocks,
-            None => offload(&self.host, move || layout::read_what_remains(&*file, at, len)).await,
+            None => offload(&self.host, move || layout::read_what_remains(&*file, at, len)).await?.bytes,
         };
         self.count(|load| load.read_bytes += len as u64);
         Ok((end, blocks.into()))
     }
 
-    async fn open_settled(
-        self: &Arc<Self>,
-        chunk: ChunkId,
-    ) -> Result<(Arc<dyn DiskFile>, Arc<Index>), Fault> {
-        let before = {
-            let mut settled = self.settled.lock();
-            if let Some(open) = settled.open.get(&chunk) {
-                return Ok(open.clone());
-            }
-            settled.replacements
-        };
-        let disk = self.disk.clone();
-        let (file, index) = offload(&self.host, move || {
-            let file = disk.open(&name(chunk))?;
+    async fn open_settled(self: &Arc<Self>, chunk: ChunkId) -> Result<Indexed, Fault> {
+        if let Some(indexed) = self.descriptors.settled(chunk) {
+            return Ok(indexed);
+        }
+        let (replacements, store) = (self.descriptors.replacements(), self.clone());
+        let (file, stored) = offload(&self.host, move || {
+            let file = store.open_file(&name(chunk))?;
             layout::read_index(chunk, &*file).map(|index| (file, index))
         })
         .await?;
-        let index = match index {
-            Some(index) => index,
-            None => self.scan_file(chunk, file.clone()).await?.index(),
+        let (index, unread) = match stored {
+            Some(index) => (index, false),
+            None => {
+                let (_alone, file) = (self.scanning.lock().await, file.clone());
+                let scan = offload(&self.host, move || scan_file(chunk, &*file)).await?;
+                (scan.index(), scan.unread)
+            }
         };
-        let (open, mut settled) = ((file, Arc::new(index)), self.settled.lock());
-        if settled.replacements == before {
-            settled.open.put(chunk, open.clone());
+        let indexed = (file, Arc::new(index));
+        // An index that lacks what could not be read would go on hiding it after the error has passed.
+        if !unread {
+            self.descriptors.keep_settled(chunk, indexed.clone(), replacements);
         }
-        Ok(open)
+        Ok(indexed)
     }
 
     /// Reads the whole replica from the disk. `None` if there is no such file.
-    pub async fn scan(&self, chunk: ChunkId) -> Result<Option<Scan>, Fault> {
-        match disk::if_found(self.disk.open(&name(chunk)))? {
-            Some(file) => Ok(Some(self.scan_file(chunk, file).await?)),
-            None => Ok(None),
-        }
+    pub async fn scan(self: &Arc<Self>, chunk: ChunkId) -> Result<Option<Scan>, Fault> {
+        self.scan_named(chunk, name(chunk)).await
     }
 
-    async fn scan_file(&self, chunk: ChunkId, file: Arc<dyn DiskFile>) -> io::Result<Scan> {
-        let _alone = self.scanning.lock().await;
-        offload(&self.host, move || {
-            file.forget_cached();
-            Scan::of(chunk, &*file)
+    /// The same, for the file that was set aside.
+    pub async fn scan_aside(self: &Arc<Self>, chunk: ChunkId) -> Result<Option<Scan>, Fault> {
+        self.scan_named(chunk, aside_name(chunk)).await
+    }
+
+    /// Fails only for what is no fault of the file: a shortage, or a format that a later version wrote.
+    async fn scan_named(self: &Arc<Self>, chunk: ChunkId, name: String) -> Result<Option<Scan>, Fault> {
+        let (_alone, store) = (self.scanning.lock().await, self.clone());
+        offload(&self.host, move || match store.open_file(&name).and_then(|file| scan_file(chunk, &*file)) {
+            Ok(scan) => Ok(Some(scan)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::Unsupported || is_shortage(&error) => {
+                Err(error.into())
+            }
+            Err(error) => {
+                tracing::warn!("cannot read {name}: {error}");
+                Ok(Some(Scan::of_unreadable()))
+            }
         })
         .await
     }
 
     /// Makes `parts` the replica's file, atomically and stably. Blocks.
     pub fn replace(&self, chunk: ChunkId, parts: &[&[u8]]) -> Result<(), Fault> {
-        let before = self.size(chunk);
-        let replaced = disk::replace(&*self.disk, &name(chunk), parts);
-        self.settle(chunk);
-        self.count_gone(before);
-        if let Some(size) = self.size(chunk) {
-            self.count(|load| load.replicas += 1);
-            self.count_written(size as usize);
-        }
-        replaced.map_err(|error| self.failed(chunk, error))
+        self.changing(chunk, || disk::replace(&*self.disk, &name(chunk), parts))
+    }
+
+    /// The same, but the old file is kept aside. The replica must have none there yet. Blocks.
+    pub fn set_aside_and_replace(&self, chunk: ChunkId, parts: &[&[u8]]) -> Result<(), Fault> {
+        let (disk, name, aside) = (&*self.disk, name(chunk), aside_name(chunk));
+        self.changing(chunk, || {
+            let unfinished = disk::write_unfinished(disk, &name, parts)?;
+            let swap = || {
+                let _nameless = self.names.write();
+                disk.rename(&name, &aside)?;
+                // Were the second rename to outlast a power cut without the first, it would erase the old file.
+                let renamed = disk.sync_names().and_then(|()| disk.rename(&unfinished, &name));
+                renamed.inspect_err(|_| drop(disk.rename(&aside, &name)))
+            };
+            swap().inspect_err(|_| drop(disk.remove(&unfinished)))?;
+            disk.sync_names()
+        })
+    }
+
+    /// Call it once the replica is whole. Blocks.
+    pub fn remove_aside(&self, chunk: ChunkId) -> Result<(), Fault> {
+        self.changing(chunk, || {
+            disk::if_found(self.disk.remove(&aside_name(chunk)))?;
+            self.disk.sync_names()
+        })
     }
 
     /// Blocks.
-    pub fn delete(&self, chunk: ChunkId) -> io::Result<()> {
+    pub fn delete(&self, chunk: ChunkId) -> Result<(), Fault> {
         self.settle(chunk);
-        let size = self.size(chunk);
-        disk::if_found(self.disk.remove(&name(chunk)))?;
-        self.settle(chunk);
-        self.count_gone(size);
-        Ok(())
+        self.changing(chunk, || {
+            disk::if_found(self.disk.remove(&aside_name(chunk)))?;
+            disk::if_found(self.disk.remove(&name(chunk))).map(drop)
+        })
     }
 
-    fn size(&self, chunk: ChunkId) -> Option<u64> {
-        self.disk.open(&name(chunk)).and_then(|file| file.size()).ok()
-    }
-
-    fn count_gone(&self, size: Option<u64>) {
+    /// Makes a change to a replica's files, and keeps the counts and caches true however far it gets.
+    fn changing(&self, chunk: ChunkId, change: impl Fn() -> io::Result<()>) -> Result<(), Fault> {
+        let sizes = || [name(chunk), aside_name(chunk)].map(|name| self.disk.size_of(&name).ok());
+        let before = sizes();
+        let changed = self.making_room(change);
+        let after = sizes();
+        self.settle(chunk);
+        let replicas = |sizes: [Option<u64>; 2]| u64::from(sizes[0].is_some());
+        let bytes = |sizes: [Option<u64>; 2]| sizes.into_iter().flatten().sum::<u64>();
         self.count(|load| {
-            load.replicas = load.replicas.saturating_sub(size.is_some().into());
-            load.used_bytes = load.used_bytes.saturating_sub(size.unwrap_or(0));
+            load.replicas = (load.replicas + replicas(after)).saturating_sub(replicas(before));
+            load.used_bytes = (load.used_bytes + bytes(after)).saturating_sub(bytes(before));
+            load.free_bytes = load.free_bytes.saturating_sub(bytes(after).saturating_sub(bytes(before)));
         });
+        changed.map_err(|error| self.failed(chunk, error))
     }
+}
+
+fn scan_file(chunk: ChunkId, file: &dyn DiskFile) -> io::Result<Scan> {
+    file.forget_cached();
+    Scan::of(chunk, file)
 }

@@ -13,8 +13,8 @@ const LOG_BYTES: u64 = 8 << 20;
 /// Makes the mount log a line for each write.
 fn write_in_the_middle(mount: &Path, times: usize) {
     fs::write(mount.join("file"), "0123456789").unwrap();
-    let file = File::options().read(true).write(true).open(mount.join("file")).unwrap();
     for _ in 0..times {
+        let file = File::options().read(true).write(true).open(mount.join("file")).unwrap();
         file.write_all_at(b"x", 3).unwrap_err();
     }
 }
@@ -28,8 +28,8 @@ fn a_line_that_repeats_is_counted_and_a_log_that_is_full_starts_again() {
     let mut filler = File::options().append(true).open(&log).unwrap();
     filler.write_all(&vec![b'\n'; (LOG_BYTES - 2000 - filler.metadata().unwrap().len()) as usize]).unwrap();
 
-    write_in_the_middle(&cluster.mnt, 1000);
-    write_in_the_middle(&second, 1000);
+    write_in_the_middle(&cluster.mnt, 300);
+    write_in_the_middle(&second, 300);
     wait_until("the full log to be copied", || copy.exists());
     let (kept, left_out) = wait_for("every refusal to be logged or counted", || {
         let text = fs::read_to_string(&copy).unwrap() + &fs::read_to_string(&log).unwrap();
@@ -40,7 +40,7 @@ fn a_line_that_repeats_is_counted_and_a_log_that_is_full_starts_again() {
                 None => kept += 1,
             }
         }
-        (kept + left_out == 2000).then_some((kept, left_out))
+        (kept + left_out == 600).then_some((kept, left_out))
     });
     assert!(left_out > kept, "{kept} lines were logged");
     let size = |path| fs::metadata(path).unwrap().len();

@@ -1,12 +1,15 @@
 //! Disks that give back wrong bytes, or cannot keep what they were given.
 
 use crate::{
-    harness::wait_until,
-    rig::{Ack, Ledger, Machine, Plan, Site, Worker, spoil},
+    harness::{wait_for, wait_until},
+    rig::{Ack, Ledger, Machine, Plan, Site, Worker, noise, spoil},
 };
+use serde_json::Value;
 use std::{
     fs::{self, File},
+    io::Write,
     os::unix::fs::FileExt,
+    process::Child,
     time::Duration,
 };
 
@@ -104,6 +107,134 @@ pub fn a_block_with_no_good_copy_gives_eio_and_fsck_names_it() {
     site.wait_for_status("the chunk to count as lost", |status| status["chunks"]["lost"] == 1);
     assert!(!site.try_admin("status").0, "status must call for a person");
     assert!(site.holds(1, 3), "damaged replicas must be kept: the rest of them is sound");
+}
+
+/// Whatever is put in `a/only` has one replica.
+fn site_of_last_copies() -> Site {
+    let site = Site::new(Plan { chunkd_flags: "--scrub-period 2s", ..Plan::SMALL });
+    site.mount("a");
+    site.sh("mkdir a/only; cairn replicas a/only 1");
+    site
+}
+
+fn wait_for_a_failed_repair(site: &Site) {
+    let has_failed = |job: &Value| job["name"] == "repair" && job["failures"].as_u64() > Some(0);
+    site.wait_for_status("a repair to fail", |status| {
+        status["jobs"].as_array().unwrap().iter().any(has_failed)
+    });
+}
+
+/// Every read of the chunkd's replica gives `EIO`, until this is dropped.
+struct ReadErrors(Child);
+
+impl ReadErrors {
+    fn begin(site: &Site, holder: &Machine, chunk: &str) -> ReadErrors {
+        let (calls, said) = ("pread64,preadv2", site.path(format!("strace-{}.log", holder.name)));
+        let mut strace = site.command("strace");
+        strace
+            .args(["-f", "-o", "/dev/null", "-p", &holder.pid().0.to_string(), "-P"])
+            .arg(holder.replica(chunk));
+        strace.args(["-e", &format!("trace={calls}"), "-e", &format!("inject={calls}:error=EIO")]);
+        let errors = ReadErrors(strace.stderr(File::create(&said).unwrap()).spawn().unwrap());
+        wait_until("strace to attach", || fs::read_to_string(&said).unwrap().contains("attached"));
+        errors
+    }
+}
+
+impl Drop for ReadErrors {
+    fn drop(&mut self) {
+        crate::harness::Pid(self.0.id()).signal(libc::SIGTERM);
+        self.0.wait().unwrap();
+    }
+}
+
+pub fn repair_erases_nothing_of_a_damaged_last_copy() {
+    let site = site_of_last_copies();
+    let data = site.store("a/only/file", 0, 4 * BLOCK);
+    let (chunk, holders) = site.only_chunk();
+    let replica = holders[0].replica(&chunk);
+    let sound = fs::read(&replica).unwrap();
+    spoil(&replica, &data[BLOCK..]);
+    let damaged = fs::read(&replica).unwrap();
+    wait_for_a_failed_repair(&site);
+    assert!(fs::read(&replica).unwrap() == damaged, "repair has changed the last copy");
+
+    // As a person who has found the bit would.
+    File::options().write(true).open(&replica).unwrap().write_all(&sound).unwrap();
+    site.wait_until_healed();
+    site.mount("b");
+    site.assert_reads("b/only/file", &data);
+}
+
+pub fn what_repair_cannot_use_is_kept_aside_until_the_chunk_is_whole() {
+    let site = Site::new(Plan { chunkd_flags: "--scrub-period 2s", ..Plan::SMALL });
+    site.mount("a");
+    let data = site.store("a/file", 0, 32 * BLOCK);
+    let (chunk, holders) = site.only_chunk();
+    let sound = fs::read(holders[0].replica(&chunk)).unwrap();
+    // One block is lost everywhere, and each replica has lost another that it can get back.
+    holders.iter().for_each(|holder| holder.kill());
+    let mut damaged = Vec::new();
+    for (holder, block) in holders.iter().zip([9, 18, 27]) {
+        spoil(&holder.replica(&chunk), &data[1000..]);
+        spoil(&holder.replica(&chunk), &data[block * BLOCK..]);
+        damaged.push(fs::read(holder.replica(&chunk)).unwrap());
+        site.start(holder);
+    }
+    let aside = |holder: &Machine| holder.replica(&chunk).with_extension("aside");
+    let first =
+        wait_for("a file to be set aside", || holders.iter().position(|holder| aside(holder).exists()));
+    let holder = &holders[first];
+    assert!(fs::read(aside(holder)).unwrap() == damaged[first], "what was set aside has changed");
+    let size = |path| fs::metadata(path).map_or(0, |metadata| metadata.len());
+    let counts_both = |status: &Value| {
+        holder.status_in(status)["used_bytes"] == size(aside(holder)) + size(holder.replica(&chunk))
+    };
+    site.wait_for_status("both files to count as used", counts_both);
+
+    // As if it had died between its two renames, and with the lost block back on its disk.
+    holder.kill();
+    fs::remove_file(holder.replica(&chunk)).unwrap();
+    fs::write(aside(holder), &sound).unwrap();
+    site.start(holder);
+    site.wait_until_healed();
+    site.admin("fsck");
+    wait_until("nothing to be left aside", || !holders.iter().any(|holder| aside(holder).exists()));
+    site.wait_for_status("only the replica to count as used", counts_both);
+}
+
+pub fn a_last_copy_is_whole_once_its_read_errors_have_passed() {
+    let site = site_of_last_copies();
+    let data = site.store("a/only/file", 0, 4 * BLOCK);
+    let (chunk, holders) = site.only_chunk();
+    site.mount("b");
+    let errors = ReadErrors::begin(&site, &holders[0], &chunk);
+    assert_eq!(fs::read(site.path("b/only/file")).unwrap_err().raw_os_error(), Some(libc::EIO));
+    wait_for_a_failed_repair(&site);
+    drop(errors);
+    site.assert_reads("b/only/file", &data);
+    site.wait_until_healed();
+    site.admin("fsck");
+}
+
+pub fn a_seal_waits_for_a_tail_that_cannot_be_read() {
+    let site = site_of_last_copies();
+    let (data, mut file) = (noise(0, 4 * BLOCK), File::create_new(site.path("a/only/log")).unwrap());
+    file.write_all(&data).unwrap();
+    file.sync_all().unwrap();
+    let (chunk, holders) = site.only_chunk();
+    // After a restart, only the disk knows how long the replica is.
+    site.masters[0].pid().pause();
+    holders[0].kill();
+    site.start(&holders[0]);
+    let errors = ReadErrors::begin(&site, &holders[0], &chunk);
+    site.masters[0].pid().resume();
+    site.wait_for_status("the file to be blocked", |status| {
+        status["blocked"][0]["why"].as_str().is_some_and(|why| why.contains("read errors"))
+    });
+    drop(errors);
+    site.mount("b");
+    site.assert_reads("b/only/log", &data);
 }
 
 pub fn a_failed_sync_is_not_tried_again_and_its_disk_gets_no_new_chunks() {

@@ -7,6 +7,7 @@
 mod harness;
 
 mod damage;
+mod descriptors;
 mod failover;
 mod master_disk;
 mod placement;
@@ -69,6 +70,12 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing damage::a_read_goes_round_a_bad_block_and_has_it_repaired,
     Nothing damage::replicas_that_are_all_damaged_mend_each_other,
     Nothing damage::a_block_with_no_good_copy_gives_eio_and_fsck_names_it,
+    Nothing damage::repair_erases_nothing_of_a_damaged_last_copy,
+    Nothing damage::what_repair_cannot_use_is_kept_aside_until_the_chunk_is_whole,
+    Nothing damage::a_last_copy_is_whole_once_its_read_errors_have_passed,
+    Nothing damage::a_seal_waits_for_a_tail_that_cannot_be_read,
+    Nothing descriptors::many_open_files_need_few_descriptors,
+    Nothing descriptors::running_out_of_descriptors_harms_no_disk_and_loses_no_write,
     Nothing damage::a_failed_sync_is_not_tried_again_and_its_disk_gets_no_new_chunks,
     Nothing placement::replicas_spread_over_racks_and_start_on_the_writers_host,
     Nothing placement::replicas_spread_over_hosts,

@@ -53,7 +53,14 @@ pub enum Op {
     /// Stops appends for good. With `verify`, the answer rests on the disk and not on memory.
     Freeze { verify: bool },
     /// Makes the replica hold the first `len` bytes, stably, taking what it lacks from `sources`.
-    Fill { len: u32, sources: Vec<Peer>, verify: bool },
+    Fill {
+        len: u32,
+        sources: Vec<Peer>,
+        verify: bool,
+        /// Whether the chunk's seal is committed, so that nothing past `len` can ever be a part of it.
+        #[serde(default)]
+        sealed: bool,
+    },
     /// Makes a sealed replica of the data of other chunks, in full-sized blocks.
     Repack { parts: Vec<Part> },
     /// Rereads the replica, and answers `Holding`.
@@ -90,6 +97,9 @@ pub struct Holding {
     /// made so by a seal that was never logged.
     #[serde(default)]
     pub unbroken: bool,
+    /// Whether the disk gave a read error, so that the replica may hold more than this says.
+    #[serde(default)]
+    pub unread: bool,
 }
 
 /// A writer's last block in a chunk.

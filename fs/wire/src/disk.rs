@@ -17,6 +17,11 @@ pub trait Disk: Send + Sync {
     fn sync_names(&self) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
 
+    /// A file's length. On a real disk, asking takes no descriptor.
+    fn size_of(&self, name: &str) -> io::Result<u64> {
+        self.open(name)?.size()
+    }
+
     /// Tells the filesystem that it lies on from this machine's others.
     fn device(&self) -> Option<u64> {
         None
@@ -78,6 +83,13 @@ pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Replaces a file with these parts, atomically and durably.
 pub fn replace(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> io::Result<()> {
+    let unfinished = write_unfinished(disk, name, parts)?;
+    disk.rename(&unfinished, name).inspect_err(|_| drop(disk.remove(&unfinished)))?;
+    disk.sync_names()
+}
+
+/// Writes and syncs what is to become the file `name`, and returns the name that it has meanwhile.
+pub fn write_unfinished(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> io::Result<String> {
     let unfinished = format!("{name}{UNFINISHED}");
     if_found(disk.remove(&unfinished))?;
     let write = || {
@@ -86,11 +98,10 @@ pub fn replace(disk: &dyn Disk, name: &str, parts: &[&[u8]]) -> io::Result<()> {
             file.write_at(at, part)?;
             at += part.len() as u64;
         }
-        file.sync()?;
-        disk.rename(&unfinished, name)
+        file.sync()
     };
     write().inspect_err(|_| drop(disk.remove(&unfinished)))?;
-    disk.sync_names()
+    Ok(unfinished)
 }
 
 /// Stores a small value as a file of its own.

@@ -182,6 +182,10 @@ impl Disk for OsDisk {
         Ok(space.f_bavail * space.f_frsize)
     }
 
+    fn size_of(&self, name: &str) -> io::Result<u64> {
+        Ok(fs::metadata(self.path.join(name))?.len())
+    }
+
     fn device(&self) -> Option<u64> {
         self.directory.metadata().ok().map(|metadata| metadata.dev())
     }

@@ -132,7 +132,7 @@ fn a_call_that_claims_much_is_refused_cheaply() {
     for op in [
         Op::Repack { parts: vec![part.clone()] },
         Op::Repack { parts: vec![part; 2] },
-        Op::Fill { len: u32::MAX, sources: vec![], verify: true },
+        Op::Fill { len: u32::MAX, sources: vec![], verify: true, sealed: true },
         Op::Append { chain: vec![peer(); 100], after: None, at: None, sync: false },
     ] {
         let (answer, largest) = with_servers(async |bench, _| {

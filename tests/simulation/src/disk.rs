@@ -14,6 +14,7 @@ use std::{
 };
 
 const SECTOR: usize = 512;
+const PAGE: u64 = 4096;
 const FREE_BYTES: u64 = 1 << 40;
 
 /// `None` is all zeros.
@@ -145,6 +146,17 @@ pub enum Mishap {
     Full,
 }
 
+/// Read errors that pass. Nothing stored is harmed, so unlike a `Mishap` they excuse no loss.
+#[derive(Clone, Copy, Debug)]
+pub struct Unreadable {
+    /// One page in so many gives errors.
+    pub one_page_in: u64,
+    /// Decides which pages those are.
+    pub salt: u64,
+    /// How many reads fail before the errors have passed.
+    pub reads: usize,
+}
+
 #[derive(Default)]
 struct State {
     content: Content,
@@ -154,9 +166,22 @@ struct State {
     at_death: Option<Content>,
     due: Option<Mishap>,
     mishaps: usize,
+    unreadable: Option<Unreadable>,
 }
 
 impl State {
+    fn fails_read(&mut self, file: usize, at: u64, len: usize) -> bool {
+        let Some(errors) = self.unreadable.as_mut().filter(|errors| errors.reads > 0 && len > 0) else {
+            return false;
+        };
+        let is_bad = |page: u64| {
+            Dice::new(errors.salt ^ page ^ (file as u64) << 32).roll().is_multiple_of(errors.one_page_in)
+        };
+        let fails = (at / PAGE..(at + len as u64).div_ceil(PAGE)).any(is_bad);
+        errors.reads -= usize::from(fails);
+        fails
+    }
+
     fn strikes(&mut self, mishap: Mishap) -> bool {
         let strikes = self.due.take_if(|due| *due == mishap).is_some();
         self.mishaps += usize::from(strikes);
@@ -173,7 +198,7 @@ impl SimDisk {
     pub fn hand_over(&self) -> SimDisk {
         let mut state = self.0.lock();
         let content = state.at_death.take().unwrap_or_else(|| state.content.clone());
-        SimDisk(Arc::new(Mutex::new(State { content, ..State::default() })))
+        SimDisk(Arc::new(Mutex::new(State { content, unreadable: state.unreadable, ..State::default() })))
     }
 
     pub fn lose_power(&self, dice: &mut Dice) {
@@ -199,15 +224,20 @@ impl SimDisk {
         self.0.lock().due = Some(mishap);
     }
 
+    /// Reads fail from now on, in this run and later ones. Only replicas are hit, so a server still starts.
+    pub fn fail_reads(&self, errors: Unreadable) {
+        self.0.lock().unreadable = Some(errors);
+    }
+
     /// How many errors this run of the process has been given.
     pub fn mishaps(&self) -> usize {
         self.0.lock().mishaps
     }
 
-    /// Calls off the fuse, and any mishap that has yet to strike.
+    /// Calls off the fuse, read errors, and any mishap that has yet to strike.
     pub fn spare(&self) {
         let mut state = self.0.lock();
-        (state.fuse, state.due) = (None, None);
+        (state.fuse, state.due, state.unreadable) = (None, None, None);
     }
 
     /// What a file is sure to hold after a power cut.
@@ -300,11 +330,15 @@ struct Handle(SimDisk, usize);
 
 impl DiskFile for Handle {
     fn read_at(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
-        let file = &self.0.0.lock().content.files[self.1];
-        if !out.is_empty() && at.saturating_add(out.len() as u64) > file.len {
+        let mut state = self.0.0.lock();
+        if !out.is_empty() && at.saturating_add(out.len() as u64) > state.content.files[self.1].len {
             return Err(ErrorKind::UnexpectedEof.into());
         }
-        file.read(at, out);
+        let is_identity = state.content.names.get("chunkd") == Some(&self.1);
+        if !is_identity && state.fails_read(self.1, at, out.len()) {
+            return Err(io::Error::other("the simulated disk failed a read"));
+        }
+        state.content.files[self.1].read(at, out);
         Ok(())
     }
 

@@ -15,7 +15,7 @@ fn two_hundred_seeds_keep_every_promise() {
     let report = simulate(&["--seeds", "200"]);
     println!("{report}");
     let faults = "Crash PowerLoss Blackout Pause Isolation Partition ConnectionReset FailedSync FullDisk \
-                  BitFlip LostDisk ClockJump";
+                  ReadErrors BitFlip LostDisk ClockJump";
     let work = ["repair", "seal", "merge", "delete replicas"];
     let faults = faults.split(' ').map(|fault| format!("faults: {fault}"));
     for what in faults.chain(work.map(|job| format!("work: {job}"))) {

@@ -153,7 +153,7 @@ impl Leader {
         sources: Vec<chunk_api::Peer>,
         to: ServerId,
     ) -> Result<bool> {
-        match self.call(to, chunk, Op::Fill { len, sources, verify: true }).await {
+        match self.call(to, chunk, Op::Fill { len, sources, verify: true, sealed: true }).await {
             Ok(chunk_api::Reply::Filled { whole, .. }) => Ok(whole),
             Ok(other) => Err(failure(chunk, other.unexpected())),
             Err(fault) => Err(failure(chunk, fault)),

@@ -26,9 +26,12 @@ const STRAGGLER_TIME: Duration = Duration::from_secs(1);
 /// One whose disk hangs is then left out, and repair replaces it.
 const SLOWER: u32 = 4;
 
-/// The replicas that answered, and the others that have not been given up.
+/// Why a seal waits for a chunkd that has answered.
+const UNREAD: &str = "a disk gives read errors in its last chunk (stop such a chunkd before giving it up)";
+
 struct Frozen {
     answers: Vec<(ServerId, Holding)>,
+    /// Those that were silent or could not read all of their replica, unless they have been given up.
     awaited: Vec<ServerId>,
 }
 
@@ -94,9 +97,11 @@ impl Leader {
             last_is_frozen |= frozen.answers.iter().any(|(server, _)| Some(server) == row.replicas.last());
             let (holdings, complete): (Vec<_>, _) =
                 (frozen.answers.iter().map(|(_, holding)| holding).collect(), frozen.awaited.is_empty());
+            let any_unread = holdings.iter().any(|holding| holding.unread);
             let Some(len) = length::decide(&holdings, complete) else {
                 *awaited = frozen.awaited;
-                return later("only a chunkd that is down may have all of the last writes".into());
+                let why = "only a chunkd that is down may have all of the last writes";
+                return later(if any_unread { UNREAD } else { why }.into());
             };
             in_doubt |= !holdings.iter().any(|holding| holding.unbroken);
             if len == 0 {
@@ -109,7 +114,7 @@ impl Leader {
                 // What the replicas remember is not what their disks hold.
                 _ if !verify && !with_gaps.is_empty() => verify = true,
                 0 if complete
-                    && with_gaps.len() == frozen.answers.len()
+                    && frozen.answers.iter().all(|(server, _)| with_gaps.contains(server))
                     && length::readable(&holdings) < len =>
                 {
                     tracing::error!("chunk {chunk} is damaged on every replica");
@@ -117,7 +122,8 @@ impl Leader {
                 }
                 0 if !with_gaps.is_empty() => {
                     *awaited = frozen.awaited;
-                    return later("its last chunk is damaged on every chunkd that is up".into());
+                    let why = "its last chunk is damaged on every chunkd that is up";
+                    return later(if any_unread { UNREAD } else { why }.into());
                 }
                 copies => {
                     return later(format!(
@@ -154,10 +160,12 @@ impl Leader {
         pending.iter().for_each(|server| self.shun(*server));
         answers.sort_by_key(|(server, _)| row.replicas.iter().position(|replica| replica == server));
         let fleet = self.fleet.lock();
-        let silent =
-            row.replicas.iter().copied().filter(|server| answers.iter().all(|(other, _)| other != server));
-        let awaited =
-            silent.filter(|server| fleet.is(*server, |member| member.row.role != Role::GivenUp)).collect();
+        let has_told_all =
+            |server: &ServerId| answers.iter().any(|(other, holding)| other == server && !holding.unread);
+        let mut awaited = row.replicas.clone();
+        awaited.retain(|server| {
+            !has_told_all(server) && fleet.is(*server, |member| member.row.role != Role::GivenUp)
+        });
         Frozen { answers, awaited }
     }
 
@@ -177,7 +185,7 @@ impl Leader {
         loop {
             let fill = |server: ServerId| {
                 let sources = sources.iter().filter(|peer| peer.server != server).cloned().collect();
-                self.call(server, chunk, Op::Fill { len, sources, verify })
+                self.call(server, chunk, Op::Fill { len, sources, verify, sealed: false })
                     .map(move |answer| (server, answer))
             };
             let mut asked: FuturesUnordered<_> = targets.into_iter().map(fill).collect();
@@ -196,9 +204,14 @@ impl Leader {
                     deadline.get_or_insert(Instant::now() + STRAGGLER_TIME + began.elapsed() * SLOWER);
                 }
             }
-            if filled.whole.len() >= self.needed(row.wanted)
-                || filled.whole.is_empty() && !filled.with_gaps.is_empty()
-            {
+            // A replica that gives read errors is left as it is, so its gaps do not show that a spare would
+            // have any. That matters once it has been given up, and nothing more is waited for.
+            let is_left = |server: &ServerId| {
+                let is_unread = |(other, holding): &(ServerId, Holding)| other == server && holding.unread;
+                frozen.awaited.is_empty() && frozen.answers.iter().any(is_unread)
+            };
+            let is_hopeless = filled.whole.is_empty() && !filled.with_gaps.iter().all(is_left);
+            if filled.whole.len() >= self.needed(row.wanted) || is_hopeless {
                 return Ok(filled);
             }
             let spare =

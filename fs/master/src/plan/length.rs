@@ -3,7 +3,8 @@
 use cairn_wire::chunk_api::Holding;
 
 /// `None` while the answers may lack bytes that a writer was told had landed: that takes one replica
-/// that is not in doubt, or else `complete`, which says that no other will ever answer.
+/// that is not in doubt, or else `complete`, which says that no other will ever answer, and that
+/// no answer lacks something only because of a read error.
 pub fn decide(answers: &[&Holding], complete: bool) -> Option<u32> {
     if !complete && !answers.iter().any(|holding| holding.trusted) {
         return None;
@@ -34,6 +35,7 @@ mod tests {
             synced,
             trusted,
             unbroken: trusted,
+            unread: false,
         }
     }
 

@@ -38,7 +38,7 @@ pub fn calls() -> Vec<(Request, Vec<u8>)> {
         (CHUNK, Op::Forward { chain: vec![peer()], at: LEN, sync: false, hop: 1 }, vec![]),
         (CHUNK, Op::Read { range: 3..LEN }, vec![]),
         (CHUNK, Op::Freeze { verify: false }, vec![]),
-        (CHUNK, Op::Fill { len: LEN, sources: vec![peer()], verify: false }, vec![]),
+        (CHUNK, Op::Fill { len: LEN, sources: vec![peer()], verify: false, sealed: false }, vec![]),
         (CHUNK, Op::Verify, vec![]),
         (
             other,
@@ -102,7 +102,7 @@ pub const REPLICA: Target = Target {
             let Ok((Reply::Holding(found), _)) = call(&pool, CHUNK, Op::Verify).await else { return false };
             assert!(found.ranges.iter().flat_map(|range| [range.start, range.end]).is_sorted());
             let len = found.ranges.last().map_or(0, |last| last.end);
-            call(&pool, CHUNK, Op::Fill { len, sources: vec![], verify: true })
+            call(&pool, CHUNK, Op::Fill { len, sources: vec![], verify: true, sealed: false })
                 .await
                 .expect("it can be rewritten");
             let Ok((Reply::Holding(kept), _)) = call(&pool, CHUNK, Op::Freeze { verify: true }).await else {

@@ -83,6 +83,7 @@ impl Sim {
         let masters = masters.collect();
 
         let hot_bytes = if dice.one_in(32) { 128 << 10 } else { u64::MAX };
+        let open_files = dice.pick(&[5, 10, 1000]);
         let chunkds = names("chunkd", usize::from(replicas) + dice.below(3)).into_iter().map(|name| {
             let cluster = cluster.clone();
             add(&mut world, &name, move |host| {
@@ -91,6 +92,7 @@ impl Sim {
                     pid: 1,
                     scrub_period: Duration::from_secs(5),
                     hot_bytes,
+                    open_files,
                     ..config
                 };
                 async move {

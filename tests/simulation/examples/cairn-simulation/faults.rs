@@ -3,7 +3,7 @@
 use crate::{cluster::Sim, run::Tally};
 use cairn_simulation::{
     dice::Dice,
-    disk::Mishap,
+    disk::{Mishap, Unreadable},
     world::{Machine, Outage},
 };
 use cairn_wire::{block, disk::Disk, ids::ChunkId};
@@ -23,13 +23,15 @@ enum Fault {
     ConnectionReset,
     FailedSync,
     FullDisk,
+    /// One chunkd, several or all cannot read some pages or any, for a while.
+    ReadErrors,
     BitFlip,
     LostDisk,
     ClockJump,
 }
 use Fault::*;
 
-const ALL: [Fault; 12] = [
+const ALL: [Fault; 13] = [
     Crash,
     PowerLoss,
     Blackout,
@@ -39,6 +41,7 @@ const ALL: [Fault; 12] = [
     ConnectionReset,
     FailedSync,
     FullDisk,
+    ReadErrors,
     BitFlip,
     LostDisk,
     ClockJump,
@@ -124,6 +127,7 @@ impl Faults {
             ConnectionReset => sim.world.reset_connections(machine),
             FailedSync => sim.world.disk(server).plan(Mishap::FailedSync),
             FullDisk => sim.world.disk(server).plan(Mishap::Full),
+            ReadErrors => self.fail_reads(sim),
             BitFlip if self.flip(sim).is_some() => {}
             // A lone master has no other copy.
             LostDisk if !self.lost_a_disk && sim.masters != [server] => {
@@ -134,6 +138,21 @@ impl Faults {
             BitFlip | LostDisk => return,
         }
         *tally.entry(format!("faults: {kind:?}")).or_default() += 1;
+    }
+
+    fn fail_reads(&mut self, sim: &Sim) {
+        let (first, others_one_in) = (self.dice.pick(&sim.chunkds), self.dice.pick(&[1, 1, 2, 100]));
+        for chunkd in &sim.chunkds {
+            if *chunkd == first || self.dice.one_in(others_one_in) {
+                let errors = Unreadable {
+                    one_page_in: self.dice.pick(&[1, 1, 2, 8]),
+                    salt: self.dice.roll(),
+                    reads: self.dice.scale(2..4096),
+                };
+                sim.world.announce(format_args!("gives {} {errors:?}", sim.world.name(*chunkd)));
+                sim.world.disk(*chunkd).fail_reads(errors);
+            }
+        }
     }
 
     /// Flips one bit of a chunk at most, and only where another chunkd has the same bytes stably.

@@ -100,6 +100,8 @@ impl Args {
         config.rack = self.rack.clone().unwrap_or_default();
         config.capacity = self.capacity;
         config.scrub_period = self.scrub_period.unwrap_or(config.scrub_period);
+        // The other half of the descriptors is for connections.
+        config.open_files = config.open_files.min(process::descriptor_limit() / 2 / self.dir.len());
         config.hot_bytes = self.hot_bytes.unwrap_or(config.hot_bytes);
         let (dir, address, name, cluster) =
             (config.dir.clone(), config.address.clone(), self.host.clone(), cluster.clone());
