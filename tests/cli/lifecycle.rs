@@ -39,12 +39,13 @@ fn the_default_cluster_keeps_its_data_private_and_through_down_and_up() {
 fn up_starts_only_what_is_not_running() {
     let cluster = Cluster::start(&["--masters", "3", "--tls"]);
     cluster.sh("seq 100000 > a/numbers");
+    let before = cluster.processes().len();
     let dead = [cluster.leader(), cluster.chunkds()[0], cluster.mount_pid(&cluster.mnt)];
     dead.iter().for_each(|pid| pid.kill());
     let survivors = cluster.processes();
     cluster.sh("cairn up a/ --dir data & cairn up ./a --dir data; wait $!");
     assert!(survivors.iter().all(|pid| pid.is_running()));
-    assert_eq!(cluster.processes().len(), 7);
+    assert_eq!(cluster.processes().len(), before);
 
     // Without waiting for them to end, as a script would.
     cluster.processes().iter().for_each(|pid| pid.signal(libc::SIGKILL));

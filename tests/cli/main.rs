@@ -11,6 +11,7 @@ mod fsck;
 mod lifecycle;
 mod logs;
 mod monitoring;
+mod restarts;
 mod servers;
 mod setup;
 mod usage;

@@ -30,11 +30,29 @@ impl Pid {
         }
     }
 
-    /// `kill -9`. Returns once the process is gone.
+    /// `kill -9`, for good: a server's supervisor goes first. Returns once the process is gone.
     #[track_caller]
     pub fn kill(self) {
-        self.signal(libc::SIGKILL);
+        if let Some(supervisor) = self.supervisor() {
+            supervisor.crash();
+        }
+        self.crash();
+    }
+
+    /// `kill -9` of this process alone, so a server of `cairn up` is started again. Returns once it is gone.
+    #[track_caller]
+    pub fn crash(self) {
+        if self.is_running() {
+            self.signal(libc::SIGKILL);
+        }
         wait_until("a killed process to end", || !self.is_running());
+    }
+
+    /// The process that would start this server again.
+    pub fn supervisor(self) -> Option<Pid> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0)).ok()?;
+        let parent = Pid(status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()?);
+        parent.arguments().get(1).is_some_and(|command| command == "supervise").then_some(parent)
     }
 
     /// Freezes the process, which to its peers is a machine that has gone silent.

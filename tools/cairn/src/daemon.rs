@@ -4,7 +4,7 @@
 //! there is no recorded pid that could come to mean another process.
 
 use crate::process::open_log;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use rustix::{
     fs::{FlockOperation, Mode, OFlags},
     process::{Flock, FlockType, Pid, Signal},
@@ -15,10 +15,13 @@ use std::{
     io::{self, Read, Seek, SeekFrom},
     os::unix::{ffi::OsStrExt, process::CommandExt},
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command, ExitStatus, Stdio},
     time::Duration,
 };
-use tokio::time::{Instant, sleep};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
 
 pub const POLL: Duration = Duration::from_millis(20);
 /// Servers lose nothing when killed, so one that ignores SIGTERM for this long gets SIGKILL.
@@ -60,28 +63,42 @@ impl Daemon {
         Ok(Daemon { child, log: log.to_owned(), logged_from })
     }
 
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
     /// Fails, with the daemon's own last words, if it has ended.
     pub fn check(&mut self) -> Result<()> {
-        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        match self.child.try_wait()? {
+            Some(status) => Err(self.last_words(status)),
+            None => Ok(()),
+        }
+    }
+
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let mut children = signal(SignalKind::child())?;
+        loop {
+            if let Some(status) = self.child.try_wait()? {
+                return Ok(status);
+            }
+            children.recv().await;
+        }
+    }
+
+    /// Why it ended.
+    pub fn last_words(&self, status: ExitStatus) -> anyhow::Error {
+        let logged = self.logged().unwrap_or_default();
+        let mut lines = logged.lines().rev();
+        match lines.find_map(|line| line.strip_prefix("cairn: ").or(line.strip_prefix("chunkd: "))) {
+            Some(cause) => anyhow!("{cause}"),
+            None => anyhow!("it ended with {status}; see {}", self.log.display()),
+        }
+    }
+
+    fn logged(&self) -> io::Result<String> {
         let (mut log, mut text) = (File::open(&self.log)?, Vec::new());
         // A log that is shorter has been started afresh meanwhile.
         if log.metadata()?.len() >= self.logged_from {
             log.seek(SeekFrom::Start(self.logged_from))?;
         }
         log.read_to_end(&mut text)?;
-        let text = String::from_utf8_lossy(&text);
-        match text
-            .lines()
-            .rev()
-            .find_map(|line| line.strip_prefix("cairn: ").or(line.strip_prefix("chunkd: ")))
-        {
-            Some(cause) => bail!("{cause}"),
-            None => bail!("it ended with {status}; see {}", self.log.display()),
-        }
+        Ok(String::from_utf8_lossy(&text).into_owned())
     }
 
     /// Ends a daemon that has not yet been of use.

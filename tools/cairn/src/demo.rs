@@ -33,8 +33,8 @@ sort -n a/log | uniq | wc -l
 cat a/text/* a/log | tee expected > a/all; cairn locate a/all
 kill -9 $CHUNKD
 cmp expected b/all && echo 'the same'
-# Start it again.
-cairn up a --dir data > /dev/null; cairn status --dir data --wait 30s
+# It is started again by itself.
+cairn status --dir data --wait 30s
 # Count words.
 mr wordcount a/text -o a/counts --quiet
 sort -k2nr b/counts/part-* | sed -n 1,5p

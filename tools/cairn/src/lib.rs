@@ -51,6 +51,8 @@ enum Command {
     GiveUp(admin::roles::GiveUp),
     Bench(bench::Args),
     Demo(demo::Args),
+    #[command(hide = true)]
+    Supervise(local::supervisor::Args),
 }
 
 /// The grammars of `cairn`, `chunkd` and `mount.cairn`, for man pages and completions.
@@ -85,6 +87,7 @@ pub fn cairn() -> ExitCode {
         Command::GiveUp(args) => block_on(args.run()),
         Command::Bench(args) => block_on(args.run()),
         Command::Demo(args) => block_on(args.run()),
+        Command::Supervise(args) => block_on(args.run()),
     };
     process::finish("cairn", outcome)
 }

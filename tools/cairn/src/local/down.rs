@@ -3,6 +3,7 @@
 use super::{
     layout::{Layout, MOUNT},
     settings::Settings,
+    supervisor,
 };
 use crate::{daemon, mounting::table, output::say};
 use anyhow::{Context, Result};
@@ -73,7 +74,7 @@ async fn stop_mount(layout: &Layout, settings: &Settings) -> Result<bool> {
 pub async fn stop_servers(layout: &Layout, settings: &Settings) -> Result<bool> {
     let mut any = false;
     for names in [settings.master_names().collect::<Vec<_>>(), settings.chunkd_names().collect()] {
-        for stopped in join_all(names.iter().map(async |name| daemon::stop(&layout.lock(name)).await)).await {
+        for stopped in join_all(names.iter().map(|name| supervisor::stop(layout, name))).await {
             any |= stopped?;
         }
     }

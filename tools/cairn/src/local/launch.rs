@@ -3,6 +3,7 @@
 use super::{
     layout::{Layout, MOUNT},
     settings::Settings,
+    supervisor,
 };
 use crate::{
     admin::{Admin, members},
@@ -17,11 +18,9 @@ use cairn_wire::{
     master_api::{Request, Role},
     status::{MasterStatus, Status},
 };
-use std::{fs::File, ops::Range, process::Command, time::Duration};
+use std::{fs::File, ops::Range, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
-pub const MOST_MASTERS: u8 = 9;
-const CHUNKD_HTTP_OFFSET: u16 = MOST_MASTERS as u16 + 1;
 /// Covers replaying a master's log and an election, on a machine that has just booted.
 const STARTING_TIME: Duration = Duration::from_secs(60);
 /// How long a look at the cluster may take before the daemons are checked again. Looks start short,
@@ -29,11 +28,6 @@ const STARTING_TIME: Duration = Duration::from_secs(60);
 const LOOK: Range<Duration> = Duration::from_millis(250)..Duration::from_secs(4);
 /// A killed process lets go of its lock file a moment before its port.
 const RELEASE_TIME: Duration = Duration::from_secs(1);
-
-pub fn http_port(settings: &Settings, is_chunkd: bool, index: usize) -> Option<u16> {
-    let offset = index as u16 + if is_chunkd { CHUNKD_HTTP_OFFSET } else { 0 };
-    settings.servers.http?.checked_add(offset)
-}
 
 struct Server {
     name: String,
@@ -46,6 +40,7 @@ struct Server {
 enum State {
     /// Not started by this run. It is looked at again, since it may have been on its way out.
     Found,
+    /// The daemon is its supervisor.
     Started(Daemon),
     Failed(anyhow::Error),
 }
@@ -85,7 +80,7 @@ impl<'a> Launch<'a> {
         }
         for server in &mut servers {
             match (&outcome, &mut server.state) {
-                (Err(_), State::Started(daemon)) => daemon.abandon(),
+                (Err(_), State::Started(_)) => drop(supervisor::stop(self.layout, &server.name).await),
                 (Ok(()), State::Failed(error)) => {
                     warn(format!("going on without {}: {error:#}", server.name))
                 }
@@ -158,65 +153,53 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// A server that was started by hand on its directory counts too.
+    /// A server that was started by hand on its directory counts too. One that has lost its supervisor does not.
     fn is_running(&self, server: &Server) -> bool {
-        daemon::holder(&self.layout.lock(&server.name)).is_ok_and(|holder| holder.is_some())
-            || File::open(self.layout.root.join(&server.name))
-                .is_ok_and(|directory| directory.try_lock().is_err())
+        if self.pid(server).is_some() {
+            return daemon::holder(&self.layout.supervisor_lock(&server.name))
+                .is_ok_and(|holder| holder.is_some());
+        }
+        File::open(self.layout.root.join(&server.name)).is_ok_and(|directory| directory.try_lock().is_err())
+    }
+
+    fn pid(&self, server: &Server) -> Option<u32> {
+        let holder = daemon::holder(&self.layout.lock(&server.name)).ok().flatten()?;
+        Some(holder.as_raw_nonzero().get() as u32)
     }
 
     fn port(&self, server: &Server) -> u16 {
-        let ports = if server.is_chunkd { &self.settings.chunkd_ports } else { &self.settings.master_ports };
-        ports[server.index]
+        self.settings.port(server.is_chunkd, server.index)
     }
 
     async fn start(&mut self, server: &Server) -> Result<Daemon> {
-        let (mut port, deadline) = (self.port(server), Instant::now() + RELEASE_TIME);
+        // Its supervisor may be in a long pause, or it may be running without one.
+        supervisor::stop(self.layout, &server.name).await?;
+        let (port, deadline) = (self.port(server), Instant::now() + RELEASE_TIME);
         while !self.settings.is_free(port) && Instant::now() < deadline {
             sleep(daemon::POLL).await;
         }
         // A chunkd can move, since it tells the masters where it is.
         if server.is_chunkd && !self.settings.is_free(port) {
-            port = self.settings.free_port()?;
-            self.settings.chunkd_ports[server.index] = port;
+            self.settings.chunkd_ports[server.index] = self.settings.free_port()?;
             self.settings.save(self.layout)?;
         }
-        let (settings, cairn) = (&self.settings, std::env::current_exe()?);
-        let mut command = Command::new(if server.is_chunkd { cairn.with_file_name("chunkd") } else { cairn });
-        if server.is_chunkd {
-            command.args(["--advertise", settings.host()]);
-            command.args(settings.servers.capacity.map(|bytes| format!("--capacity={bytes}")));
-        } else {
-            command.args(["master", "--advertise", &settings.address(port)]);
-            command.args(settings.servers.grace.as_ref().map(|grace| format!("--grace={grace}")));
-        }
-        command
-            .arg("--cluster")
-            .arg(self.layout.cluster_file())
-            .arg("--dir")
-            .arg(self.layout.root.join(&server.name));
-        command.args(["--listen", &settings.listen(port)]);
-        command
-            .args(http_port(settings, server.is_chunkd, server.index).map(|port| format!("--http={port}")));
-        Daemon::start(command, &self.layout.log(&server.name), Some(&self.layout.lock(&server.name)))
+        supervisor::start(self.layout, &server.name)
     }
 
     /// What is still to be waited for.
     fn lack(&self, servers: &[Server], status: &Status) -> Option<String> {
         for server in servers {
-            let State::Started(daemon) = &server.state else {
-                if self.is_new {
-                    return Some(format!("{} is not running", server.name));
-                }
+            if !self.is_new && !matches!(server.state, State::Started(_)) {
                 continue;
-            };
+            }
+            let Some(pid) = self.pid(server) else { return Some(format!("{} is not running", server.name)) };
             let has_reported = if server.is_chunkd {
                 status
                     .chunkds
                     .iter()
-                    .any(|chunkd| chunkd.pid == daemon.pid() && (chunkd.up || chunkd.role == Role::GivenUp))
+                    .any(|chunkd| chunkd.pid == pid && (chunkd.up || chunkd.role == Role::GivenUp))
             } else if self.is_new {
-                status.masters.iter().any(|master| master.up && master.pid == daemon.pid())
+                status.masters.iter().any(|master| master.up && master.pid == pid)
             } else {
                 // It may not be a member yet, so the leader cannot speak for it.
                 std::net::TcpStream::connect(self.settings.address(self.port(server))).is_ok()
@@ -266,7 +249,7 @@ impl<'a> Launch<'a> {
                 members::change(&self.admin, &request).await.with_context(|| format!("cannot add {name}"))?;
             } else if member.is_none() {
                 // It was removed from the group, and has no more to do.
-                daemon::stop(&self.layout.lock(name)).await?;
+                supervisor::stop(self.layout, name).await?;
             }
         }
         members::record(&self.admin).await.map(drop)

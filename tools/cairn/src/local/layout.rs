@@ -1,7 +1,7 @@
 //! What is where in DATA.
 //!
 //! ```text
-//! cluster.toml    up.toml    master-1/ …    chunkd-1/ …    logs/NAME.log    run/NAME.lock
+//! cluster.toml    up.toml    master-1/ …    chunkd-1/ …    logs/NAME.log    run/NAME.lock    run/NAME.supervisor.lock
 //! ```
 
 use crate::{mounting::point::resolve, process::create_private_directory};
@@ -58,6 +58,10 @@ impl Layout {
 
     pub fn lock(&self, name: &str) -> PathBuf {
         self.root.join(format!("run/{name}.lock"))
+    }
+
+    pub fn supervisor_lock(&self, name: &str) -> PathBuf {
+        self.lock(&format!("{name}.supervisor"))
     }
 
     pub fn create(&self) -> Result<()> {

@@ -4,4 +4,5 @@ pub mod down;
 mod launch;
 pub mod layout;
 mod settings;
+pub mod supervisor;
 pub mod up;

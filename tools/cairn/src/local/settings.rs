@@ -18,6 +18,8 @@ const VERSION: i64 = 1;
 /// server's port while it is down.
 const PORTS: Range<u16> = 12000..32000;
 const PORT_TRIES: usize = 1000;
+pub const MOST_MASTERS: u8 = 9;
+const CHUNKD_HTTP_OFFSET: u16 = MOST_MASTERS as u16 + 1;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -105,6 +107,16 @@ impl Settings {
             Some(host) if units::ip(host).is_some_and(|ip| ip.is_ipv6()) => format!("[::]:{port}"),
             Some(_) => format!("0.0.0.0:{port}"),
         }
+    }
+
+    /// `index` is the server's place among those of its kind.
+    pub fn port(&self, is_chunkd: bool, index: usize) -> u16 {
+        if is_chunkd { self.chunkd_ports[index] } else { self.master_ports[index] }
+    }
+
+    pub fn http_port(&self, is_chunkd: bool, index: usize) -> Option<u16> {
+        let offset = index as u16 + if is_chunkd { CHUNKD_HTTP_OFFSET } else { 0 };
+        self.servers.http?.checked_add(offset)
     }
 
     pub fn is_free(&self, port: u16) -> bool {

@@ -2,9 +2,9 @@
 
 use super::{
     down::stop_servers,
-    launch::{Launch, MOST_MASTERS, http_port},
+    launch::Launch,
     layout::{Layout, MOUNT},
-    settings::Settings,
+    settings::{MOST_MASTERS, Settings},
 };
 use crate::{
     daemon,
@@ -27,7 +27,8 @@ const MOST_CHUNKDS: i64 = 64;
 
 /// Start a cluster on this machine, and mount it
 ///
-/// Run again, it starts whatever is not running, with the saved settings, and replaces a dead mount.
+/// A server that crashes is started again.
+/// Run again, `up` starts whatever is not running, with the saved settings, and replaces a dead mount.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cairn up ~/mnt --dir /srv/cairn --masters 3 --chunkds 4")]
 pub struct Args {
@@ -232,7 +233,7 @@ fn describe(layout: &Layout, settings: &Settings, cluster: &Cluster) {
     if settings.servers.advertise.is_some() {
         say!("Other machines join with a copy of {}.", layout.cluster_file().display());
     }
-    if let Some(port) = http_port(settings, false, 0) {
+    if let Some(port) = settings.http_port(false, 0) {
         say!("The status page is at http://127.0.0.1:{port}/.");
     }
 }
