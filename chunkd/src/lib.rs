@@ -18,7 +18,7 @@ use cairn_wire::{
     disk::{self, Disk},
     host::{Host, Listener, offload},
     ids::{ChunkId, ServerId},
-    master_api::Load,
+    master_api::{Load, Request},
     masters::Masters,
     rpc::{self, Credentials, Pool},
     turns::Turns,
@@ -82,6 +82,8 @@ pub struct Chunkd {
     host: Arc<dyn Host>,
     config: Config,
     identity: Identity,
+    /// Whether the directory was empty. Nothing is written to it until the masters have admitted it.
+    is_new: bool,
     credentials: Arc<Credentials>,
     pool: Arc<Pool>,
     masters: Masters,
@@ -100,13 +102,21 @@ impl Chunkd {
         cluster: &Cluster,
         config: Config,
     ) -> io::Result<Arc<Chunkd>> {
-        let fresh =
-            Identity { cluster: cluster.id.clone(), server: ServerId(host.random()), namespace: None };
+        let cluster_id = cluster.id.clone();
         let (store_host, capacity, open_files) = (host.clone(), config.capacity, config.open_files);
-        let (identity, (store, unused)) = offload(&host, move || {
-            io::Result::Ok((identify(&*disk, fresh)?, Store::open(store_host, disk, capacity, open_files)?))
+        let (found, (store, unused)) = offload(&host, move || {
+            io::Result::Ok((
+                identify(&*disk, &cluster_id)?,
+                Store::open(store_host, disk, capacity, open_files)?,
+            ))
         })
         .await?;
+        let is_new = found.is_none();
+        let identity = found.unwrap_or_else(|| Identity {
+            cluster: cluster.id.clone(),
+            server: ServerId(host.random()),
+            namespace: None,
+        });
         let credentials = Credentials::new(cluster)?;
         let pool = Pool::new(host.clone(), credentials.clone());
         Ok(Arc::new(Chunkd {
@@ -118,6 +128,7 @@ impl Chunkd {
             host,
             config,
             identity,
+            is_new,
             credentials,
             pool,
         }))
@@ -128,10 +139,30 @@ impl Chunkd {
         tokio::select! {
             biased;
             () = rpc::serve(listener, self.credentials.clone(), self.clone()) => Ok(()),
-            refused = self.report() => refused,
+            refused = self.take_part() => refused,
             () = self.sync_in_background() => Ok(()),
             () = self.scrub() => Ok(()),
         }
+    }
+
+    async fn take_part(&self) -> io::Result<()> {
+        if self.is_new {
+            self.join().await?;
+        }
+        self.report().await
+    }
+
+    /// The identity is stable before the first report, so the masters never know an id that the disk lacks.
+    async fn join(&self) -> io::Result<()> {
+        let (address, dir) = (self.config.address.clone(), self.config.dir.clone());
+        let admit = Request::Admit { address, host: self.host.name(), dir };
+        self.masters.call(&admit).await.map_err(io::Error::other)?;
+        let (disk, identity) = (self.store.disk.clone(), self.identity.clone());
+        offload(&self.host, move || match identify(&*disk, &identity.cluster)? {
+            Some(_) => Err(invalid("a disk was mounted on it meanwhile; start again")),
+            None => disk::save(&*disk, IDENTITY_FILE, &IDENTITY, &identity),
+        })
+        .await
     }
 
     /// Space, health and work so far.
@@ -140,20 +171,21 @@ impl Chunkd {
     }
 }
 
-fn identify(disk: &dyn Disk, fresh: Identity) -> io::Result<Identity> {
+/// `None` if the directory is empty.
+fn identify(disk: &dyn Disk, cluster: &str) -> io::Result<Option<Identity>> {
     match disk::load::<Identity>(disk, IDENTITY_FILE, &IDENTITY)? {
-        Some(found) if found.cluster == fresh.cluster => {
-            disk::take_over(disk, IDENTITY_FILE, &IDENTITY).map(|()| found)
+        Some(found) if found.cluster == cluster => {
+            disk::take_over(disk, IDENTITY_FILE, &IDENTITY).map(|()| Some(found))
         }
         Some(found) => Err(invalid(format!(
-            "the data directory belongs to cluster {}, not to cluster {}",
-            found.cluster, fresh.cluster
+            "the data directory belongs to cluster {}, not to cluster {cluster}",
+            found.cluster
         ))),
         None => match disk.list()?.iter().find(|(name, _)| !name.starts_with(IDENTITY_FILE)) {
             Some((name, _)) => Err(invalid(format!(
                 "the data directory is not a chunkd's, yet holds {name}; use an empty one"
             ))),
-            None => disk::save(disk, IDENTITY_FILE, &IDENTITY, &fresh).map(|()| fresh),
+            None => Ok(None),
         },
     }
 }

@@ -11,6 +11,7 @@ use crate::{
 use bytes::Bytes;
 use cairn_wire::{
     chunk_api::Fault,
+    codec::is_unknown_version,
     disk::{self, Disk, DiskFile, UNFINISHED},
     host::{Host, offload},
     ids::ChunkId,
@@ -294,9 +295,7 @@ impl Store {
         offload(&self.host, move || match store.open_file(&name).and_then(|file| scan_file(chunk, &*file)) {
             Ok(scan) => Ok(Some(scan)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) if error.kind() == io::ErrorKind::Unsupported || is_shortage(&error) => {
-                Err(error.into())
-            }
+            Err(error) if is_unknown_version(&error) || is_shortage(&error) => Err(error.into()),
             Err(error) => {
                 tracing::warn!("cannot read {name}: {error}");
                 Ok(Some(Scan::of_unreadable()))

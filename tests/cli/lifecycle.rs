@@ -68,6 +68,8 @@ fn up_adds_servers_and_goes_round_a_taken_port_or_a_spoilt_directory() {
     let said =
         cluster.sh("rm -r data/master-1; echo spoilt > data/chunkd-2/chunkd; cairn up a --dir data 2>&1");
     assert!(said.contains("warning: going on without chunkd-2"), "{said}");
+    assert!(said.contains("without master-1: its directory was empty"), "{said}");
+    cluster.sh("cairn up a --dir data --replace master-1");
     cluster.wait_for_status("three masters", |_| cluster.masters().len() == 3);
     assert_eq!(cluster.chunkds().len(), 3);
     cluster.sh("seq 100000 | cmp - a/numbers");

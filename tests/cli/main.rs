@@ -6,6 +6,7 @@ mod harness;
 mod append;
 mod bench;
 mod data;
+mod disks;
 mod files;
 mod fsck;
 mod lifecycle;

@@ -63,16 +63,18 @@ fn three_machines_outlive_a_dead_disk_and_retire_another() {
     assert!(said.contains("invalid peer certificate"), "{said}");
     let appender = site.start_appender();
 
-    let [restart, give_up] = section("A dead disk");
+    let [give_up, restart] = section("A dead disk");
     assert!(replicas_in(&site, "b", "disk2/cairn") > 0);
     site.stop("b", "chunkd", SIGTERM);
     site.sh("b", "rm -r /srv/disk2/cairn");
-    site.follow(&restart);
     site.status_when("the old disk to be down", |status| {
-        addresses(status, "chunkds", "state", "down") == ["10.0.0.2:7101"]
-            && addresses(status, "chunkds", "state", "up").len() == 6
+        addresses(status, "chunkds", "state", "down").contains(&"10.0.0.2:7101".to_owned())
     });
     site.follow(&give_up);
+    let (start, check) = restart.split_at(1);
+    site.follow(start);
+    site.status_when("six disks", |status| addresses(status, "chunkds", "state", "up").len() == 6);
+    site.follow(check);
 
     let [drain] = section("Retiring a disk or a machine");
     assert!(replicas_in(&site, "c", "disk2/cairn") > 0);

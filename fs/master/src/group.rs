@@ -120,7 +120,8 @@ impl Master {
         let (addresses, mut pause) = (&self.cluster.masters, Duration::from_millis(5));
         while !self.raft.is_initialized().await.map_err(io::Error::other)? {
             let found = join_all(addresses.iter().map(|address| self.identify(address))).await;
-            if found.iter().flatten().any(|master| master.joined)
+            if !self.config.may_found
+                || found.iter().flatten().any(|master| master.joined)
                 || found[0].as_ref().is_some_and(|first| first.id != self.id)
             {
                 tracing::info!(

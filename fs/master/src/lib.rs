@@ -73,6 +73,8 @@ pub struct Config {
     /// on changes that await a checkpoint are shares of this.
     pub reserve_bytes: u64,
     pub cache_bytes: usize,
+    /// False if the group is known to exist, so that a new directory can only be added to it.
+    pub may_found: bool,
 }
 
 impl Config {
@@ -86,6 +88,7 @@ impl Config {
             log_entries: 10_000,
             reserve_bytes: 64 << 20,
             cache_bytes: 64 << 20,
+            may_found: true,
         }
     }
 }

@@ -76,6 +76,7 @@ fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
             leader.suspect(server, vec![chunk]).map(|done| done.map(|()| Reply::Done)).boxed()
         }
         Request::Heartbeat(beat) => leader.heartbeat(beat).boxed(),
+        Request::Admit { address, host, dir } => leader.admit(address, host, dir).boxed(),
         Request::Status => leader.status().boxed(),
         Request::Mounted { client, mount } => async move { leader.note_mount(client, mount) }.boxed(),
         Request::AddMaster { id, address } => leader.add_master(id, address).boxed(),

@@ -69,6 +69,13 @@ pub enum Request {
         server: ServerId,
     },
     Heartbeat(Heartbeat),
+    /// Whether an empty directory may become a new chunkd. It changes nothing, so it can be asked before the
+    /// chunkd has an id.
+    Admit {
+        address: String,
+        host: String,
+        dir: String,
+    },
     Status,
     /// Keeps a mount in the status.
     Mounted {

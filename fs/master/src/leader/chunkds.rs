@@ -12,10 +12,10 @@ use bytes::Bytes;
 use cairn_wire::{
     chunk_api::{self, Fault, Op},
     ids::{ChunkId, ServerId},
-    master_api::{Answer, Heartbeat, Reply},
+    master_api::{Answer, Heartbeat, Reply, Role},
     refusal::Refusal,
 };
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 const DEAD_AFTER: u64 = ticks(Duration::from_secs(4));
 /// The most replicas that one answer orders deleted.
@@ -61,6 +61,40 @@ impl Leader {
                 member.health = if silence >= grace { Health::Lost } else { Health::Down };
             }
         }
+    }
+
+    /// An empty directory where a chunkd used to be is most likely a disk that is not mounted. Only a person can
+    /// tell that from a new disk, and says so by giving the old one up.
+    pub async fn admit(&self, address: String, host: String, dir: String) -> Answer {
+        self.confirm().await?;
+        let mut earlier = Vec::new();
+        {
+            let state = self.state().await;
+            for (id, row) in state.kv.all(SERVERS, ServerId(0)) {
+                let was_here =
+                    Path::new(&row.dir) == Path::new(&dir) && (row.host == host || row.address == address);
+                let is_retired = match row.role {
+                    Role::Serving => false,
+                    Role::Draining => state.kv.under(HOLDS, id, ChunkId(0)).next().is_none(),
+                    Role::GivenUp => true,
+                };
+                if was_here && !is_retired {
+                    earlier.push((id, row.address));
+                }
+            }
+        }
+        for (id, earlier_address) in earlier {
+            // One that answers is on another machine of the same name.
+            let probe = Op::FindMissing { chunks: Vec::new() };
+            if earlier_address == address || self.call(id, ChunkId(0), probe).await.is_err() {
+                return Err(Refusal::Invalid(format!(
+                    "it is empty, but chunkd {id} was there; mount its disk or, if that is lost for good, \
+                     run `cairn give-up {id}` and start again"
+                ))
+                .into());
+            }
+        }
+        Ok(Reply::Done)
     }
 
     pub async fn heartbeat(&self, beat: Heartbeat) -> Answer {

@@ -123,9 +123,22 @@ pub fn mend_saved(file: &mut [u8]) {
     }
 }
 
+/// A chunkd writes it once a master has admitted it.
+fn identity() -> Vec<u8> {
+    bench::run(async |bench| {
+        let disk = SimDisk::default();
+        bench.start_master(&SimDisk::default()).await.expect("the disk is empty");
+        bench.start_chunkd(&disk).await.expect("the disk is empty");
+        while disk.stable("chunkd").is_none() {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        read_file(&disk, "chunkd")
+    })
+}
+
 pub const IDENTITY: Target = Target {
     name: "chunkd-identity",
-    examples: || vec![file_after("chunkd", 0)],
+    examples: || vec![identity()],
     mend: |input| mend_saved(input),
     run: |input| {
         let disk = SimDisk::default();

@@ -8,7 +8,7 @@ use cairn_simulation::{
     dice::Dice,
     world::{self, Machine, SimHost, World},
 };
-use cairn_wire::cluster::Cluster;
+use cairn_wire::{cluster::Cluster, disk::Disk};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use std::{
@@ -96,10 +96,19 @@ impl Sim {
                     ..config
                 };
                 async move {
-                    let chunkd =
-                        Chunkd::open(Arc::new(host.clone()), Arc::new(host.disk.clone()), &cluster, config)
-                            .await?;
-                    chunkd.run(host.listen()).await
+                    loop {
+                        let (shared, disk) = (Arc::new(host.clone()), Arc::new(host.disk.clone()));
+                        let chunkd = Chunkd::open(shared, disk, &cluster, config.clone()).await?;
+                        match chunkd.run(host.listen()).await {
+                            // A new disk is refused, and stays empty, until the operator gives the old one up.
+                            Err(error)
+                                if error.to_string().contains("give-up") && host.disk.list()?.is_empty() =>
+                            {
+                                tokio::time::sleep(Duration::from_secs(1)).await;
+                            }
+                            ended => return ended,
+                        }
+                    }
                 }
             })
         });

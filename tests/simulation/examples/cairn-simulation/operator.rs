@@ -9,6 +9,7 @@ use cairn_simulation::{disk::SimDisk, world::SimHost};
 use cairn_wire::{
     block,
     cluster::Cluster,
+    disk::Disk,
     ids::Inode,
     master_api::{Answer, Change, Reply, Request, Role},
     masters::Masters,
@@ -88,7 +89,8 @@ impl Operator {
         masters: &Masters,
     ) -> Result<()> {
         for chunkd in &status.chunkds {
-            let is_replaced = status.chunkds.iter().any(|other| other.up && other.address == chunkd.address);
+            let is_replaced = self.disks[&chunkd.address].list()?.is_empty()
+                || status.chunkds.iter().any(|other| other.up && other.address == chunkd.address);
             let role = match chunkd.role {
                 Role::Draining if chunkd.up => Role::Serving,
                 Role::Serving | Role::Draining if !chunkd.up && is_replaced => Role::GivenUp,

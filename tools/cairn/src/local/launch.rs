@@ -15,10 +15,11 @@ use crate::{
 };
 use anyhow::{Context, Result, anyhow, bail};
 use cairn_wire::{
-    master_api::{Request, Role},
+    master_api::{Change, Request, Role},
+    os::OsHost,
     status::{MasterStatus, Status},
 };
-use std::{fs::File, ops::Range, time::Duration};
+use std::{fs::File, ops::Range, path::Path, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
 /// Covers replaying a master's log and an election, on a machine that has just booted.
@@ -38,6 +39,8 @@ struct Server {
 }
 
 enum State {
+    /// A chunkd on a new disk, which starts once the old one has been given up.
+    Replacing,
     /// Not started by this run. It is looked at again, since it may have been on its way out.
     Found,
     /// The daemon is its supervisor.
@@ -50,12 +53,26 @@ pub struct Launch<'a> {
     settings: Settings,
     admin: Admin,
     is_new: bool,
+    /// The servers whose disks are new.
+    replace: &'a [String],
     mount: Option<Daemon>,
 }
 
 impl<'a> Launch<'a> {
-    pub fn new(layout: &'a Layout, settings: Settings, is_new: bool) -> Result<Launch<'a>> {
-        Ok(Launch { admin: Admin::open(&layout.cluster_file())?, layout, settings, is_new, mount: None })
+    pub fn new(
+        layout: &'a Layout,
+        settings: Settings,
+        is_new: bool,
+        replace: &'a [String],
+    ) -> Result<Launch<'a>> {
+        Ok(Launch {
+            admin: Admin::open(&layout.cluster_file())?,
+            layout,
+            settings,
+            is_new,
+            replace,
+            mount: None,
+        })
     }
 
     /// On failure, stops what it started.
@@ -64,6 +81,11 @@ impl<'a> Launch<'a> {
         let masters = self.settings.master_names().enumerate().map(kind(false));
         let mut servers: Vec<Server> =
             masters.chain(self.settings.chunkd_names().enumerate().map(kind(true))).collect();
+        for server in
+            servers.iter_mut().filter(|server| server.is_chunkd && self.replace.contains(&server.name))
+        {
+            server.state = State::Replacing;
+        }
         let outcome = tokio::select! {
             biased;
             () = stop_requested()? => Err(anyhow!("interrupted")),
@@ -97,10 +119,15 @@ impl<'a> Launch<'a> {
                 self.tend(server).await;
             }
             let lack = match timeout(look, self.admin.status()).await {
-                Ok(Ok(status)) => match self.lack(servers, &status) {
-                    Some(lack) => lack,
-                    None => break status,
-                },
+                Ok(Ok(status)) => {
+                    if self.give_up_replaced(servers, &status).await? {
+                        continue;
+                    }
+                    match self.lack(servers, &status) {
+                        Some(lack) => lack,
+                        None => break status,
+                    }
+                }
                 _ => {
                     look = (look * 2).min(LOOK.end);
                     self.admin.trouble()
@@ -139,7 +166,7 @@ impl<'a> Launch<'a> {
 
     async fn tend(&mut self, server: &mut Server) {
         let outcome = match &mut server.state {
-            State::Failed(_) => return,
+            State::Replacing | State::Failed(_) => return,
             State::Started(daemon) => daemon.check(),
             State::Found => {
                 if self.is_running(server) {
@@ -148,9 +175,29 @@ impl<'a> Launch<'a> {
                 self.start(server).await.map(|daemon| server.state = State::Started(daemon))
             }
         };
-        if let Err(error) = outcome {
+        if let Err(mut error) = outcome {
+            if server.is_chunkd && error.to_string().contains("cairn give-up") {
+                error = anyhow!("{error:#}; `cairn up --replace {}` does both", server.name);
+            }
             server.state = State::Failed(error);
         }
+    }
+
+    /// Gives up the chunkds that had the directories which are being replaced. Says whether there were any such.
+    async fn give_up_replaced(&self, servers: &mut [Server], status: &Status) -> Result<bool> {
+        let mut any = false;
+        for server in servers.iter_mut().filter(|server| matches!(server.state, State::Replacing)) {
+            supervisor::stop(self.layout, &server.name).await?;
+            let (dir, host) = (self.layout.root.join(&server.name), OsHost::shared(None)?.name());
+            let address = self.settings.address(self.port(server));
+            for old in &status.chunkds {
+                if Path::new(&old.dir) == dir && (old.host == host || old.address == address) {
+                    self.admin.change(Change::SetRole { server: old.id, role: Role::GivenUp }).await?;
+                }
+            }
+            (server.state, any) = (State::Found, true);
+        }
+        Ok(any)
     }
 
     /// A server that was started by hand on its directory counts too. One that has lost its supervisor does not.
@@ -223,7 +270,7 @@ impl<'a> Launch<'a> {
         self.is_new || (too_few && self.settings.servers.advertise.is_none())
     }
 
-    /// Brings into the group the masters that are new, have lost their directory, or have moved.
+    /// Brings into the group the masters that are new, are being replaced, or have moved.
     async fn enrol_masters(&mut self, servers: &[Server], status: &Status) -> Result<()> {
         for server in servers.iter().filter(|server| !server.is_chunkd && !server.has_failed()) {
             let (port, name) = (self.port(server), &server.name);
@@ -244,7 +291,17 @@ impl<'a> Launch<'a> {
                     .filter(has_port)
                     .find(|member| units::is_loopback(&member.address) || member.pid == identity.pid)
             });
-            if !identity.joined || member.is_some_and(|member| member.address != address || !member.voter) {
+            let has_lost_directory =
+                !identity.joined && member.is_some_and(|member| member.voter && !member.up);
+            if has_lost_directory && !self.replace.contains(name) {
+                supervisor::stop(self.layout, name).await?;
+                warn(format!(
+                    "going on without {name}: its directory was empty; mount its disk or, if that is lost for good, \
+                     run `cairn up --replace {name}`"
+                ));
+            } else if !identity.joined
+                || member.is_some_and(|member| member.address != address || !member.voter)
+            {
                 let request = Request::AddMaster { id: identity.id, address };
                 members::change(&self.admin, &request).await.with_context(|| format!("cannot add {name}"))?;
             } else if member.is_none() {

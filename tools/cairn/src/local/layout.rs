@@ -64,6 +64,15 @@ impl Layout {
         self.lock(&format!("{name}.supervisor"))
     }
 
+    /// Whether a server's directory is missing or holds no file. A new disk may have a `lost+found`.
+    pub fn is_empty(&self, name: &str) -> bool {
+        !fs::read_dir(self.root.join(name))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|entry| entry.path().is_file())
+    }
+
     pub fn create(&self) -> Result<()> {
         let create = || {
             if self.root.exists() && !self.root.is_dir() {

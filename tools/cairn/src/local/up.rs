@@ -63,6 +63,9 @@ pub struct Args {
     /// Serve the status page and metrics on loopback: masters from PORT, chunkds from PORT+10; 0 ends it
     #[arg(long, value_name = "PORT", value_parser = value_parser!(u16).range(..=65_000))]
     http: Option<u16>,
+    /// Take the empty directory of this server, such as chunkd-2, for a new disk: the old one is lost for good
+    #[arg(long, value_name = "NAME")]
+    replace: Vec<String>,
 }
 
 impl Args {
@@ -90,7 +93,7 @@ impl Args {
         if is_new || must_restart {
             cluster.save(&layout.cluster_file()).context("cannot write the cluster file")?;
         }
-        Launch::new(&layout, settings.clone(), is_new)?.run(!is_mounted).await?;
+        Launch::new(&layout, settings.clone(), is_new, &self.replace)?.run(!is_mounted).await?;
         // Masters may have joined since the plan was made.
         describe(&layout, &settings, &Cluster::load(&layout.cluster_file())?);
         Ok(())
@@ -115,6 +118,14 @@ impl Args {
         let saved = saved.filter(|_| !is_new).unwrap_or_else(Settings::new);
         let mut settings = self.amend(saved.clone())?;
         settings.mount = point.to_owned();
+        for name in &self.replace {
+            if !saved.master_names().chain(saved.chunkd_names()).any(|known| known == *name) {
+                bail!("cannot replace {name}: this cluster has no such server");
+            }
+            if name.starts_with("chunkd") && !layout.is_empty(name) {
+                bail!("cannot replace {name}: {} is not empty", layout.root.join(name).display());
+            }
+        }
         let mut cluster = if is_new { self.new_cluster(&settings)? } else { self.saved_cluster(layout)? };
         for address in &mut cluster.masters {
             if let Some(port) = saved.master_ports.iter().find(|port| saved.address(**port) == *address) {

@@ -23,6 +23,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     cluster: PathBuf,
     /// A directory for replicas, made if it is missing; give one for each disk
+    ///
+    /// One that is found empty where a chunkd used to be is refused, until that is given up with `cairn give-up`.
     #[arg(long, required = true)]
     dir: Vec<PathBuf>,
     /// HOST:PORT to listen on; each further --dir takes the next port
@@ -56,11 +58,22 @@ impl Args {
         let stop = process::stop_requested()?;
         process::become_server(None);
         let cluster = Cluster::load(&self.cluster)?;
+        if units::is_wildcard(self.advertised()) {
+            bail!("{} is no address that others can call; give one with --advertise HOST", self.advertised());
+        }
         let web = self.http.map(listen).transpose()?;
         // Every disk is opened before any serves, so that a mistake in one starts nothing.
         let mut disks = Vec::new();
-        for index in 0..self.dir.len() {
-            disks.push(self.open(index, &cluster).await?);
+        for (index, dir) in self.dir.iter().enumerate() {
+            let others_are_left = !disks.is_empty() || index + 1 < self.dir.len();
+            match self.open(index, &cluster).await {
+                Ok(disk) => disks.push(disk),
+                // A directory that can be neither found nor made is on a disk that is dead or not mounted.
+                Err(error) if others_are_left && !dir.exists() => {
+                    tracing::error!("{error:#}; the other disks go on");
+                }
+                Err(error) => return Err(error),
+            }
         }
         if let Some(web) = web {
             let site = Disks(disks.iter().map(|disk| (disk.dir.clone(), disk.chunkd.clone())).collect());
@@ -85,17 +98,17 @@ impl Args {
         }
     }
 
+    fn advertised(&self) -> &str {
+        self.advertise.as_deref().unwrap_or(units::split(&self.listen).0)
+    }
+
     async fn open(&self, index: usize, cluster: &Cluster) -> Result<Opened> {
         let (host, first_port) = units::split(&self.listen);
-        let advertised = self.advertise.as_deref().unwrap_or(host);
-        if units::is_wildcard(advertised) {
-            bail!("{advertised} is no address that others can call; give one with --advertise HOST");
-        }
         let dir = std::path::absolute(&self.dir[index])?;
         let disk = open_disk(&dir)?;
         let port = if first_port == 0 { 0 } else { usize::from(first_port) + index };
         let listener = listen(format!("{host}:{port}"))?;
-        let mut config = Config::new(format!("{advertised}:{}", listener.local_addr()?.port()));
+        let mut config = Config::new(format!("{}:{}", self.advertised(), listener.local_addr()?.port()));
         config.dir = dir.display().to_string();
         config.rack = self.rack.clone().unwrap_or_default();
         config.capacity = self.capacity;

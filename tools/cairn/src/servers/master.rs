@@ -1,6 +1,7 @@
 //! `cairn master`.
 
 use super::{
+    founded::Note,
     http::{self, Site},
     listen, metrics, open_disk, page,
     throughput::{self, History},
@@ -57,12 +58,20 @@ impl Args {
             bail!("{address} is no address that others can call; give one with --advertise HOST:PORT");
         }
         let disk = open_disk(&self.dir)?;
+        let founded = Note::beside(&self.cluster, &admin.cluster);
+        if disk.list()?.is_empty() && admin.cluster.masters == [address.as_str()] {
+            founded.refuse_second_founding(&self.dir)?;
+        }
         let (listener, web) = (listen(&self.listen)?, self.http.map(listen).transpose()?);
         let mut config = Config::new(address.clone());
+        config.may_found = !founded.exists();
         config.grace = self.grace.unwrap_or(config.grace);
         config.repair_bytes_per_second = self.repair_rate.unwrap_or(config.repair_bytes_per_second);
         let master = Master::open(OsHost::shared(None)?, disk, &admin.cluster, config).await;
         let master = master.with_context(|| format!("cannot use {}", self.dir.display()))?;
+        if !founded.exists() {
+            tokio::spawn(founded.write_once_joined(master.clone()));
+        }
         tracing::info!("master listening on {}", self.listen);
         if !admin.cluster.masters.contains(&address) {
             tracing::info!(
