@@ -98,7 +98,7 @@ impl Chunkd {
 
 /// Freezes replicas until the rest have at most `most` blocks. Each is then sealed, by its writer's next append
 /// or for being idle, which moves its index to the disk.
-fn freeze_largest(replicas: &[Arc<Live>], most: usize) {
+pub fn freeze_largest(replicas: &[Arc<Live>], most: usize) {
     let mut sizes: Vec<_> = replicas.iter().map(|live| (live.growing_blocks(), live)).collect();
     let mut total: usize = sizes.iter().map(|(blocks, _)| blocks).sum();
     if total > most {

@@ -372,3 +372,42 @@ async fn unless_hung(sync: impl Future<Output = Result<(), SyncError>>) -> Resul
 fn check_room(store: &Store, blocks: &[u8]) -> Result<(), Fault> {
     if store.load().free_bytes < blocks.len() as u64 { Err(Fault::NoSpace) } else { Ok(()) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::chain::freeze_largest;
+    use cairn_wire::{block::Origin, limits::BLOCK_BYTES};
+
+    const CHUNK: ChunkId = ChunkId(7);
+
+    #[test]
+    fn reading_back_finds_a_write_that_the_disk_has_dropped() {
+        let (file, run) =
+            (tempfile::tempfile().unwrap(), block::encode_placed(CHUNK, Origin::default(), b"line"));
+        let read = || read_back(CHUNK, &file, 0..run.len() as u32);
+        file.write_at(0, &run).unwrap();
+        assert!(read().is_ok());
+        file.write_zeros(0..run.len() as u64).unwrap();
+        assert!(matches!(read(), Err(SyncError::Failed(_))));
+    }
+
+    #[test]
+    fn the_largest_indexes_are_frozen_until_the_rest_fit() {
+        let replica = |blocks: usize| {
+            let (live, run) = (
+                Live::new(CHUNK),
+                block::encode_placed(CHUNK, Origin::default(), &vec![0; blocks * BLOCK_BYTES]),
+            );
+            for (at, header) in block::headers(&run).unwrap() {
+                live.state.lock().index.push(at as u32, &header);
+            }
+            Arc::new(live)
+        };
+        let replicas = [2, 5, 1, 4].map(replica);
+        freeze_largest(&replicas, 12);
+        assert_eq!(replicas.each_ref().map(|live| live.growing_blocks()), [2, 5, 1, 4]);
+        freeze_largest(&replicas, 6);
+        assert_eq!(replicas.each_ref().map(|live| live.growing_blocks()), [2, 0, 1, 0]);
+    }
+}

@@ -10,6 +10,7 @@ use std::{
     io::Write,
     os::unix::fs::FileExt,
     process::Child,
+    rc::Rc,
     time::Duration,
 };
 
@@ -217,8 +218,8 @@ pub fn a_last_copy_is_whole_once_its_read_errors_have_passed() {
     site.admin("fsck");
 }
 
-pub fn a_seal_waits_for_a_tail_that_cannot_be_read() {
-    let site = site_of_last_copies();
+/// Leaves `a/only/log` with an open chunk whose replica gives read errors, and returns what was written to it.
+fn block_a_file(site: &Site) -> (Vec<u8>, Rc<Machine>, ReadErrors) {
     let (data, mut file) = (noise(0, 4 * BLOCK), File::create_new(site.path("a/only/log")).unwrap());
     file.write_all(&data).unwrap();
     file.sync_all().unwrap();
@@ -227,14 +228,29 @@ pub fn a_seal_waits_for_a_tail_that_cannot_be_read() {
     site.masters[0].pid().pause();
     holders[0].kill();
     site.start(&holders[0]);
-    let errors = ReadErrors::begin(&site, &holders[0], &chunk);
+    let errors = ReadErrors::begin(site, &holders[0], &chunk);
     site.masters[0].pid().resume();
     site.wait_for_status("the file to be blocked", |status| {
         status["blocked"][0]["why"].as_str().is_some_and(|why| why.contains("read errors"))
     });
+    (data, holders[0].clone(), errors)
+}
+
+pub fn a_seal_waits_for_a_tail_that_cannot_be_read() {
+    let site = site_of_last_copies();
+    let (data, _, errors) = block_a_file(&site);
     drop(errors);
     site.mount("b");
     site.assert_reads("b/only/log", &data);
+}
+
+pub fn giving_up_a_disk_that_cannot_read_frees_the_file() {
+    let site = site_of_last_copies();
+    let (_, holder, _errors) = block_a_file(&site);
+    holder.pid().signal(libc::SIGSTOP);
+    wait_until("the chunkd to be given up", || site.try_admin(&format!("give-up {}", holder.address)).0);
+    holder.pid().resume();
+    site.sh("echo more >> a/only/log; sync a/only/log");
 }
 
 pub fn a_failed_sync_is_not_tried_again_and_its_disk_gets_no_new_chunks() {

@@ -1,9 +1,10 @@
 //! Chunkds that have few descriptors, or none.
 
 use crate::{
-    harness::{succeed, wait_until},
+    harness::wait_until,
     rig::{Machine, Plan, Site, noise},
 };
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use std::{
     fs::{self, File},
     io::Write,
@@ -84,13 +85,11 @@ pub fn running_out_of_descriptors_harms_no_disk_and_loses_no_write() {
     let site = site_with_few_descriptors();
     site.mount("a");
     let mut files = open_files(&site, 30);
-    let set_limits = |soft: u32| {
+    // Not by a command: its process would have to close its copies of the files, which waits for their writes.
+    let set_limits = |soft: u64| {
         for chunkd in &site.chunkds {
-            succeed(
-                site.command("prlimit")
-                    .arg(format!("--pid={}", chunkd.pid().0))
-                    .arg(format!("--nofile={soft}:")),
-            );
+            let limit = Rlimit { current: Some(soft), maximum: Some(100) };
+            prlimit(Pid::from_raw(chunkd.pid().0 as i32), Resource::Nofile, limit).unwrap();
         }
     };
     let all_have_logged =

@@ -74,6 +74,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing damage::what_repair_cannot_use_is_kept_aside_until_the_chunk_is_whole,
     Nothing damage::a_last_copy_is_whole_once_its_read_errors_have_passed,
     Nothing damage::a_seal_waits_for_a_tail_that_cannot_be_read,
+    Nothing damage::giving_up_a_disk_that_cannot_read_frees_the_file,
     Nothing descriptors::many_open_files_need_few_descriptors,
     Nothing descriptors::running_out_of_descriptors_harms_no_disk_and_loses_no_write,
     Nothing damage::a_failed_sync_is_not_tried_again_and_its_disk_gets_no_new_chunks,
