@@ -124,7 +124,10 @@ pub fn take_over(disk: &dyn Disk, name: &str, format: &Format) -> io::Result<()>
     file.forget_cached();
     if file.read_vec(0, Format::STAMP_BYTES)? != format.stamp() {
         file.write_at(0, &format.stamp())?;
+        return file.sync();
     }
-    // The last run may have written it, and died before this.
-    file.sync()
+    // The last run may have written it and died before its sync. A disk that fails this one must still
+    // start, so that its replicas can be read and moved.
+    drop(file.sync());
+    Ok(())
 }
