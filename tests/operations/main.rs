@@ -127,6 +127,8 @@ fn a_rolling_restart_fails_no_write_and_a_power_cut_loses_nothing_synced() {
         site.follow(&restart);
         site.follow(&wait);
     }
+    let [swap_mounts] = section("Upgrading");
+    site.follow(&swap_mounts);
     site.check_appender(appender);
 
     let [schedule] = section("Undoing mistakes");

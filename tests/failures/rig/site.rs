@@ -8,7 +8,7 @@ use std::{
     fs::File,
     ops::Deref,
     path::PathBuf,
-    process::{Child, Command, Output},
+    process::{Child, Command, ExitStatus, Output},
     rc::Rc,
 };
 
@@ -59,6 +59,13 @@ impl Machine {
         self.assert_running();
         self.pid().kill();
         self.process.take().unwrap().wait().unwrap();
+    }
+
+    /// How the process ended, once it has done so by itself. The machine is then off.
+    pub fn exit_status(&self) -> Option<ExitStatus> {
+        let status = self.process.borrow_mut().as_mut().expect("a machine that is on").try_wait().unwrap()?;
+        self.process.take();
+        Some(status)
     }
 
     #[track_caller]

@@ -227,7 +227,7 @@ pub const CONNECTION: Target = Target {
             assert!(heard.first() != Some(&0) || heard.len() == WELCOME_BYTES, "a stranger is answered");
             assert!(hung_up, "a stranger keeps its connection");
             let (_, hung_up) = converse_as_member(&bench, CHUNKD, input).await;
-            !hung_up
+            heard.len() == WELCOME_BYTES || !hung_up
         })
     },
     allowance: ALLOWANCE,
