@@ -149,3 +149,32 @@ fn the_status_page_plots_throughput_and_keeps_file_names_as_text() {
         points.split_whitespace().map(|point| point.split_once(',').unwrap().1).collect();
     assert!(heights.iter().any(|height| *height != heights[0]), "{points}");
 }
+
+#[test]
+fn the_status_and_the_page_show_the_version_of_each_process_and_the_level() {
+    const RELEASE: &str = env!("CARGO_PKG_VERSION");
+    let port = free_ports(13);
+    let cluster = Cluster::start(&["--http", &port.to_string()]);
+    let second = cluster.mount("b", &["--host", "elsewhere"]);
+    let status = cluster.wait_for_status("both mounts", |status| status["mounts"][1].is_object());
+    for (kind, count) in [("masters", 1), ("chunkds", 3), ("mounts", 2)] {
+        let processes = status[kind].as_array().unwrap().iter();
+        assert_eq!(
+            processes.filter(|process| process["version"]["release"] == RELEASE).count(),
+            count,
+            "{status}"
+        );
+    }
+
+    let text = cluster.admin(&["status"]);
+    assert_eq!(text.lines().filter(|line| line.contains(&format!(" {RELEASE}"))).count(), 6, "{text}");
+    assert!(text.contains(&format!("Level:  {}\n", status["level"])), "{text}");
+    let page = cluster.sh(&format!("curl -fsS --noproxy '*' http://127.0.0.1:{port}/"));
+    assert_eq!(page.matches(&format!("<td>{RELEASE}</td>")).count(), 6, "{page}");
+    assert!(page.contains(&format!("<td>{}</td><td>elsewhere</td>", second.display())), "{page}");
+    assert!(page.contains(&format!("Level: {}.", status["level"])), "{page}");
+
+    cluster.unmount(&second);
+    let status = cluster.wait_for_status("one mount to go", |status| status["mounts"][1].is_null());
+    assert_eq!(status["mounts"][0]["point"], cluster.mnt.to_str().unwrap());
+}
