@@ -58,6 +58,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing failover::writers_survive_the_death_of_the_leader_with_a_chunkd,
     Nothing failover::writers_survive_servers_that_hang_and_come_back,
     Nothing slowness::masters_whose_disks_sync_slowly_serve,
+    Nothing slowness::a_leader_whose_disk_hangs_is_replaced,
     Nothing slowness::masters_that_are_far_apart_serve,
     Namespaces upkeep::masters_agree_over_a_slow_link,
     Nothing placement::replicas_spread_out_when_a_rack_is_added,

@@ -1,4 +1,4 @@
-//! Masters that are far apart, or whose disks are slow, elect a leader, keep it, and serve.
+//! Masters that are far apart, or whose disks are slow, elect a leader, keep it, and serve. One whose disk hangs is replaced.
 
 use crate::{
     harness::{Sandbox, succeed},
@@ -45,4 +45,19 @@ pub fn masters_whose_disks_sync_slowly_serve() {
     }
     site.status();
     assert_serves_across_a_failover(&site);
+}
+
+pub fn a_leader_whose_disk_hangs_is_replaced() {
+    let site = Site::new(Plan { masters: 3, chunkds: 0, ..Plan::SMALL });
+    for mount in ["a", "b"] {
+        site.mount(mount);
+    }
+    let leader = site.leader();
+    site.sh(&format!(
+        "strace -f -p {} -o /dev/null -e trace=fdatasync -e inject=fdatasync:delay_enter=600s &> strace.log &
+        until grep -q attached strace.log; do jobs %1; sleep 0.1; done",
+        leader.pid().0
+    ));
+    assert_serves(&site, "meanwhile");
+    assert_ne!(site.leader().name, leader.name);
 }
