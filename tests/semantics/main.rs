@@ -9,6 +9,7 @@ mod calls;
 mod durability;
 mod growing;
 mod locks;
+mod losses;
 mod model;
 mod mounts;
 mod names;

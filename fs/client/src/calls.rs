@@ -3,7 +3,7 @@
 use crate::{Error, Result, Shared, leases::Leased};
 use cairn_wire::{
     ids::Inode,
-    master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId},
+    master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId, Unsynced},
     node::Place,
 };
 use std::time::Duration;
@@ -71,6 +71,15 @@ impl Shared {
 
     /// Takes effect once, however often it has to be sent. Sets no time limit.
     pub async fn change(&self, guard: Guard, change: Change) -> Result<Changed> {
+        self.send_change(guard, change, None).await
+    }
+
+    pub async fn send_change(
+        &self,
+        guard: Guard,
+        change: Change,
+        unsynced: Option<Unsynced>,
+    ) -> Result<Changed> {
         let (slot, seq) = {
             let slots = &mut *self.slots.lock();
             slots.made += u32::from(slots.free.is_empty());
@@ -80,7 +89,7 @@ impl Shared {
         let id = RequestId { client: self.id, slot: slot.1, seq };
         self.leases.lock().unanswered.insert(slot.1, change.clone());
         let asked = self.leases.lock().now();
-        match self.masters.call(&Request::Change { id, guard, change: change.clone() }).await? {
+        match self.masters.call(&Request::Change { id, guard, change: change.clone(), unsynced }).await? {
             Reply::Changed { changed, stale, view } => {
                 self.leases.lock().follow_own_change(asked, &change, &changed, stale, view);
                 Ok(*changed)

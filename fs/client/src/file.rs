@@ -5,7 +5,6 @@ use crate::{
     open_files::{Hold, OpenFile},
     read::Reading,
     seen::Seen,
-    sender,
     stream::{Fate, Finish, Stream, WRITE_BYTES},
     tail::attr_with,
 };
@@ -35,26 +34,6 @@ pub struct File {
     fate: Fate,
     pub(crate) reading: Mutex<Reading>,
     pub(crate) seen: Mutex<Seen>,
-}
-
-impl OpenFile {
-    /// Returns once all that was written before has landed or failed.
-    pub async fn settle(&self, shared: &Shared) {
-        let last = {
-            let mut stream = self.stream.lock();
-            if stream.close(shared, |_| {}) {
-                self.work.notify_one();
-            }
-            stream.last_batch
-        };
-        loop {
-            let progress = self.progress.notified();
-            if self.stream.lock().settled >= last {
-                return;
-            }
-            progress.await;
-        }
-    }
 }
 
 impl File {
@@ -129,6 +108,10 @@ impl File {
             if let Some((chunk, seq)) = landed {
                 let mark = if open == Some(chunk) { seq } else { shared.seal(file.inode, chunk).await?.seq };
                 file.stream.lock().check_mark((chunk, seq), mark);
+                if mark < seq {
+                    self.hold.wake_sender();
+                    file.settle(shared).await;
+                }
             }
             self.check_kept(seen, open).await?;
             self.check_fate()
@@ -182,19 +165,16 @@ impl File {
     fn offer(&self, at: Option<u64>, data: &[u8], finish: Option<Finish<'_>>) -> Result<bool> {
         let Hold { shared, file } = &self.hold;
         self.check_fate()?;
-        let start_sender = {
+        let is_news = {
             let stream: &mut Stream = &mut file.stream.lock();
             stream.check_epoch(self.epoch)?;
-            if !stream.has_room(shared) {
+            if !stream.has_room(shared, data.len()) {
                 return Ok(false);
             }
-            if stream.push(shared, &self.fate, at, data, finish) {
-                file.work.notify_one();
-            }
-            !std::mem::replace(&mut stream.has_sender, true)
+            stream.push(shared, &self.fate, at, data, finish)
         };
-        if start_sender {
-            shared.runtime.spawn(sender::send(Hold::new(shared, file.inode)));
+        if is_news {
+            self.hold.wake_sender();
         }
         Ok(true)
     }
@@ -271,7 +251,18 @@ impl File {
     async fn resize(&self, size: u64) -> Result<()> {
         self.change(Change::Truncate { inode: self.inode(), size }).await?;
         self.note_size(size);
+        if size == 0 {
+            self.forget_old_content();
+        }
         Ok(())
+    }
+
+    /// What becomes of writes to content that is gone no longer matters.
+    fn forget_old_content(&self) {
+        let mut files = self.hold.shared.files.lock();
+        if let Some(write) = files.unsynced(self.inode()) {
+            files.forget_unsynced(write);
+        }
     }
 
     /// Tells the handle how long the file has just been made, which saves the next write from asking.
@@ -285,8 +276,11 @@ impl File {
     pub async fn replace(&self, with: &File, must_cover: bool) -> Result<()> {
         with.flush().await?;
         self.flush().await?;
-        self.writing(self.change(Change::Replace { inode: self.inode(), with: with.inode(), must_cover }))
-            .await?;
+        let (shared, guard) = (&self.hold.shared, self.guard()?);
+        let change = Change::Replace { inode: self.inode(), with: with.inode(), must_cover };
+        let replaced = self.writing(shared.finish_file(with.inode(), guard, change)).await;
+        shared.note_expiry(guard, replaced)?;
+        self.forget_old_content();
         self.hold.file.stream.lock().end = None;
         Ok(())
     }

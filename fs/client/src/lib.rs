@@ -17,6 +17,7 @@
 //! Whoever holds the cluster file may read and change everything: only mounts enforce permissions.
 
 mod announce;
+mod backlog;
 mod cache;
 mod calls;
 mod error;
@@ -26,12 +27,14 @@ mod keep_alive;
 mod leases;
 mod locks;
 mod look_ahead;
+mod losses;
 mod nodes;
 mod open_files;
 mod paths;
 mod read;
 mod seen;
 mod sender;
+mod settle;
 mod stream;
 mod tail;
 
@@ -111,7 +114,7 @@ struct Shared {
     files: Mutex<open_files::OpenFiles>,
     cache: Mutex<cache::Cache>,
     nearness: Mutex<fetch::Nearness>,
-    backlog: stream::Backlog,
+    backlog: backlog::Backlog,
     /// Numbers this client's blocks.
     last_seq: AtomicU64,
     session: Mutex<Option<SessionId>>,
@@ -147,7 +150,7 @@ impl Client {
             cache: Mutex::new(cache::Cache::new(options.cache_bytes)),
             options,
             nearness: Mutex::default(),
-            backlog: stream::Backlog::default(),
+            backlog: backlog::Backlog::default(),
             last_seq: AtomicU64::new(0),
             session: Mutex::default(),
             watcher: OnceLock::new(),

@@ -7,6 +7,7 @@ use cairn_wire::{
     node::{Lock, LockFamily, LockMode},
     refusal::Refusal,
 };
+use futures::FutureExt;
 use std::time::Duration;
 
 const ANNOUNCING_TIME: Duration = Duration::from_secs(1);
@@ -43,12 +44,6 @@ impl Shared {
         let session = SessionId(self.host.random());
         self.change(None, Change::OpenSession { session }).await?;
         Ok(*self.session.lock().get_or_insert(session))
-    }
-
-    /// Returns once all that this client has written, to any file, has landed or failed.
-    pub async fn settle_all(&self) {
-        let files = self.files.lock().all_open();
-        futures::future::join_all(files.iter().map(|file| file.settle(self))).await;
     }
 }
 
@@ -90,14 +85,23 @@ impl File {
         if unlock && !held {
             return self.guard().map(drop);
         }
-        let set = async {
-            // The next holder must see all that this client wrote, and a sender that began without
-            // the guard must be done before there is one.
+        // The next holder must see all that this client wrote, and a sender that began without the guard
+        // must be done before there is one.
+        let settle = async {
+            file.settle(shared).await;
             if held {
-                shared.settle_all().await
-            } else {
-                file.settle(shared).await
+                shared.settle_all_unblocked().await;
             }
+        };
+        let limit = if unlock { shared.options.write_patience } else { Some(shared.options.patience) };
+        if let Err(error) = shared.within(limit, settle.map(Ok)).await {
+            // Nobody will ask again for this lock to be freed. A lock that was not taken costs no other.
+            if unlock {
+                shared.lose_session(self.guard()?);
+            }
+            return Err(error);
+        }
+        let set = async {
             loop {
                 let session = match self.guard()? {
                     Some(session) => session,
@@ -113,7 +117,6 @@ impl File {
                 }
             }
         };
-        let limit = if unlock { shared.options.write_patience } else { Some(shared.options.patience) };
         let session = shared.within(limit, set).await.inspect_err(|error| {
             // The lock may be held with nobody knowing. Letting the session lapse frees it.
             if matches!(error, Error::TimedOut(_)) {

@@ -119,16 +119,12 @@ impl Nodes {
     pub async fn change(&self, change: Change) -> Result<Attr> {
         let shared = &self.0;
         let change = async {
-            // What was written before must be in the file that is renamed, named or frozen.
-            let first = match &change {
-                Change::Rename { from, .. } => Some(shared.lookup(from).await?.view.attr.inode),
-                Change::MakeImmutable { inode } | Change::GiveName { inode, .. } => Some(*inode),
-                _ => None,
+            let finished = match &change {
+                Change::Rename { from, .. } => shared.lookup(from).await?.view.attr.inode,
+                Change::MakeImmutable { inode } | Change::GiveName { inode, .. } => *inode,
+                _ => return shared.change(None, change).await,
             };
-            if let Some(file) = first.and_then(|inode| shared.files.lock().if_open(inode)) {
-                file.settle(shared).await;
-            }
-            shared.change(None, change).await
+            shared.finish_file(finished, None, change).await
         };
         Ok(shared.patiently(change).await?.node.unwrap_or_default())
     }
@@ -137,13 +133,10 @@ impl Nodes {
         let shared = &self.0;
         let set = async {
             let open = shared.files.lock().if_open(inode);
-            if let Some(file) = open {
-                // A small file that is being copied in reaches the master in one step, with its times.
-                let is_alone = file.stream.lock().rider.replace(change.clone()).is_none();
-                file.settle(shared).await;
-                if file.stream.lock().rider.take().is_none() && is_alone {
-                    return Ok(());
-                }
+            if let Some(file) = open
+                && file.settle_with(shared, &change).await
+            {
+                return Ok(());
             }
             let size = match change.mtime {
                 Some(_) => self.describe(shared.view(inode, 0, None).await?).await?.attr.size,
@@ -152,6 +145,11 @@ impl Nodes {
             shared.change(None, Change::SetAttr { inode, change, size }).await.map(drop)
         };
         shared.patiently(set).await
+    }
+
+    /// Records that a write which had returned never reached the file.
+    pub fn note_lost_write(&self, inode: Inode) {
+        self.0.note_lost_write(inode);
     }
 
     pub async fn read_link(&self, inode: Inode) -> Result<Bytes> {

@@ -1,9 +1,10 @@
 //! What the client keeps for each file, whichever handle it is used through.
 
-use crate::{Shared, stream::Stream};
+use crate::{Shared, sender, stream::Stream};
 use cairn_wire::{
     chunk_api::Tail,
     ids::{ChunkId, Inode},
+    master_api::Unsynced,
 };
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -12,6 +13,9 @@ use tokio::{sync::Notify, time::Instant};
 
 /// Closed files that are remembered, so that `echo >> log` in a loop need not ask for the chunk.
 const REMEMBERED: NonZero<usize> = NonZero::new(1024).unwrap();
+/// Closed files whose last write is watched for loss. They are stable within 2 s, and far fewer can be
+/// written to chunks in that time.
+const WATCHED: NonZero<usize> = NonZero::new(1 << 16).unwrap();
 
 pub struct OpenFile {
     pub inode: Inode,
@@ -28,11 +32,17 @@ pub struct OpenFiles {
     /// With the number of holds on each.
     open: BTreeMap<Inode, (usize, Arc<OpenFile>)>,
     closed: LruCache<Inode, Arc<OpenFile>>,
+    /// The last write that each file had when it was closed, until that is known to be stable.
+    unsynced: LruCache<Inode, Unsynced>,
 }
 
 impl Default for OpenFiles {
     fn default() -> OpenFiles {
-        OpenFiles { open: BTreeMap::new(), closed: LruCache::new(REMEMBERED) }
+        OpenFiles {
+            open: BTreeMap::new(),
+            closed: LruCache::new(REMEMBERED),
+            unsynced: LruCache::sparse(WATCHED),
+        }
     }
 }
 
@@ -52,6 +62,16 @@ impl OpenFiles {
     pub fn if_remembered(&self, inode: Inode) -> Option<Arc<OpenFile>> {
         self.closed.peek(&inode).cloned()
     }
+
+    pub fn unsynced(&self, inode: Inode) -> Option<Unsynced> {
+        self.unsynced.peek(&inode).copied()
+    }
+
+    pub fn forget_unsynced(&mut self, write: Unsynced) {
+        if self.unsynced(write.inode) == Some(write) {
+            self.unsynced.pop(&write.inode);
+        }
+    }
 }
 
 /// Keeps a file open: a handle has one, and so has a sender with work left.
@@ -62,7 +82,7 @@ pub struct Hold {
 
 impl Hold {
     pub fn new(shared: &Arc<Shared>, inode: Inode) -> Hold {
-        let OpenFiles { open, closed } = &mut *shared.files.lock();
+        let OpenFiles { open, closed, .. } = &mut *shared.files.lock();
         let (holds, file) = open.entry(inode).or_insert_with(|| {
             let new = || OpenFile {
                 inode,
@@ -75,6 +95,16 @@ impl Hold {
         });
         *holds += 1;
         Hold { shared: shared.clone(), file: file.clone() }
+    }
+
+    /// Has a sender look at the stream, and starts one if there is none.
+    pub fn wake_sender(&self) {
+        let has_sender = std::mem::replace(&mut self.file.stream.lock().has_sender, true);
+        if has_sender {
+            self.file.work.notify_one();
+        } else {
+            self.shared.runtime.spawn(sender::send(Hold::new(&self.shared, self.file.inode)));
+        }
     }
 }
 
@@ -89,14 +119,21 @@ impl Drop for Hold {
         files.open.remove(&inode);
         let mut stream = self.file.stream.lock();
         let (target, finished) = (stream.target.take(), stream.written_whole);
+        let unsynced = stream.unsynced.map(|(chunk, seq)| Unsynced { inode, chunk, seq });
+        if let Some(write) = unsynced {
+            files.unsynced.put(inode, write);
+        }
         stream.forget_handles();
         match target {
             // A file that was copied in will not grow, and reads of a sealed chunk need no chain.
             Some(target) if finished => {
                 let shared = self.shared.clone();
-                self.shared
-                    .runtime
-                    .spawn(async move { shared.patiently(shared.seal(inode, target.chunk)).await });
+                self.shared.runtime.spawn(async move {
+                    let sealed = shared.patiently(shared.seal(inode, target.chunk)).await;
+                    if let (Ok(mark), Some(write)) = (sealed, unsynced) {
+                        shared.check_closed(write, mark.seq);
+                    }
+                });
             }
             Some(target) => {
                 stream.target = Some(target);

@@ -56,6 +56,7 @@ pub async fn send(hold: Hold) {
     let mut encoding = None;
     loop {
         sender.send_all(encoding.is_some()).await;
+        file.tell_of_loss(&shared).await;
         let due = {
             let mut stream = file.stream.lock();
             if stream.due().is_some_and(|due| due <= Instant::now()) {
@@ -63,6 +64,9 @@ pub async fn send(hold: Hold) {
             }
             encoding = encoding.or_else(|| stream.queue.pop_front());
             stream.target = sender.target.clone();
+            if stream.has_untold_loss {
+                continue;
+            }
             stream.has_sender = encoding.is_some() || stream.due().is_some() || !sender.flights.is_empty();
             if !stream.has_sender {
                 return;
@@ -137,6 +141,7 @@ impl Sender {
                 tracing::warn!("a write to inode {} failed: {error}", self.hold.file.inode);
                 batch.handles.iter().for_each(|fate| drop(fate.set(error.clone())));
                 stream.end = None;
+                stream.has_untold_loss = true;
             }
         }
         stream.settle(&self.hold.shared, &batch);
@@ -208,26 +213,24 @@ impl Sender {
             block::place(&mut blocks[position..], INLINE_CHUNK, end);
             end += header.raw_len;
         }
-        let (inode, rider) = (self.hold.file.inode, self.hold.file.stream.lock().rider.clone());
-        let change =
-            Change::WriteInline { inode, blocks: blocks.into(), change: rider.clone().unwrap_or_default() };
-        match self.change(guard, change).await {
-            Err(Error::Refused(Refusal::Exists)) => {}
-            written => {
-                self.hold
-                    .file
-                    .stream
-                    .lock()
-                    .rider
-                    .take_if(|waiting| written.is_ok() && Some(&*waiting) == rider.as_ref());
-                self.finish(written.map(|()| end.into()));
+        let (inode, rider) = (self.hold.file.inode, self.hold.file.stream.lock().rider.take());
+        let change = rider.as_ref().map(|rider| rider.change.clone()).unwrap_or_default();
+        match self.change(guard, Change::WriteInline { inode, blocks: blocks.into(), change }).await {
+            Ok(()) => {
+                if let Some(rider) = rider {
+                    _ = rider.applied.send(());
+                }
+                self.finish(Ok(end.into()));
             }
+            Err(Error::Refused(Refusal::Exists)) => {}
+            Err(error) => self.finish(Err(error)),
         }
     }
 
     async fn find_target(&mut self, guard: Guard) {
         let (shared, inode) = (self.hold.shared.clone(), self.hold.file.inode);
         let landed = self.hold.file.stream.lock().unsynced;
+        let closed = shared.files.lock().unsynced(inode);
         let request = Request::NextChunk {
             inode,
             after: self.to_seal,
@@ -237,12 +240,16 @@ impl Sender {
         };
         let open = match shared.masters.call(&request).await {
             Ok(Reply::Chunk { mark, open }) => {
-                self.to_seal = None;
-                if let Some(landed) =
-                    landed.filter(|(chunk, _)| !open.as_ref().is_ok_and(|open| open.chunk == *chunk))
-                    && (open.is_ok() || matches!(request, Request::NextChunk { after: Some(_), .. }))
-                {
+                let sealed_now = self.to_seal.take();
+                let is_sealed = |chunk| match &open {
+                    Ok(open) => open.chunk != chunk,
+                    Err(_) => sealed_now == Some(chunk),
+                };
+                if let Some(landed) = landed.filter(|(chunk, _)| is_sealed(*chunk)) {
                     self.hold.file.stream.lock().check_mark(landed, mark.seq);
+                }
+                if let Some(write) = closed.filter(|write| is_sealed(write.chunk)) {
+                    shared.check_closed(write, mark.seq);
                 }
                 // The master does not recall the lease of the writer for whom it adds a chunk.
                 shared.leases.lock().recall(inode);

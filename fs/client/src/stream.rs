@@ -12,16 +12,10 @@ use cairn_wire::{
 use futures::{FutureExt, future::BoxFuture};
 use std::{
     collections::{BTreeSet, VecDeque},
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
-use tokio::{
-    sync::{Notify, oneshot},
-    time::Instant,
-};
+use tokio::{sync::oneshot, time::Instant};
 
 /// A batch is sent once it has this much: enough to make each call's own cost small.
 const BATCH_BYTES: usize = 768 << 10;
@@ -31,20 +25,11 @@ pub const WRITE_BYTES: usize = 1 << 20;
 const LINGER: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(6));
 /// Less than this is encoded on the spot: handing it to another thread would take longer.
 const ENCODE_HERE_BYTES: usize = 32 << 10;
-/// Writes wait while so much of one file, or of all, has not landed.
-const BACKLOG_BYTES: (usize, usize) = (8 << 20, 64 << 20);
 /// What a batch is charged beyond its data, which bounds their number.
 const BATCH_COST: usize = 512;
 
 /// The first failure of a handle's writes. All its later ones fail with it, so none follows a gap.
 pub type Fate = Arc<OnceLock<Error>>;
-
-/// What has not landed, in all files.
-#[derive(Default)]
-pub struct Backlog {
-    bytes: AtomicUsize,
-    pub shrunk: Notify,
-}
 
 /// Writes that travel together, all to the end of the file or all to consecutive offsets.
 pub struct Batch {
@@ -57,6 +42,13 @@ pub struct Batch {
     pub handles: Vec<Fate>,
     /// Told where in the file the batch ended.
     pub report_end: Option<oneshot::Sender<u64>>,
+}
+
+/// Attributes that may go to the master together with a small file's content.
+pub struct Rider {
+    pub change: AttrChange,
+    /// Dropped unless the master has taken them.
+    pub applied: oneshot::Sender<()>,
 }
 
 /// Has the last word on a batch before it is closed.
@@ -90,8 +82,11 @@ pub struct Stream {
     pub target: Option<Arc<Extent>>,
     /// The last block that landed, while it is not known to be stable.
     pub unsynced: Option<(ChunkId, u64)>,
-    /// Attributes that may go to the master together with a small file's content.
-    pub rider: Option<AttrChange>,
+    pub rider: Option<Rider>,
+    /// Whether a write was lost, and the master has yet to record that.
+    pub has_untold_loss: bool,
+    /// What `settled` was when an unlock gave up waiting for the file.
+    pub stuck_at: Option<u64>,
     /// Grows when all the file's present handles must fail, for the reason beside it.
     pub epoch: u64,
     pub broken_by: Option<Error>,
@@ -101,10 +96,8 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn has_room(&self, shared: &Shared) -> bool {
-        // A file with nothing waiting is never held up by others, which may be blocked for long.
-        self.backlog == 0
-            || self.backlog < BACKLOG_BYTES.0 && shared.backlog.bytes.load(Relaxed) < BACKLOG_BYTES.1
+    pub fn has_room(&self, shared: &Shared, len: usize) -> bool {
+        shared.backlog.has_room(self.backlog, len + BATCH_COST)
     }
 
     /// Accepts at most `WRITE_BYTES`; with `finish`, as the last of its batch. Returns whether the
@@ -148,7 +141,7 @@ impl Stream {
         batch.len = held.len();
         let is_full = held.len() >= BATCH_BYTES || finish.is_some();
         self.backlog += charge;
-        shared.backlog.bytes.fetch_add(charge, Relaxed);
+        shared.backlog.add(charge);
         self.end = at.map(|at| at + data.len() as u64);
         self.written_whole &= at.is_some();
         if is_full {
@@ -161,6 +154,11 @@ impl Stream {
         self.filling
             .as_ref()
             .is_some_and(|open| open.batch.handles.iter().any(|known| Arc::ptr_eq(known, handle)))
+    }
+
+    /// Whether the batches up to `last` have landed, or the master knows that they have not.
+    pub fn has_settled(&self, last: u64) -> bool {
+        self.settled >= last && !self.has_untold_loss
     }
 
     /// When the batch that is being filled must be closed.
@@ -197,8 +195,7 @@ impl Stream {
     pub fn settle(&mut self, shared: &Shared, batch: &Batch) {
         self.settled = batch.number;
         self.backlog -= batch.len + BATCH_COST;
-        shared.backlog.bytes.fetch_sub(batch.len + BATCH_COST, Relaxed);
-        shared.backlog.shrunk.notify_waiters();
+        shared.backlog.remove(batch.len + BATCH_COST);
     }
 
     /// The last handle has gone, and all has settled.
@@ -224,6 +221,7 @@ impl Stream {
             self.unsynced.take_if(|unsynced| *unsynced == landed);
         } else if self.unsynced.is_some_and(|(chunk, _)| chunk == landed.0) {
             self.break_handles(Error::WritesLost);
+            self.has_untold_loss = true;
         }
     }
 }

@@ -64,7 +64,9 @@ impl Master {
 fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
     match request {
         Request::Ask(question) => leader.answer(question).boxed(),
-        Request::Change { id, guard, change } => leader.change(Some(id), guard, change).boxed(),
+        Request::Change { id, guard, change, unsynced } => {
+            leader.change(Some(id), guard, change, unsynced).boxed()
+        }
         Request::NextChunk { inode, after, writer, host, guard } => {
             leader.next_chunk(inode, after, writer, host, guard).boxed()
         }

@@ -34,6 +34,7 @@ impl Filesystem {
             b"sealed" => {
                 u8::from(self.nodes.attr(inode).await?.mutability != Mutability::Open).to_string().into()
             }
+            b"lost" => u8::from(self.nodes.attr(inode).await?.lost_write).to_string().into(),
             b"replicas" => match self.nodes.attr(inode).await?.replicas {
                 0 => self.nodes.default_replicas().to_string().into(),
                 replicas => replicas.to_string().into(),
@@ -87,6 +88,7 @@ impl Filesystem {
                 Change::SetReplicas { inode, replicas: number::<std::num::NonZeroU8>(count)?.get() }
             }
             (Some(b"sealed"), Some(value)) if value.trim_ascii() == b"1" => Change::MakeImmutable { inode },
+            (Some(b"lost"), None) => Change::SetLostWrite { inode, lost: false },
             (Some(b"compress"), Some(value)) => {
                 let is_open = self.nodes.write_raw(inode, number::<u8>(value)? == 0);
                 return if is_open { Ok(()) } else { Err(Failure::Errno(libc::EINVAL)) };

@@ -32,6 +32,9 @@ pub enum Request {
         id: RequestId,
         guard: Guard,
         change: Change,
+        /// The caller's last write to the file that the change takes for finished, if that may not be stable.
+        #[serde(default)]
+        unsynced: Option<Unsynced>,
     },
     /// Seals `after` if it is still open, then answers with the file's open chunk, made if need be.
     NextChunk {
@@ -234,6 +237,11 @@ pub enum Change {
         server: ServerId,
         role: Role,
     },
+    /// Records that a write to the file was lost, or that its owner accepts the file as it is.
+    SetLostWrite {
+        inode: Inode,
+        lost: bool,
+    },
 }
 
 impl Change {
@@ -288,6 +296,7 @@ impl Change {
             | Change::SetXattr { inode, .. }
             | Change::SetReplicas { inode, .. }
             | Change::MakeImmutable { inode }
+            | Change::SetLostWrite { inode, .. }
             | Change::Rotate { inode, .. } => vec![*inode],
             Change::Create { .. }
             | Change::CreateUnnamed { .. }
@@ -331,6 +340,14 @@ pub struct Mark {
     pub seq: u64,
     /// Where in the file it ended.
     pub end: u64,
+}
+
+/// A writer's last block in a file, which has landed but which power loss could still take back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unsynced {
+    pub inode: Inode,
+    pub chunk: ChunkId,
+    pub seq: u64,
 }
 
 /// A chunkd's report.

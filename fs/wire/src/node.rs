@@ -51,6 +51,9 @@ pub struct Attr {
     pub replicas: u8,
     pub mutability: Mutability,
     pub has_xattrs: bool,
+    /// Whether a write to it returned and was then lost. Such a file cannot pass for finished.
+    #[serde(default)]
+    pub lost_write: bool,
 }
 
 impl Attr {

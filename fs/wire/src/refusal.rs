@@ -41,6 +41,8 @@ pub enum Refusal {
     SessionExpired,
     #[error("every replica of the data is damaged or on a dead chunkd")]
     Unreadable,
+    #[error("a write to the file was lost, so it cannot be sealed, be named or take another's place")]
+    LostWrite,
     #[error("{0}")]
     Invalid(String),
     /// One of the processes involved is too old for it, as the text says.

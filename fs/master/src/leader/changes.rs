@@ -6,8 +6,8 @@ use crate::state::{
     rows::SERVERS,
 };
 use cairn_wire::{
-    ids::Inode,
-    master_api::{Answer, Change, Guard, Reply, RequestId},
+    ids::{ClientId, Inode},
+    master_api::{Answer, Change, Guard, Reply, RequestId, Unsynced},
     refusal::Refusal,
     turns::Turn,
 };
@@ -16,7 +16,14 @@ use futures::{StreamExt, stream};
 const SEALS_AT_ONCE: usize = 32;
 
 impl Leader {
-    pub async fn change(&self, id: Option<RequestId>, guard: Guard, change: Change) -> Answer {
+    /// Without an id, the change is the master's own.
+    pub async fn change(
+        &self,
+        id: Option<RequestId>,
+        guard: Guard,
+        change: Change,
+        unsynced: Option<Unsynced>,
+    ) -> Answer {
         let client = id.map(|id| id.client);
         let is_repeat = match id {
             Some(id) => self.state().await.earlier_outcome(id).is_some(),
@@ -35,6 +42,9 @@ impl Leader {
                 _no_new_chunks = Some(self.adding_chunks.write().await);
             }
             _turns = self.seal_all_for(&change).await?;
+            if let (Some(writer), Some(unsynced)) = (client, unsynced) {
+                self.record_if_lost(writer, unsynced).await?;
+            }
         }
         let mut stale = self.state().await.affected_by(&change);
         let names = change.places_left().into_iter().cloned().map(Subject::from);
@@ -83,6 +93,22 @@ impl Leader {
             return Err(Refusal::NoSpace.into());
         }
         self.check_masters_room(change)
+    }
+
+    /// Only the seal shows that power loss has taken a write back, and its writer hears of that too late.
+    async fn record_if_lost(&self, writer: ClientId, Unsynced { inode, chunk, seq }: Unsynced) -> Result<()> {
+        let is_lost = {
+            let state = self.state().await;
+            let is_sealed = state.node(inode).is_ok_and(|node| node.open != Some(chunk));
+            is_sealed && state.mark(inode, writer).seq < seq
+        };
+        if is_lost {
+            let _bar = self.leases.recall(vec![Subject::Node(inode)], None).await;
+            let change = Change::SetLostWrite { inode, lost: true };
+            let replicas = self.master.cluster.replicas;
+            self.commit(Command::Change { id: None, guard: None, change, replicas }).await?;
+        }
+        Ok(())
     }
 
     /// The files stay without an open chunk while the turns are held.

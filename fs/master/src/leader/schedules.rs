@@ -148,9 +148,9 @@ impl Leader {
             return Ok(0);
         }
         let to = next_place(&*self.state().await, directory, now);
-        self.change(None, None, Change::Snapshot { inode: schedule.source, to }).await?;
+        self.change(None, None, Change::Snapshot { inode: schedule.source, to }, None).await?;
         for (.., name) in &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)] {
-            self.change(None, None, Change::DeleteSnapshot { place: Place::new(directory, name) }).await?;
+            self.change(None, None, Change::DeleteSnapshot { place: Place::new(directory, name) }, None).await?;
         }
         Ok(1)
     }

@@ -2,6 +2,7 @@
 
 use super::{
     Result, State,
+    content::check_nothing_lost,
     names::check_not_snapshot,
     rows::{Node, XATTRS},
 };
@@ -72,10 +73,16 @@ impl State {
         Ok(self.touch(node))
     }
 
+    pub(super) fn set_lost_write(&mut self, inode: Inode, lost: bool) -> Result<Changed> {
+        let mut node = self.node_to_change(inode)?;
+        node.attr.lost_write = lost;
+        Ok(self.touch(node))
+    }
+
     pub(super) fn make_immutable(&mut self, inode: Inode) -> Result<Changed> {
         let mut node = match self.settled_file(inode) {
             Err(Refusal::Immutable) => self.node(inode)?,
-            other => other?,
+            other => other.and_then(|node| check_nothing_lost(&node).map(|()| node))?,
         };
         node.attr.mutability = Mutability::Sealed;
         Ok(self.touch(node))

@@ -48,6 +48,11 @@ pub(super) fn check_no_open_chunk(node: &Node) -> Result<()> {
     node.open.map_or(Ok(()), |_| Err(Refusal::Later("the file is being written".into())))
 }
 
+/// A shell never hears that a write was lost, so the step that takes its file for finished must fail.
+pub(super) fn check_nothing_lost(node: &Node) -> Result<()> {
+    if node.attr.lost_write { Err(Refusal::LostWrite) } else { Ok(()) }
+}
+
 /// How much data a run of inline blocks holds.
 fn inline_len(blocks: &[u8]) -> Option<u32> {
     block::headers(blocks).ok()?.iter().try_fold(0, |end, (at, header)| {
@@ -206,6 +211,7 @@ impl State {
             }
         }
         (node.attr.size, node.attr.holes, node.attr.mtime) = (0, 0, self.now);
+        node.attr.lost_write = false;
     }
 
     /// Gives an empty node the content of one that has no open chunk, and copies no data.
@@ -218,6 +224,7 @@ impl State {
             self.kv.put(INLINE_SHARERS, &id, &(self.kv.get(INLINE_SHARERS, &id).unwrap_or(0) + 1));
         }
         (to.inline, to.attr.size, to.attr.holes) = (from.inline, from.attr.size, from.attr.holes);
+        to.attr.lost_write = from.attr.lost_write;
     }
 
     /// Moves one node's content to an empty one, and stores the first.
@@ -249,6 +256,7 @@ impl State {
         if with.attr.inode == inode || must_cover && with.attr.size < node.attr.size {
             return Err(Refusal::AppendOnly);
         }
+        check_nothing_lost(&with)?;
         self.clear(&mut node);
         self.transfer(with, &mut node);
         Ok(self.touch(node))

@@ -161,6 +161,7 @@ impl State {
             Change::SetXattr { inode, name, value, exists } => self.set_xattr(inode, name, value, exists),
             Change::SetReplicas { inode, replicas } => self.set_replicas(inode, replicas, default_replicas),
             Change::MakeImmutable { inode } => self.make_immutable(inode),
+            Change::SetLostWrite { inode, lost } => self.set_lost_write(inode, lost),
             Change::Rotate { inode, to } => self.rotate(inode, &to),
             Change::Snapshot { inode, to } => self.snapshot(inode, &to),
             Change::DeleteSnapshot { place } => self.delete_snapshot(&place),

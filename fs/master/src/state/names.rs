@@ -2,6 +2,7 @@
 
 use super::{
     Result, State,
+    content::{check_no_open_chunk, check_nothing_lost},
     rows::{NAMES, Node, ORPHANS},
 };
 use bytes::Bytes;
@@ -191,6 +192,7 @@ impl State {
             return self.link(inode, place);
         }
         check_not_snapshot(&node)?;
+        check_nothing_lost(&node)?;
         node.attr.links = 1;
         self.kv.remove(ORPHANS, &inode);
         self.attach(place, node)
@@ -214,6 +216,10 @@ impl State {
             (inode, _) => inode.map(|inode| self.node(inode)).transpose()?,
         };
         self.check_not_into_itself(&moved, to)?;
+        if other.is_some() {
+            check_no_open_chunk(&moved)?;
+            check_nothing_lost(&moved)?;
+        }
         match other {
             Some(other) if mode == RenameMode::Exchange => {
                 self.check_not_into_itself(&other, from)?;
@@ -223,7 +229,6 @@ impl State {
             }
             Some(other) => {
                 check_removable(&other, is_directory(&moved))?;
-                super::content::check_no_open_chunk(&moved)?;
                 self.detach(from, &moved)?;
                 self.drop_name(to, other)?;
             }

@@ -21,10 +21,13 @@ impl State {
     pub fn to_seal_for(&self, change: &Change) -> Vec<Inode> {
         let mut files = match change {
             Change::Truncate { inode, .. } | Change::MakeImmutable { inode } => vec![*inode],
+            Change::GiveName { inode, place } if self.find(place).is_none() => vec![*inode],
             Change::Rotate { inode, to } if self.find(to).is_none() => vec![*inode],
             Change::Replace { inode, with, .. } => vec![*inode, *with],
             // Sealing is what syncs a file before it takes another's name.
-            Change::Rename { from, to, mode: RenameMode::Replace } if self.find(to).is_some() => {
+            Change::Rename { from, to, mode: RenameMode::Replace | RenameMode::Exchange }
+                if self.find(to).is_some() =>
+            {
                 self.find(from).into_iter().collect()
             }
             Change::Snapshot { inode, to } if self.find(to).is_none() => self.being_written_under(*inode),

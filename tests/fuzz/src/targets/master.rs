@@ -45,7 +45,12 @@ pub fn stories() -> Vec<Vec<Request>> {
     let mut seq = 0;
     let mut change = |change| {
         seq += 1;
-        Request::Change { id: RequestId { client: CLIENT, slot: 0, seq }, guard: None, change }
+        Request::Change {
+            id: RequestId { client: CLIENT, slot: 0, seq },
+            guard: None,
+            change,
+            unsynced: None,
+        }
     };
     let (inode, lease, chunk, server) = (FILE, Some(CLIENT), ChunkId(1_800_000_000 << 30), ServerId(SERVER));
     let directory = NewNode { kind: Kind::Directory, ..NewNode::default() };

@@ -176,7 +176,9 @@ impl Admin {
 
     pub async fn change(&self, change: Change) -> Result<()> {
         let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1 };
-        self.call_within(CHANGING_TIME, &Request::Change { id, guard: None, change }).await.map(drop)
+        self.call_within(CHANGING_TIME, &Request::Change { id, guard: None, change, unsynced: None })
+            .await
+            .map(drop)
     }
 
     /// Asks one master, leader or not, who it is.

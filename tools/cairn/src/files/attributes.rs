@@ -3,7 +3,7 @@
 
 use super::{Node, attribute, set_attribute};
 use crate::output::{Table, say};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use cairn_wire::limits;
 use serde::Serialize;
 use serde_json::json;
@@ -27,7 +27,13 @@ impl Seal {
         // A mistyped name is found before anything is sealed.
         let files = self.path.iter().map(|path| Node::file(path)).collect::<Result<Vec<_>>>()?;
         files.iter().try_for_each(|Node { path, .. }| {
-            set_attribute(path, "sealed", "1").with_context(|| format!("cannot seal {}", path.display()))
+            let mut sealed = set_attribute(path, "sealed", "1").map_err(anyhow::Error::from);
+            if sealed.is_err() && attribute(path, "lost").is_ok_and(|lost| lost == b"1") {
+                sealed = Err(anyhow!(
+                    "a write to it was lost; to accept it as it is, run setfattr -x user.cairn.lost on it"
+                ));
+            }
+            sealed.with_context(|| format!("cannot seal {}", path.display()))
         })
     }
 }

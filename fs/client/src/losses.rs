@@ -1,0 +1,65 @@
+//! Writes that returned and were then lost.
+//!
+//! Their handles fail, but a shell does not report that. So the master is told too, and from then on
+//! refuses, from any mount, the steps that take the file for finished.
+
+use crate::{
+    Error, Result, Shared,
+    open_files::{Hold, OpenFile},
+};
+use cairn_wire::{
+    ids::Inode,
+    master_api::{Change, Changed, Guard, Unsynced},
+    refusal::Refusal,
+};
+use std::sync::Arc;
+
+impl Shared {
+    /// Whatever then settles the file waits until the master knows.
+    pub fn note_lost_write(self: &Arc<Self>, inode: Inode) {
+        let hold = Hold::new(self, inode);
+        hold.file.stream.lock().has_untold_loss = true;
+        hold.wake_sender();
+    }
+
+    /// Given this client's mark after the chunk of a closed file's last write was sealed.
+    pub fn check_closed(self: &Arc<Self>, write: Unsynced, mark: u64) {
+        // Noted before it is forgotten, so that a rename in between finds one or the other.
+        if mark < write.seq {
+            self.note_lost_write(write.inode);
+        }
+        self.files.lock().forget_unsynced(write);
+    }
+
+    /// Makes a change that takes a file for finished, once all that was written to it has landed.
+    pub async fn finish_file(&self, inode: Inode, guard: Guard, change: Change) -> Result<Changed> {
+        let (open, closed) = {
+            let files = self.files.lock();
+            (files.if_open(inode), files.unsynced(inode))
+        };
+        let mut unsynced = closed;
+        if let Some(file) = open {
+            file.settle(self).await;
+            let newer = file.stream.lock().unsynced.map(|(chunk, seq)| Unsynced { inode, chunk, seq });
+            // It may have been closed meanwhile.
+            unsynced = newer.or_else(|| self.files.lock().unsynced(inode)).or(closed);
+        }
+        let changed = self.send_change(guard, change, unsynced).await;
+        if let (Err(Error::Refused(Refusal::LostWrite)), Some(write)) = (&changed, unsynced) {
+            // The master has the record now, and it must stay cleared once the owner has cleared it.
+            self.files.lock().forget_unsynced(write);
+        }
+        changed
+    }
+}
+
+impl OpenFile {
+    /// The sender's part. A file that has been deleted meanwhile needs no record.
+    pub async fn tell_of_loss(&self, shared: &Shared) {
+        if self.stream.lock().has_untold_loss {
+            drop(shared.change(None, Change::SetLostWrite { inode: self.inode, lost: true }).await);
+            self.stream.lock().has_untold_loss = false;
+            self.progress.notify_waiters();
+        }
+    }
+}

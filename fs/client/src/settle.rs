@@ -1,0 +1,97 @@
+//! Waiting for writes to land.
+
+use crate::{Shared, open_files::OpenFile, stream::Rider};
+use cairn_wire::{master_api::Question, node::AttrChange};
+use futures::future::join_all;
+use std::time::Duration;
+use tokio::{sync::oneshot, time::timeout};
+
+/// A file is blocked once nothing of it has landed in this many seconds in which a master answered.
+/// That is twice what going round a hung chunkd takes.
+const BLOCKED_SECONDS: u32 = 10;
+
+/// Takes back a rider that was not sent, which would otherwise undo some later change.
+struct Withdrawal<'a>(&'a OpenFile);
+
+impl Drop for Withdrawal<'_> {
+    fn drop(&mut self) {
+        self.0.stream.lock().rider = None;
+    }
+}
+
+impl OpenFile {
+    /// Returns once all that was written before has landed or failed.
+    pub async fn settle(&self, shared: &Shared) {
+        self.settle_through(self.send_now(shared)).await;
+    }
+
+    /// As `settle`. A small file that is being copied in reaches the master in one step, together with
+    /// `change`. Says whether that happened.
+    pub async fn settle_with(&self, shared: &Shared, change: &AttrChange) -> bool {
+        let (applied, outcome) = oneshot::channel();
+        self.stream.lock().rider = Some(Rider { change: change.clone(), applied });
+        let withdrawal = Withdrawal(self);
+        self.settle(shared).await;
+        drop(withdrawal);
+        outcome.await.is_ok()
+    }
+
+    /// Has all that was written sent at once, and returns the number of its last batch.
+    pub fn send_now(&self, shared: &Shared) -> u64 {
+        let mut stream = self.stream.lock();
+        if stream.close(shared, |_| {}) {
+            self.work.notify_one();
+        }
+        stream.last_batch
+    }
+
+    pub async fn settle_through(&self, last: u64) {
+        loop {
+            let progress = self.progress.notified();
+            if self.stream.lock().has_settled(last) {
+                return;
+            }
+            progress.await;
+        }
+    }
+
+    /// As `settle`, but gives up on a file that is blocked while the rest of the cluster works.
+    async fn settle_unless_blocked(&self, shared: &Shared) {
+        let last = self.send_now(shared);
+        let (mut seen, mut seconds) = (None, 0);
+        loop {
+            {
+                let mut stream = self.stream.lock();
+                if seen.replace(stream.settled) != Some(stream.settled) {
+                    seconds = 0;
+                }
+                if seconds == BLOCKED_SECONDS {
+                    tracing::warn!("freeing a lock although writes to inode {} are blocked", self.inode);
+                    stream.stuck_at = seen;
+                }
+                if stream.has_settled(last) || stream.stuck_at == seen {
+                    return;
+                }
+            }
+            if timeout(Duration::from_secs(1), self.settle_through(last)).await.is_err()
+                && shared.ask(Question::Path { inode: self.inode }).await.is_ok()
+            {
+                seconds += 1;
+            }
+        }
+    }
+}
+
+impl Shared {
+    /// Returns once all that this client has written, to any file, has landed or failed.
+    pub async fn settle_all(&self) {
+        let files = self.files.lock().all_open();
+        join_all(files.iter().map(|file| file.settle(self))).await;
+    }
+
+    /// The same, but for the files that are blocked.
+    pub async fn settle_all_unblocked(&self) {
+        let files = self.files.lock().all_open();
+        join_all(files.iter().map(|file| file.settle_unless_blocked(self))).await;
+    }
+}

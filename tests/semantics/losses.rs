@@ -1,0 +1,116 @@
+//! A step that takes a file for finished fails if a write to it was lost.
+
+use crate::{calls::*, harness::wait_until, mounts::Mounts};
+use libc::{EIO, EPERM, O_CREAT, O_WRONLY};
+use rustix::fs::{AtFlags, CWD, RenameFlags};
+use std::{
+    fs::{self, File},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, PermissionsExt},
+    },
+    path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+/// Has a write to `file` return, and then lose the race for the file's end to a write through `other`.
+fn lose_a_write(file: &File, other: &Path) {
+    file.write_all_at(b"first", 0).unwrap();
+    flush(file).unwrap();
+    append(other, "theirs");
+    file.write_all_at(b"ours", 5).unwrap();
+    assert_fails(flush(file), EPERM);
+}
+
+#[test]
+fn a_file_that_lost_a_write_takes_no_others_place_on_any_mount() {
+    let mounts = Mounts::start();
+    let ((tmp_a, tmp_b), (good_a, good_b)) = (mounts.both("tmp"), mounts.both("good"));
+    put(&good_a, "old");
+    lose_a_write(&open(&tmp_a, O_WRONLY | O_CREAT), &tmp_b);
+    for (tmp, good) in [(&tmp_a, &good_a), (&tmp_b, &good_b), (&tmp_a, &good_a)] {
+        assert_fails(fs::rename(tmp, good), EIO);
+        assert_fails(rustix::fs::renameat_with(CWD, tmp, CWD, good, RenameFlags::EXCHANGE), EIO);
+    }
+    assert_eq!(text(&good_b), "old");
+
+    // It can be moved aside, and written anew.
+    mounts.sh("mv a/tmp a/aside; mv a/aside a/tmp; echo new >b/tmp; mv a/tmp a/good");
+    assert_eq!(text(&good_b), "new\n");
+}
+
+#[test]
+fn such_a_file_is_sealed_only_once_its_owner_accepts_the_loss() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    lose_a_write(&open(&a, O_WRONLY | O_CREAT), &b);
+    mounts.sh("
+        if cairn seal b/log 2>said; then exit 1; fi
+        grep -q 'setfattr -x user.cairn.lost' said
+        [ $(getfattr --only-values -n user.cairn.sealed a/log) = 0 ]
+        [ $(getfattr --only-values -n user.cairn.lost a/log) = 1 ]
+        setfattr -x user.cairn.lost b/log
+        cairn seal a/log");
+    assert_eq!(text(&a), "firsttheirs");
+}
+
+#[test]
+fn an_unnamed_file_that_lost_a_write_gets_no_name() {
+    let mounts = Mounts::with(&[], &["--write-timeout", "1s"]);
+    let file = open(&mounts.b, O_WRONLY | libc::O_TMPFILE);
+    write(&file, b"first").unwrap();
+    flush(&file).unwrap();
+    let masters = mounts.masters();
+    masters.iter().for_each(|master| master.pause());
+    // It needs a chunk, so it is still in the mount when the time runs out.
+    write(&file, b"second").unwrap();
+    assert_fails(flush(&file), EIO);
+    masters.iter().for_each(|master| master.resume());
+
+    let own = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+    let named = rustix::fs::linkat(CWD, own, CWD, mounts.b.join("name"), AtFlags::SYMLINK_FOLLOW);
+    assert_fails(named, EIO);
+    assert!(list(&mounts.a).is_empty());
+}
+
+#[test]
+fn a_file_whose_closed_writes_a_power_cut_took_back_takes_no_others_place() {
+    let mounts = Mounts::start();
+    put(&mounts.a.join("good"), "old");
+    append(&mounts.a.join("tmp"), noise(1, 100 * KIB));
+    for chunkd in mounts.chunkds() {
+        chunkd.signal(libc::SIGTERM);
+        wait_until("a chunkd to stop", || !chunkd.is_running());
+    }
+    for replica in mounts.replicas() {
+        File::options().write(true).open(replica).unwrap().set_len(0).unwrap();
+    }
+    mounts.up();
+    assert_fails(fs::rename(mounts.a.join("tmp"), mounts.a.join("good")), EIO);
+    assert_fails(fs::rename(mounts.b.join("tmp"), mounts.b.join("good")), EIO);
+    assert_eq!(text(&mounts.b.join("good")), "old");
+}
+
+#[test]
+fn a_chmod_beside_writers_that_come_and_go_has_happened_when_it_returns() {
+    let mounts = Mounts::start();
+    let (path, done) = (mounts.a.join("log"), AtomicBool::new(false));
+    append(&path, "");
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Relaxed) {
+                append(&path, "x\n");
+            }
+        });
+        wait_until("the first line", || fresh(&path).len() > 0);
+        let is_lost = |round: &u32| {
+            let mode = 0o600 | (round % 0o100);
+            fs::set_permissions(&path, fs::Permissions::from_mode(mode)).unwrap();
+            fs::metadata(&path).unwrap().permissions().mode() & 0o777 != mode
+        };
+        let lost = (0..2000).find(is_lost);
+        done.store(true, Relaxed);
+        assert_eq!(lost, None);
+    });
+}
