@@ -29,12 +29,16 @@ const EARLY_SYNC_BYTES: u32 = 4 << 20;
 /// the blocks, so that most syncs have neither space to allocate nor a new size to record.
 const SMALL_SYNC: (u32, u32) = (32 << 10, 4);
 const AHEAD_BYTES: std::ops::RangeInclusive<u32> = 16 << 10..=256 << 10;
+/// With less room than this, zeros would take space that writers have been promised.
+const ROOM_FOR_ZEROS: u64 = 64 << 20;
 /// A sync that takes longer has failed. Far above what a busy disk needs for one chunk.
 const SYNC_SECONDS: u32 = 30;
 
 pub struct Live {
     pub chunk: ChunkId,
     pub created: Instant,
+    /// Whether it may go into the reserve.
+    overdraw: bool,
     pub relaying: Mutex<()>,
     state: Mutex<State>,
     /// One sync at a time; those who waited for it usually find their bytes covered.
@@ -100,11 +104,12 @@ pub fn summarise(summary: &mut Summary, header: &Header) {
 }
 
 impl Live {
-    pub fn new(chunk: ChunkId) -> Live {
+    pub fn new(chunk: ChunkId, overdraw: bool) -> Live {
         let state = Mutex::new(State { file_len: HEAD_BYTES as u32, ..State::default() });
         Live {
             chunk,
             created: Instant::now(),
+            overdraw,
             relaying: Mutex::default(),
             state,
             syncing: tokio::sync::Mutex::default(),
@@ -177,7 +182,7 @@ impl Live {
             header.offset = offset;
             offset = header.end();
         }
-        check_room(store, &blocks)?;
+        store.check_room(blocks.len() as u64, self.overdraw)?;
         self.write(&mut state, store, &blocks, &headers)?;
         Ok((start, blocks.freeze()))
     }
@@ -189,7 +194,7 @@ impl Live {
         if state.frozen || at != state.index.end() {
             return Err(Fault::Closed);
         }
-        check_room(store, blocks)?;
+        store.check_room(blocks.len() as u64, self.overdraw)?;
         self.write(&mut state, store, blocks, &headers)
     }
 
@@ -218,7 +223,8 @@ impl Live {
             opened => opened,
         };
         let (size, end) = (state.file_len.max(state.zeroed_to), state.file_len + blocks.len() as u32);
-        let ahead = end > size && state.small_syncs >= SMALL_SYNC.1 && blocks.len() < SMALL_SYNC.0 as usize;
+        let is_small = state.small_syncs >= SMALL_SYNC.1 && blocks.len() < SMALL_SYNC.0 as usize;
+        let ahead = end > size && is_small && store.check_room(ROOM_FOR_ZEROS, false).is_ok();
         let zeroed_to = if ahead { end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end()) } else { size };
         let written = file.and_then(|file| {
             file.write_at(state.file_len.into(), blocks)?;
@@ -369,10 +375,6 @@ async fn unless_hung(sync: impl Future<Output = Result<(), SyncError>>) -> Resul
     Err(io::Error::new(io::ErrorKind::TimedOut, format!("a sync has taken over {SYNC_SECONDS} s")).into())
 }
 
-fn check_room(store: &Store, blocks: &[u8]) -> Result<(), Fault> {
-    if store.load().free_bytes < blocks.len() as u64 { Err(Fault::NoSpace) } else { Ok(()) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -396,7 +398,7 @@ mod tests {
     fn the_largest_indexes_are_frozen_until_the_rest_fit() {
         let replica = |blocks: usize| {
             let (live, run) = (
-                Live::new(CHUNK),
+                Live::new(CHUNK, false),
                 block::encode_placed(CHUNK, Origin::default(), &vec![0; blocks * BLOCK_BYTES]),
             );
             for (at, header) in block::headers(&run).unwrap() {

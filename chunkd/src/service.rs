@@ -71,7 +71,9 @@ impl Chunkd {
                 let (end, blocks) = store.read(chunk, range).await?;
                 return Ok((Reply::Blocks { end }, blocks));
             }
-            Op::Create => offload(&self.host, move || store.create(chunk)).await.map(|()| Reply::Done)?,
+            Op::Create { overdraw } => {
+                offload(&self.host, move || store.create(chunk, overdraw)).await.map(|()| Reply::Done)?
+            }
             Op::Freeze { verify } => Reply::Holding(self.freeze(chunk, verify).await?),
             Op::Fill { len, sources, verify, sealed } if len <= CHUNK_BYTES => {
                 self.fill(chunk, len, &sources, verify, sealed).await?

@@ -23,6 +23,9 @@ use tokio::time::Instant;
 
 /// Left free on the disk, so that seals and a master that shares it still have room.
 const RESERVE_BYTES: u64 = 512 << 20;
+/// How far a replica may go into that reserve, or past the capacity, for writes that were accepted
+/// before it was known that there is no room for them.
+const OVERDRAFT_BYTES: u64 = RESERVE_BYTES / 2;
 /// A new replica needs room for a few of the largest appends, or its writer would get nowhere.
 const ROOM_TO_START: u64 = 4 << 20;
 /// After a disk error, no new replica is taken for this long.
@@ -50,6 +53,8 @@ pub struct Store {
 #[derive(Default)]
 struct Gauge {
     load: Load,
+    /// What is free with the overdraft.
+    spare_bytes: u64,
     failed_at: Option<Instant>,
 }
 
@@ -103,7 +108,7 @@ impl Store {
             descriptors: Descriptors::new(open_files),
             names: RwLock::default(),
             scanning: tokio::sync::Mutex::default(),
-            gauge: Mutex::new(Gauge { load, failed_at: None }),
+            gauge: Mutex::new(Gauge { load, ..Gauge::default() }),
         };
         store.measure_space();
         Ok((
@@ -126,20 +131,28 @@ impl Store {
     }
 
     pub fn count_growth(&self, growth: u32, written: usize) {
-        self.count(|load| {
-            load.used_bytes += u64::from(growth);
-            load.written_bytes += written as u64;
-            load.free_bytes = load.free_bytes.saturating_sub(growth.into());
-        });
+        let Gauge { load, spare_bytes, .. } = &mut *self.gauge.lock();
+        load.used_bytes += u64::from(growth);
+        load.written_bytes += written as u64;
+        load.free_bytes = load.free_bytes.saturating_sub(growth.into());
+        *spare_bytes = spare_bytes.saturating_sub(growth.into());
     }
 
     pub fn measure_space(&self) {
-        let on_disk = self.disk.free_bytes().unwrap_or(0).saturating_sub(RESERVE_BYTES);
-        let allowed = self.capacity.unwrap_or(u64::MAX);
-        self.count(|load| {
-            load.free_bytes = on_disk.min(allowed.saturating_sub(load.used_bytes));
-            load.disk_free_bytes = on_disk;
-        });
+        let on_disk = self.disk.free_bytes().unwrap_or(0);
+        let Gauge { load, spare_bytes, .. } = &mut *self.gauge.lock();
+        let free_with = |overdraft: u64| {
+            let allowed = self.capacity.unwrap_or(u64::MAX).saturating_add(overdraft);
+            on_disk.saturating_sub(RESERVE_BYTES - overdraft).min(allowed.saturating_sub(load.used_bytes))
+        };
+        (load.free_bytes, *spare_bytes) = (free_with(0), free_with(OVERDRAFT_BYTES));
+        load.disk_free_bytes = on_disk.saturating_sub(RESERVE_BYTES);
+    }
+
+    pub fn check_room(&self, bytes: u64, overdraw: bool) -> Result<(), Fault> {
+        let gauge = self.gauge.lock();
+        let room = if overdraw { gauge.spare_bytes } else { gauge.load.free_bytes };
+        if room < bytes { Err(Fault::NoSpace) } else { Ok(()) }
     }
 
     /// Takes note of a failed write or sync.
@@ -150,7 +163,7 @@ impl Store {
         }
         let (fault, mut gauge) = (Fault::from(error), self.gauge.lock());
         if fault == Fault::NoSpace {
-            gauge.load.free_bytes = 0;
+            (gauge.load.free_bytes, gauge.spare_bytes) = (0, 0);
         } else {
             gauge.load.disk_errors += 1;
             gauge.failed_at = Some(Instant::now());
@@ -158,10 +171,8 @@ impl Store {
         fault
     }
 
-    pub fn create(&self, chunk: ChunkId) -> Result<(), Fault> {
-        if self.load().free_bytes < ROOM_TO_START {
-            return Err(Fault::NoSpace);
-        }
+    pub fn create(&self, chunk: ChunkId, overdraw: bool) -> Result<(), Fault> {
+        self.check_room(ROOM_TO_START, overdraw)?;
         if self.live.lock().len() >= LIVE_REPLICAS {
             return Err(Fault::Failed(format!("a chunkd has at most {LIVE_REPLICAS} open replicas")));
         }
@@ -177,7 +188,7 @@ impl Store {
         self.count(|load| load.replicas += 1);
         self.count_written(HEAD_BYTES);
         self.descriptors.keep_live(chunk, file);
-        self.live.lock().insert(chunk, Arc::new(Live::new(chunk)));
+        self.live.lock().insert(chunk, Arc::new(Live::new(chunk, overdraw)));
         Ok(())
     }
 

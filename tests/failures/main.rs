@@ -90,6 +90,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing shortage::a_chunk_with_no_live_copy_fails_at_once_and_returns_with_its_chunkd,
     Nothing shortage::a_full_cluster_gives_enospc_until_something_is_deleted,
     Namespaces shortage::a_disk_that_fills_up_is_left_out,
+    Namespaces shortage::accepted_writes_outlast_another_program_that_fills_every_disk,
 ];
 
 fn main() {

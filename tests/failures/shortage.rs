@@ -116,6 +116,48 @@ pub fn a_full_cluster_gives_enospc_until_something_is_deleted() {
     site.assert_reads("b/small", &big[..4 * MIB]);
 }
 
+pub fn accepted_writes_outlast_another_program_that_fills_every_disk() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("for n in 1 2 3; do mkdir chunkd-$n; mount -t tmpfs -o size=1g,mode=700 tmpfs chunkd-$n; done");
+    let site = Site::in_sandbox(sandbox, Plan { network: true, ..Plan::SMALL });
+    let (mount, data) = (site.mount("a"), noise(1, 200_000));
+    let resize =
+        |size: &str| site.sh(&format!("for n in 1 2 3; do mount -o remount,size={size} chunkd-$n; done"));
+    // The disks change while the mount cannot hear of it, and has a promise.
+    let write_unawares = |name: &str, change: &dyn Fn()| {
+        let mut file = File::create(mount.dir.join(name)).unwrap();
+        file.write_all(&data[..100_000]).unwrap();
+        file.sync_all().unwrap();
+        site.masters[0].pid().pause();
+        change();
+        sleep(Duration::from_secs(1));
+        file.write_all(&data[100_000..]).unwrap();
+        site.masters[0].pid().resume();
+        file
+    };
+
+    // Into the reserve: the write lands there, and later ones are refused.
+    close(write_unawares("reserve", &|| drop(resize("400m")))).unwrap();
+    site.assert_reads("a/reserve", &data);
+    wait_until("writes to be refused", || write(&site, "a/refused", b"x").is_err());
+    resize("1g");
+    wait_until("writes to be taken", || write(&site, "a/refused", b"x").is_ok());
+
+    // To the last byte: the write waits for room.
+    let file = write_unawares("full", &|| {
+        resize("8m");
+        site.sh("for n in 1 2 3; do ! cat /dev/zero >chunkd-$n/filler; done");
+    });
+    let closing = std::thread::spawn(|| close(file));
+    call_for_help(&site, "full");
+    assert!(!closing.is_finished());
+    site.sh("rm chunkd-?/filler");
+    resize("1g");
+    closing.join().unwrap().unwrap();
+    site.assert_reads("a/full", &data);
+}
+
 pub fn a_disk_that_fills_up_is_left_out() {
     let sandbox = Sandbox::new();
     sandbox.sh("mkdir chunkd-1; mount -t tmpfs -o size=1g,mode=700 tmpfs chunkd-1");

@@ -21,3 +21,4 @@ mod reads;
 mod records;
 mod replacing;
 mod sizes;
+mod space;

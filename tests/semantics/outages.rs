@@ -1,4 +1,4 @@
-//! A cluster that is full, or out of reach.
+//! A cluster that is out of reach.
 
 use crate::{
     calls::*,
@@ -6,41 +6,18 @@ use crate::{
     mounts::Mounts,
     records::*,
 };
-use libc::{EIO, ENOSPC, O_RDONLY, O_WRONLY};
+use libc::{EIO, O_RDONLY};
+use rustix::fs::{FlockOperation, flock};
 use std::{
     fs,
-    os::unix::{fs::FileExt, process::ExitStatusExt},
+    os::unix::process::ExitStatusExt,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
     time::Duration,
 };
 
 fn servers(mounts: &Mounts) -> Vec<Pid> {
     [mounts.masters(), mounts.chunkds()].concat()
-}
-
-#[test]
-fn a_full_cluster_refuses_writes_but_not_reads_or_deletes() {
-    const LEN: usize = 100_000;
-    let mounts = Mounts::with(&["--capacity", "8MiB"], &[]);
-    let (a, b) = mounts.both("f");
-    let (file, bytes) = (open(&a, APPEND), noise(1, 100 * LEN));
-    let filled = bytes.chunks(LEN).try_for_each(|record| write(&file, record)).and_then(|()| flush(&file));
-    assert_fails(filled, ENOSPC);
-    assert_fails(write(&file, b"x").and_then(|()| flush(&file)), ENOSPC);
-    drop(file);
-
-    let stored = fs::read(&b).unwrap();
-    assert!(!stored.is_empty() && stored.len().is_multiple_of(LEN), "{} bytes", stored.len());
-    assert_same(&stored, &bytes[..stored.len()]);
-    // A deleted file's space is held for a while in case it is open; an emptied one's is not.
-    let held = open(&b, O_WRONLY);
-    fs::remove_file(&b).unwrap();
-    held.set_len(0).unwrap();
-    wait_until("the space to come back", || {
-        let file = fs::File::create(mounts.a.join("g")).unwrap();
-        file.write_all_at(&bytes[..MIB], 0).and(close(file)).is_ok()
-    });
-    assert_holds(&mounts.b.join("g"), &bytes[..MIB]);
 }
 
 #[test]
@@ -101,6 +78,52 @@ fn a_write_timeout_fails_the_handle_and_leaves_no_gap() {
     append(&a, record(1, 0, 20));
     let counts = count_records(&fs::read(a).unwrap(), 2, &[20]);
     assert!(counts == [1, 1] || counts == [2, 1], "{counts:?}");
+}
+
+#[test]
+fn unsent_writes_are_bounded_however_many_files_have_some() {
+    const FILES: usize = 150;
+    let mounts = Mounts::start();
+    let files: Vec<_> = (0..FILES).map(|number| open(&mounts.a.join(number.to_string()), APPEND)).collect();
+    let (bytes, accepted, chunkds) = (noise(1, 512 * KIB), AtomicUsize::new(0), mounts.chunkds());
+    chunkds.iter().for_each(|chunkd| chunkd.pause());
+    let most = thread::scope(|scope| {
+        scope.spawn(|| {
+            for file in &files {
+                write(file, &bytes).unwrap();
+                accepted.fetch_add(bytes.len(), Relaxed);
+            }
+        });
+        wait_until("many writes to be accepted", || accepted.load(Relaxed) > 48 * MIB);
+        thread::sleep(Duration::from_secs(1));
+        let most = accepted.load(Relaxed);
+        chunkds.iter().for_each(|chunkd| chunkd.resume());
+        most
+    });
+    assert!(most <= 64 * MIB, "{most} bytes waited in the mount");
+    files.into_iter().for_each(|file| close(file).unwrap());
+    (0..FILES).for_each(|number| assert_holds(&mounts.b.join(number.to_string()), &bytes));
+}
+
+#[test]
+fn a_blocked_file_holds_back_no_other_files_lock() {
+    let mounts = Mounts::with(&[], &["--timeout", "2s"]);
+    let (blocked, chunkds) = (open(&mounts.b.join("blocked"), APPEND), mounts.chunkds());
+    write(&blocked, b"first").unwrap();
+    blocked.sync_all().unwrap();
+    let held = open(&mounts.b.join("held"), APPEND);
+    flock(&held, FlockOperation::LockExclusive).unwrap();
+    chunkds.iter().for_each(|chunkd| chunkd.pause());
+    write(&blocked, b", second").unwrap();
+
+    // An attempt to lock the blocked file fails alone.
+    assert_fails(flock(&blocked, FlockOperation::LockExclusive), EIO);
+    mounts.sh("flock b/other true; flock -w 60 a/other true; if flock -n a/held true; then exit 1; fi");
+    flock(&held, FlockOperation::Unlock).unwrap();
+
+    chunkds.iter().for_each(|chunkd| chunkd.resume());
+    close(blocked).unwrap();
+    assert_eq!(text(&mounts.a.join("blocked")), "first, second");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use crate::{
     open_files::{Hold, OpenFile},
     read::Reading,
     seen::Seen,
-    stream::{Fate, Finish, Stream, WRITE_BYTES},
+    stream::{Fate, Finish, Lack, Stream, WRITE_BYTES},
     tail::attr_with,
 };
 use bytes::Bytes;
@@ -19,7 +19,10 @@ use cairn_wire::{
 use parking_lot::Mutex;
 use std::{
     cmp::Ordering::{Equal, Greater, Less},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 use tokio::sync::oneshot;
 
@@ -32,15 +35,32 @@ pub struct File {
     pub(crate) hold: Hold,
     epoch: u64,
     fate: Fate,
+    /// Whether a write found no space. Those before it still land, and those after it are refused.
+    is_cut_off: AtomicBool,
     pub(crate) reading: Mutex<Reading>,
     pub(crate) seen: Mutex<Seen>,
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        self.hold.file.handles.fetch_sub(1, Relaxed);
+    }
 }
 
 impl File {
     pub(crate) fn new(shared: &Arc<Shared>, inode: Inode) -> File {
         let hold = Hold::new(shared, inode);
-        let epoch = hold.file.stream.lock().epoch;
-        File { hold, epoch, fate: Fate::default(), reading: Mutex::default(), seen: Mutex::default() }
+        hold.file.handles.fetch_add(1, Relaxed);
+        let leased = shared.leases.lock().view(inode);
+        let epoch = {
+            let mut stream = hold.file.stream.lock();
+            if let Some(leased) = leased {
+                stream.note_replicas(shared, &leased.view.attr);
+            }
+            stream.epoch
+        };
+        let (fate, is_cut_off, reading, seen) = Default::default();
+        File { hold, epoch, fate, is_cut_off, reading, seen }
     }
 
     /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
@@ -151,32 +171,44 @@ impl File {
         self.fate.get().cloned().map_or_else(|| self.guard().map(drop), Err)
     }
 
-    async fn when_there_is_room(&self, mut offer: impl FnMut() -> Result<bool>) -> Result<()> {
+    async fn when_there_is_room(&self, mut offer: impl FnMut() -> Result<Option<Lack>>) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
         loop {
-            let shrunk = self.hold.shared.backlog.shrunk.notified();
-            if offer()? {
-                return Ok(());
+            let shrunk = shared.backlog.shrunk.notified();
+            match offer()? {
+                None => return Ok(()),
+                Some(Lack::Memory) => shrunk.await,
+                Some(Lack::ReplicaCount) => {
+                    let leased = shared.view(file.inode, 0, None).await?;
+                    file.stream.lock().note_replicas(shared, &leased.view.attr);
+                }
+                Some(Lack::Promise { replicas, bytes }) => {
+                    let promised = shared.await_promise(replicas, bytes).await;
+                    promised.inspect_err(|_| self.is_cut_off.store(true, Relaxed))?;
+                }
             }
-            shrunk.await;
         }
     }
 
-    /// Adds to the stream if it has room. With `finish`, the batch ends with this write.
-    fn offer(&self, at: Option<u64>, data: &[u8], finish: Option<Finish<'_>>) -> Result<bool> {
+    /// Adds to the stream, unless something is lacking. With `finish`, the batch ends with this write.
+    fn offer(&self, at: Option<u64>, data: &[u8], finish: Option<Finish<'_>>) -> Result<Option<Lack>> {
         let Hold { shared, file } = &self.hold;
         self.check_fate()?;
+        if self.is_cut_off.load(Relaxed) {
+            return Err(Refusal::NoSpace.into());
+        }
         let is_news = {
             let stream: &mut Stream = &mut file.stream.lock();
             stream.check_epoch(self.epoch)?;
-            if !stream.has_room(shared, data.len()) {
-                return Ok(false);
+            if let Some(lack) = stream.lack(shared, data.len()) {
+                return Ok(Some(lack));
             }
             stream.push(shared, &self.fate, at, data, finish)
         };
         if is_news {
             self.hold.wake_sender();
         }
-        Ok(true)
+        Ok(None)
     }
 }
 
@@ -198,7 +230,7 @@ impl File {
     /// As `write_from`, if that needs no waiting. Otherwise returns false and does nothing.
     pub fn try_write(&self, at: Option<u64>, data: &[u8]) -> Result<bool> {
         let at_end = at.is_none_or(|at| self.hold.file.stream.lock().end == Some(at) && at < FILE_BYTES / 2);
-        Ok(at_end && (1..=WRITE_BYTES).contains(&data.len()) && self.offer(at, data, None)?)
+        Ok(at_end && (1..=WRITE_BYTES).contains(&data.len()) && self.offer(at, data, None)?.is_none())
     }
 
     /// Appends or, given an offset, writes there: at the end of the file, or past it after a hole.

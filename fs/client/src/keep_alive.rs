@@ -1,16 +1,22 @@
-//! The client's two standing calls: one says that it lives, and one waits for recalls.
+//! The client's standing calls: one says that it lives and what it has open, and one waits for recalls.
 
-use crate::Shared;
+use crate::{Shared, promises};
 use cairn_wire::{
     host::offload,
     ids::Inode,
     limits::KEEP_ALIVE,
-    master_api::{Recall, Reply, Request},
+    master_api::{Recall, Reply, Request, Stamp},
     masters::{CallError, Masters},
     refusal::Refusal,
 };
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 use tokio::time::sleep;
+
+/// Between keep-alives, while a writer may be waiting for deleted files to be freed.
+const HURRIED: Duration = Duration::from_millis(250);
 
 /// Told of recalled nodes, when any is a directory, before the master is. It may block.
 pub type Watcher = Arc<dyn Fn(&[Inode]) + Send + Sync>;
@@ -18,21 +24,30 @@ pub type Watcher = Arc<dyn Fn(&[Inode]) + Send + Sync>;
 pub fn start(shared: &Arc<Shared>) {
     let mut tasks = shared.tasks.lock();
     tasks.spawn(keep_alive(Arc::downgrade(shared), shared.masters.clone()));
+    tasks.spawn(promises::renew(Arc::downgrade(shared)));
     tasks.spawn(follow_recalls(Arc::downgrade(shared), shared.masters.clone(), shared.id));
 }
 
 async fn keep_alive(client: Weak<Shared>, masters: Arc<Masters>) {
-    while let Some((session, open)) =
-        client.upgrade().map(|shared| (*shared.session.lock(), shared.files.lock().open_inodes()))
-    {
-        if (session.is_some() || !open.is_empty())
-            && let Err(CallError::Refused(Refusal::SessionExpired)) =
-                masters.call(&Request::KeepAlive { session, open }).await
-            && let Some(shared) = client.upgrade()
-        {
-            shared.lose_session(session);
+    let mut as_of = Stamp::default();
+    while let Some(shared) = client.upgrade() {
+        let (session, open) = (*shared.session.lock(), shared.files.lock().with_handles());
+        let request = Request::KeepAlive { client: shared.id, session, open, as_of };
+        drop(shared);
+        let mut rest = KEEP_ALIVE;
+        match masters.call(&request).await {
+            Ok(Reply::Alive { stamp, hurry }) => {
+                as_of = stamp;
+                rest = if hurry { HURRIED } else { KEEP_ALIVE };
+            }
+            Err(CallError::Refused(Refusal::SessionExpired)) => {
+                if let Some(shared) = client.upgrade() {
+                    shared.lose_session(session);
+                }
+            }
+            _ => {}
         }
-        sleep(KEEP_ALIVE).await;
+        sleep(rest).await;
     }
 }
 

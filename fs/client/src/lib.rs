@@ -31,6 +31,7 @@ mod losses;
 mod nodes;
 mod open_files;
 mod paths;
+mod promises;
 mod read;
 mod seen;
 mod sender;
@@ -115,6 +116,7 @@ struct Shared {
     cache: Mutex<cache::Cache>,
     nearness: Mutex<fetch::Nearness>,
     backlog: backlog::Backlog,
+    promises: promises::Promises,
     /// Numbers this client's blocks.
     last_seq: AtomicU64,
     session: Mutex<Option<SessionId>>,
@@ -151,6 +153,7 @@ impl Client {
             options,
             nearness: Mutex::default(),
             backlog: backlog::Backlog::default(),
+            promises: promises::Promises::default(),
             last_seq: AtomicU64::new(0),
             session: Mutex::default(),
             watcher: OnceLock::new(),

@@ -8,7 +8,14 @@ use cairn_wire::{
 };
 use lru::LruCache;
 use parking_lot::Mutex;
-use std::{collections::BTreeMap, num::NonZero, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    num::NonZero,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 use tokio::{sync::Notify, time::Instant};
 
 /// Closed files that are remembered, so that `echo >> log` in a loop need not ask for the chunk.
@@ -19,6 +26,7 @@ const WATCHED: NonZero<usize> = NonZero::new(1 << 16).unwrap();
 
 pub struct OpenFile {
     pub inode: Inode,
+    pub handles: AtomicUsize,
     pub stream: Mutex<Stream>,
     /// Wakes the sender.
     pub work: Notify,
@@ -47,8 +55,10 @@ impl Default for OpenFiles {
 }
 
 impl OpenFiles {
-    pub fn open_inodes(&self) -> Vec<Inode> {
-        self.open.keys().copied().collect()
+    /// Writes that no handle is left to read do not keep a deleted file: they may be waiting for its space.
+    pub fn with_handles(&self) -> Vec<Inode> {
+        let held = self.open.iter().filter(|(_, (_, file))| file.handles.load(Relaxed) > 0);
+        held.map(|(inode, _)| *inode).collect()
     }
 
     pub fn all_open(&self) -> Vec<Arc<OpenFile>> {
@@ -86,6 +96,7 @@ impl Hold {
         let (holds, file) = open.entry(inode).or_insert_with(|| {
             let new = || OpenFile {
                 inode,
+                handles: AtomicUsize::new(0),
                 stream: Mutex::default(),
                 work: Notify::new(),
                 progress: Notify::new(),

@@ -205,7 +205,8 @@ impl Sender {
         self.hold.shared.note_expiry(guard, self.hold.shared.change(guard, change).await).map(drop)
     }
 
-    /// Gives a small file to the master. If the file turns out not to be empty, the flight stays.
+    /// Gives a small file to the master. If the file turns out not to be empty, or the master has no
+    /// room, the flight stays.
     async fn write_inline(&mut self, guard: Guard) {
         self.may_inline = false;
         let (mut blocks, mut end) = (self.flights[0].blocks.to_vec(), 0);
@@ -222,7 +223,7 @@ impl Sender {
                 }
                 self.finish(Ok(end.into()));
             }
-            Err(Error::Refused(Refusal::Exists)) => {}
+            Err(Error::Refused(Refusal::Exists | Refusal::NoSpace)) => {}
             Err(error) => self.finish(Err(error)),
         }
     }
@@ -261,6 +262,10 @@ impl Sender {
         };
         match shared.note_expiry(guard, open) {
             Ok(open) => self.target = Some(Arc::new(open)),
+            Err(Error::Refused(Refusal::NoSpace)) => {
+                tracing::warn!("writes to inode {inode} wait for space");
+                sleep(PAUSE.1).await;
+            }
             Err(error) => (0..self.flights.len()).for_each(|_| self.finish(Err(error.clone()))),
         }
     }

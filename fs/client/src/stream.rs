@@ -7,7 +7,7 @@ use cairn_wire::{
     ids::ChunkId,
     limits::{BLOCK_BYTES, RECORD_BYTES},
     master_api::Guard,
-    node::{AttrChange, Extent, LockFamily},
+    node::{Attr, AttrChange, Extent, LockFamily},
 };
 use futures::{FutureExt, future::BoxFuture};
 use std::{
@@ -28,7 +28,7 @@ const ENCODE_HERE_BYTES: usize = 32 << 10;
 /// What a batch is charged beyond its data, which bounds their number.
 const BATCH_COST: usize = 512;
 
-/// The first failure of a handle's writes. All its later ones fail with it, so none follows a gap.
+/// The first failure of a handle's accepted writes. All its later ones fail with it, so none follows a gap.
 pub type Fate = Arc<OnceLock<Error>>;
 
 /// Writes that travel together, all to the end of the file or all to consecutive offsets.
@@ -51,6 +51,13 @@ pub struct Rider {
     pub applied: oneshot::Sender<()>,
 }
 
+/// What a write must wait for.
+pub enum Lack {
+    ReplicaCount,
+    Promise { replicas: u8, bytes: usize },
+    Memory,
+}
+
 /// Has the last word on a batch before it is closed.
 pub type Finish<'a> = &'a mut (dyn FnMut(&mut Batch) + Send);
 
@@ -71,6 +78,8 @@ pub struct Stream {
     /// Batches up to this one have landed or failed.
     pub settled: u64,
     backlog: usize,
+    /// How many copies the file has, or 0 until that is known.
+    replicas: u8,
     pub has_sender: bool,
     /// Where the file ends once all has landed, if that is known and nobody else writes.
     pub end: Option<u64>,
@@ -96,8 +105,22 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn has_room(&self, shared: &Shared, len: usize) -> bool {
-        shared.backlog.has_room(self.backlog, len + BATCH_COST)
+    /// What keeps it from accepting `len` bytes now.
+    pub fn lack(&self, shared: &Shared, len: usize) -> Option<Lack> {
+        let bytes = len + BATCH_COST;
+        match self.replicas {
+            0 => Some(Lack::ReplicaCount),
+            replicas if !shared.promises.covers(replicas, bytes) => Some(Lack::Promise { replicas, bytes }),
+            _ if !shared.backlog.has_room(self.backlog, bytes) => Some(Lack::Memory),
+            _ => None,
+        }
+    }
+
+    /// The first count that is learnt holds until all handles are gone, as writes are charged by it.
+    pub fn note_replicas(&mut self, shared: &Shared, attr: &Attr) {
+        if self.replicas == 0 {
+            self.replicas = if attr.replicas == 0 { shared.replicas } else { attr.replicas };
+        }
     }
 
     /// Accepts at most `WRITE_BYTES`; with `finish`, as the last of its batch. Returns whether the
@@ -142,6 +165,7 @@ impl Stream {
         let is_full = held.len() >= BATCH_BYTES || finish.is_some();
         self.backlog += charge;
         shared.backlog.add(charge);
+        shared.promises.take(self.replicas, charge);
         self.end = at.map(|at| at + data.len() as u64);
         self.written_whole &= at.is_some();
         if is_full {
@@ -195,6 +219,7 @@ impl Stream {
     pub fn settle(&mut self, shared: &Shared, batch: &Batch) {
         self.settled = batch.number;
         self.backlog -= batch.len + BATCH_COST;
+        shared.promises.settle(self.replicas, batch.len + BATCH_COST);
         shared.backlog.remove(batch.len + BATCH_COST);
     }
 

@@ -72,7 +72,10 @@ fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
         }
         Request::Seal { inode, chunk, writer } => leader.seal_for(inode, chunk, writer).boxed(),
         Request::AwaitRecall { client, done } => leader.await_recall(client, done).boxed(),
-        Request::KeepAlive { session, open } => leader.keep_alive(session, open).boxed(),
+        Request::KeepAlive { client, session, open, as_of } => {
+            leader.keep_alive(client, session, open, as_of).boxed()
+        }
+        Request::Promise(wish) => leader.promise(wish).boxed(),
         Request::Closing { inode } => async move { leader.note_closing(inode) }.boxed(),
         Request::Suspect { chunk, server } => {
             leader.suspect(server, vec![chunk]).map(|done| done.map(|()| Reply::Done)).boxed()

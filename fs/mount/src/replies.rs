@@ -37,7 +37,7 @@ pub fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
 /// Sizes are of one copy, so that what is free is what can be written.
 pub fn space(reply: ReplyStatfs, space: Space, fs: &Filesystem) {
     let unit = u64::from(SPACE_UNIT) * u64::from(fs.nodes.default_replicas());
-    let (used, free) = (space.used_bytes.div_ceil(unit), space.free_bytes / unit);
+    let (used, free) = (space.used_bytes.div_ceil(unit), space.writable_bytes / u64::from(SPACE_UNIT));
     let (inodes, free_inodes) = (space.inodes + space.free_inodes, space.free_inodes);
     reply.statfs(used + free, free, free, inodes, free_inodes, SPACE_UNIT, NAME_BYTES as u32, SPACE_UNIT);
 }

@@ -33,8 +33,9 @@ pub struct Request {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Op {
-    /// Makes an empty, open replica.
-    Create,
+    /// Makes an empty, open replica. With `overdraw`, it may go into the chunkd's reserve, since its
+    /// writers have accepted writes and no chunkd has room for them.
+    Create { overdraw: bool },
     /// To the primary: orders the payload's blocks, all of one writer, and answers `Tail` once
     /// every replica has them. Without blocks, it asks for the committed length.
     Append {

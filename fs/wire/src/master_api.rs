@@ -56,11 +56,16 @@ pub enum Request {
         client: ClientId,
         done: (Era, u64),
     },
-    /// Keeps the session, and any open file that has lost its last name.
+    /// Keeps the session, and any open file that has lost its last name. `open` was listed after
+    /// the client was given the stamp `as_of`.
     KeepAlive {
+        client: ClientId,
         session: Guard,
         open: Vec<Inode>,
+        as_of: Stamp,
     },
+    /// Asks for space for writes that the client has yet to accept.
+    Promise(Wish),
     /// A descriptor with a `flock` was closed, so the lock may be about to go. The kernel says
     /// whether it was the last one only after `close` has returned.
     Closing {
@@ -268,6 +273,7 @@ impl Change {
             | Change::SetSchedule { .. }
             | Change::OpenSession { .. }
             | Change::Lock { .. }
+            | Change::SetLostWrite { .. }
             | Change::SetRole { .. } => Level::FIRST,
         }
     }
@@ -348,6 +354,25 @@ pub struct Unsynced {
     pub inode: Inode,
     pub chunk: ChunkId,
     pub seq: u64,
+}
+
+/// A moment in one leader's time.
+pub type Stamp = (Era, u64);
+
+/// A client's account of its writes to files with some number of replicas. The counts are of the bytes
+/// of one copy, since the client began.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Wish {
+    pub client: ClientId,
+    pub replicas: u8,
+    /// What it has accepted.
+    pub taken: u64,
+    /// What has landed of that.
+    pub settled: u64,
+    /// How much more a write is waiting for. The master makes room for this if it can.
+    pub need: u64,
+    /// How much more it would like to be promised.
+    pub want: u64,
 }
 
 /// A chunkd's report.
@@ -443,6 +468,15 @@ pub enum Reply {
         open: Result<Extent, Refusal>,
     },
     Mark(Mark),
+    /// With `hurry`, space is short, and the master wants the next keep-alive soon.
+    Alive {
+        stamp: Stamp,
+        hurry: bool,
+    },
+    /// How far `Wish::taken` may go. It replaces the promise before.
+    Promised {
+        limit: u64,
+    },
     Recall(Recall),
     Orders {
         namespace: u64,

@@ -113,6 +113,9 @@ pub struct ChunkCounts {
 pub struct Space {
     pub used_bytes: u64,
     pub free_bytes: u64,
+    /// What can still be written, counting one copy.
+    #[serde(default)]
+    pub writable_bytes: u64,
     pub inodes: u64,
     /// About how many more empty files the master with the least room can hold.
     #[serde(default)]

@@ -137,7 +137,9 @@ fn a_call_that_claims_much_is_refused_cheaply() {
     ] {
         let (answer, largest) = with_servers(async |bench, _| {
             let pool = bench.pool();
-            chunk_api::call(&pool, &peer(), CHUNK, Op::Create, Bytes::new()).await.unwrap();
+            chunk_api::call(&pool, &peer(), CHUNK, Op::Create { overdraw: false }, Bytes::new())
+                .await
+                .unwrap();
             chunk_api::call(&pool, &peer(), CHUNK, op.clone(), Bytes::new()).await
         });
         assert!(answer.is_err() && largest <= ALLOWANCE, "{op:?}: {answer:?}; allocated {largest}");
@@ -175,6 +177,8 @@ fn off_loopback_the_token_counts_only_inside_tls() {
     with_servers(async |mut bench, _| {
         bench.loopback = false;
         assert_eq!(converse_as_stranger(&bench, CHUNKD, &hello()).await, (vec![4], true));
-        chunk_api::call(&bench.pool(), &peer(), CHUNK, Op::Create, Bytes::new()).await.unwrap();
+        chunk_api::call(&bench.pool(), &peer(), CHUNK, Op::Create { overdraw: false }, Bytes::new())
+            .await
+            .unwrap();
     });
 }

@@ -94,40 +94,64 @@ impl Leader {
     }
 
     /// Empty replicas that are never recorded are reported by their chunkds, and deleted then.
+    ///
+    /// The writer has accepted its writes already. So if too few chunkds have room, full ones are asked
+    /// to overdraw, and only if they cannot is the writer told to wait for space.
     async fn create_replicas(&self, chunk: ChunkId, wanted: u8, host: &str) -> Result<Vec<ServerId>> {
-        let (mut made, mut refused, needed) = (Vec::new(), Vec::new(), self.needed(wanted));
-        let mut full = 0;
+        let (mut made, needed) = (Vec::new(), self.needed(wanted));
+        let (mut refused, mut full) = (Vec::new(), 0);
         loop {
             let mut chain = made.clone();
-            {
-                let fleet = self.fleet.lock();
-                while chain.len() < wanted.into() {
-                    let near = chain.is_empty().then_some(host);
-                    let Some(next) =
-                        placement::choose(&fleet, &chain, &refused, near, self.master.host.random())
-                    else {
-                        break;
-                    };
-                    chain.push(next);
-                }
-                if chain.len() < needed {
-                    if fleet.is_full(needed) || chain.len() + full >= needed {
-                        return Err(Refusal::NoSpace.into());
-                    }
+            while chain.len() < wanted.into() {
+                let (near, random) = (chain.is_empty().then_some(host), self.master.host.random());
+                let Some(next) = placement::choose(&self.fleet.lock(), &chain, &refused, near, random) else {
+                    break;
+                };
+                chain.push(next);
+            }
+            if chain.len() < needed {
+                if full == 0 && !self.fleet.lock().is_full(needed) {
                     let why = format!("writes need {needed} chunkds, but only {} can take data", chain.len());
                     return Err(Refusal::Later(why).into());
                 }
+                return self.overdraw(chunk, made, wanted).await;
             }
             let new = chain.split_off(made.len());
             if new.is_empty() {
                 return Ok(made);
             }
-            for (server, created) in
-                new.iter().zip(join_all(new.iter().map(|server| self.call(*server, chunk, Op::Create))).await)
-            {
-                full += usize::from(matches!(created, Err(Fault::NoSpace)));
-                if created.is_ok() { made.push(*server) } else { refused.push(*server) }
+            for (server, created) in self.create_on(new, chunk, false).await {
+                full += usize::from(created == Err(Fault::NoSpace));
+                if created.is_ok() { made.push(server) } else { refused.push(server) }
             }
         }
+    }
+
+    /// Adds to the replicas that were `made`, on the chunkds that are least full.
+    async fn overdraw(&self, chunk: ChunkId, mut made: Vec<ServerId>, wanted: u8) -> Result<Vec<ServerId>> {
+        let mut others = placement::least_full(&self.fleet.lock(), &made).into_iter();
+        loop {
+            let new: Vec<ServerId> = others.by_ref().take(usize::from(wanted) - made.len()).collect();
+            if new.is_empty() {
+                return if made.len() < self.needed(wanted) {
+                    Err(Refusal::NoSpace.into())
+                } else {
+                    Ok(made)
+                };
+            }
+            let created = self.create_on(new, chunk, true).await.into_iter();
+            made.extend(created.filter(|(_, created)| created.is_ok()).map(|(server, _)| server));
+        }
+    }
+
+    async fn create_on(
+        &self,
+        servers: Vec<ServerId>,
+        chunk: ChunkId,
+        overdraw: bool,
+    ) -> Vec<(ServerId, std::result::Result<(), Fault>)> {
+        let create =
+            async |server| (server, self.call(server, chunk, Op::Create { overdraw }).await.map(drop));
+        join_all(servers.into_iter().map(create).collect::<Vec<_>>()).await
     }
 }

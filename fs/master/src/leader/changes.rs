@@ -8,7 +8,6 @@ use crate::state::{
 use cairn_wire::{
     ids::{ClientId, Inode},
     master_api::{Answer, Change, Guard, Reply, RequestId, Unsynced},
-    refusal::Refusal,
     turns::Turn,
 };
 use futures::{StreamExt, stream};
@@ -31,7 +30,7 @@ impl Leader {
         };
         let (mut _no_new_chunks, mut _turns) = (None, Vec::new());
         if !is_repeat {
-            self.check_room(&change)?;
+            self.await_masters_room(&change).await?;
             self.check_schedule_count(&change).await?;
             if let Change::Lock { inode, lock } = &change {
                 self.await_closing(*inode, lock).await;
@@ -73,7 +72,7 @@ impl Leader {
             | Change::Truncate { .. } => {
                 view = node().map(|node| self.view(&state, node, 0, client, None));
             }
-            Change::GiveName { inode, .. } => self.claims.lock().forget_orphan(inode),
+            Change::GiveName { inode, .. } => self.orphans.lock().forget(inode),
             Change::Lock { .. } => self.locks_changed.notify_waiters(),
             Change::SetRole { server, .. } => {
                 if let (Some(member), Some(row)) =
@@ -87,10 +86,10 @@ impl Leader {
         Ok(Reply::Changed { changed: Box::new(changed), stale, view })
     }
 
-    fn check_room(&self, change: &Change) -> Result<()> {
-        let is_data = matches!(change, Change::WriteInline { .. });
-        if is_data && self.fleet.lock().is_full(self.master.cluster.min_replicas.into()) {
-            return Err(Refusal::NoSpace.into());
+    /// Before a change is refused, deleted files give way. A small file need not wait: it can go to a chunk.
+    async fn await_masters_room(&self, change: &Change) -> Result<()> {
+        if !matches!(change, Change::WriteInline { .. }) {
+            self.wait_for_room(|| self.check_masters_room(change).is_ok()).await;
         }
         self.check_masters_room(change)
     }

@@ -61,7 +61,7 @@ impl Leader {
             self.repeat("seal idle chunks", 2 * SECOND, |leader, memory| leader.seal_idle(memory).boxed()),
             self.repeat("expire sessions", SECOND, |leader, _: &mut ()| leader.expire_sessions().boxed()),
             self.repeat("free locks", SECOND, |leader, _: &mut ()| leader.free_locks().boxed()),
-            self.repeat("free deleted files", 2 * SECOND, |leader, _: &mut ()| leader.reap_orphans().boxed()),
+            self.repeat("free deleted files", SECOND / 4, |leader, next| leader.reap_orphans(next).boxed()),
             self.repeat("raise the level", SECOND, |leader, _: &mut ()| leader.raise_level().boxed()),
             self.repeat("audit", 2 * SECOND, |leader, _: &mut ()| leader.audit().boxed()),
             self.repeat("follow demand", 2 * SECOND, |leader, _: &mut ()| leader.follow_demand().boxed()),

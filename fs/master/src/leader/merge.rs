@@ -78,6 +78,9 @@ impl Leader {
             );
         }
         self.pace(len).await;
+        for server in &replicas {
+            self.take_room(*server, chunk, len)?;
+        }
         self.commit(Command::Discard { replicas: replicas.iter().map(|server| (*server, chunk)).collect() })
             .await?;
         let part = |((_, chunk), row): (&(u64, ChunkId), &Chunk)| Part {

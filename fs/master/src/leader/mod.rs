@@ -17,13 +17,18 @@ mod room;
 mod schedules;
 mod seal;
 mod sessions;
+mod space;
 mod status;
 mod upgrade;
 mod upkeep;
 
 use crate::{
     Master,
-    plan::fleet::{Fleet, Member},
+    plan::{
+        fleet::{Fleet, Member},
+        orphans::Orphans,
+        room::Promises,
+    },
     state::{State, command::Batch, rows::SERVERS},
     storage::kv::{Key, Table},
 };
@@ -84,6 +89,10 @@ pub struct Leader {
     /// Shared to add a chunk; a snapshot takes it alone. It is taken before any of `files`.
     adding_chunks: RwLock<()>,
     claims: Mutex<sessions::Claims>,
+    orphans: Mutex<Orphans>,
+    /// Every file that had lost its last name before this tick has since been freed, or been seen open.
+    orphans_swept: AtomicU64,
+    promises: Mutex<Promises>,
     locks_changed: Notify,
     /// Open chunks that could not be sealed: why, and the chunkds that they wait for.
     blocked: Mutex<BTreeMap<ChunkId, (String, Vec<ServerId>)>>,
@@ -117,6 +126,7 @@ impl Leader {
         let (proposals, queue) = mpsc::channel(commit::PROPOSALS);
         let state = master.machine.state.read().await;
         let members = state.kv.all(SERVERS, ServerId(0)).map(|(id, row)| (id, Member::new(row, None)));
+        let is_first_era = first && state.meta.namespace == namespace;
         let leader = Arc::new(Leader {
             master: master.clone(),
             era: state.meta.era,
@@ -127,7 +137,7 @@ impl Leader {
             alone: AtomicBool::new(state.meta.members.1.voters == [[master.id]]),
             changing_members: tokio::sync::Mutex::default(),
             members_changed: Notify::new(),
-            leases: leases::Leases::new(state.meta.era, began, first && state.meta.namespace == namespace),
+            leases: leases::Leases::new(state.meta.era, began, is_first_era),
             fleet: Mutex::new(Fleet(members.collect())),
             mounts: Mutex::default(),
             chunks_made: AtomicU64::new(0),
@@ -136,6 +146,9 @@ impl Leader {
             busy: Turns::default(),
             adding_chunks: RwLock::default(),
             claims: Mutex::default(),
+            orphans: Mutex::new(Orphans::new(is_first_era)),
+            orphans_swept: AtomicU64::new(0),
+            promises: Mutex::default(),
             locks_changed: Notify::new(),
             blocked: Mutex::default(),
             heat: Mutex::default(),

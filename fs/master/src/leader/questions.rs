@@ -13,6 +13,7 @@ use cairn_wire::{
     ids::{ChunkId, ClientId, Inode},
     master_api::{Answer, Question, Reply},
     node::{Entry, Extent, Kind, Lock, Place, View},
+    refusal::Refusal,
     status::Space,
 };
 use std::time::Duration;
@@ -53,7 +54,11 @@ impl Leader {
             }
             Question::View { inode, offset, lease, guard } => {
                 state.check_guard(guard)?;
-                Reply::View(self.view(&state, state.node(inode)?, offset, lease, None))
+                let node = state.node(inode)?;
+                if node.attr.links == 0 && !self.orphans.lock().claim(inode, self.tick()) {
+                    return Err(Refusal::NotFound.into());
+                }
+                Reply::View(self.view(&state, node, offset, lease, None))
             }
             Question::List { inode, after } => list(&state, inode, after)?,
             Question::Xattrs { inode } => {
@@ -81,8 +86,9 @@ impl Leader {
     }
 
     pub(super) fn space(&self, state: &State) -> Space {
-        let free_inodes = self.free_inodes();
-        Space { inodes: state.meta.nodes, free_inodes, ..self.fleet.lock().space() }
+        let (free_inodes, fleet) = (self.free_inodes(), self.fleet.lock());
+        let writable_bytes = self.writable(&fleet, self.master.cluster.replicas);
+        Space { inodes: state.meta.nodes, free_inodes, writable_bytes, ..fleet.space() }
     }
 
     /// `place` is the name by which the node was found.
@@ -94,6 +100,10 @@ impl Leader {
         lease: Option<ClientId>,
         place: Option<Place>,
     ) -> Box<View> {
+        if let Some(client) = lease {
+            // It may open the file before its first keep-alive arrives.
+            self.orphans.lock().hear(client, self.tick());
+        }
         let (inode, fleet) = (node.attr.inode, self.fleet.lock());
         let inline_len = node.inline.map_or(0, |inline| inline.len.into());
         let offset = if offset < inline_len { 0 } else { offset };

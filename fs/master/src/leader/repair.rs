@@ -122,6 +122,9 @@ impl Leader {
             Step::Copy { to, instead_of } => (Some(*to), instead_of.iter().copied().collect()),
         };
         if let Some(to) = to {
+            if !row.replicas.contains(&to) {
+                self.take_room(to, chunk, row.len)?;
+            }
             self.commit(Command::Discard { replicas: vec![(to, chunk)] }).await?;
             let mut sources =
                 self.fleet.lock().peers(row.replicas.iter().copied().filter(|server| *server != to));

@@ -52,6 +52,7 @@ fn growth(change: &Change) -> Growth {
         | Change::Replace { .. }
         | Change::SetXattr { value: None, .. }
         | Change::MakeImmutable { .. }
+        | Change::SetLostWrite { .. }
         | Change::DeleteSnapshot { .. }
         | Change::SetSchedule { schedule: None, .. }
         | Change::SetRole { .. } => Growth::None,

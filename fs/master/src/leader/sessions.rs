@@ -3,11 +3,11 @@
 use super::{Leader, Result, ticks};
 use crate::state::{
     command::Command,
-    rows::{LOCKED, ORPHANS, SESSIONS},
+    rows::{LOCKED, SESSIONS},
 };
 use cairn_wire::{
-    ids::{Inode, SessionId},
-    master_api::{Answer, Guard, Reply},
+    ids::{ClientId, Inode, SessionId},
+    master_api::{Answer, Guard, Reply, Stamp},
     node::Lock,
 };
 use futures::future::join_all;
@@ -19,32 +19,21 @@ use tokio::time::Instant;
 
 /// With the seal that follows, a silent mount's locks are free within 15 s.
 const SESSION_TICKS: u64 = ticks(Duration::from_secs(10));
-/// Long enough for a mount to find a new leader, and short enough to free space within a minute.
-const ORPHAN_TICKS: u64 = ticks(Duration::from_secs(20));
 /// How long after a `close` its locks may still go. If it closed only a duplicate they stay, and an
 /// attempt to take them is refused this much later.
 const CLOSING_TIME: Duration = Duration::from_millis(500);
 /// Every attempt at a lock looks through them. The oldest has had the most time to unlock, and goes first.
 const CLOSINGS: usize = 16_384;
-const REAPED_AT_ONCE: usize = 256;
-/// Bounds the memory that a huge deletion takes here. The rest waits its turn.
-const ORPHANS_WATCHED: usize = 1_000_000;
 
-/// The tick at which each was last claimed, or first seen by this leader.
 #[derive(Default)]
 pub struct Claims {
+    /// The tick at which each was last claimed, or first seen by this leader.
     sessions: BTreeMap<SessionId, u64>,
-    orphans: BTreeMap<Inode, u64>,
     /// Files whose locks may be about to go, and by when. Oldest first.
     closing: VecDeque<(Inode, Instant)>,
 }
 
 impl Claims {
-    /// If the file loses its name again, its time starts afresh.
-    pub fn forget_orphan(&mut self, inode: Inode) {
-        self.orphans.remove(&inode);
-    }
-
     fn closing_now(&mut self) -> &mut VecDeque<(Inode, Instant)> {
         let now = Instant::now();
         while self.closing.pop_front_if(|(_, until)| *until <= now).is_some() {}
@@ -74,20 +63,28 @@ impl Leader {
         }
     }
 
-    pub async fn keep_alive(&self, session: Guard, open: Vec<Inode>) -> Answer {
+    pub async fn keep_alive(
+        &self,
+        client: ClientId,
+        session: Guard,
+        open: Vec<Inode>,
+        as_of: Stamp,
+    ) -> Answer {
+        let now = self.tick();
+        if let Some(session) = session
+            && let Some(claimed) = self.claims.lock().sessions.get_mut(&session)
         {
-            let (mut claims, now) = (self.claims.lock(), self.tick());
-            session
-                .and_then(|session| claims.sessions.get_mut(&session))
-                .into_iter()
-                .for_each(|tick| *tick = now);
-            for inode in open {
-                claims.orphans.entry(inode).and_modify(|tick| *tick = now);
-            }
+            *claimed = now;
         }
+        let listed = if as_of.0 == self.era { as_of.1.min(now) } else { 0 };
+        let has_orphans = {
+            let mut orphans = self.orphans.lock();
+            orphans.take_list(client, &open, listed, now);
+            !orphans.is_empty()
+        };
         self.confirm().await?;
         self.state().await.check_guard(session)?;
-        Ok(Reply::Done)
+        Ok(Reply::Alive { stamp: (self.era, self.tick()), hurry: has_orphans && self.is_short_of_space() })
     }
 
     pub(super) async fn expire_sessions(&self) -> Result<usize> {
@@ -133,25 +130,5 @@ impl Leader {
             Ok(usize::from(inode.is_some()))
         };
         join_all(releases.into_iter().map(release)).await.into_iter().sum()
-    }
-
-    pub(super) async fn reap_orphans(&self) -> Result<usize> {
-        let (mut unclaimed, mut seen, now) = (Vec::new(), 0, self.tick());
-        self.for_each(ORPHANS, Inode(0), |_, inode, ()| {
-            if now.saturating_sub(*self.claims.lock().orphans.entry(inode).or_insert(now)) >= ORPHAN_TICKS {
-                unclaimed.push(inode);
-            }
-            seen += 1;
-            seen < ORPHANS_WATCHED
-        })
-        .await;
-        for inodes in unclaimed.chunks(REAPED_AT_ONCE) {
-            self.commit(Command::Reap { inodes: inodes.to_vec() }).await?;
-            let mut claims = self.claims.lock();
-            for inode in inodes {
-                claims.orphans.remove(inode);
-            }
-        }
-        Ok(unclaimed.len())
     }
 }

@@ -3,6 +3,8 @@
 pub mod balance;
 pub mod fleet;
 pub mod length;
+pub mod orphans;
 pub mod placement;
 pub mod repair;
+pub mod room;
 pub mod survey;

@@ -2,6 +2,7 @@
 
 use super::fleet::{Fleet, Label, Member, crowding};
 use cairn_wire::ids::ServerId;
+use std::cmp::Reverse;
 
 /// The weight of a chunkd that has not said how much room it has.
 const UNKNOWN_FREE_MIB: u64 = 1024;
@@ -36,6 +37,14 @@ pub fn choose(
     }
     let draw = random.checked_rem(total)?;
     equals.get(equals.partition_point(|(up_to, _)| *up_to <= draw)).map(|(_, server)| *server)
+}
+
+/// The chunkds that could take a replica if they had room, other than `avoid`, with the most room first.
+pub fn least_full(fleet: &Fleet, avoid: &[ServerId]) -> Vec<ServerId> {
+    let mut members: Vec<_> =
+        fleet.0.iter().filter(|(server, member)| member.is_willing() && !avoid.contains(server)).collect();
+    members.sort_by_key(|(_, member)| Reverse(member.load.map_or(0, |load| load.free_bytes)));
+    members.into_iter().map(|(server, _)| *server).collect()
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ async fn call(pool: &Pool, chunk: ChunkId, op: Op) -> Result<(Reply, Bytes), Fau
 pub fn calls() -> Vec<(Request, Vec<u8>)> {
     let other = ChunkId(6);
     let calls = [
-        (CHUNK, Op::Create, vec![]),
+        (CHUNK, Op::Create { overdraw: false }, vec![]),
         (CHUNK, Op::Append { chain: vec![], after: None, at: Some(0), sync: true }, wire::blocks()),
         (CHUNK, Op::Forward { chain: vec![peer()], at: LEN, sync: false, hop: 1 }, vec![]),
         (CHUNK, Op::Read { range: 3..LEN }, vec![]),

@@ -11,7 +11,7 @@ use cairn_wire::{
     block::{self, Origin},
     codec,
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
-    master_api::{Answer, Change, Heartbeat, Load, Question, Reply, Request, RequestId, Role},
+    master_api::{Answer, Change, Heartbeat, Load, Question, Reply, Request, RequestId, Role, Wish},
     masters::Masters,
     node::{AttrChange, INLINE_CHUNK, Kind, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
     status::Schedule,
@@ -106,7 +106,13 @@ pub fn stories() -> Vec<Vec<Request>> {
             change(Change::OpenSession { session: SESSION }),
             change(Change::Lock { inode, lock: lock() }),
             Request::Ask(Question::Conflict { inode, lock: Lock { owner: 2, ..lock() }, wait: false }),
-            Request::KeepAlive { session: Some(SESSION), open: vec![inode] },
+            Request::KeepAlive {
+                client: CLIENT,
+                session: Some(SESSION),
+                open: vec![inode],
+                as_of: Default::default(),
+            },
+            Request::Promise(Wish { client: CLIENT, replicas: 3, taken: 9, settled: 4, need: 1, want: 99 }),
             Request::AwaitRecall { client: CLIENT, done: (Era(1), 1) },
         ],
         vec![

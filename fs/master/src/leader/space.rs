@@ -1,0 +1,175 @@
+//! Promising space to writers, and freeing deleted files before anyone is told that there is none.
+
+use super::{Leader, Result, repair::failure, ticks};
+use crate::{
+    plan::{
+        fleet::{Fleet, Member},
+        room::writable,
+    },
+    state::{
+        command::Command,
+        rows::{GARBAGE, ORPHANS},
+    },
+};
+use cairn_wire::{
+    chunk_api::Fault,
+    ids::{ChunkId, Inode, ServerId},
+    limits::REPLICAS,
+    master_api::{Answer, Reply, Role, Wish},
+    refusal::Refusal,
+};
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::time::sleep;
+
+/// With less than this to write, deleted files are freed early. It lasts a fast writer about as long as
+/// that takes.
+const SHORT_BYTES: u64 = 1 << 30;
+/// The longest wait for room that is on its way. It outlasts a silent client's claim to deleted files.
+const WAITING_TICKS: u64 = ticks(Duration::from_secs(30));
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// Unless space is short, deleted files are looked at this seldom.
+const REAPING_TICKS: u64 = ticks(Duration::from_secs(2));
+const REAPED_AT_ONCE: usize = 256;
+/// Bounds the memory that a huge deletion takes here. The rest waits its turn.
+const ORPHANS_WATCHED: usize = 1_000_000;
+
+fn is_serving(member: &Member) -> bool {
+    member.row.role == Role::Serving
+}
+
+impl Leader {
+    /// How much can be written to files with so many replicas. While too few chunkds are up, writes are
+    /// taken against the room that they last had, and wait for them.
+    pub(super) fn writable(&self, fleet: &Fleet, replicas: u8) -> u64 {
+        let needed = self.needed(replicas);
+        let counts = if fleet.count(Member::is_willing) >= needed { Member::is_willing } else { is_serving };
+        if self.disk_is_full.load(Relaxed) { 0 } else { writable(fleet, counts, replicas.into(), needed) }
+    }
+
+    /// The most copies that new data gets.
+    fn copies(&self, replicas: u8) -> u64 {
+        self.fleet.lock().count(is_serving).min(replicas.into()).max(1) as u64
+    }
+
+    /// What is writable and has been promised to nobody.
+    fn room(&self, replicas: u8) -> u64 {
+        let copies = self.copies(replicas);
+        let writable = self.writable(&self.fleet.lock(), replicas);
+        let mut promises = self.promises.lock();
+        promises.expire(self.tick());
+        writable.saturating_sub(promises.spoken_for().div_ceil(copies))
+    }
+
+    pub(super) fn is_short_of_space(&self) -> bool {
+        self.room(self.master.cluster.replicas) < SHORT_BYTES
+    }
+
+    /// It needs no check with the other masters: a promise that turns out wrong costs a wait, and no data.
+    pub async fn promise(&self, wish: Wish) -> Answer {
+        if !(1..=REPLICAS).contains(&wish.replicas) {
+            return Err(Refusal::Invalid(format!("a file has 1 to {REPLICAS} replicas")).into());
+        }
+        let copies = self.copies(wish.replicas);
+        self.promises.lock().take_account(&wish, copies, self.tick());
+        let has_room = || self.room(wish.replicas) >= wish.need.max(1);
+        if !has_room() {
+            self.check_room_is_known(wish.replicas)?;
+            if wish.need > 0 && !self.wait_for_room(has_room).await {
+                self.confirm().await?;
+            }
+        }
+        let room = self.room(wish.replicas);
+        Ok(Reply::Promised { limit: self.promises.lock().promise(&wish, room) })
+    }
+
+    /// Chunkds that are away make writes wait. They do not make a cluster full.
+    fn check_room_is_known(&self, replicas: u8) -> Result<()> {
+        let (fleet, needed) = (self.fleet.lock(), self.needed(replicas));
+        let is_awaited = |member: &Member| {
+            is_serving(member) && !member.is_dead() && (member.load.is_none() || !member.is_up())
+        };
+        let willing = fleet.count(Member::is_willing);
+        if willing < needed {
+            let why = format!("writes need {needed} chunkds, but only {willing} can take data");
+            return Err(Refusal::Later(why).into());
+        }
+        if fleet.count(is_awaited) > 0 {
+            return Err(Refusal::Later("a chunkd has not said how much room it has".into()).into());
+        }
+        Ok(())
+    }
+
+    /// Says whether there is room, once all that had been deleted before the call has given way.
+    pub(super) async fn wait_for_room(&self, has_room: impl Fn() -> bool) -> bool {
+        let asked = self.tick();
+        while !has_room() {
+            if self.tick() >= asked + WAITING_TICKS || !self.is_room_coming(asked).await {
+                // The last of it may have come just now.
+                return has_room();
+            }
+            sleep(LOOK_EVERY).await;
+        }
+        true
+    }
+
+    async fn is_room_coming(&self, asked: u64) -> bool {
+        let willing: Vec<ServerId> = {
+            let fleet = self.fleet.lock();
+            fleet.0.iter().filter(|(_, member)| member.is_willing()).map(|(server, _)| *server).collect()
+        };
+        let swept = self.orphans_swept.load(Relaxed);
+        let state = self.state().await;
+        let has_garbage = |server: ServerId| {
+            state.kv.under(GARBAGE, server, ChunkId(0)).any(|(chunk, ())| !self.busy.is_taken(chunk))
+        };
+        swept <= asked && state.kv.all(ORPHANS, Inode(0)).next().is_some()
+            || willing.into_iter().any(has_garbage)
+            || self.promises.lock().is_unreported(asked)
+            || self.room_may_return()
+    }
+
+    /// Takes room on a chunkd for a copy that the leader is about to order, and leaves what is promised.
+    pub(super) fn take_room(&self, server: ServerId, chunk: ChunkId, len: u32) -> Result<()> {
+        let spoken_for = self.promises.lock().spoken_for();
+        let mut fleet = self.fleet.lock();
+        let its_share = spoken_for / fleet.count(Member::is_eligible).max(1) as u64;
+        let Some(load) = fleet.0.get_mut(&server).and_then(|member| member.load.as_mut()) else {
+            return Ok(());
+        };
+        if load.free_bytes < its_share.min(load.free_bytes / 2) + u64::from(len) {
+            return Err(failure(chunk, Fault::NoSpace));
+        }
+        // Its next report replaces this.
+        load.free_bytes -= u64::from(len);
+        Ok(())
+    }
+
+    /// `next` is the tick of the next look, if space does not run short before.
+    pub(super) async fn reap_orphans(&self, next: &mut u64) -> Result<usize> {
+        let (now, is_short) = (self.tick(), self.is_short_of_space());
+        if now < *next && !is_short {
+            return Ok(0);
+        }
+        *next = now + REAPING_TICKS;
+        let all_listed = Some(self.orphans.lock().all_listed(now)).filter(|_| is_short);
+        let (mut doomed, mut seen, mut swept) = (Vec::new(), 0, now);
+        self.for_each(ORPHANS, Inode(0), |_, inode, ()| {
+            match self.orphans.lock().judge(inode, all_listed, self.tick()) {
+                Some(needed) => swept = swept.min(needed),
+                None => doomed.push(inode),
+            }
+            seen += 1;
+            seen < ORPHANS_WATCHED
+        })
+        .await;
+        for inodes in doomed.chunks(REAPED_AT_ONCE) {
+            self.commit(Command::Reap { inodes: inodes.to_vec() }).await?;
+            let mut orphans = self.orphans.lock();
+            for inode in inodes {
+                orphans.forget(*inode);
+            }
+        }
+        self.orphans_swept.store(swept, Relaxed);
+        Ok(doomed.len())
+    }
+}

@@ -1,0 +1,96 @@
+//! A cluster that is full. Only `write` is refused for that, and what it accepted lands.
+
+use crate::{calls::*, mounts::Mounts};
+use libc::{ENOSPC, O_RDONLY};
+use std::{fs, path::Path, thread};
+
+/// Appends records until one is refused, and returns how many bytes were accepted.
+fn fill(path: &Path, record: &[u8]) -> usize {
+    let (file, mut accepted) = (open(path, APPEND), 0);
+    let refusal = loop {
+        match write(&file, record) {
+            Ok(()) => accepted += record.len(),
+            refused => break refused,
+        }
+    };
+    assert_fails(refusal, ENOSPC);
+    assert_fails(write(&file, b"x"), ENOSPC);
+    file.sync_all().unwrap();
+    close(file).unwrap();
+    accepted
+}
+
+fn free(mount: &Path) -> usize {
+    let space = rustix::fs::statvfs(mount).unwrap();
+    (space.f_bavail * space.f_frsize) as usize
+}
+
+#[test]
+fn every_write_that_returned_lands_as_several_writers_fill_the_cluster() {
+    let mounts = Mounts::with(&["--capacity", "24MiB"], &[]);
+    let promised = free(&mounts.a);
+    let paths = [mounts.a.join("1"), mounts.a.join("2"), mounts.b.join("3"), mounts.b.join("4")];
+    let records = [100_000, 9000, 512 * KIB, 30_000].map(|len| noise(1, len));
+    let accepted = thread::scope(|scope| {
+        [0, 1, 2, 3]
+            .map(|n| {
+                let (path, record) = (&paths[n], &records[n]);
+                scope.spawn(move || fill(path, record))
+            })
+            .map(|writer| writer.join().unwrap())
+    });
+    for ((path, record), accepted) in paths.iter().zip(&records).zip(accepted) {
+        assert_holds(path, &record.repeat(accepted / record.len()));
+    }
+    let written: usize = accepted.iter().sum();
+    assert!(written <= promised && written > promised * 3 / 4, "df said {promised}, and {written} fitted");
+    let status = mounts.wait_for_status("the cluster to be called full", |status| {
+        status["problems"].to_string().contains("the cluster is full")
+    });
+    for chunkd in status["chunkds"].as_array().unwrap() {
+        assert!(chunkd["used_bytes"].as_u64() <= Some(24 << 20), "{chunkd}");
+    }
+}
+
+#[test]
+fn a_shell_hears_of_every_line_that_does_not_land() {
+    let mounts = Mounts::with(&["--capacity", "8MiB"], &[]);
+    put(&mounts.a.join("good"), "old\n");
+    fill(&mounts.a.join("fill"), &noise(1, 100_000));
+    fill(&mounts.a.join("fill"), &noise(1, 3000));
+    mounts.sh("
+        line=$(head -c 3000 /dev/urandom | base64 -w0)
+        landed=0
+        while echo $line >>b/log; do landed=$((landed + 1)); done
+        [ $(wc -l <a/log) = $landed ]
+        if echo $line >b/tmp && mv b/tmp b/good; then want=$line; else want=old; fi
+        [ $(cat a/good) = $want ]");
+}
+
+#[test]
+fn deleted_files_give_way_at_once_but_not_one_that_is_open() {
+    let mounts = Mounts::with(&["--capacity", "32MiB"], &[]);
+    let (kept, state) = (noise(1, 4 * MIB), noise(2, 8 * MIB));
+    put(&mounts.a.join("kept"), &kept);
+    let reader = open(&mounts.b.join("kept"), O_RDONLY);
+    fs::remove_file(mounts.a.join("kept")).unwrap();
+    for _ in 0..8 {
+        put(&mounts.a.join("tmp"), &state);
+        fs::rename(mounts.a.join("tmp"), mounts.a.join("state")).unwrap();
+    }
+    assert_holds(&mounts.b.join("state"), &state);
+
+    let room = fill(&mounts.a.join("fill"), &noise(3, 100_000));
+    assert!(room > 16 * MIB, "only {room} bytes came back");
+    assert_same(&read_at(&reader, 0, 5 * MIB).unwrap(), &kept);
+    drop(reader);
+    assert!(fill(&mounts.a.join("fill"), &noise(3, 100_000)) > 3 * MIB);
+}
+
+#[test]
+fn data_that_compresses_is_charged_for_what_it_takes() {
+    let mounts = Mounts::with(&["--capacity", "16MiB"], &[]);
+    let lines = b"the same line again\n".repeat(2 * MIB);
+    put(&mounts.a.join("log"), &lines);
+    assert_holds(&mounts.b.join("log"), &lines);
+}
