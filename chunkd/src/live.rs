@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use cairn_wire::{
     block::{self, Header},
     chunk_api::{Fault, Holding, LastBlock, Summary, Tail},
-    disk::DiskFile,
+    disk::{DiskFile, is_full},
     host::offload,
     ids::ChunkId,
     limits::{CHUNK_BLOCKS, CHUNK_BYTES},
@@ -220,17 +220,25 @@ impl Live {
         let file = match state.unsynced.file().map_or_else(|| store.live_file(self.chunk), Ok) {
             // Nothing was written, so the replica is in no doubt.
             Err(error) if is_shortage(&error) => return Err(store.failed(self.chunk, error)),
-            opened => opened,
+            opened => opened.map_err(|error| self.fail(state, store, error))?,
         };
         let (size, end) = (state.file_len.max(state.zeroed_to), state.file_len + blocks.len() as u32);
         let is_small = state.small_syncs >= SMALL_SYNC.1 && blocks.len() < SMALL_SYNC.0 as usize;
         let ahead = end > size && is_small && store.check_room(ROOM_FOR_ZEROS, false).is_ok();
         let zeroed_to = if ahead { end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end()) } else { size };
-        let written = file.and_then(|file| {
-            file.write_at(state.file_len.into(), blocks)?;
-            file.write_zeros(end.max(size).into()..zeroed_to.into()).map(|()| file)
-        });
-        let file = written.map_err(|error| self.fail(state, store, error))?;
+        let written = file
+            .write_at(state.file_len.into(), blocks)
+            .and_then(|()| file.write_zeros(end.max(size).into()..zeroed_to.into()));
+        match written {
+            Ok(()) => {}
+            // A full disk has harmed nothing that was there, which must still be synced.
+            Err(error) if is_full(&error) && file.set_size(state.file_len.into()).is_ok() => {
+                store.count_shrinkage(size - state.file_len);
+                (state.frozen, state.zeroed_to) = (true, 0);
+                return Err(store.failed(self.chunk, error));
+            }
+            Err(error) => return Err(self.fail(state, store, error)),
+        }
         for (position, header) in headers {
             state.index.push(state.file_len + *position as u32, header);
             summarise(&mut state.summary, header);
@@ -297,17 +305,23 @@ impl Live {
                 Err(error) if is_shortage(&error) => return Err(SyncError::Passing(error)),
                 opened => opened?,
             };
-            let index_at = if index.is_some() { file_len } else { 0 };
-            let record = |synced| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
+            let mut index_at = 0;
+            let record = |synced, index_at| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
             if let Some(index) = &index {
                 if zeroed_to > file_len {
                     file.set_size(file_len.into())?;
-                    let spare = u64::from(zeroed_to - file_len);
-                    shared.count(|load| load.used_bytes = load.used_bytes.saturating_sub(spare));
+                    shared.count_shrinkage(zeroed_to - file_len);
                 }
-                file.write_at(file_len.into(), index)?;
-                shared.count_written(index.len());
-                record(before)?;
+                match file.write_at(file_len.into(), index) {
+                    // Readers can rebuild it, and emptying a file to make room needs its seal.
+                    Err(error) if is_full(&error) => file.set_size(file_len.into())?,
+                    written => {
+                        written?;
+                        shared.count_written(index.len());
+                        index_at = file_len;
+                        record(before, index_at)?;
+                    }
+                }
             }
             file.sync()?;
             if before == 0 {
@@ -316,7 +330,7 @@ impl Live {
             if let Some(from) = closed_from {
                 read_back(chunk, &*file, from..file_len)?;
             }
-            Ok(record(len)?)
+            Ok(record(len, index_at)?)
         };
         let synced = unless_hung(async {
             let admitted = store.descriptors.admit_sync().await;

@@ -138,6 +138,10 @@ impl Store {
         *spare_bytes = spare_bytes.saturating_sub(growth.into());
     }
 
+    pub fn count_shrinkage(&self, bytes: u32) {
+        self.count(|load| load.used_bytes = load.used_bytes.saturating_sub(bytes.into()));
+    }
+
     pub fn measure_space(&self) {
         let on_disk = self.disk.free_bytes().unwrap_or(0);
         let Gauge { load, spare_bytes, .. } = &mut *self.gauge.lock();

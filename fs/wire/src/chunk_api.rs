@@ -166,7 +166,7 @@ impl From<std::io::Error> for Fault {
     fn from(error: std::io::Error) -> Fault {
         match error.kind() {
             std::io::ErrorKind::NotFound => Fault::Missing,
-            std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => Fault::NoSpace,
+            _ if crate::disk::is_full(&error) => Fault::NoSpace,
             _ if crate::codec::is_unknown_version(&error) => Fault::NeedsNewer(error.to_string()),
             _ => Fault::Failed(error.to_string()),
         }

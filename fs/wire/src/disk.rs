@@ -73,6 +73,10 @@ pub trait DiskFile: Send + Sync {
 /// What a file is called until it is whole.
 pub const UNFINISHED: &str = ".new";
 
+pub fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 /// Turns "not found" into `None`.
 pub fn if_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {

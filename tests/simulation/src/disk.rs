@@ -26,6 +26,8 @@ struct File {
     cached: BTreeMap<u64, Arc<[u8; SECTOR]>>,
     len: u64,
     stable_len: u64,
+    /// How much of it has been given space. What is merely part of its length has none.
+    taken: u64,
     /// The earlier versions of each sector that was written since the last sync, the stable one first.
     dirty: BTreeMap<u64, Vec<Sector>>,
     /// What the disk holds in place of each cached sector that a failed sync gave up on.
@@ -79,7 +81,7 @@ impl File {
             let beyond: Vec<u64> = self.cached.range(boundary / SECTOR as u64..).map(|(n, _)| *n).collect();
             beyond.into_iter().for_each(|number| self.change(number, None));
         }
-        self.len = len;
+        (self.len, self.taken) = (len, self.taken.min(len));
     }
 
     fn evict(&mut self) {
@@ -125,12 +127,29 @@ struct Content {
     names: BTreeMap<String, usize>,
     stable_names: BTreeMap<String, usize>,
     renamings: Vec<Renaming>,
+    /// The most that the files can take, while something else fills the disk.
+    size: Option<u64>,
 }
 
 impl Content {
     fn rename(&mut self, renaming: Renaming) {
         self.renamings.push(renaming.clone());
         rename(&mut self.names, renaming);
+    }
+
+    fn used(&self) -> u64 {
+        self.names.values().map(|number| self.files[*number].taken).sum()
+    }
+
+    fn free(&self) -> u64 {
+        self.size.map_or(FREE_BYTES, |size| size.saturating_sub(self.used()))
+    }
+
+    /// Gives a file space up to `end`, or as far as there is any. Returns how far that is.
+    fn take(&mut self, file: usize, end: u64) -> u64 {
+        let end = end.min(self.files[file].taken + self.free());
+        self.files[file].taken = self.files[file].taken.max(end);
+        end
     }
 
     fn find(&self, name: &str) -> io::Result<usize> {
@@ -229,6 +248,12 @@ impl SimDisk {
         self.0.lock().unreadable = Some(errors);
     }
 
+    /// Has something else fill the disk but for so many bytes, or with `None` leave it.
+    pub fn leave_free(&self, bytes: Option<u64>) {
+        let content = &mut self.0.lock().content;
+        content.size = bytes.map(|bytes| content.used() + bytes);
+    }
+
     /// How many errors this run of the process has been given.
     pub fn mishaps(&self) -> usize {
         self.0.lock().mishaps
@@ -322,7 +347,7 @@ impl Disk for SimDisk {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        Ok(FREE_BYTES)
+        Ok(self.0.lock().content.free())
     }
 }
 
@@ -344,9 +369,12 @@ impl DiskFile for Handle {
 
     fn write_at(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.0.change();
-        let full = state.strikes(Mishap::Full);
-        state.content.files[self.1].write(at, if full { &bytes[..bytes.len() / 2] } else { bytes });
-        if full { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+        let wanted = if state.strikes(Mishap::Full) { bytes.len() / 2 } else { bytes.len() };
+        let fitting = state.content.take(self.1, at + wanted as u64).saturating_sub(at) as usize;
+        if fitting > 0 {
+            state.content.files[self.1].write(at, &bytes[..fitting]);
+        }
+        if fitting < bytes.len() { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
     }
 
     fn size(&self) -> io::Result<u64> {
@@ -372,7 +400,14 @@ impl DiskFile for Handle {
     }
 
     fn allocate(&self, range: std::ops::Range<u64>) -> io::Result<()> {
-        self.set_size(range.end.max(self.size()?))
+        let end = self.0.0.lock().content.take(self.1, range.end);
+        self.set_size(end.max(self.size()?))?;
+        if end < range.end { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn hole_bytes(&self, before: u64) -> io::Result<u64> {
+        let file = &self.0.0.lock().content.files[self.1];
+        Ok(before.min(file.len).saturating_sub(file.taken))
     }
 
     fn forget_cached(&self) {

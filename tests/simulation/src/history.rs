@@ -1,5 +1,6 @@
 //! What the clients did and saw, for the checks to judge afterwards.
 
+use crate::{record::RecordId, world::Machine};
 use std::{collections::BTreeSet, time::Duration};
 
 /// A point in the run. The count orders points that fall at the same time.
@@ -76,6 +77,8 @@ pub struct History {
     pub operations: Vec<Operation>,
     /// Each one's name, and when it was asked for and made.
     pub snapshots: Vec<(String, Moment, Moment)>,
+    /// Each record whose write returned, with the machine that wrote it.
+    pub accepted: Vec<(Machine, RecordId)>,
     pub errors: Vec<cairn_client::Error>,
     moments: u64,
 }

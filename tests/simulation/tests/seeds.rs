@@ -14,9 +14,10 @@ fn simulate(arguments: &[&str]) -> String {
 fn two_hundred_seeds_keep_every_promise() {
     let report = simulate(&["--seeds", "200"]);
     println!("{report}");
-    let faults = "Crash PowerLoss Blackout Pause Isolation Partition ConnectionReset FailedSync FullDisk \
-                  ReadErrors BitFlip LostDisk ClockJump";
-    let work = ["repair", "seal", "merge", "delete replicas"];
+    let faults = "Crash PowerLoss Blackout Pause Isolation Partition ConnectionReset FailedSync TornWrite \
+                  FullDisk ReadErrors BitFlip LostDisk ClockJump";
+    let work = ["repair", "seal", "merge", "delete replicas", "free deleted files"];
+    assert!(report.contains("errors: no space"), "no write was ever refused");
     let faults = faults.split(' ').map(|fault| format!("faults: {fault}"));
     for what in faults.chain(work.map(|job| format!("work: {job}"))) {
         assert!(report.lines().any(|line| line.ends_with(&what)), "no seed has met {what}");

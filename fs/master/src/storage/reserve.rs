@@ -3,7 +3,7 @@
 //! The space is a file with no content. A write that finds the disk full cuts a piece off that file
 //! and tries again, so neither the log nor the database sees the error while any of it is left.
 
-use cairn_wire::disk::{self, Disk, DiskFile};
+use cairn_wire::disk::{self, Disk, DiskFile, is_full};
 use parking_lot::Mutex;
 use std::{io, sync::Arc};
 
@@ -33,10 +33,6 @@ struct Held {
 pub struct Left {
     pub free_bytes: u64,
     pub reserve_bytes: u64,
-}
-
-fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 impl Reserve {

@@ -23,6 +23,9 @@ pub const ROTATED: usize = 1;
 /// Everyone appends to it under a lock. Each later log is a file that one client copies in.
 pub const LOCKED: usize = 2;
 
+/// No client can have been silent for long enough to lose a deleted file sooner than this.
+const KEPT_FOR: Duration = Duration::from_secs(19);
+
 pub fn path(log: usize) -> String {
     format!("log-{log}")
 }
@@ -52,6 +55,7 @@ enum Role {
     Archivist,
     Locker,
     Copier,
+    Keeper,
     Namer,
 }
 
@@ -59,10 +63,10 @@ enum Role {
 pub async fn act(stage: Arc<Stage>, host: SimHost, client: Client) -> io::Result<()> {
     use Role::*;
     let log = Dice::new(host.random()).pick(&[SHARED, ROTATED]);
-    for role in [Appender(SHARED), Appender(log), Reader, Archivist, Locker, Copier, Namer, Namer] {
+    for role in [Appender(SHARED), Appender(log), Reader, Archivist, Locker, Copier, Keeper, Namer, Namer] {
         let (dice, present) = (Dice::new(host.random()), stage.present.clone());
         let actor =
-            Actor { stage: stage.clone(), host: host.clone(), client: client.clone(), dice, handle: None };
+            Actor { stage: stage.clone(), host: host.clone(), client: client.clone(), dice, handle: None, kept: None };
         tokio::spawn(async move { (actor.play(role).await, drop(present)) });
     }
     std::future::pending().await
@@ -74,6 +78,8 @@ struct Actor {
     client: Client,
     dice: Dice,
     handle: Option<Handle>,
+    /// A file that is open and has no name, and when it lost that.
+    kept: Option<(File, Duration)>,
 }
 
 /// An open log, and the number of the writer that it stands for.
@@ -93,12 +99,14 @@ impl Actor {
                 Role::Archivist if self.dice.one_in(40) => self.drain().await,
                 Role::Locker if self.dice.one_in(5) => self.append_under_lock().await,
                 Role::Copier if self.dice.one_in(10) => self.copy_in().await,
+                Role::Keeper if self.dice.one_in(2) => self.keep_deleted_file().await,
                 Role::Namer if self.dice.one_in(3) => self.use_names().await,
                 _ => Ok(()),
             };
             self.note(done);
         }
         if let Role::Appender(log) = role {
+            self.client.nodes().settle_all().await;
             // The first handle may yet turn out to have lost writes, and a disk still be taken for full.
             for last_try in [false, false, true] {
                 match self.finish(log).await {
@@ -140,11 +148,34 @@ impl Actor {
         record::make(id, len)
     }
 
+    /// Takes note of how the write of a handle's last record ended. One that found no space is not in the
+    /// file, and does no harm to those before it.
+    async fn end<T>(&self, handle: &Handle, written: Result<T>) -> Result<T> {
+        {
+            let history = &mut *self.stage.history.lock();
+            let records = &mut history.writers[handle.writer].records;
+            match written {
+                Ok(_) => {
+                    let id = RecordId { writer: handle.writer, number: records.len() - 1 };
+                    history.accepted.push((self.host.machine, id));
+                    return written;
+                }
+                Err(Error::Refused(Refusal::NoSpace)) => drop(records.pop()),
+                Err(_) => return written,
+            }
+        }
+        self.settle(handle, false).await.and(written)
+    }
+
+    async fn write(&self, handle: &Handle, record: &[u8]) -> Result<()> {
+        self.end(handle, handle.file.write(record).await).await
+    }
+
     /// Notes that all of a handle's records have landed, the last of them perhaps at a known offset.
-    fn landed(&self, handle: &Handle, synced: bool, offset: Option<u64>) {
-        tracing::info!("writer {} has {}", handle.writer, if synced { "synced" } else { "flushed" });
+    fn landed(&self, writer: usize, synced: bool, offset: Option<u64>) {
+        tracing::info!("writer {writer} has {}", if synced { "synced" } else { "flushed" });
         let now = self.now();
-        let records = &mut self.stage.history.lock().writers[handle.writer].records;
+        let records = &mut self.stage.history.lock().writers[writer].records;
         for written in records.iter_mut() {
             written.flushed.get_or_insert(now);
             written.synced = written.synced.or(synced.then_some(now));
@@ -153,8 +184,10 @@ impl Actor {
     }
 
     async fn settle(&self, handle: &Handle, sync: bool) -> Result<()> {
-        if sync { handle.file.sync().await } else { handle.file.flush().await }?;
-        self.landed(handle, sync, None);
+        let settled = if sync { handle.file.sync().await } else { handle.file.flush().await };
+        assert_ne!(settled, Err(Refusal::NoSpace.into()), "a write that had returned was refused");
+        settled?;
+        self.landed(handle.writer, sync, None);
         Ok(())
     }
 
@@ -172,10 +205,10 @@ impl Actor {
             let len = if self.dice.one_in(400) { 66_000 } else { self.dice.scale(record::SHORTEST..1500) };
             let record = self.begin(&handle, len, None);
             if self.dice.one_in(4) {
-                let offset = handle.file.append(&record).await?;
-                self.landed(&handle, false, (log == SHARED).then_some(offset));
+                let offset = self.end(&handle, handle.file.append(&record).await).await?;
+                self.landed(handle.writer, false, (log == SHARED).then_some(offset));
             } else {
-                handle.file.write(&record).await?;
+                self.write(&handle, &record).await?;
             }
             if self.dice.one_in(3) {
                 let sync = self.dice.one_in(3);
@@ -192,7 +225,7 @@ impl Actor {
 
     async fn finish(&mut self, log: usize) -> Result<()> {
         let handle = self.resume(log).await?;
-        handle.file.write(&self.begin(&handle, record::SHORTEST, None)).await?;
+        self.write(&handle, &self.begin(&handle, record::SHORTEST, None)).await?;
         self.settle(&handle, true).await
     }
 
@@ -253,7 +286,7 @@ impl Actor {
         let written = async {
             handle.file.sync().await?;
             let end = handle.file.size().await?;
-            handle.file.write(&self.begin(&handle, record::SHORTEST, Some(end))).await?;
+            self.write(&handle, &self.begin(&handle, record::SHORTEST, Some(end))).await?;
             self.settle(&handle, false).await
         };
         written.await.and(handle.file.set_lock(Lock { mode: LockMode::Unlocked, ..lock }).await)
@@ -264,14 +297,41 @@ impl Actor {
         let (handle, mut end) = (self.open(LOCKED + self.now().count as usize).await?, 0);
         for _ in 0..self.dice.within(1..4) {
             let len = self.dice.scale(500..12_000);
-            handle.file.write_from(Some(end), &self.begin(&handle, len, Some(end))).await?;
+            let record = self.begin(&handle, len, Some(end));
+            self.end(&handle, handle.file.write_from(Some(end), &record).await).await?;
             end += len as u64;
             if self.dice.one_in(2) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         }
         let sync = self.dice.one_in(2);
-        self.settle(&handle, sync).await
+        self.settle(&handle, sync).await?;
+        let (inode, writer) = (handle.file.inode(), handle.writer);
+        drop(handle);
+        // A seal that succeeds says that the file is whole, whatever has happened since it was closed.
+        tokio::time::sleep(self.dice.millis(1..2000)).await;
+        self.client.nodes().change(Change::MakeImmutable { inode }).await?;
+        self.landed(writer, true, None);
+        Ok(())
+    }
+
+    /// A deleted file lasts while it is open, however short space is.
+    async fn keep_deleted_file(&mut self) -> Result<()> {
+        let Some((file, deleted)) = self.kept.take() else {
+            let name = format!("kept-{}", self.now().count);
+            let (file, deleted) = (self.client.create(&name).await?, self.host.elapsed());
+            self.client.remove_file(&name).await?;
+            self.kept = Some((file, deleted));
+            return Ok(());
+        };
+        match file.size().await {
+            Err(Error::Refused(Refusal::NotFound)) if self.host.elapsed() > deleted + KEPT_FOR => {}
+            size => {
+                size?;
+                self.kept = (!self.dice.one_in(4)).then_some((file, deleted));
+            }
+        }
+        Ok(())
     }
 
     async fn use_names(&mut self) -> Result<()> {

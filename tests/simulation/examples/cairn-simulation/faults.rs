@@ -22,6 +22,8 @@ enum Fault {
     Partition,
     ConnectionReset,
     FailedSync,
+    TornWrite,
+    /// Something else fills a server's disk, or every chunkd's, or every master's. Or it makes room again.
     FullDisk,
     /// One chunkd, several or all cannot read some pages or any, for a while.
     ReadErrors,
@@ -31,7 +33,7 @@ enum Fault {
 }
 use Fault::*;
 
-const ALL: [Fault; 13] = [
+const ALL: [Fault; 14] = [
     Crash,
     PowerLoss,
     Blackout,
@@ -40,6 +42,7 @@ const ALL: [Fault; 13] = [
     Partition,
     ConnectionReset,
     FailedSync,
+    TornWrite,
     FullDisk,
     ReadErrors,
     BitFlip,
@@ -66,7 +69,7 @@ impl Faults {
     }
 
     pub fn may_fill_a_disk(&self) -> bool {
-        self.kinds.contains(&FullDisk)
+        self.kinds.contains(&FullDisk) || self.kinds.contains(&TornWrite)
     }
 
     /// Mostly short, and now and then longer than a session lasts.
@@ -126,7 +129,8 @@ impl Faults {
             }
             ConnectionReset => sim.world.reset_connections(machine),
             FailedSync => sim.world.disk(server).plan(Mishap::FailedSync),
-            FullDisk => sim.world.disk(server).plan(Mishap::Full),
+            TornWrite => sim.world.disk(server).plan(Mishap::Full),
+            FullDisk => self.fill_disks(sim, server),
             ReadErrors => self.fail_reads(sim),
             BitFlip if self.flip(sim).is_some() => {}
             // A lone master has no other copy.
@@ -138,6 +142,26 @@ impl Faults {
             BitFlip | LostDisk => return,
         }
         *tally.entry(format!("faults: {kind:?}")).or_default() += 1;
+    }
+
+    fn fill_disks(&mut self, sim: &Sim, server: Machine) {
+        let all = [&sim.masters[..], &sim.chunkds].concat();
+        let (machines, free) = match self.dice.below(8) {
+            0 | 1 => (all, None),
+            2 => (all, Some(0)),
+            3 => (vec![server], Some(self.free_bytes())),
+            4 => (sim.masters.clone(), Some(self.free_bytes())),
+            _ => (sim.chunkds.clone(), Some(self.free_bytes())),
+        };
+        for machine in machines {
+            sim.world.announce(format_args!("leaves {} {free:?} bytes free", sim.world.name(machine)));
+            sim.world.disk(machine).leave_free(free);
+        }
+    }
+
+    /// Next to nothing, part of a chunkd's reserve, or a little more than that reserve and its margin.
+    fn free_bytes(&mut self) -> u64 {
+        self.dice.pick(&[0, 0, 300 << 20, 513 << 20, 516 << 20]) + self.dice.scale(1..100_000) as u64 - 1
     }
 
     fn fail_reads(&mut self, sim: &Sim) {

@@ -57,10 +57,7 @@ impl Operator {
                 () if unfinished > 0 => Some(format!("{unfinished} actors have not finished")),
                 () if !std::mem::replace(&mut sealed, true) => {
                     for (_, inode) in files(&client).await? {
-                        match client.nodes().change(Change::MakeImmutable { inode }).await {
-                            Err(cairn_client::Error::Refused(Refusal::ReadOnly)) => {}
-                            sealed => _ = sealed?,
-                        }
+                        self.seal(&client, inode).await?;
                     }
                     continue;
                 }
@@ -78,6 +75,19 @@ impl Operator {
         };
         *self.awaiting.lock() = "the last reads".into();
         self.read_back(&client).await.map(|()| *status)
+    }
+
+    /// Seals a file as it is. Whether it may lack a write is for the checks to judge.
+    async fn seal(&self, client: &Client, inode: Inode) -> Result<()> {
+        loop {
+            match client.nodes().change(Change::MakeImmutable { inode }).await {
+                Ok(_) | Err(cairn_client::Error::Refused(Refusal::ReadOnly)) => return Ok(()),
+                Err(cairn_client::Error::Refused(Refusal::LostWrite)) => {
+                    client.nodes().change(Change::SetLostWrite { inode, lost: false }).await?;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
     }
 
     /// Calls off drains, and replaces the servers whose disks were lost.

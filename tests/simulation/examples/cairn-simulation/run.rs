@@ -1,13 +1,14 @@
 //! One seed: bursts of work with faults aimed into them, then healing, then the checks.
 
 use crate::{
-    actors::Cue,
+    actors::{Cue, LOCKED},
     check::{self, logs::Risks},
     cluster::Sim,
     entropy,
     faults::Faults,
+    history::History,
     operator::Operator,
-    transcript,
+    record, transcript,
 };
 use cairn_client::{Error, Refusal};
 use cairn_simulation::{
@@ -16,7 +17,7 @@ use cairn_simulation::{
 };
 use cairn_wire::status::Status;
 use parking_lot::Mutex;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::{BTreeMap, BTreeSet}, sync::Arc, time::Duration};
 
 /// A disk that gave an error takes no new replica for 60 s, and a repair that failed waits up to 128 s.
 const HEALING_TIME: Duration = Duration::from_secs(300);
@@ -74,7 +75,10 @@ fn give(sim: &mut Sim, cue: Cue) {
 
 fn heal(sim: &mut Sim, dice: &mut Dice) -> Result<Status, String> {
     sim.world.set_slowness(None);
-    sim.machines().into_iter().for_each(|machine| sim.world.disk(machine).spare());
+    for machine in sim.machines() {
+        sim.world.disk(machine).spare();
+        sim.world.disk(machine).leave_free(None);
+    }
     // A restart spares most runs the idle minute for which a disk that gave an error is left out.
     for chunkd in &sim.chunkds {
         if sim.world.disk(*chunkd).mishaps() > 0 && !dice.one_in(4) {
@@ -121,12 +125,16 @@ fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
         count("records", records);
         count("records that power loss might have taken back", at_risk);
     }
+    if !risks.excuse(Duration::ZERO, sim.world.now()) {
+        count("writes that returned and had to land", check_accepted(sim, &history)?);
+    }
     check::names::check(&history.operations)?;
     count("readings", history.readings.len());
     count("calls on names", history.operations.len());
     for error in &history.errors {
         let what = match error {
             Error::WritesLost if risks.excuse(Duration::ZERO, sim.world.now()) => "writes lost",
+            Error::Refused(Refusal::LostWrite) if risks.excuse(Duration::ZERO, sim.world.now()) => "marked as lost",
             Error::Refused(Refusal::NoSpace) if faults.may_fill_a_disk() => "no space",
             Error::Refused(Refusal::Unreadable) => "every replica down",
             Error::Refused(Refusal::SessionExpired) => "locks lost",
@@ -136,4 +144,22 @@ fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
         count(&format!("errors: {what}"), 1);
     }
     Ok(())
+}
+
+/// Short of power loss, a write that returned lands unless its client dies or loses its lock. In particular,
+/// a full disk is no excuse. Returns how many such writes there were.
+fn check_accepted(sim: &Sim, history: &History) -> Result<usize, String> {
+    let mut stored = BTreeSet::new();
+    for log in history.logs() {
+        let last = history.readings.iter().rfind(|reading| reading.log == log).ok_or("a log was never read")?;
+        stored.extend(record::parse(&last.bytes)?.into_iter().map(|(_, id)| id));
+    }
+    let deaths = sim.world.absences.iter().filter(|absence| absence.outage != Outage::Pause);
+    let died: BTreeSet<_> = deaths.map(|absence| absence.machine).collect();
+    let mut owed = history.accepted.clone();
+    owed.retain(|(machine, id)| !died.contains(machine) && history.writers[id.writer].log != LOCKED);
+    match owed.iter().find(|(_, id)| !stored.contains(id)) {
+        Some((_, id)) => Err(format!("the write of {id:?} returned, but it never landed")),
+        None => Ok(owed.len()),
+    }
 }
