@@ -40,7 +40,8 @@ fn up_starts_only_what_is_not_running() {
     let cluster = Cluster::start(&["--masters", "3", "--tls"]);
     cluster.sh("seq 100000 > a/numbers");
     let before = cluster.processes().len();
-    let dead = [cluster.leader(), cluster.chunkds()[0], cluster.mount_pid(&cluster.mnt)];
+    let dead = [cluster.leader(), cluster.chunkds()[0]];
+    cluster.kill_mount(&cluster.mnt);
     dead.iter().for_each(|pid| pid.kill());
     let survivors = cluster.processes();
     cluster.sh("cairn up a/ --dir data & cairn up ./a --dir data; wait $!");
@@ -91,12 +92,13 @@ fn down_names_who_keeps_the_mount_busy_and_stops_only_its_own() {
     let second = cluster.mount("b", &[]);
     cluster.chunkds()[0].pause();
     cluster.down();
-    wait_until("only the second mount to be left", || cluster.processes() == [cluster.mount_pid(&second)]);
+    wait_until("only the second mount to be left", || cluster.processes().len() == 2);
+    assert_eq!(cluster.keeper_pid(&second).family().len(), 2);
     other.sh("echo untouched > a/file");
     cluster.up();
     assert_eq!(cluster.sh("cat b/serving"), "still\n");
 
-    cluster.mount_pid(&cluster.mnt).kill();
+    cluster.kill_mount(&cluster.mnt);
     cluster.down();
     assert_eq!(cluster.sh("ls a"), "");
 }
@@ -120,12 +122,12 @@ fn a_mount_ends_on_umount_or_sigterm_and_a_dead_one_is_replaced() {
     let cluster = Cluster::start(&[]);
     let (point, said) = (cluster.path("b"), cluster.sh("echo shared > a/file; cairn mount b --dir data"));
     assert!(said.contains("data/logs/mount-b.log"), "{said}");
-    cluster.mount_pid(&point).kill();
+    cluster.kill_mount(&point);
     assert_eq!(cluster.sh("cairn mount b --dir data > /dev/null; cat b/file"), "shared\n");
-    let pid = cluster.mount_pid(&point);
+    let pids = cluster.keeper_pid(&point).family();
     // Removing the directory also ends copies of the mount in other tests' namespaces.
     cluster.sh("fusermount3 -u b; rmdir b");
-    wait_until("the mount's process to end", || !pid.is_running());
+    wait_until("the mount's processes to end", || !pids.iter().any(|pid| pid.is_running()));
 
     let mut mount =
         cluster.cairn(&["mount", "b", "--dir", "data", "--foreground", "--log", "b.log"]).spawn().unwrap();

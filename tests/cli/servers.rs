@@ -106,7 +106,7 @@ fn one_master_of_three_is_enough_to_recover_from_once_the_others_have_stopped() 
         format!("cairn recover-master {address} --cluster data/cluster.toml --dir {dir}")
     };
     refused(&cluster, &recover(&address, &dir), "another Cairn server is using it");
-    cluster.mount_pid(&cluster.mnt).kill();
+    cluster.kill_mount(&cluster.mnt);
     leader.kill();
     refused(&cluster, &recover(&address, &dir), "is running, and two groups");
     masters.iter().filter(|pid| **pid != leader).for_each(|pid| pid.kill());

@@ -15,7 +15,7 @@ fn starts_nothing(sandbox: &Sandbox, script: &str, cause: &str) {
 
 /// A command line that runs `script` with a /dev of its own, made by `prepare`. `as-user` there runs
 /// a command as nobody. It takes root.
-fn with_private_dev(sandbox: &Sandbox, prepare: &str, script: &str) -> String {
+pub fn with_private_dev(sandbox: &Sandbox, prepare: &str, script: &str) -> String {
     // The checkout may lie where other users cannot go.
     sandbox.sh("mkdir -p bin home; cp -u $(command -v cairn chunkd) bin/; chown 65534 home");
     let whole = format!(
@@ -137,7 +137,7 @@ fn a_running_cluster_refuses_what_would_harm_it() {
     let cluster = Cluster::start(&[]);
     let running = cluster.processes();
     refused(&cluster, "cairn up a --dir other", "it is in use");
-    refused(&cluster, "cairn mount a --dir data", "it is in use");
+    refused(&cluster, "cairn mount a --dir data --foreground --log a.log", "it is in use");
     refused(&cluster, "cairn up b --dir data", "this cluster is mounted at");
     refused(&cluster, "cairn up a --dir data --chunkds 2", "fewer than the 3");
     refused(&cluster, "cairn up a --dir data --replicas 2", "was made with --replicas 3");

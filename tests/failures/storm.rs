@@ -145,7 +145,7 @@ impl Storm {
                 running.for_each(|victim| victim.kill());
             }
             Fault::FreezeLeader | Fault::FreezeSome => {
-                running.clone().for_each(|victim| victim.pid().signal(libc::SIGSTOP));
+                running.clone().for_each(|victim| victim.signal(libc::SIGSTOP));
                 self.frozen.extend(running.cloned());
             }
             Fault::IsolateLeader | Fault::Split => {
@@ -173,7 +173,10 @@ impl Storm {
     }
 
     fn heal(&mut self) {
-        self.frozen.drain(..).filter(|machine| machine.is_on()).for_each(|machine| machine.pid().resume());
+        self.frozen
+            .drain(..)
+            .filter(|machine| machine.is_on())
+            .for_each(|machine| machine.signal(libc::SIGCONT));
         if self.cut {
             self.machines().iter().for_each(|machine| self.deafen(machine, &[]));
             self.cut = false;

@@ -67,10 +67,32 @@ impl Cluster {
         succeed(self.command("fusermount3").arg("-uz").arg(point));
     }
 
-    /// The process that serves a mount.
+    /// The process that serves a mount, once there is one. Its keeper starts another if it is killed.
     #[track_caller]
     pub fn mount_pid(&self, point: &Path) -> Pid {
-        self.process_with(&["mount", point.to_str().unwrap()])
+        wait_for("a process to serve the mount", || self.running(&["serve-mount"], point))
+    }
+
+    /// The process that keeps a mount alive.
+    #[track_caller]
+    pub fn keeper_pid(&self, point: &Path) -> Pid {
+        wait_for("the mount's keeper", || self.running(&["mount", "keep-mount"], point))
+    }
+
+    /// The one process that runs any of these commands on the mount.
+    fn running(&self, commands: &[&str], point: &Path) -> Option<Pid> {
+        let mut found = self.processes();
+        found.retain(|pid| match &pid.arguments()[..] {
+            [_, command, path, ..] => commands.contains(&command.as_str()) && self.path(path) == point,
+            _ => false,
+        });
+        found.pop().filter(|_| found.is_empty())
+    }
+
+    /// Kills both of a mount's processes, which leaves a dead mount.
+    #[track_caller]
+    pub fn kill_mount(&self, point: &Path) {
+        self.keeper_pid(point).kill_family();
     }
 
     /// All that a mount has logged.

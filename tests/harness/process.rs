@@ -55,6 +55,26 @@ impl Pid {
         parent.arguments().get(1).is_some_and(|command| command == "supervise").then_some(parent)
     }
 
+    /// The process and its children, as a mount's keeper and its server are.
+    pub fn family(self) -> Vec<Pid> {
+        let processes = fs::read_dir("/proc").unwrap().flatten();
+        let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid));
+        let is_child = |pid: &Pid| {
+            let status = fs::read_to_string(format!("/proc/{}/status", pid.0)).unwrap_or_default();
+            status.contains(&format!("\nPPid:\t{}\n", self.0))
+        };
+        std::iter::once(self).chain(pids.filter(is_child)).collect()
+    }
+
+    /// Kills the process and its children before any can act on another's death, as a power cut would.
+    #[track_caller]
+    pub fn kill_family(self) {
+        self.signal(libc::SIGSTOP);
+        let family = self.family();
+        family.iter().rev().for_each(|pid| pid.signal(libc::SIGKILL));
+        wait_until("killed processes to end", || !family.iter().any(|pid| pid.is_running()));
+    }
+
     /// Freezes the process, which to its peers is a machine that has gone silent.
     #[track_caller]
     pub fn pause(self) {

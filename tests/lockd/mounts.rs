@@ -90,7 +90,7 @@ fn a_server_outlasts_its_mount_and_the_state_outlasts_every_process() {
     Runtime::new().unwrap().block_on(async {
         let client = client([&server]);
         let lock = client.session(PATIENCE).await.unwrap().acquire("l", Mode::Exclusive).await.unwrap();
-        cluster.mount_pid(&cluster.mnt).kill();
+        cluster.kill_mount(&cluster.mnt);
         cluster.unmount(&cluster.mnt);
         wait_until("the server to find its directory gone", || {
             assert_eq!(cluster.sh("ls a"), "", "a second journal was begun under the mount point");
@@ -98,6 +98,7 @@ fn a_server_outlasts_its_mount_and_the_state_outlasts_every_process() {
         });
         cluster.up();
         client.call(put(0, 1)).await.unwrap();
+        cluster.kill_mount(&cluster.mnt);
         cluster.processes().into_iter().for_each(Pid::kill);
         cluster.up();
         server.restart(&cluster);

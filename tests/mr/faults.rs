@@ -85,8 +85,8 @@ fn the_mounts_of_two_reducers_die_and_freeze() {
     let job = trial.start();
     dir.sh("touch map");
     wait_for_running(&dir, "out", "reduce", 2);
-    let [dead, frozen] = mounts.each_ref().map(|mount| cluster.mount_pid(mount));
-    dead.kill();
+    let frozen = cluster.mount_pid(&mounts[1]);
+    cluster.kill_mount(&mounts[0]);
     frozen.pause();
     let made = trial.check(job);
     frozen.resume();

@@ -136,7 +136,7 @@ fn a_rolling_restart_fails_no_write_and_a_power_cut_loses_nothing_synced() {
     site.sh("a", "echo last >> /srv/mnt/open; sync /srv/mnt/open");
     let mut restart = Vec::new();
     for machine in ["a", "c"] {
-        site.sandbox.process_with(&["mount", site.path(machine, "mnt").to_str().unwrap()]).kill();
+        site.sandbox.process_with(&["mount", site.path(machine, "mnt").to_str().unwrap()]).kill_family();
     }
     for machine in ["c", "b", "a"] {
         restart.extend(site.stop(machine, "", SIGKILL));
@@ -177,7 +177,7 @@ fn the_last_machine_of_three_brings_back_every_file() {
     site.stop("b", "cairn master", SIGKILL);
     site.sh("a", "mkdir /srv/mnt/last");
     for machine in ["a", "c"] {
-        site.sandbox.process_with(&["mount", site.path(machine, "mnt").to_str().unwrap()]).kill();
+        site.sandbox.process_with(&["mount", site.path(machine, "mnt").to_str().unwrap()]).kill_family();
     }
     for machine in ["b", "c"] {
         site.stop(machine, "", SIGKILL);

@@ -41,18 +41,35 @@ fn the_largest_records_cross_a_chunk_boundary_without_padding() {
     assert_eq!(count_records(&bytes, 4, &lens), [35; 4]);
 }
 
+/// Copies each part to where it starts on a page's last byte, so that it touches as many pages as it can.
+fn across_pages<'a>(memory: &'a mut Vec<u8>, parts: &[&[u8]]) -> Vec<IoSlice<'a>> {
+    const PAGE: usize = 4 * KIB;
+    memory.resize(parts.iter().map(|part| part.len() + 2 * PAGE).sum(), 0);
+    let (mut places, mut end) = (Vec::new(), 0);
+    for part in parts {
+        let start = end + memory[end..].as_ptr().align_offset(PAGE) + PAGE - 1;
+        end = start + part.len();
+        memory[start..end].copy_from_slice(part);
+        places.push(start..end);
+    }
+    places.into_iter().map(|place| IoSlice::new(&memory[place])).collect()
+}
+
 #[test]
-fn a_gathered_write_is_one_record() {
+fn a_gathered_write_of_64_buffers_is_one_record_however_they_lie() {
+    const LEN: usize = 512 * KIB;
     let bytes = write_together(4, |path, writer| {
-        let mut file = open(path, APPEND);
-        for number in 0..50 {
-            let line = record(writer, number, 9000);
-            let parts: Vec<_> = line.chunks(100).map(IoSlice::new).collect();
-            assert_eq!(file.write_vectored(&parts).unwrap(), line.len());
+        let (mut file, mut memory) = (open(path, APPEND), Vec::new());
+        for number in 0..30 {
+            let line = record(writer, number, LEN);
+            // Two bytes take two of a request's page slots, which is the worst that a buffer can do.
+            let (small, large) = line.split_at(63 * 2);
+            let parts: Vec<&[u8]> = small.chunks(2).chain([large]).collect();
+            assert_eq!(file.write_vectored(&across_pages(&mut memory, &parts)).unwrap(), LEN);
         }
         close(file).unwrap();
     });
-    assert_eq!(count_records(&bytes, 4, &[9000]), [50; 4]);
+    assert_eq!(count_records(&bytes, 4, &[LEN]), [30; 4]);
 }
 
 #[test]

@@ -12,6 +12,8 @@ use std::{
     },
     path::Path,
     ptr, slice,
+    sync::mpsc,
+    thread,
 };
 
 pub const KIB: usize = 1 << 10;
@@ -117,6 +119,32 @@ pub fn assert_same(got: &[u8], expected: &[u8]) {
 #[track_caller]
 pub fn assert_holds(path: &Path, expected: &[u8]) {
     assert_same(&fs::read(path).unwrap(), expected);
+}
+
+/// Returns once the thread or process is asleep in this system call.
+#[track_caller]
+pub fn await_call(task: u32, call: libc::c_long) {
+    crate::harness::wait_until("a call to wait", || {
+        fs::read_to_string(format!("/proc/{task}/syscall"))
+            .is_ok_and(|line| line.starts_with(&format!("{call} ")))
+    });
+}
+
+/// Runs `work` on a new thread, and returns once that is asleep in this system call.
+#[track_caller]
+pub fn spawn_waiting<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    call: libc::c_long,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> thread::ScopedJoinHandle<'scope, T> {
+    let (report, task) = mpsc::channel();
+    let waiter = scope.spawn(move || {
+        // SAFETY: the call takes no pointers.
+        report.send(unsafe { libc::gettid() }).unwrap();
+        work()
+    });
+    await_call(task.recv().unwrap() as u32, call);
+    waiter
 }
 
 /// The start of a file, in memory.

@@ -151,6 +151,7 @@ fn what_has_returned_survives_the_death_of_every_process() {
     put(&mounts.a.join("large"), &large);
     mounts.sh("cd a; mkdir d; echo small >d/small; echo line >>log; ln log hard; ln -s log soft
          touch gone; rm gone; mv large d/moved; chmod 600 log");
+    [&mounts.a, &mounts.b].into_iter().for_each(|point| mounts.kill_mount(point));
     mounts.processes().into_iter().for_each(|process| process.kill());
     mounts.up();
     assert_eq!(list(&mounts.a), ["d", "hard", "log", "soft"]);

@@ -1,10 +1,11 @@
 //! A cluster with two mounts, which is what nearly every test here starts from.
 
-use crate::harness::{Cluster, Sandbox, wait_until};
+use crate::harness::{Cluster, Pid, Sandbox, wait_until};
 use std::{
     fs,
     ops::Deref,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
 /// Scripts run in the sandbox's root, where the mounts are `a` and `b`.
@@ -37,6 +38,33 @@ impl Mounts {
     /// One name, as each of the mounts shows it.
     pub fn both(&self, name: impl AsRef<Path>) -> (PathBuf, PathBuf) {
         (self.a.join(&name), self.b.join(&name))
+    }
+
+    /// `kill -9` of the process that serves a mount. Returns once another has answered a call that needs no
+    /// cluster, and gives how long that took.
+    pub fn restart(&self, point: &Path) -> Duration {
+        let (directory, server) = (fs::File::open(point).unwrap(), self.mount_pid(point));
+        self.restart_holding(&directory, server)
+    }
+
+    /// As `restart`, with a directory of the mount that is open already.
+    pub fn restart_holding(&self, directory: &fs::File, server: Pid) -> Duration {
+        let start = Instant::now();
+        server.kill();
+        directory.sync_all().unwrap();
+        start.elapsed()
+    }
+
+    /// Swaps a copy of the executable into `b`.
+    pub fn swap_b(&self, flags: &str) {
+        self.sh(&format!(
+            "cp --remove-destination $(command -v cairn) newer; ./newer mount b --dir data {flags}"
+        ));
+    }
+
+    /// Every master and chunkd.
+    pub fn all_servers(&self) -> Vec<Pid> {
+        [self.masters(), self.chunkds()].concat()
     }
 
     /// The file of every replica, on every chunkd.

@@ -1,6 +1,6 @@
 //! Calls to the masters: time limits, request ids, and keeping leases in step with our own changes.
 
-use crate::{Error, Result, Shared, leases::Leased};
+use crate::{Error, Result, Shared, effects::Effects, leases::Leased};
 use cairn_wire::{
     ids::Inode,
     master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId, Unsynced},
@@ -80,6 +80,7 @@ impl Shared {
         change: Change,
         unsynced: Option<Unsynced>,
     ) -> Result<Changed> {
+        Effects::note();
         let (slot, seq) = {
             let slots = &mut *self.slots.lock();
             slots.made += u32::from(slots.free.is_empty());

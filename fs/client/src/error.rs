@@ -17,6 +17,9 @@ pub enum Error {
     /// Writes that had landed but were not synced are gone, so the handle takes no more.
     #[error("every replica lost power, and with it writes that were not synced")]
     WritesLost,
+    /// The handle belonged to a process that has ended, and it takes no more writes.
+    #[error("the handle lost writes or a lock before the mount's present process took it up")]
+    Orphaned,
 }
 
 impl From<CallError> for Error {

@@ -2,11 +2,13 @@
 
 use crate::{
     Result, Shared,
+    effects::Effects,
     open_files::{Hold, OpenFile},
     read::Reading,
     seen::Seen,
     stream::{Fate, Finish, Lack, Stream, WRITE_BYTES},
     tail::attr_with,
+    witness::Witness,
 };
 use bytes::Bytes;
 use cairn_wire::{
@@ -34,11 +36,12 @@ use tokio::sync::oneshot;
 pub struct File {
     pub(crate) hold: Hold,
     epoch: u64,
-    fate: Fate,
+    pub(crate) fate: Fate,
     /// Whether a write found no space. Those before it still land, and those after it are refused.
-    is_cut_off: AtomicBool,
+    pub(crate) is_cut_off: AtomicBool,
     pub(crate) reading: Mutex<Reading>,
     pub(crate) seen: Mutex<Seen>,
+    pub(crate) witness: Option<Arc<dyn Witness>>,
 }
 
 impl Drop for File {
@@ -60,7 +63,7 @@ impl File {
             stream.epoch
         };
         let (fate, is_cut_off, reading, seen) = Default::default();
-        File { hold, epoch, fate, is_cut_off, reading, seen }
+        File { hold, epoch, fate, is_cut_off, reading, seen, witness: None }
     }
 
     /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
@@ -203,7 +206,10 @@ impl File {
             if let Some(lack) = stream.lack(shared, data.len()) {
                 return Ok(Some(lack));
             }
-            stream.push(shared, &self.fate, at, data, finish)
+            let is_news = stream.push(shared, &self.fate, at, data, finish);
+            stream.witnesses.accepted(stream.last_batch, self);
+            Effects::note();
+            is_news
         };
         if is_news {
             self.hold.wake_sender();

@@ -20,6 +20,7 @@ mod announce;
 mod backlog;
 mod cache;
 mod calls;
+mod effects;
 mod error;
 mod fetch;
 mod file;
@@ -37,7 +38,9 @@ mod seen;
 mod sender;
 mod settle;
 mod stream;
+mod succession;
 mod tail;
+mod witness;
 
 pub use cairn_wire::{
     node::{Attr, Entry, Kind},
@@ -53,8 +56,10 @@ pub const RECORD_BYTES: usize = cairn_wire::limits::RECORD_BYTES;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
+        effects::Effects,
         keep_alive::Watcher,
         nodes::{Found, Nodes, Page},
+        witness::{Position, Witness},
     };
     pub use cairn_wire::{ids, limits, master_api::Change, node, status::Space, time::Time};
 }

@@ -119,7 +119,7 @@ impl File {
                 at = extent.start + u64::from(part.end);
                 let read_to = part.end;
                 match shared.read_chunk(extent, len, part, step, &mut parts).await {
-                    Ok(()) => self.seen.lock().note(extent, read_to),
+                    Ok(()) => self.note_read(extent, read_to),
                     Err(miss) => return Ok(Err(miss)),
                 }
             }

@@ -1,7 +1,7 @@
 //! What a handle has read from open chunks. Power loss on every replica can take that back, and a sync
 //! must then fail.
 
-use crate::{Error, File, Result};
+use crate::{Error, File, Result, witness::Position};
 use cairn_wire::{
     ids::ChunkId,
     master_api::{Question, Reply, Request},
@@ -22,7 +22,17 @@ impl Seen {
         self.0.keys().all(|seen| Some(*seen) == chunk)
     }
 
-    pub fn note(&mut self, extent: &Extent, read_to: u32) {
+    pub fn positions(&self) -> Vec<Position> {
+        self.0.iter().map(|(chunk, len)| Position { chunk: *chunk, len: *len }).collect()
+    }
+
+    pub fn add(&mut self, position: Position) {
+        let len = self.0.entry(position.chunk).or_default();
+        *len = position.len.max(*len);
+    }
+
+    /// Returns whether the handle has now read further into an open chunk than before.
+    fn note(&mut self, extent: &Extent, read_to: u32) -> bool {
         let before = self.0.get(&extent.chunk).copied().unwrap_or(0);
         let is_open = extent.len == 0;
         if is_open && read_to > before {
@@ -33,10 +43,20 @@ impl Seen {
         if self.0.len() > MOST_CHUNKS {
             self.0.pop_first();
         }
+        is_open && read_to > before
     }
 }
 
 impl File {
+    pub(crate) fn note_read(&self, extent: &Extent, read_to: u32) {
+        let mut seen = self.seen.lock();
+        if seen.note(extent, read_to)
+            && let Some(witness) = &self.witness
+        {
+            witness.read(Position { chunk: extent.chunk, len: read_to });
+        }
+    }
+
     /// Fails if any of `seen` is gone. Call it once the file is stable, with its `open` chunk.
     pub(crate) async fn check_kept(&self, seen: Seen, open: Option<ChunkId>) -> Result<()> {
         let (shared, inode) = (&self.hold.shared, self.inode());

@@ -3,7 +3,7 @@
 //! Whatever goes wrong on the chain, the cure is the same: have the chunk sealed, learn from the
 //! writer's mark which blocks it holds, and send the rest to the next chunk.
 
-use crate::{Error, Result, open_files::Hold, stream::Batch, tail::append};
+use crate::{Error, Result, open_files::Hold, stream::Batch, tail::append, witness::Position};
 use bytes::Bytes;
 use cairn_wire::{
     block,
@@ -155,6 +155,8 @@ impl Sender {
                 self.hold.file.note_tail(target.chunk, tail);
                 self.hold.file.stream.lock().unsynced =
                     (!flight.batch.sync).then_some((target.chunk, flight.last_seq));
+                self.hold.file.stream.lock().witnesses.unsynced =
+                    (!flight.batch.sync).then_some(Position { chunk: target.chunk, len: tail.len });
                 self.fruitless = 0;
                 self.finish(Ok(target.start + u64::from(tail.len)));
             }

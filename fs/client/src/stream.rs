@@ -1,6 +1,6 @@
 //! Writes that have been accepted and not yet sent: one ordered stream for each file.
 
-use crate::{Error, Shared};
+use crate::{Error, Shared, witness::Witnesses};
 use cairn_wire::{
     block::{self, Origin},
     host::offload,
@@ -102,6 +102,7 @@ pub struct Stream {
     pub guard: Guard,
     /// Those here who may hold locks on the file.
     pub lock_owners: BTreeSet<(LockFamily, u64)>,
+    pub witnesses: Witnesses,
 }
 
 impl Stream {
@@ -218,6 +219,7 @@ impl Stream {
     /// Takes note that the oldest batch has landed or failed.
     pub fn settle(&mut self, shared: &Shared, batch: &Batch) {
         self.settled = batch.number;
+        self.witnesses.settled(batch.number);
         self.backlog -= batch.len + BATCH_COST;
         shared.promises.settle(self.replicas, batch.len + BATCH_COST);
         shared.backlog.remove(batch.len + BATCH_COST);

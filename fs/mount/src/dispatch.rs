@@ -2,11 +2,19 @@
 
 use crate::{
     Filesystem,
+    callers::Caller,
     errno::Failure,
+    ledger::Flag,
     locks::{self, WHOLE_FILE},
+    names::Asking,
     page_cache::Filling,
+    replay::{self, Switch},
     replies::{attributes, created, done, entry, space, xattr},
     stat::kind_of,
+    waiting::{
+        Call::{self, Fill, Once, Persistent, Repeatable},
+        first_number, is_asked_again,
+    },
     writes::Write,
 };
 use bytes::Bytes;
@@ -15,14 +23,14 @@ use cairn_client::{
     internal::{
         Change, Time,
         ids::Inode,
-        node::{AttrChange, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
+        node::{AttrChange, Lock, LockFamily, NewNode, Place, RenameMode},
     },
 };
 use fuser::{
-    BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, InitFlags, KernelConfig,
-    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty,
-    ReplyEntry, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId,
-    TimeOrNow, WriteFlags,
+    BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, KernelConfig, LockOwner,
+    OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry,
+    ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow,
+    WriteFlags,
 };
 use std::{
     ffi::OsStr,
@@ -33,13 +41,10 @@ use std::{
     time::SystemTime,
 };
 
-/// The most that the kernel sends in one write, with its default limit on pages.
-const WRITE_BYTES: u32 = 1 << 20;
-const BACKGROUND_REQUESTS: u16 = 1024;
 /// One call to the kernel takes at most 1,024 buffers.
 const MOST_PARTS: usize = 1000;
 
-pub struct Dispatch(pub Arc<Filesystem>);
+pub struct Dispatch(pub Arc<Filesystem>, pub Switch);
 
 fn place(parent: INodeNo, name: &OsStr) -> Place {
     Place::new(Inode(parent.0), name.as_bytes())
@@ -50,65 +55,80 @@ fn new_node(kind: Kind, mode: u32, owner: Owner) -> NewNode {
 }
 
 impl Dispatch {
+    fn asking(&self, req: &Request, place: Place) -> Asking {
+        self.0.directory_names.asking(place, Caller(req.pid()))
+    }
+
+    /// The number under which the ledger keeps the handle that this request opens.
+    fn opening(&self, req: &Request) -> u64 {
+        if is_asked_again(req) {
+            self.0.handles.lock().remove_opened_by(first_number(req));
+        }
+        first_number(req)
+    }
+
     fn make(&self, req: &Request, place: Place, node: NewNode, reply: ReplyEntry) {
+        let asking = self.asking(req, place);
         let make = |fs: Arc<Filesystem>| async move {
-            let mut made = fs.nodes.create(&place, node).await?;
-            fs.before_showing_name(&place, Some(&mut made)).await;
-            Ok(made)
+            let made = fs.nodes.create(&asking.place, node).await?;
+            Ok((asking, made))
         };
-        self.0.run(req, reply, make, entry);
+        self.0.run(req, Once, reply, make, entry);
     }
 
     fn change(&self, req: &Request, change: Change, reply: ReplyEmpty) {
-        self.0.run(req, reply, |fs| async move { Ok(fs.nodes.change(change).await?) }, done);
+        self.0.run(req, Once, reply, |fs| async move { Ok(fs.nodes.change(change).await?) }, done);
     }
 
     fn lock(&self, req: &Request, fh: FileHandle, lock: Lock, wait: bool, reply: ReplyEmpty) {
-        let (handle, wait_as) = (self.0.handles.lock().file(fh), wait.then_some(req.request_id().0));
-        self.0.run(req, reply, |fs| async move { fs.set_lock(&*handle?, lock, wait_as).await }, done);
+        let (handle, request, caller) = (self.0.handles.lock().file(fh), req.request_id().0, req.pid());
+        let set = |fs: Arc<Filesystem>| async move {
+            // One that was handed over is not this process's to answer until it serves.
+            fs.waits.wake(request).await;
+            fs.set_lock(&*handle?, lock, wait.then_some((request, caller))).await
+        };
+        self.0.run(req, Persistent, reply, set, done);
     }
+}
+
+/// A second try at an `open` could empty the file again, or find the file that the first had made.
+fn open_call(flags: i32) -> Call {
+    if flags & (libc::O_TRUNC | libc::O_EXCL) == 0 { Repeatable } else { Once }
 }
 
 impl fuser::Filesystem for Dispatch {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        let needed =
-            InitFlags::FUSE_ATOMIC_O_TRUNC | InitFlags::FUSE_FLOCK_LOCKS | InitFlags::FUSE_POSIX_LOCKS;
-        let useful = InitFlags::FUSE_HANDLE_KILLPRIV_V2
-            | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP
-            | InitFlags::FUSE_PARALLEL_DIROPS
-            | InitFlags::FUSE_CACHE_SYMLINKS;
-        config
-            .add_capabilities(needed | useful & config.capabilities())
-            .map_err(|missing| io::Error::other(format!("the kernel's FUSE lacks {missing:?}")))?;
-        config
-            .set_max_write(WRITE_BYTES)
-            .map_err(|most| io::Error::other(format!("FUSE takes writes of only {most} bytes")))?;
-        _ = config.set_max_background(BACKGROUND_REQUESTS);
-        Ok(())
+        self.0.terms.apply(config)
     }
 
     fn interrupt(&self, _: &Request, request: RequestId) -> std::result::Result<(), Errno> {
-        self.0.interrupt(request.0);
+        self.0.waits.interrupt(request.0);
         Ok(())
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let place = place(parent, name);
+        let asking = self.asking(req, place(parent, name));
         let look = |fs: Arc<Filesystem>| async move {
-            let mut found = fs.nodes.lookup(&place).await;
-            fs.before_showing_name(&place, found.as_mut().ok()).await;
-            fs.show(found?).await
+            let found = fs.look_up(&asking.place).await?;
+            Ok((asking, found))
         };
-        self.0.run(req, reply, look, entry);
+        self.0.run(req, Repeatable, reply, look, entry);
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
-        self.0.directory_names.forget(Inode(ino.0), lookups);
+        if ino != replay::LAST {
+            return self.0.directory_names.forget(Inode(ino.0), lookups);
+        }
+        match self.1.throw() {
+            Ok(()) => self.0.intake.stop_if_asked(),
+            Err(error) => tracing::error!("cannot read the kernel's requests: {error}"),
+        }
     }
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         self.0.run(
             req,
+            Repeatable,
             reply,
             |fs| async move { fs.show(fs.nodes.stat(Inode(ino.0)).await?).await },
             attributes,
@@ -148,6 +168,7 @@ impl fuser::Filesystem for Dispatch {
         let handle = fh.and_then(|fh| self.0.handles.lock().file(fh).ok());
         self.0.run(
             req,
+            Once,
             reply,
             |fs| async move { fs.set_attr(Inode(ino.0), change, size, handle, drop_privileges).await },
             attributes,
@@ -157,6 +178,7 @@ impl fuser::Filesystem for Dispatch {
     fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {
         self.0.run(
             req,
+            Repeatable,
             reply,
             |fs| async move { Ok(fs.nodes.read_link(Inode(ino.0)).await?) },
             |reply, target, _| reply.data(&target),
@@ -239,24 +261,29 @@ impl fuser::Filesystem for Dispatch {
             _ => return reply.error(Errno::EINVAL),
         };
         let (from, to) = (place(parent, name), place(new_parent, new_name));
-        let rename = |fs: Arc<Filesystem>| async move {
-            fs.nodes.change(Change::Rename { from: from.clone(), to: to.clone(), mode }).await?;
-            fs.directory_names.renamed(&from, &to, mode == RenameMode::Exchange);
-            Ok(())
-        };
-        self.0.run(req, reply, rename, done);
+        let (change, caller) =
+            (Change::Rename { from: from.clone(), to: to.clone(), mode }, Caller(req.pid()));
+        let rename = |fs: Arc<Filesystem>| async move { Ok(fs.nodes.change(change).await?) };
+        self.0.run(req, Once, reply, rename, move |reply, _, fs| {
+            fs.directory_names.renamed(&from, &to, mode == RenameMode::Exchange, caller, || reply.ok());
+        });
     }
 
     fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let (inode, place) = (Inode(ino.0), place(parent, name));
-        self.0.run(req, reply, |fs| async move { fs.link(inode, place).await }, entry);
+        let asking = self.asking(req, place(parent, name));
+        let link = |fs: Arc<Filesystem>| async move {
+            let linked = fs.link(Inode(ino.0), asking.place.clone()).await?;
+            Ok((asking, linked))
+        };
+        self.0.run(req, Once, reply, link, entry);
     }
 
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, drop_privileges: bool, reply: ReplyOpen) {
+        let request = self.opening(req);
         let open = |fs: Arc<Filesystem>| async move { fs.open(Inode(ino.0), flags.0, drop_privileges).await };
-        self.0.run(req, reply, open, |reply, handle, fs| {
+        self.0.run(req, open_call(flags.0), reply, open, move |reply, handle, fs| {
             let flags = handle.open_flags();
-            let number = fs.handles.lock().add_file(handle);
+            let number = fs.handles.lock().add_file(handle, request);
             reply.opened(number, flags);
         });
     }
@@ -276,7 +303,7 @@ impl fuser::Filesystem for Dispatch {
         let (place, node) = (place(parent, name), new_node(Kind::File, mode, owner));
         let create =
             |fs: Arc<Filesystem>| async move { fs.create(place, node, flags, drop_privileges).await };
-        self.0.run(req, reply, create, created);
+        self.0.run(req, open_call(flags), reply, create, created(self.opening(req)));
     }
 
     fn tmpfile(
@@ -291,13 +318,14 @@ impl fuser::Filesystem for Dispatch {
         reply: ReplyCreate,
     ) {
         let (directory, node) = (Inode(parent.0), new_node(Kind::File, mode, owner));
-        self.0.run(req, reply, |fs| async move { fs.create_unnamed(directory, node, flags).await }, created);
+        let create = |fs: Arc<Filesystem>| async move { fs.create_unnamed(directory, node, flags).await };
+        self.0.run(req, Repeatable, reply, create, created(self.opening(req)));
     }
 
     fn lseek(&self, req: &Request, _: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
         let handle = self.0.handles.lock().file(fh);
         let seek = |fs: Arc<Filesystem>| async move { fs.seek(&*handle?, offset, whence).await };
-        self.0.run(req, reply, seek, |reply, found, _| reply.offset(found as i64));
+        self.0.run(req, Repeatable, reply, seek, |reply, found, _| reply.offset(found as i64));
     }
 
     fn read(
@@ -312,16 +340,18 @@ impl fuser::Filesystem for Dispatch {
         reply: ReplyData,
     ) {
         let handle = self.0.handles.lock().file(fh);
+        // Only reads into the page cache come without an owner.
+        let call = if owner.is_none() { Fill } else { Repeatable };
         let read = |_| async move {
             let handle = handle?;
-            // Only reads into the page cache come without an owner.
-            let filling = (owner.is_none() && !handle.is_immutable).then(|| Filling::begin(&handle.opened));
+            let filling =
+                (call == Fill && !handle.slot.has(Flag::Immutable)).then(|| Filling::begin(&handle.opened));
             let parts = handle.file.read_parts(offset, size as usize).await?;
             let len = parts.iter().map(Bytes::len).sum::<usize>() as u64;
             filling.iter().filter(|_| len < size.into()).for_each(|filling| filling.met_end(offset + len));
             Ok((if parts.len() > MOST_PARTS { vec![parts.concat().into()] } else { parts }, filling))
         };
-        self.0.run(req, reply, read, |reply, (parts, _filling), _| {
+        self.0.run(req, call, reply, read, |reply, (parts, _filling), _| {
             reply.data_vectored(&parts.iter().map(|part| IoSlice::new(part)).collect::<Vec<_>>());
         });
     }
@@ -347,20 +377,24 @@ impl fuser::Filesystem for Dispatch {
         };
         let (handle, len) = (self.0.handles.lock().file(fh), data.len() as u32);
         let through_mapping = how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        if !through_mapping && handle.as_ref().is_ok_and(|handle| handle.try_write(write, data)) {
-            return reply.written(len);
+        if !through_mapping && let Ok(handle) = &handle {
+            let _unanswered = handle.slot.begin_write();
+            if handle.try_write(write, data) {
+                return reply.written(len);
+            }
         }
-        let data = data.to_vec();
+        let data = self.0.intake.keep(data);
         let write = |fs: Arc<Filesystem>| async move {
             let handle = handle?;
-            let written = if through_mapping {
-                Err(Failure::APPEND_ONLY)
-            } else {
-                fs.write(&handle, write, &data).await
-            };
-            fs.explain(&handle, written).await
+            if through_mapping {
+                return fs.explain(&handle, Err(Failure::APPEND_ONLY)).await;
+            }
+            fs.explain(&handle, fs.confirm(&handle).await).await?;
+            let unanswered = handle.slot.begin_write();
+            fs.explain(&handle, fs.write(&handle, write, data).await).await?;
+            Ok(unanswered)
         };
-        self.0.run(req, reply, write, move |reply, (), _| reply.written(len));
+        self.0.run(req, Repeatable, reply, write, move |reply, _unanswered, _| reply.written(len));
     }
 
     /// It comes with every `close`, of a duplicate too, and is the last call that the kernel waits for.
@@ -369,13 +403,13 @@ impl fuser::Filesystem for Dispatch {
         let flush = |fs: Arc<Filesystem>| async move {
             let handle = handle?;
             let mut flushed = handle.finish_replacing().await;
-            if handle.is_writable {
+            if handle.slot.has(Flag::Writable) || handle.slot.has(Flag::Broken) {
                 flushed = flushed.and(handle.file.flush().await.map_err(Failure::from));
             }
             let unlocked = handle.free_locks_of(owner.0).await;
             fs.explain(&handle, flushed).await.and(unlocked)
         };
-        self.0.run(req, reply, flush, done);
+        self.0.run(req, Persistent, reply, flush, done);
     }
 
     fn release(
@@ -389,7 +423,7 @@ impl fuser::Filesystem for Dispatch {
         reply: ReplyEmpty,
     ) {
         let Some(handle) = self.0.handles.lock().remove_file(fh) else { return reply.ok() };
-        self.0.run(req, reply, |_| async move { handle.free_own_locks().await }, done);
+        self.0.run(req, Persistent, reply, |_| async move { handle.free_own_locks().await }, done);
     }
 
     fn fsync(&self, req: &Request, _: INodeNo, fh: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -402,7 +436,7 @@ impl fuser::Filesystem for Dispatch {
             };
             fs.explain(&handle, synced.await).await
         };
-        self.0.run(req, reply, sync, done);
+        self.0.run(req, Persistent, reply, sync, done);
     }
 
     fn fallocate(
@@ -416,7 +450,13 @@ impl fuser::Filesystem for Dispatch {
         reply: ReplyEmpty,
     ) {
         let handle = self.0.handles.lock().file(fh);
-        self.0.run(req, reply, |fs| async move { fs.allocate(&*handle?, offset, len, mode).await }, done);
+        self.0.run(
+            req,
+            Repeatable,
+            reply,
+            |fs| async move { fs.allocate(&*handle?, offset, len, mode).await },
+            done,
+        );
     }
 
     fn copy_file_range(
@@ -436,23 +476,31 @@ impl fuser::Filesystem for Dispatch {
             ([from, to].map(|fh| self.0.handles.lock().file(fh)), req.uid() == Some(0));
         let copy = |fs: Arc<Filesystem>| async move {
             let (from, to) = (from?, to?);
-            fs.explain(&to, fs.copy((&from, from_offset), (&to, to_offset), len, !is_root).await).await
+            fs.explain(&to, fs.confirm(&to).await).await?;
+            let unanswered = to.slot.begin_write();
+            let copied = fs.copy((&from, from_offset), (&to, to_offset), len, !is_root).await;
+            Ok((fs.explain(&to, copied).await?, unanswered))
         };
-        self.0.run(req, reply, copy, |reply, len, _| reply.written(len));
+        self.0.run(req, Repeatable, reply, copy, |reply, (len, _unanswered), _| reply.written(len));
     }
 
-    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        let number = self.0.handles.lock().add_directory();
-        reply.opened(number, FopenFlags::empty());
+    fn opendir(&self, req: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        match self.0.open_directory(Inode(ino.0), self.opening(req)) {
+            Ok(number) => reply.opened(number, FopenFlags::empty()),
+            Err(failure) => reply.error(failure.into()),
+        }
     }
 
-    fn readdir(&self, req: &Request, ino: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
+    fn readdir(&self, req: &Request, _: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
         let listing = self.0.handles.lock().directory(fh);
         let list = |fs: Arc<Filesystem>| async move {
             let mut listing = listing?.lock_owned().await;
-            fs.list(Inode(ino.0), &mut listing, offset).await.map(|()| listing)
+            fs.list(&mut listing, offset).await.map(|()| listing)
         };
-        self.0.run(req, reply, list, move |reply, listing, _| listing.answer(reply, offset));
+        self.0.run(req, Repeatable, reply, list, move |reply, mut listing, _| {
+            listing.answer(reply, offset);
+            listing.keep_within_bounds();
+        });
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
@@ -466,7 +514,8 @@ impl fuser::Filesystem for Dispatch {
     }
 
     fn statfs(&self, req: &Request, _: INodeNo, reply: ReplyStatfs) {
-        self.0.run(req, reply, |fs| async move { Ok(fs.nodes.space().await?) }, space);
+        self.0.run(req, Repeatable, reply, |fs| async move { Ok(fs.nodes.space().await?) }, space);
+        self.0.intake.stop_if_asked();
     }
 
     fn setxattr(
@@ -482,6 +531,7 @@ impl fuser::Filesystem for Dispatch {
         let (name, value) = (Bytes::copy_from_slice(name.as_bytes()), Bytes::copy_from_slice(value));
         self.0.run(
             req,
+            Once,
             reply,
             |fs| async move { fs.set_xattr(Inode(ino.0), name, Some(value), flags).await },
             done,
@@ -490,17 +540,35 @@ impl fuser::Filesystem for Dispatch {
 
     fn removexattr(&self, req: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
         let name = Bytes::copy_from_slice(name.as_bytes());
-        self.0.run(req, reply, |fs| async move { fs.set_xattr(Inode(ino.0), name, None, 0).await }, done);
+        self.0.run(
+            req,
+            Once,
+            reply,
+            |fs| async move { fs.set_xattr(Inode(ino.0), name, None, 0).await },
+            done,
+        );
     }
 
     fn getxattr(&self, req: &Request, ino: INodeNo, name: &OsStr, room: u32, reply: ReplyXattr) {
         let name = name.as_bytes().to_vec();
-        self.0.run(req, reply, |fs| async move { fs.get_xattr(Inode(ino.0), &name).await }, xattr(room));
+        self.0.run(
+            req,
+            Repeatable,
+            reply,
+            |fs| async move { fs.get_xattr(Inode(ino.0), &name).await },
+            xattr(room),
+        );
     }
 
     fn listxattr(&self, req: &Request, ino: INodeNo, room: u32, reply: ReplyXattr) {
         let is_root = req.uid() == Some(0);
-        self.0.run(req, reply, |fs| async move { fs.list_xattrs(Inode(ino.0), is_root).await }, xattr(room));
+        self.0.run(
+            req,
+            Repeatable,
+            reply,
+            |fs| async move { fs.list_xattrs(Inode(ino.0), is_root).await },
+            xattr(room),
+        );
     }
 
     fn getlk(
@@ -520,11 +588,8 @@ impl fuser::Filesystem for Dispatch {
             locks::lock(LockFamily::Fcntl, owner.0, first..=last, kind, pid),
         );
         let ask = |_| async move { handle?.obstacle(lock).await };
-        self.0.run(req, reply, ask, move |reply, held, _| match held {
-            Some(held @ Lock { mode: LockMode::Shared, .. }) => {
-                reply.locked(held.first, held.last, libc::F_RDLCK, held.pid)
-            }
-            Some(held) => reply.locked(held.first, held.last, libc::F_WRLCK, held.pid),
+        self.0.run(req, Repeatable, reply, ask, move |reply, held, _| match held {
+            Some(held) => reply.locked(held.first, held.last, locks::kind(held.mode), held.pid),
             None => reply.locked(first, last, libc::F_UNLCK, 0),
         });
     }

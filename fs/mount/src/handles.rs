@@ -1,7 +1,12 @@
 //! What programs have open.
 
 use crate::{
-    Filesystem, Result, directories::Listing, errno::Failure, page_cache::PageCache, stat,
+    Filesystem, Result,
+    directories::Listing,
+    errno::Failure,
+    ledger::{self, Flag, Slot},
+    page_cache::PageCache,
+    stat,
     writes::Replacement,
 };
 use cairn_client::{
@@ -18,21 +23,26 @@ use std::{
     collections::{BTreeSet, HashMap},
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
 
+const TOO_MANY: Failure = Failure::Errno(libc::ENFILE);
+
 /// What all handles on one file share.
+#[derive(Default)]
 pub struct Opened {
     pub inode: Inode,
     /// Whether a write may have to clear set-user-ID or set-group-ID.
     pub is_privileged: AtomicBool,
-    /// Whether it was made with `O_TMPFILE`, and has not been linked yet.
+    /// Whether it was made with `O_TMPFILE`, and may not have been linked yet.
     pub is_unnamed: AtomicBool,
     pub page_cache: PageCache,
     /// Keeps changes to locks in the order that the kernel sent them.
     pub locking: tokio::sync::Mutex<()>,
+    /// The slot that says in the ledger that the file is locked.
+    pub lock_record: Mutex<Option<Arc<Slot>>>,
 }
 
 impl Opened {
@@ -44,17 +54,13 @@ impl Opened {
 pub struct Handle {
     pub file: File,
     pub opened: Arc<Opened>,
-    pub is_immutable: bool,
-    pub is_writable: bool,
-    pub is_synchronous: bool,
+    /// All that the next process must know of it.
+    pub slot: Arc<Slot>,
+    /// Whether an earlier process opened it, and this one has yet to confirm what that one wrote.
+    pub is_inherited: AtomicBool,
     /// Whether the file had extended attributes when it was opened, and has not been changed through it.
     pub may_have_capabilities: AtomicBool,
-    /// Whether it is write-only and has not been used, so that a write at 0 begins a replacement.
-    pub may_replace: AtomicBool,
     pub replacement: Mutex<Option<Arc<Replacement>>>,
-    /// Whether it has tried to change stored bytes. Its program is then mistaken about the file's
-    /// content, and must not be allowed to cut it.
-    pub was_refused: AtomicBool,
     /// Those who have taken locks through it, or `None` once it is released.
     pub lock_owners: Mutex<Option<BTreeSet<(LockFamily, u64)>>>,
 }
@@ -62,15 +68,28 @@ pub struct Handle {
 impl Handle {
     /// The page cache invents NUL bytes in a file that grows.
     pub fn open_flags(&self) -> FopenFlags {
-        if self.is_immutable { FopenFlags::empty() } else { FopenFlags::FOPEN_DIRECT_IO }
+        if self.slot.has(Flag::Immutable) { FopenFlags::empty() } else { FopenFlags::FOPEN_DIRECT_IO }
+    }
+
+    /// A handle that has failed for good must not work again under the next process.
+    pub fn record_failure(&self) {
+        if self.file.has_failed() {
+            self.slot.set(Flag::Failed);
+        }
+        if self.file.is_broken() {
+            self.slot.set(Flag::Broken);
+        }
     }
 }
 
+type SharedListing = Arc<tokio::sync::Mutex<Listing>>;
+
+/// By number. The ledger bounds how many there are.
 #[derive(Default)]
 pub struct Handles {
-    last: u64,
     files: HashMap<u64, Arc<Handle>>,
-    directories: HashMap<u64, Arc<tokio::sync::Mutex<Listing>>>,
+    directories: HashMap<u64, (Arc<Slot>, SharedListing)>,
+    listed_entries: Arc<AtomicUsize>,
     opened: HashMap<Inode, Weak<Opened>>,
     opened_when_swept: usize,
 }
@@ -86,65 +105,103 @@ impl Handles {
             self.opened_when_swept = self.opened.len();
         }
         self.opened(inode).unwrap_or_else(|| {
-            let (is_privileged, is_unnamed, page_cache, locking) = Default::default();
-            let opened = Arc::new(Opened { inode, is_privileged, is_unnamed, page_cache, locking });
+            let opened = Arc::new(Opened { inode, ..Opened::default() });
             self.opened.insert(inode, Arc::downgrade(&opened));
             opened
         })
     }
 
-    pub fn add_file(&mut self, handle: Arc<Handle>) -> FileHandle {
-        self.last += 1;
-        self.files.insert(self.last, handle);
-        FileHandle(self.last)
+    /// The handle is about to be given to the kernel, in answer to `request`.
+    pub fn add_file(&mut self, handle: Arc<Handle>, request: u64) -> FileHandle {
+        handle.slot.give_out(request);
+        self.keep_file(handle)
+    }
+
+    pub fn keep_file(&mut self, handle: Arc<Handle>) -> FileHandle {
+        let number = handle.slot.number();
+        self.files.insert(number, handle);
+        FileHandle(number)
     }
 
     pub fn file(&self, number: FileHandle) -> Result<Arc<Handle>> {
         self.files.get(&number.0).cloned().ok_or(Failure::Errno(libc::EBADF))
     }
 
+    pub fn all_files(&self) -> Vec<Arc<Handle>> {
+        self.files.values().cloned().collect()
+    }
+
     pub fn remove_file(&mut self, number: FileHandle) -> Option<Arc<Handle>> {
-        self.files.remove(&number.0)
+        let handle = self.files.remove(&number.0)?;
+        handle.slot.clear(Flag::Held);
+        Some(handle)
     }
 
-    pub fn add_directory(&mut self) -> FileHandle {
-        self.last += 1;
-        self.directories.insert(self.last, Arc::default());
-        FileHandle(self.last)
+    pub fn keep_directory(&mut self, slot: Arc<Slot>) -> FileHandle {
+        let (number, listing) = (slot.number(), Listing::new(slot.clone(), self.listed_entries.clone()));
+        self.directories.insert(number, (slot, Arc::new(listing.into())));
+        FileHandle(number)
     }
 
-    pub fn directory(&self, number: FileHandle) -> Result<Arc<tokio::sync::Mutex<Listing>>> {
-        self.directories.get(&number.0).cloned().ok_or(Failure::Errno(libc::EBADF))
+    pub fn directory(&self, number: FileHandle) -> Result<SharedListing> {
+        self.directories.get(&number.0).map(|(_, listing)| listing.clone()).ok_or(Failure::Errno(libc::EBADF))
     }
 
     pub fn remove_directory(&mut self, number: FileHandle) {
         self.directories.remove(&number.0);
     }
+
+    /// The kernel will never release a handle that a dead process made for a request and did not give it.
+    pub fn remove_opened_by(&mut self, request: u64) {
+        self.files.retain(|_, handle| handle.slot.opened_by() != request);
+        self.directories.retain(|_, (slot, _)| slot.opened_by() != request);
+    }
 }
 
 impl Filesystem {
-    fn handle(&self, attr: &Attr, flags: i32) -> Arc<Handle> {
-        let opened = self.handles.lock().share(attr.inode);
-        opened.note_mode(attr.mode);
+    pub fn handle_for(&self, slot: Arc<Slot>) -> Arc<Handle> {
         Arc::new(Handle {
-            file: self.nodes.open(attr.inode),
-            opened,
-            is_immutable: attr.mutability != Mutability::Open,
-            is_writable: flags & libc::O_ACCMODE != libc::O_RDONLY,
-            is_synchronous: flags & libc::O_DSYNC != 0,
-            may_have_capabilities: attr.has_xattrs.into(),
-            may_replace: (flags & (libc::O_ACCMODE | libc::O_APPEND | libc::O_TRUNC) == libc::O_WRONLY)
-                .into(),
+            file: self.nodes.open(slot.inode()).with_witness(slot.clone()),
+            opened: self.handles.lock().share(slot.inode()),
+            slot,
+            is_inherited: false.into(),
+            may_have_capabilities: false.into(),
             replacement: Mutex::default(),
-            was_refused: false.into(),
             lock_owners: Mutex::new(Some(BTreeSet::new())),
         })
     }
 
+    fn handle(&self, attr: &Attr, flags: i32) -> Result<Arc<Handle>> {
+        let slot = self.ledger.add(ledger::Kind::File, attr.inode).ok_or(TOO_MANY)?;
+        for (flag, applies) in [
+            (Flag::Immutable, attr.mutability != Mutability::Open),
+            (Flag::Writable, flags & libc::O_ACCMODE != libc::O_RDONLY),
+            (Flag::Synchronous, flags & libc::O_DSYNC != 0),
+            (Flag::MayReplace, flags & (libc::O_ACCMODE | libc::O_APPEND | libc::O_TRUNC) == libc::O_WRONLY),
+        ] {
+            if applies {
+                slot.set(flag);
+            }
+        }
+        let handle = self.handle_for(slot);
+        handle.opened.note_mode(attr.mode);
+        handle.may_have_capabilities.store(attr.has_xattrs, Relaxed);
+        Ok(handle)
+    }
+
+    pub fn open_directory(&self, inode: Inode, request: u64) -> Result<FileHandle> {
+        let slot = self.ledger.add(ledger::Kind::Directory, inode).ok_or(TOO_MANY)?;
+        slot.give_out(request);
+        Ok(self.handles.lock().keep_directory(slot))
+    }
+
     pub async fn open(&self, inode: Inode, flags: i32, drop_privileges: bool) -> Result<Arc<Handle>> {
+        if self.ledger.has_loss(inode) {
+            self.nodes.patiently(self.await_fence(inode)).await?;
+        }
         let attr = self.nodes.attr(inode).await?;
-        let handle = self.handle(&attr, flags);
-        if handle.is_writable || flags & libc::O_TRUNC != 0 {
+        let handle = self.handle(&attr, flags)?;
+        if handle.slot.has(Flag::Writable) || flags & libc::O_TRUNC != 0 {
             stat::check_mutable(&attr)?;
         }
         if flags & libc::O_TRUNC != 0 {
@@ -165,7 +222,8 @@ impl Filesystem {
         flags: i32,
     ) -> Result<(Found, Arc<Handle>)> {
         let mut attr = self.nodes.change(Change::CreateUnnamed { like: directory, node }).await?;
-        let handle = self.handle(&attr, flags | libc::O_TRUNC);
+        let handle = self.handle(&attr, flags | libc::O_TRUNC)?;
+        handle.slot.set(Flag::Unnamed);
         handle.file.note_size(0);
         handle.opened.is_unnamed.store(true, Relaxed);
         // The kernel takes one link off what it is told.
@@ -176,11 +234,11 @@ impl Filesystem {
     pub async fn link(&self, inode: Inode, place: Place) -> Result<Found> {
         let unnamed = self.handles.lock().opened(inode).filter(|opened| opened.is_unnamed.load(Relaxed));
         match unnamed {
-            Some(opened) => {
+            Some(opened) if self.nodes.attr(inode).await?.links == 0 => {
                 self.nodes.change(Change::GiveName { inode, place }).await?;
                 opened.is_unnamed.store(false, Relaxed);
             }
-            None => _ = self.nodes.change(Change::Link { inode, place }).await?,
+            _ => _ = self.nodes.change(Change::Link { inode, place }).await?,
         }
         self.show(self.nodes.stat(inode).await?).await
     }
@@ -197,7 +255,7 @@ impl Filesystem {
                 Err(Error::Refused(Refusal::Exists)) if flags & libc::O_EXCL == 0 => {}
                 made => {
                     let made = made?;
-                    let handle = self.handle(&made.attr, flags | libc::O_TRUNC);
+                    let handle = self.handle(&made.attr, flags | libc::O_TRUNC)?;
                     handle.file.note_size(0);
                     return Ok((made, handle));
                 }

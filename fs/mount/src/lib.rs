@@ -3,104 +3,152 @@
 //!
 //! The kernel checks permissions. It caches nothing about a file that can change, and the name and
 //! attributes of a directory only while the client has a lease on them.
+//!
+//! A mount outlives the process that serves it. A keeper makes the [`Connection`] and holds it, and one
+//! process after another serves it as a [`Mount`].
 
+mod callers;
+mod connection;
 mod directories;
 mod dispatch;
 mod errno;
 mod handles;
+mod handover;
 mod holes;
+mod intake;
+mod ledger;
 mod locks;
-mod moved;
+mod names;
+mod notices;
 mod page_cache;
+mod recovery;
+mod replay;
 mod replies;
 mod stat;
 mod waiting;
 mod writes;
 mod xattrs;
 
+pub use connection::{Connection, Terms};
+pub use handover::Handover;
+pub use notices::Notices;
+
 use cairn_client::{Client, internal::Nodes};
-use fuser::{INodeNo, MountOption, Notifier, Session, SessionACL};
+use fuser::Session;
 use parking_lot::Mutex;
 use std::{
-    collections::HashMap,
+    fs::File,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
-    thread::JoinHandle,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
 };
-use tokio::{runtime::Handle, sync::Notify};
+use tokio::runtime::Handle;
 
 type Result<T> = std::result::Result<T, errno::Failure>;
 
-pub struct Options {
-    /// Lets other users in, subject to the files' permissions.
-    pub allow_other: bool,
-    pub read_only: bool,
+/// Says whether a name is on the path to something that is mounted inside this mount. It may block.
+pub type LeadsToMount = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
+
+/// Reading the requests that were handed over takes no waiting, so this is only for a machine that is swamped.
+const REPLAY_TIME: Duration = Duration::from_secs(30);
+
+/// What a process needs to serve a mount.
+pub struct Parts {
+    pub connection: Connection,
+    /// From [`Connection::open_channel`]. After a handover it must be the one that the last process had.
+    pub channel: File,
+    pub notices: Notices,
     /// Told to `cairn`'s commands, so that a path on the mount is all they need.
     pub cluster_file: PathBuf,
+    pub leads_to_mount: LeadsToMount,
 }
 
 struct Filesystem {
     nodes: Nodes,
     runtime: Handle,
+    terms: Terms,
     cluster_file: PathBuf,
+    leads_to_mount: LeadsToMount,
+    ledger: Arc<ledger::Ledger>,
     handles: Mutex<handles::Handles>,
-    directory_names: moved::DirectoryNames,
-    /// Programs that wait for a lock, by request.
-    lock_waits: Mutex<HashMap<u64, Arc<Notify>>>,
-    notifier: OnceLock<Notifier>,
-    /// Set if the kernel can be told to forget the names that it has cached.
-    caches_names: OnceLock<()>,
+    directory_names: names::DirectoryNames,
+    waits: waiting::Waits,
+    intake: Arc<intake::Intake>,
+    notices: Notices,
 }
 
-pub struct Mount {
-    filesystem: Arc<Filesystem>,
-    serving: JoinHandle<io::Result<()>>,
-}
+/// Call its methods outside async code.
+#[derive(Clone)]
+pub struct Mount(Arc<Filesystem>);
+
+/// The thread that reads the kernel's requests.
+pub struct Reader(JoinHandle<io::Result<()>>);
 
 impl Mount {
-    /// Mounts, and serves on a thread of its own. Call it outside async code.
-    pub fn start(client: Client, runtime: Handle, point: &Path, options: Options) -> io::Result<Mount> {
+    /// Takes up the handles of the last process, which has died unless there is a handover. No request is read
+    /// until [`serve`](Mount::serve), and until then a process that handed over can still go on instead.
+    pub fn adopt(
+        client: &Client,
+        runtime: Handle,
+        parts: Parts,
+        handover: Option<Handover>,
+    ) -> io::Result<(Mount, Reader)> {
+        let (terms, access) = (parts.connection.terms, parts.connection.access());
+        let (ledger, slots) = ledger::Ledger::open(parts.connection.ledger)?;
         let filesystem = Arc::new(Filesystem {
             nodes: client.nodes(),
             runtime,
-            cluster_file: options.cluster_file,
+            terms,
+            cluster_file: parts.cluster_file,
+            leads_to_mount: parts.leads_to_mount,
+            ledger,
             handles: Mutex::default(),
-            directory_names: moved::DirectoryNames::default(),
-            lock_waits: Mutex::default(),
-            notifier: OnceLock::new(),
-            caches_names: OnceLock::new(),
+            directory_names: names::DirectoryNames::default(),
+            waits: waiting::Waits::default(),
+            intake: Arc::default(),
+            notices: parts.notices,
         });
-        let mut config = fuser::Config::default();
-        config.acl = if options.allow_other { SessionACL::All } else { SessionACL::Owner };
-        config.mount_options = vec![
-            MountOption::FSName("cairn".into()),
-            // fuser drops its own `Subtype` when it mounts as root.
-            MountOption::CUSTOM("subtype=cairn".into()),
-            MountOption::DefaultPermissions,
-            MountOption::NoAtime,
-            if options.read_only { MountOption::RO } else { MountOption::RW },
-        ];
-        let session = Session::new(dispatch::Dispatch(filesystem.clone()), point, &config)?;
-        let notifier = session.notifier();
-        if notifier.inc_epoch().is_ok() {
-            filesystem.caches_names.get_or_init(|| ());
+        filesystem.recover(slots, handover.as_ref());
+        // The client and the filesystem now hold each other, so neither is dropped however this process ends.
+        // That matters: a handle that is dropped leaves the ledger.
+        let watcher = filesystem.clone();
+        filesystem.nodes.watch(Arc::new(move |inodes| watcher.recall(inodes)));
+
+        filesystem.waits.freeze();
+        filesystem.intake.ask_to_stop();
+        let (replay, socket, switch) = replay::Replay::begin(&terms, parts.channel)?;
+        let dispatch = dispatch::Dispatch(filesystem.clone(), switch);
+        let session = Session::from_fd(dispatch, socket, access, fuser::Config::default())?;
+        let reader = thread::Builder::new().name("fuse".into()).spawn(move || session.run())?;
+        replay.finish(&handover.unwrap_or_default().lock_waits)?;
+        if !filesystem.intake.await_stop(REPLAY_TIME) {
+            return Err(io::Error::other("cannot take up the kernel's connection"));
         }
-        filesystem.notifier.get_or_init(|| notifier.clone());
-        filesystem.nodes.watch(Arc::new(move |inodes| {
-            // These fail for what the kernel does not have, which is as good.
-            drop(notifier.inc_epoch());
-            inodes.iter().for_each(|inode| drop(notifier.inval_inode(INodeNo(inode.0), -1, 0)));
-        }));
-        let serving = std::thread::Builder::new().name("fuse".into()).spawn(move || session.run())?;
-        Ok(Mount { filesystem, serving })
+        Ok((Mount(filesystem), Reader(reader)))
     }
 
-    /// Blocks until it has been unmounted, and all that was written has been sent.
+    pub fn serve(&self) {
+        self.0.follow_losses();
+        self.0.resume();
+    }
+
+    /// Goes on after a handover that nobody took up.
+    pub fn resume(&self) {
+        self.0.resume();
+    }
+
+    /// Stops serving, so that another process can go on with no error to any program. `point` is a path to the
+    /// mount. After an error it is still serving.
+    pub fn hand_over(&self, point: &Path) -> io::Result<Handover> {
+        self.0.hand_over(point)
+    }
+}
+
+impl Reader {
+    /// Blocks until the last copy of the mount has been unmounted.
     pub fn wait(self) -> io::Result<()> {
-        let served =
-            self.serving.join().unwrap_or_else(|_| Err(io::Error::other("the mount's thread panicked")));
-        self.filesystem.runtime.block_on(self.filesystem.nodes.settle_all());
-        served
+        self.0.join().unwrap_or_else(|_| Err(io::Error::other("the mount's thread panicked")))
     }
 }

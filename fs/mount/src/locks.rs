@@ -1,14 +1,50 @@
 //! `flock` and `fcntl` locks: waiting for them, and freeing them when their files are closed.
 
-use crate::{Filesystem, Result, errno::Failure, handles::Handle};
+use crate::{Filesystem, Result, handles::Handle, ledger::Flag};
 use cairn_client::{
     Error, Refusal,
     internal::node::{Lock, LockFamily, LockMode},
 };
-use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
-use tokio::sync::Notify;
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 pub const WHOLE_FILE: RangeInclusive<u64> = 0..=i64::MAX as u64;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LockOwner {
+    is_flock: bool,
+    pub number: u64,
+}
+
+impl From<(LockFamily, u64)> for LockOwner {
+    fn from((family, number): (LockFamily, u64)) -> LockOwner {
+        LockOwner { is_flock: family == LockFamily::Flock, number }
+    }
+}
+
+impl LockOwner {
+    pub fn family(self) -> LockFamily {
+        if self.is_flock { LockFamily::Flock } else { LockFamily::Fcntl }
+    }
+
+    pub fn key(self) -> (LockFamily, u64) {
+        (self.family(), self.number)
+    }
+}
+
+/// A request that waits for a lock, in the kernel's terms, so that another process can take it up.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LockWait {
+    pub request: u64,
+    pub caller: u32,
+    pub inode: u64,
+    pub handle: u64,
+    pub owner: LockOwner,
+    pub first: u64,
+    pub last: u64,
+    pub kind: i32,
+    pub process: u32,
+}
 
 pub fn lock(family: LockFamily, owner: u64, range: RangeInclusive<u64>, kind: i32, pid: u32) -> Lock {
     let mode = match kind {
@@ -19,10 +55,31 @@ pub fn lock(family: LockFamily, owner: u64, range: RangeInclusive<u64>, kind: i3
     Lock { session: Default::default(), owner, family, mode, first: *range.start(), last: *range.end(), pid }
 }
 
+pub fn kind(mode: LockMode) -> i32 {
+    match mode {
+        LockMode::Shared => libc::F_RDLCK,
+        LockMode::Exclusive => libc::F_WRLCK,
+        LockMode::Unlocked => libc::F_UNLCK,
+    }
+}
+
 impl Handle {
+    /// Changes a lock, and has the ledger say whether the file is locked before any program hears of it.
+    async fn change_lock(&self, lock: Lock) -> std::result::Result<(), Error> {
+        let changed = self.file.set_lock(lock).await;
+        self.record_failure();
+        let mut record = self.opened.lock_record.lock();
+        if self.file.is_locked_here() {
+            record.get_or_insert_with(|| self.slot.clone()).set(Flag::Locked);
+        } else if let Some(slot) = record.take() {
+            slot.clear(Flag::Locked);
+        }
+        changed
+    }
+
     async fn try_lock(&self, lock: Lock) -> std::result::Result<(), Error> {
         let _in_order = self.opened.locking.lock().await;
-        self.file.set_lock(lock).await?;
+        self.change_lock(lock).await?;
         let holder = (lock.family, lock.owner);
         let holds = self.file.may_hold_locks(lock.family, lock.owner);
         let note =
@@ -30,7 +87,7 @@ impl Handle {
         let is_open = self.lock_owners.lock().as_mut().map(note).is_some();
         // Its program was killed while it waited.
         if !is_open {
-            self.file.set_lock(unlock(lock.family, lock.owner)).await?;
+            self.change_lock(unlock(lock.family, lock.owner)).await?;
         }
         Ok(())
     }
@@ -46,7 +103,7 @@ impl Handle {
         self.lock_owners.lock().as_mut().map(|owners| owners.remove(&(LockFamily::Fcntl, owner)));
         if self.file.may_hold_locks(LockFamily::Fcntl, owner) {
             let _in_order = self.opened.locking.lock().await;
-            self.file.set_lock(unlock(LockFamily::Fcntl, owner)).await?;
+            self.change_lock(unlock(LockFamily::Fcntl, owner)).await?;
         }
         if self.lock_owners.lock().as_ref().is_some_and(|owners| !owners.is_empty()) {
             self.file.announce_closing().await;
@@ -62,7 +119,7 @@ impl Handle {
         }
         let _in_order = self.opened.locking.lock().await;
         for (family, owner) in owners {
-            self.file.set_lock(unlock(family, owner)).await?;
+            self.change_lock(unlock(family, owner)).await?;
         }
         Ok(())
     }
@@ -73,41 +130,35 @@ fn unlock(family: LockFamily, owner: u64) -> Lock {
 }
 
 impl Filesystem {
-    pub async fn set_lock(&self, handle: &Handle, lock: Lock, wait_as: Option<u64>) -> Result<()> {
-        let Some(request) = wait_as else { return Ok(handle.try_lock(lock).await?) };
-        let interrupted = Arc::new(Notify::new());
-        self.lock_waits.lock().insert(request, interrupted.clone());
-        let taken = async {
-            loop {
-                match handle.try_lock(lock).await {
-                    Err(Error::Refused(Refusal::Locked)) => {}
-                    taken => return Ok(taken?),
-                }
-                // As on a local filesystem, a `flock` that waits to change its mode lets go first, or
-                // two that share a lock would wait for each other for ever.
-                if lock.family == LockFamily::Flock {
-                    handle.try_lock(unlock(lock.family, lock.owner)).await?;
-                }
-                let free = async {
-                    while handle.file.conflict(lock, true).await?.is_some() {}
-                    Result::Ok(())
-                };
-                tokio::select! {
-                    () = interrupted.notified() => return Err(Failure::Errno(libc::EINTR)),
-                    free = free => free?,
-                }
-            }
+    /// With `waiter`, which is a request and the thread that made it, waits until the lock can be had.
+    pub async fn set_lock(&self, handle: &Handle, lock: Lock, waiter: Option<(u64, u32)>) -> Result<()> {
+        let Some((request, caller)) = waiter else { return Ok(handle.try_lock(lock).await?) };
+        let wait = LockWait {
+            request,
+            caller,
+            inode: handle.opened.inode.0,
+            handle: handle.slot.number(),
+            owner: (lock.family, lock.owner).into(),
+            first: lock.first,
+            last: lock.last,
+            kind: kind(lock.mode),
+            process: lock.pid,
         };
-        let taken = taken.await;
-        self.lock_waits.lock().remove(&request);
-        taken
-    }
-
-    /// Only a wait for a lock ends for a signal that does not kill: a write that failed with EINTR
-    /// would be made again.
-    pub fn interrupt(&self, request: u64) {
-        if let Some(waiting) = self.lock_waits.lock().get(&request) {
-            waiting.notify_one();
+        loop {
+            match handle.try_lock(lock).await {
+                Err(Error::Refused(Refusal::Locked)) => {}
+                taken => return Ok(taken?),
+            }
+            // As on a local filesystem, a `flock` that waits to change its mode lets go first, or
+            // two that share a lock would wait for each other for ever.
+            if lock.family == LockFamily::Flock {
+                handle.try_lock(unlock(lock.family, lock.owner)).await?;
+            }
+            let free = async {
+                while handle.file.conflict(lock, true).await?.is_some() {}
+                Ok(())
+            };
+            self.waits.idle(wait, free).await?;
         }
     }
 }

@@ -5,7 +5,7 @@
 //! let go of it, before any reply shows a larger size.
 
 use crate::{Filesystem, Result, handles::Opened};
-use fuser::INodeNo;
+use cairn_client::internal::Effects;
 use parking_lot::Mutex;
 use std::{sync::Arc, time::Duration};
 
@@ -50,6 +50,11 @@ impl Drop for Filling {
 }
 
 impl PageCache {
+    /// For a file whose pages an earlier process may have filled.
+    pub fn suspect_all(&self) {
+        self.state.lock().short_at = Some(0);
+    }
+
     /// Whether the file can be shown to grow without more ado.
     pub fn is_harmless(&self) -> bool {
         let state = self.state.lock();
@@ -66,9 +71,11 @@ impl Filesystem {
             let unsure = (state.filling > 0).then_some(state.shown_size);
             state.short_at.take().into_iter().chain(unsure).min()
         };
-        let (Some(from), Some(notifier)) = (from, self.notifier.get().cloned()) else { return false };
-        let (inode, from) = (INodeNo(opened.inode.0), from / PAGE_BYTES * PAGE_BYTES);
-        drop(self.runtime.spawn_blocking(move || notifier.inval_inode(inode, from as i64, 0)).await);
+        let Some(from) = from else { return false };
+        // What was known about the pages has been taken, so this must not be cut short.
+        Effects::note();
+        let (inode, from) = (opened.inode, from / PAGE_BYTES * PAGE_BYTES);
+        self.notices.send(move |kernel| kernel.drop_pages(inode, from)).await;
         tokio::time::sleep(LETTING_GO).await;
         true
     }
@@ -81,13 +88,9 @@ impl Filesystem {
         // Dropping pages makes the kernel ignore the size in this reply, and a reader would see the
         // old end once more. Storing the last byte raises the size another way.
         if grown && self.before_growing(opened).await {
-            let (inode, notifier) = (INodeNo(opened.inode.0), self.notifier.get().cloned());
-            let last = self.nodes.open(opened.inode).read(size - 1, 1).await?;
-            drop(
-                self.runtime
-                    .spawn_blocking(move || notifier.map(|notifier| notifier.store(inode, size - 1, &last)))
-                    .await,
-            );
+            let inode = opened.inode;
+            let last = self.nodes.open(inode).read(size - 1, 1).await?;
+            self.notices.send(move |kernel| kernel.store(inode, size - 1, &last)).await;
             // A byte that starts a page makes that page count as read, zeros and all.
             if (size - 1).is_multiple_of(4096) {
                 opened.page_cache.state.lock().short_at.get_or_insert(size);

@@ -1,6 +1,6 @@
-//! The answers that the kernel is given when a request has succeeded.
+//! The answers that the kernel is given.
 
-use crate::{Filesystem, handles::Handle, stat::file_attr};
+use crate::{Filesystem, handles::Handle, names::Asking, stat::file_attr};
 use bytes::Bytes;
 use cairn_client::internal::{Found, Space, limits::NAME_BYTES};
 use fuser::{Errno, Generation, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyStatfs, ReplyXattr};
@@ -8,18 +8,50 @@ use std::{sync::Arc, time::Duration};
 
 const SPACE_UNIT: u32 = 4096;
 
+pub trait Reply: Send + 'static {
+    fn fail(self, errno: Errno);
+}
+
+macro_rules! replies {
+    ($($reply:ident),*) => {$(
+        impl Reply for fuser::$reply {
+            fn fail(self, errno: Errno) {
+                self.error(errno);
+            }
+        }
+    )*};
+}
+replies!(
+    ReplyAttr,
+    ReplyCreate,
+    ReplyData,
+    ReplyDirectory,
+    ReplyEmpty,
+    ReplyEntry,
+    ReplyLock,
+    ReplyLseek,
+    ReplyOpen,
+    ReplyStatfs,
+    ReplyWrite,
+    ReplyXattr
+);
+
 pub fn done<T>(reply: ReplyEmpty, _: T, _: &Filesystem) {
     reply.ok();
 }
 
-pub fn entry(reply: ReplyEntry, found: Found, fs: &Filesystem) {
-    reply.entry_with_ttls(&found.holds_for, &fs.name_ttl(&found), &file_attr(&found.attr), Generation(0));
+pub fn entry(reply: ReplyEntry, (asking, found): (Asking, Found), fs: &Filesystem) {
+    fs.show_name(&asking, &found, |attributes_last, name_lasts| {
+        reply.entry_with_ttls(&attributes_last, &name_lasts, &file_attr(&found.attr), Generation(0));
+    });
 }
 
-pub fn created(reply: ReplyCreate, (found, handle): (Found, Arc<Handle>), fs: &Filesystem) {
-    let flags = handle.open_flags();
-    let number = fs.handles.lock().add_file(handle);
-    reply.created(&Duration::ZERO, &file_attr(&found.attr), Generation(0), number, flags);
+pub fn created(request: u64) -> impl FnOnce(ReplyCreate, (Found, Arc<Handle>), &Filesystem) {
+    move |reply, (found, handle), fs| {
+        let flags = handle.open_flags();
+        let number = fs.handles.lock().add_file(handle, request);
+        reply.created(&Duration::ZERO, &file_attr(&found.attr), Generation(0), number, flags);
+    }
 }
 
 pub fn attributes(reply: ReplyAttr, found: Found, _: &Filesystem) {

@@ -5,16 +5,13 @@ use bytes::Bytes;
 use cairn_client::{
     Attr, Kind, RECORD_BYTES,
     internal::{
-        Change, Found,
+        Change, Effects, Found,
         ids::Inode,
         node::{AttrChange, Mutability},
     },
 };
 use fuser::{FileAttr, FileType, INodeNo};
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 const GROUP_MAY_RUN: u16 = 0o010;
 
@@ -75,11 +72,6 @@ pub fn check_mutable(attr: &Attr) -> Result<()> {
 }
 
 impl Filesystem {
-    /// How long the kernel may keep the name by which a node was found.
-    pub fn name_ttl(&self, found: &Found) -> Duration {
-        self.caches_names.get().map_or(Duration::ZERO, |()| found.holds_for)
-    }
-
     /// The last step before the kernel is given attributes.
     pub async fn show(&self, found: Found) -> Result<Found> {
         let opened = self.handles.lock().opened(found.attr.inode);
@@ -93,6 +85,7 @@ impl Filesystem {
     pub async fn drop_privileges(&self, inode: Inode) -> Result<()> {
         let mode = self.nodes.attr(inode).await?.mode;
         if without_privileges(mode) != mode {
+            Effects::note();
             self.nodes
                 .set_attr(inode, AttrChange { mode: Some(without_privileges(mode)), ..AttrChange::default() })
                 .await?;
@@ -134,6 +127,8 @@ impl Filesystem {
         }
         // With nothing to set, as in `chown(-1, -1)`, the ctime still moves.
         if size.is_none() || change != AttrChange::default() {
+            // It may travel with writes that are already on their way.
+            Effects::note();
             self.nodes.set_attr(inode, change).await?;
         }
         self.show(self.nodes.stat(inode).await?).await

@@ -1,87 +1,235 @@
-//! Running a request to its end, while the program that made it can still be killed.
+//! Running a request to its end, while the program that made it can still be stopped.
 
-use crate::{Filesystem, Result};
+use crate::{Filesystem, Result, callers::Caller, errno::Failure, locks::LockWait, replies::Reply};
+use cairn_client::internal::Effects;
 use fuser::{Errno, Request};
+use parking_lot::Mutex;
 use std::{
+    collections::HashMap,
     sync::Arc,
     task::{Context, Poll, Waker},
     time::Duration,
 };
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// `PF_SIGNALED`, in the flags of a task that is exiting because of a signal.
-const DYING: u64 = 0x400;
+/// Programs do not expect `EINTR` from a file, so even Ctrl-C ends only a wait that is out of the ordinary.
+const STALLED: Duration = Duration::from_secs(1);
+/// If `/proc` does not say which signal came, any ends a wait that is longer than a failover.
+const LONG_STALLED: Duration = Duration::from_secs(10);
+/// The most changes that go on after their programs were killed. Further programs stay until theirs end.
+const MOST_ABANDONED: usize = 4096;
+/// `FUSE_UNIQUE_RESEND`, in the number of a request that an earlier process had read.
+const ASKED_AGAIN: u64 = 1 << 63;
 
-pub trait Reply: Send + 'static {
-    fn fail(self, errno: Errno);
+/// What may be done with a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Call {
+    /// Doing it twice does no harm. Ctrl-C ends it while it has changed nothing.
+    Repeatable,
+    /// As `Repeatable`, but it fails if a dead process may have done it already.
+    Once,
+    /// As `Repeatable`, for a read into the page cache.
+    Fill,
+    /// It may be repeated, and no signal ends it that does not kill.
+    Persistent,
 }
 
-macro_rules! replies {
-    ($($reply:ident),*) => {$(
-        impl Reply for fuser::$reply {
-            fn fail(self, errno: Errno) {
-                self.error(errno);
-            }
+/// The request's number as it was when the kernel first sent it.
+pub fn first_number(request: &Request) -> u64 {
+    request.request_id().0 & !ASKED_AGAIN
+}
+
+pub fn is_asked_again(request: &Request) -> bool {
+    request.request_id().0 & ASKED_AGAIN != 0
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Working,
+    /// It does nothing until a lock is free, so another process could wait in its stead.
+    Idle(LockWait),
+    /// It has been answered, and its work goes on.
+    Abandoned,
+}
+
+#[derive(Default)]
+struct Wait {
+    phase: Phase,
+    is_interrupted: bool,
+    interrupt: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By request. Each has a thread waiting in the kernel, unless it is abandoned.
+    waits: HashMap<u64, Wait>,
+    abandoned: usize,
+    /// While set, an idle request stays idle and unanswered.
+    is_frozen: bool,
+}
+
+/// The requests that could not be answered at once.
+#[derive(Default)]
+pub struct Waits {
+    state: Mutex<State>,
+    thawed: Notify,
+}
+
+impl Waits {
+    pub fn interrupt(&self, request: u64) {
+        if let Some(wait) = self.state.lock().waits.get_mut(&request) {
+            wait.is_interrupted = true;
+            wait.interrupt.notify_one();
         }
-    )*};
-}
-replies!(
-    ReplyAttr,
-    ReplyCreate,
-    ReplyData,
-    ReplyDirectory,
-    ReplyEmpty,
-    ReplyEntry,
-    ReplyLock,
-    ReplyLseek,
-    ReplyOpen,
-    ReplyStatfs,
-    ReplyWrite,
-    ReplyXattr
-);
+    }
 
-/// Any fatal signal shows as a pending SIGKILL. No interrupt comes for the `close` of a task that is
-/// already exiting, which is why this is looked for instead.
-fn is_killed(task: u32) -> bool {
-    let Ok(stat) = std::fs::read(format!("/proc/{task}/stat")) else { return false };
-    let stat = String::from_utf8_lossy(&stat);
-    let fields: Vec<&str> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    // As proc_pid_stat(5) numbers them; the name in brackets is the second.
-    let field =
-        |number: usize| fields.get(number - 3).and_then(|field| field.parse::<u64>().ok()).unwrap_or(0);
-    field(9) & DYING != 0 || field(31) & 1 << (libc::SIGKILL - 1) != 0
+    /// Waits for `until`, unless any signal comes first. Meanwhile the request can be handed over.
+    pub async fn idle(&self, lock: LockWait, until: impl Future<Output = Result<()>>) -> Result<()> {
+        let interrupt = {
+            let mut state = self.state.lock();
+            let wait = state.waits.entry(lock.request).or_default();
+            if wait.is_interrupted {
+                return Err(Failure::Errno(libc::EINTR));
+            }
+            wait.phase = Phase::Idle(lock);
+            wait.interrupt.clone()
+        };
+        let ended = tokio::select! {
+            () = interrupt.notified() => Err(Failure::Errno(libc::EINTR)),
+            ended = until => ended,
+        };
+        self.wake(lock.request).await;
+        ended
+    }
+
+    /// Returns once the request may be worked on.
+    pub async fn wake(&self, request: u64) {
+        loop {
+            let thawed = self.thawed.notified();
+            if self.try_wake(request) {
+                return;
+            }
+            thawed.await;
+        }
+    }
+
+    fn try_wake(&self, request: u64) -> bool {
+        let State { waits, is_frozen, .. } = &mut *self.state.lock();
+        let Some(wait) = waits.get_mut(&request) else { return !*is_frozen };
+        if *is_frozen && !wait.is_interrupted {
+            return false;
+        }
+        if let Phase::Idle(_) = wait.phase {
+            wait.phase = Phase::Working;
+        }
+        true
+    }
+
+    pub fn freeze(&self) {
+        self.state.lock().is_frozen = true;
+    }
+
+    pub fn thaw(&self) {
+        self.state.lock().is_frozen = false;
+        self.thawed.notify_waiters();
+    }
+
+    /// The waits for locks, if nothing else is going on.
+    pub fn only_idle(&self) -> Option<Vec<LockWait>> {
+        let idle = |wait: &Wait| match wait.phase {
+            Phase::Idle(lock) if !wait.is_interrupted => Some(lock),
+            _ => None,
+        };
+        self.state.lock().waits.values().map(idle).collect()
+    }
+
+    fn is_interrupted(&self, request: u64) -> bool {
+        self.state.lock().waits.get(&request).is_some_and(|wait| wait.is_interrupted)
+    }
+
+    /// Says whether the request may be answered before its work has ended.
+    fn abandon(&self, request: u64) -> bool {
+        let State { waits, abandoned, is_frozen } = &mut *self.state.lock();
+        let Some(wait) = waits.get_mut(&request).filter(|_| !*is_frozen && *abandoned < MOST_ABANDONED)
+        else {
+            return false;
+        };
+        *abandoned += 1;
+        (wait.phase, wait.is_interrupted) = (Phase::Abandoned, true);
+        wait.interrupt.notify_one();
+        true
+    }
+
+    fn end(&self, request: u64) {
+        let mut state = self.state.lock();
+        if let Some(Wait { phase: Phase::Abandoned, .. }) = state.waits.remove(&request) {
+            state.abandoned -= 1;
+        }
+    }
 }
 
 impl Filesystem {
-    /// Answers on this thread if nothing has to be waited for. A killed program is answered at
-    /// once, and the work goes on without it: a change is never dropped half way.
+    /// Answers on this thread if nothing has to be waited for. A killed program is answered at once, and
+    /// work that has changed anything goes on without it: a change is never dropped half way.
     pub fn run<T: Send, R: Reply, F: Future<Output = Result<T>> + Send + 'static>(
         self: &Arc<Self>,
         request: &Request,
+        call: Call,
         reply: R,
         work: impl FnOnce(Arc<Filesystem>) -> F,
         answer: impl FnOnce(R, T, &Filesystem) + Send + 'static,
     ) {
-        let (filesystem, task) = (self.clone(), request.pid());
-        let finish = move |reply: R, result: Result<T>| match result {
-            Ok(value) => answer(reply, value, &filesystem),
+        if call == Call::Once && is_asked_again(request) {
+            tracing::warn!("EIO: the mount's last process ended during a change, which may have happened");
+            return reply.fail(Errno::EIO);
+        }
+        let finish = move |reply: R, result: Result<T>, filesystem: &Filesystem| match result {
+            Ok(value) => answer(reply, value, filesystem),
             Err(failure) => reply.fail(failure.into()),
         };
-        let _in_runtime = self.runtime.enter();
-        let mut work = Box::pin(work(self.clone()));
+        let (_in_runtime, effects) = (self.runtime.enter(), Effects::default());
+        let mut work = Box::pin(effects.of(work(self.clone())));
         if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            return finish(reply, result);
+            return finish(reply, result, self);
         }
+        let (filesystem, caller, request) = (self.clone(), Caller(request.pid()), request.request_id().0);
+        self.waits.state.lock().waits.entry(request).or_default();
         self.runtime.spawn(async move {
+            let (waits, began) = (&filesystem.waits, Instant::now());
             loop {
-                match tokio::time::timeout(LOOK_EVERY, &mut work).await {
-                    Ok(result) => return finish(reply, result),
-                    Err(_) if is_killed(task) => break,
-                    Err(_) => {}
+                if let Ok(result) = timeout(LOOK_EVERY, &mut work).await {
+                    finish(reply, result, &filesystem);
+                    break;
+                }
+                if call == Call::Persistent || effects.any() {
+                    if caller.is_killed() && waits.abandon(request) {
+                        reply.fail(Errno::EINTR);
+                        drop(work.await);
+                        break;
+                    }
+                } else if caller.is_killed() || filesystem.should_stop(call, caller, request, began.elapsed())
+                {
+                    drop(work);
+                    reply.fail(Errno::EINTR);
+                    break;
                 }
             }
-            reply.fail(Errno::EINTR);
-            drop(work.await);
+            waits.end(request);
         });
+    }
+
+    /// Whether a program that handles its signals wants this wait to end.
+    fn should_stop(&self, call: Call, caller: Caller, request: u64, waited: Duration) -> bool {
+        if waited < STALLED || call == Call::Fill && !caller.is_in_a_read() {
+            return false;
+        }
+        caller
+            .is_asked_to_stop()
+            .unwrap_or_else(|| waited >= LONG_STALLED && self.waits.is_interrupted(request))
     }
 }

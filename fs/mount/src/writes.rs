@@ -1,9 +1,9 @@
 //! The rules for changing a file: it grows at its end, or is replaced whole.
 
-use crate::{Filesystem, Result, errno::Failure, handles::Handle};
+use crate::{Filesystem, Result, errno::Failure, handles::Handle, handover::ReplacementState, ledger::Flag};
 use cairn_client::{
     File, Refusal,
-    internal::{Change, node::NewNode},
+    internal::{Change, ids::Inode, node::NewNode},
 };
 use std::sync::{
     Arc,
@@ -35,8 +35,9 @@ impl Handle {
     pub fn try_write(&self, write: Write, data: &[u8]) -> bool {
         let must_wait = write.sync
             || self.may_have_capabilities.load(Relaxed)
-            || self.may_replace.load(Relaxed)
-            || self.replacement.lock().is_some()
+            || self.is_inherited.load(Relaxed)
+            || self.slot.has(Flag::MayReplace)
+            || self.slot.has(Flag::Replacing)
             || write.drop_privileges && self.opened.is_privileged.load(Relaxed);
         !must_wait && self.opened.page_cache.is_harmless() && self.file.try_write(write.at, data) == Ok(true)
     }
@@ -45,6 +46,7 @@ impl Handle {
     async fn swap(&self, replacement: &Replacement, must_cover: bool) -> Result<()> {
         self.file.replace(&replacement.file, must_cover).await?;
         *self.replacement.lock() = None;
+        self.slot.clear(Flag::Replacing);
         Ok(())
     }
 
@@ -56,27 +58,55 @@ impl Handle {
             None => Ok(()),
         }
     }
+
+    pub fn describe_replacement(&self) -> Option<ReplacementState> {
+        let Replacement { file, written, old_size } = &*self.replacement.lock().clone()?;
+        Some(ReplacementState { inode: file.inode().0, written: written.load(Relaxed), old_size: *old_size })
+    }
+
+    /// Makes a replacement in progress stable, or fails the handle.
+    pub async fn sync_replacement(&self) {
+        let replacement = self.replacement.lock().clone();
+        if let Some(replacement) = replacement
+            && let Err(error) = replacement.file.sync().await
+        {
+            self.file.fail(error);
+        }
+    }
+
+    fn begin_replacing(&self, replacement: Replacement) {
+        self.slot.set(Flag::Replacing);
+        *self.replacement.lock() = Some(Arc::new(replacement));
+    }
 }
 
 impl Filesystem {
-    /// Says in the log which file a refusal is about, since EPERM does not.
+    pub fn adopt_replacement(&self, handle: &Handle, state: &ReplacementState) {
+        let file = self.nodes.open(Inode(state.inode));
+        handle.begin_replacing(Replacement { file, written: state.written.into(), old_size: state.old_size });
+    }
+
+    /// Takes note of a failure, and says in the log which file a refusal is about, since EPERM does not.
     pub async fn explain<T>(&self, handle: &Handle, result: Result<T>) -> Result<T> {
-        if result.as_ref().is_err_and(|failure| failure.is(&Refusal::AppendOnly))
-            && !handle.was_refused.swap(true, Relaxed)
-        {
+        let Err(failure) = &result else { return result };
+        handle.record_failure();
+        if failure.is(&Refusal::AppendOnly) && !handle.slot.has(Flag::Refused) {
+            handle.slot.set(Flag::Refused);
             let path = self.nodes.path(handle.opened.inode).await;
             tracing::warn!("refused a change to {path:?}, as files are append-only: {}", Refusal::AppendOnly);
         }
         result
     }
 
-    pub async fn write(&self, handle: &Handle, write: Write, data: &[u8]) -> Result<()> {
+    /// Call it after `confirm`. It can be dropped while it has had no effect, and then leaves the handle as it was.
+    pub async fn write(&self, handle: &Handle, write: Write, data: impl AsRef<[u8]>) -> Result<()> {
         let inode = handle.opened.inode;
         self.drop_capabilities(handle).await?;
-        if write.drop_privileges && handle.opened.is_privileged.swap(false, Relaxed) {
+        if write.drop_privileges && handle.opened.is_privileged.load(Relaxed) {
             self.drop_privileges(inode).await?;
+            handle.opened.is_privileged.store(false, Relaxed);
         }
-        if handle.may_replace.swap(false, Relaxed) && write.at == Some(0) {
+        if handle.slot.has(Flag::MayReplace) && write.at == Some(0) {
             let old_size = handle.file.size().await?;
             if old_size > 0 {
                 let unnamed = self
@@ -85,25 +115,14 @@ impl Filesystem {
                     .await?;
                 let file = self.nodes.open(unnamed.inode);
                 file.note_size(0);
-                *handle.replacement.lock() =
-                    Some(Arc::new(Replacement { file, written: 0.into(), old_size }));
+                handle.begin_replacing(Replacement { file, written: 0.into(), old_size });
             }
         }
-        let replacement = handle.replacement.lock().clone();
-        match replacement {
-            None => handle.file.write_from(write.at, data).await?,
-            Some(new) if write.at != Some(new.written.load(Relaxed)) => return Err(Failure::APPEND_ONLY),
-            Some(new) => {
-                new.file.write_from(write.at, data).await?;
-                let before = new.written.fetch_add(data.len() as u64, Relaxed);
-                if (before + 1..=before + data.len() as u64).contains(&new.old_size) {
-                    // If the old content has grown meanwhile, `close` tries again.
-                    handle.swap(&new, true).await.or_else(|failure| {
-                        if failure.is(&Refusal::AppendOnly) { Ok(()) } else { Err(failure) }
-                    })?;
-                }
-            }
-        }
+        let taken = self.take(handle, write.at, data.as_ref()).await;
+        handle.slot.clear(Flag::MayReplace);
+        // What follows may wait for requests that are not read while too many bytes are kept.
+        drop(data);
+        taken?;
         if write.sync {
             let replacement = handle.replacement.lock().clone();
             replacement.as_ref().map_or(&handle.file, |new| &new.file).sync().await?;
@@ -112,12 +131,31 @@ impl Filesystem {
         Ok(())
     }
 
+    async fn take(&self, handle: &Handle, at: Option<u64>, data: &[u8]) -> Result<()> {
+        let replacement = handle.replacement.lock().clone();
+        let Some(new) = replacement else { return Ok(handle.file.write_from(at, data).await?) };
+        if at != Some(new.written.load(Relaxed)) {
+            return Err(Failure::APPEND_ONLY);
+        }
+        new.file.write_from(at, data).await?;
+        let before = new.written.fetch_add(data.len() as u64, Relaxed);
+        if !(before + 1..=before + data.len() as u64).contains(&new.old_size) {
+            return Ok(());
+        }
+        match handle.swap(&new, true).await {
+            // The old content has grown meanwhile, and `close` tries again.
+            Err(failure) if failure.is(&Refusal::AppendOnly) => Ok(()),
+            swapped => swapped,
+        }
+    }
+
     pub async fn truncate(&self, handle: &Handle, size: u64) -> Result<()> {
-        handle.may_replace.store(false, Relaxed);
+        self.confirm(handle).await?;
+        handle.slot.clear(Flag::MayReplace);
         self.drop_capabilities(handle).await?;
         let replacement = handle.replacement.lock().clone();
         match replacement {
-            _ if handle.was_refused.load(Relaxed) => Err(Failure::APPEND_ONLY),
+            _ if handle.slot.has(Flag::Refused) => Err(Failure::APPEND_ONLY),
             Some(new) if size == new.written.load(Relaxed) => handle.swap(&new, false).await,
             Some(_) => Err(Failure::APPEND_ONLY),
             None => Ok(handle.file.truncate(size).await?),
@@ -139,7 +177,11 @@ impl Filesystem {
                 if !data.is_empty() {
                     self.write(
                         to.0,
-                        Write { at: Some(to.1 + done), drop_privileges, sync: to.0.is_synchronous },
+                        Write {
+                            at: Some(to.1 + done),
+                            drop_privileges,
+                            sync: to.0.slot.has(Flag::Synchronous),
+                        },
                         &data,
                     )
                     .await?;

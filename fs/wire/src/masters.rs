@@ -56,6 +56,10 @@ impl Masters {
         }
     }
 
+    pub fn addresses(&self) -> Vec<String> {
+        self.known.lock().addresses.clone()
+    }
+
     /// What last made a call try again, for the message of a caller that gives up.
     pub fn trouble(&self) -> String {
         self.known.lock().trouble.clone()

@@ -57,7 +57,7 @@ impl Machine {
     #[track_caller]
     pub fn kill(&self) {
         self.assert_running();
-        self.pid().kill();
+        self.pid().kill_family();
         self.process.take().unwrap().wait().unwrap();
     }
 
@@ -66,6 +66,11 @@ impl Machine {
         let status = self.process.borrow_mut().as_mut().expect("a machine that is on").try_wait().unwrap()?;
         self.process.take();
         Some(status)
+    }
+
+    /// Signals the machine's process, and for a mount the one that serves it too.
+    pub fn signal(&self, signal: i32) {
+        self.pid().family().iter().for_each(|pid| pid.signal(signal));
     }
 
     #[track_caller]

@@ -53,6 +53,10 @@ enum Command {
     Demo(demo::Args),
     #[command(hide = true)]
     Supervise(local::supervisor::Args),
+    #[command(hide = true)]
+    ServeMount(mounting::server::Args),
+    #[command(hide = true)]
+    KeepMount(mounting::succession::Args),
 }
 
 /// The grammars of `cairn`, `chunkd` and `mount.cairn`, for man pages and completions.
@@ -70,6 +74,8 @@ pub fn cairn() -> ExitCode {
         Command::Up(args) => block_on(args.run()),
         Command::Down(args) => block_on(args.run()),
         Command::Mount(args) => args.run(),
+        Command::ServeMount(args) => args.run(),
+        Command::KeepMount(args) => args.run(),
         Command::Status(args) => block_on(args.run()),
         Command::Fsck(args) => block_on(args.run()),
         Command::Append(args) => block_on(args.run()),

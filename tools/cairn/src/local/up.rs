@@ -94,6 +94,9 @@ impl Args {
             cluster.save(&layout.cluster_file()).context("cannot write the cluster file")?;
         }
         Launch::new(&layout, settings.clone(), is_new, &self.replace)?.run(!is_mounted).await?;
+        if is_mounted {
+            crate::mounting::refresh(&point, &layout.cluster_file(), settings.allow_other).await?;
+        }
         // Masters may have joined since the plan was made.
         describe(&layout, &settings, &Cluster::load(&layout.cluster_file())?);
         Ok(())

@@ -1,7 +1,17 @@
 //! `cairn mount`.
+//!
+//! A mount is two processes. The `keeper` holds the kernel's connection, and starts a `server` on it whenever
+//! there is none. On a live mount the command asks the keeper to `swap` in the command's own executable.
 
+mod child;
 pub mod helper;
+mod keeper;
+mod messages;
 pub mod point;
+mod program;
+pub mod server;
+pub mod succession;
+pub mod swap;
 pub mod table;
 
 use crate::{
@@ -13,23 +23,26 @@ use crate::{
     units::{self, show_duration},
 };
 use anyhow::{Context, Result, bail};
-use cairn_client::Client;
-use cairn_mount::Mount;
-use cairn_wire::{master_api::Request, os::OsHost};
+use cairn_wire::master_api::Request;
+use keeper::Keeper;
+use messages::Settings;
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-/// After SIGTERM, files that are still open get this long to be closed.
-const CLOSING_TIME: Duration = Duration::from_secs(5);
+const DEFAULT_TIMEOUT: &str = "60s";
+const EXPLAINING_TIME: Duration = Duration::from_secs(2);
 /// Longer than the mount itself looks for a master, so that its own message comes first.
 const MOUNTING_TIME: Duration = Duration::from_secs(120);
 
 /// Mount a running cluster; `umount` ends it
+///
+/// On a live mount of the same cluster, it swaps in this executable and these options, with no error to any
+/// program.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cairn mount /mnt/cairn --cluster cluster.toml")]
 pub struct Args {
@@ -50,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     /// How long calls wait for an unreachable cluster before EIO
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = units::period)]
+    #[arg(long, value_name = "DURATION", default_value = DEFAULT_TIMEOUT, value_parser = units::period)]
     timeout: Duration,
     /// The same for write, fsync and close [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = units::period)]
@@ -66,11 +79,35 @@ impl Args {
         if cluster_file.starts_with(&point) {
             bail!("cannot mount {}: the cluster file is inside it", point.display());
         }
-        if self.foreground {
-            self.serve(cluster_file, &point)
-        } else {
-            process::block_on(self.start(&cluster_file, &point))
+        let settings = self.settings(cluster_file)?;
+        if settings.log.as_ref().is_some_and(|log| Path::new(log).starts_with(&point)) {
+            bail!("cannot mount {}: the log is inside it", point.display());
         }
+        if self.foreground {
+            return process::block_on(self.keep(settings, point));
+        }
+        process::block_on(async {
+            match table::at(&point)?.filter(|mounted| mounted.is_cairn() && !mounted.is_dead()) {
+                Some(mounted) => {
+                    swap::ask(&mounted, settings, swap::When::Always).await?;
+                    say!("The mount at {} is now served by this executable.", point.display());
+                    Ok(())
+                }
+                None => self.start(settings.cluster_file.as_ref(), &point).await,
+            }
+        })
+    }
+
+    fn settings(&self, cluster_file: PathBuf) -> Result<Settings> {
+        Ok(Settings {
+            cluster_file: cluster_file.into(),
+            allow_other: self.allow_other,
+            read_only: self.read_only,
+            host: self.host.clone(),
+            timeout: self.timeout,
+            write_timeout: self.write_timeout,
+            log: self.log.as_deref().map(point::resolve).transpose()?.map(OsString::from),
+        })
     }
 
     fn check(&self, point: &Path) -> Result<Admin> {
@@ -93,44 +130,31 @@ impl Args {
         Ok(())
     }
 
-    fn serve(&self, cluster_file: PathBuf, point: &Path) -> Result<()> {
-        process::become_server(self.log.as_deref().map(process::open_log).transpose()?);
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let (client, stop) = runtime.block_on(async {
-            let admin = self.check(point)?;
-            admin.call(&Request::Status).await?;
-            let mut options = cairn_client::Options::default();
-            (options.patience, options.write_patience) = (self.timeout, self.write_timeout);
-            let client = Client::with_host(OsHost::shared(self.host.clone())?, &admin.cluster, options)?;
-            client.ready().await?;
-            client.announce_mount(point);
-            anyhow::Ok((client, process::stop_requested()?))
-        })?;
-        let options =
-            cairn_mount::Options { allow_other: self.allow_other, read_only: self.read_only, cluster_file };
-        let mount = Mount::start(client, runtime.handle().clone(), point, options)
-            .with_context(|| format!("cannot mount {}", point.display()))?;
-        let ours = table::at(point)?;
-        tracing::info!("mounted at {}", point.display());
-        let mut served = runtime.spawn_blocking(move || mount.wait());
-        let outcome = runtime.block_on(async {
-            tokio::select! {
-                ended = &mut served => return Ok(ended??),
-                () = stop => {}
-            }
-            if let Some(mounted) = table::at(point)?.filter(|now| Some(now) == ours.as_ref()) {
-                mounted.detach()?;
-            }
-            match timeout(CLOSING_TIME, served).await {
-                Ok(ended) => ended??,
-                Err(_) => tracing::warn!("stopping while the mount is still in use"),
-            }
-            anyhow::Ok(())
-        });
-        tracing::info!("unmounted");
-        runtime.shutdown_background();
-        outcome
+    async fn keep(&self, settings: Settings, point: PathBuf) -> Result<()> {
+        settings.become_server()?;
+        let admin = self.check(&point)?;
+        admin.call(&Request::Status).await?;
+        let cluster = admin.cluster.clone();
+        drop(admin);
+        let stop = process::stop_requested()?;
+        let (keeper, child) = Keeper::mount(point, settings, cluster).await?;
+        keeper.run(child, stop).await
     }
+}
+
+/// Swaps this executable into the mount that `cairn up` made, if another serves it.
+pub async fn refresh(point: &Path, cluster_file: &Path, allow_other: bool) -> Result<()> {
+    let Some(mounted) = table::at(point)? else { return Ok(()) };
+    let settings = Settings {
+        cluster_file: cluster_file.into(),
+        allow_other,
+        read_only: false,
+        host: None,
+        timeout: units::period(DEFAULT_TIMEOUT).map_err(anyhow::Error::msg)?,
+        write_timeout: None,
+        log: None,
+    };
+    swap::ask(&mounted, settings, swap::When::ProgramDiffers).await
 }
 
 fn default_log(cluster_file: &Path, point: &Path) -> Result<PathBuf> {
@@ -165,6 +189,12 @@ pub async fn await_mount(daemon: &mut Daemon, point: &Path) -> Result<()> {
         }
         sleep(daemon::POLL).await;
     }
-    point.metadata().with_context(|| format!("the mount at {} does not answer", point.display()))?;
-    Ok(())
+    let Err(error) = point.metadata() else { return Ok(()) };
+    // The keeper is on its way out, and its last words say why.
+    let deadline = Instant::now() + EXPLAINING_TIME;
+    while Instant::now() < deadline {
+        daemon.check()?;
+        sleep(daemon::POLL).await;
+    }
+    Err(error).with_context(|| format!("the mount at {} does not answer", point.display()))
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 use rustix::{io::Errno, mount::UnmountFlags};
 use std::{
+    collections::HashSet,
     ffi::OsString,
     fs, io,
     os::unix::ffi::{OsStrExt, OsStringExt},
@@ -21,10 +22,38 @@ pub struct Mounted {
     pub point: PathBuf,
     pub device: u64,
     pub filesystem: String,
+    /// Who made it, if it is a FUSE mount.
+    pub owner: Option<u32>,
+    id: u32,
+    parent: u32,
+    /// The directory of its filesystem that it shows.
+    root: PathBuf,
 }
 
 pub fn all() -> io::Result<Vec<Mounted>> {
-    Ok(fs::read("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(parse).collect())
+    seen_by(Path::new("/proc/self"))
+}
+
+fn seen_by(process: &Path) -> io::Result<Vec<Mounted>> {
+    Ok(fs::read(process.join("mountinfo"))?.split(|byte| *byte == b'\n').filter_map(parse).collect())
+}
+
+/// Whether any process sees something mounted inside the filesystem `device`, at a path that has this name in it.
+pub fn leads_to_mount(device: u64, name: &[u8]) -> bool {
+    let mut namespaces = HashSet::new();
+    let processes = fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path());
+    // The namespace of another user's process cannot be told, though its table can be read.
+    let mut tables = processes
+        .filter(|process| fs::read_link(process.join("ns/mnt")).map_or(true, |seen| namespaces.insert(seen)))
+        .filter_map(|process| seen_by(&process).ok());
+    tables.any(|table| {
+        table.iter().filter(|outer| outer.device == device).any(|outer| {
+            table.iter().filter(|inner| inner.parent == outer.id).any(|inner| {
+                let below = inner.point.strip_prefix(&outer.point).unwrap_or(&inner.point);
+                outer.root.iter().chain(below).any(|step| step.as_bytes() == name)
+            })
+        })
+    })
 }
 
 /// The topmost mount on a resolved path.
@@ -34,21 +63,33 @@ pub fn at(point: &Path) -> io::Result<Option<Mounted>> {
 
 fn parse(line: &[u8]) -> Option<Mounted> {
     let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
-    let (major, minor) = str::from_utf8(fields.get(2)?).ok()?.split_once(':')?;
-    let filesystem = fields.iter().skip_while(|field| **field != b"-").nth(1)?;
-    // The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
-    let mut pieces = fields.get(4)?.split(|byte| *byte == b'\\');
-    let mut point = pieces.next()?.to_vec();
+    let text = |field: usize| str::from_utf8(fields.get(field)?).ok();
+    let (major, minor) = text(2)?.split_once(':')?;
+    // After the dash come the type, the source and the filesystem's options.
+    let dash = fields.iter().position(|field| *field == b"-")?;
+    let owner =
+        text(dash + 3).unwrap_or_default().split(',').find_map(|option| option.strip_prefix("user_id="));
+    Some(Mounted {
+        point: unescape(fields.get(4)?)?,
+        device: rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?),
+        filesystem: String::from_utf8_lossy(fields.get(dash + 1)?).into_owned(),
+        owner: owner.and_then(|owner| owner.parse().ok()),
+        id: text(0)?.parse().ok()?,
+        parent: text(1)?.parse().ok()?,
+        root: unescape(fields.get(3)?)?,
+    })
+}
+
+/// The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
+fn unescape(field: &[u8]) -> Option<PathBuf> {
+    let mut pieces = field.split(|byte| *byte == b'\\');
+    let mut path = pieces.next()?.to_vec();
     for piece in pieces {
         let (digits, rest) = piece.split_at_checked(3)?;
-        point.push(u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok()?);
-        point.extend(rest);
+        path.push(u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok()?);
+        path.extend(rest);
     }
-    Some(Mounted {
-        point: OsString::from_vec(point).into(),
-        device: rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?),
-        filesystem: String::from_utf8_lossy(filesystem).into_owned(),
-    })
+    Some(OsString::from_vec(path).into())
 }
 
 impl Mounted {
@@ -56,7 +97,7 @@ impl Mounted {
         self.filesystem == "fuse.cairn"
     }
 
-    /// Whether the process that served it is gone.
+    /// Whether its keeper and the process that served it are gone.
     pub fn is_dead(&self) -> bool {
         let ((done, answer), point) = (std::sync::mpsc::channel(), self.point.clone());
         std::thread::spawn(move || done.send(rustix::fs::statvfs(&point).err()));

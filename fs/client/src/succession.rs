@@ -1,0 +1,101 @@
+//! Taking up the handles and locks of a client in another process, which has died or is handing them over.
+
+use crate::{Error, File, Result, nodes::Nodes, witness::Position};
+use cairn_wire::{
+    ids::{Inode, SessionId},
+    node::LockFamily,
+    refusal::Refusal,
+};
+use futures::FutureExt;
+use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed};
+
+impl Nodes {
+    pub fn session(&self) -> Option<SessionId> {
+        *self.0.session.lock()
+    }
+
+    /// Keeps another client's session alive from now on. That client must make no more use of it.
+    pub fn adopt_session(&self, session: SessionId) {
+        *self.0.session.lock() = Some(session);
+    }
+
+    /// Every master that this client has heard of.
+    pub fn masters(&self) -> Vec<String> {
+        self.0.masters.addresses()
+    }
+
+    /// Returns once the master knows of any lost write that was noted here, and the appends that a dead client
+    /// had on their way to the file have landed or never can. Sets no time limit.
+    pub async fn fence(&self, inode: Inode) -> Result<()> {
+        let open = self.0.files.lock().if_open(inode);
+        if let Some(file) = open {
+            file.settle(&self.0).await;
+        }
+        let sealed = async {
+            if let Some(open) = &self.0.view(inode, 0, None).await?.view.open {
+                self.0.seal(inode, open.chunk).await?;
+            }
+            Ok(())
+        };
+        match sealed.await {
+            // Nothing lands in a file that is gone, or whose replicas are all dead.
+            Err(Error::Refused(Refusal::NotFound | Refusal::Unreadable)) => Ok(()),
+            sealed => sealed,
+        }
+    }
+
+    /// Gives up on `wait` as a call does on a cluster that is out of reach.
+    pub async fn patiently(&self, wait: impl Future<Output = ()>) -> Result<()> {
+        self.0.patiently(wait.map(Ok)).await
+    }
+}
+
+#[doc(hidden)]
+impl File {
+    /// Those who may hold locks on the file, through any handle.
+    pub fn lock_owners(&self) -> BTreeSet<(LockFamily, u64)> {
+        self.hold.file.stream.lock().lock_owners.clone()
+    }
+
+    pub fn is_locked_here(&self) -> bool {
+        !self.hold.file.stream.lock().lock_owners.is_empty()
+    }
+
+    /// These hold locks on the file under the session that was adopted.
+    pub fn adopt_lock_owners(&self, owners: BTreeSet<(LockFamily, u64)>) {
+        let session = *self.hold.shared.session.lock();
+        let mut stream = self.hold.file.stream.lock();
+        stream.guard = session.filter(|_| !owners.is_empty());
+        stream.lock_owners = owners;
+    }
+
+    /// All that the next sync must find still in the file.
+    pub fn positions_seen(&self) -> Vec<Position> {
+        self.seen.lock().positions()
+    }
+
+    /// Makes the next sync fail if the file has lost what was once there up to `position`.
+    pub fn adopt_position(&self, position: Position) {
+        self.seen.lock().add(position);
+    }
+
+    /// Whether its writes fail for good.
+    pub fn has_failed(&self) -> bool {
+        self.fate.get().is_some() || self.is_cut_off.load(Relaxed)
+    }
+
+    /// Fails every later write, flush and sync of this handle.
+    pub fn fail(&self, why: Error) {
+        drop(self.fate.set(why));
+    }
+
+    /// Whether its reads fail for good too.
+    pub fn is_broken(&self) -> bool {
+        self.guard().is_err()
+    }
+
+    /// Fails every later call on the file's present handles, as the loss of a lock does.
+    pub fn break_handles(&self, why: Error) {
+        self.hold.file.stream.lock().break_handles(why);
+    }
+}
