@@ -306,7 +306,8 @@ impl Live {
                 opened => opened?,
             };
             let mut index_at = 0;
-            let record = |synced, index_at| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
+            let record =
+                |synced, index_at| file.write_at(PROGRESS_AT as u64, &Progress { synced, index_at }.encode());
             if let Some(index) = &index {
                 if zeroed_to > file_len {
                     file.set_size(file_len.into())?;

@@ -9,6 +9,7 @@ mod data;
 mod disks;
 mod files;
 mod fsck;
+mod fstab;
 mod keeper;
 mod lifecycle;
 mod logs;

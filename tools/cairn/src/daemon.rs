@@ -36,30 +36,40 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn start(mut command: Command, log: &Path, lock: Option<&Path>) -> Result<Daemon> {
-        let output = open_log(log)?;
-        let logged_from = output.metadata()?.len();
-        let lock = lock.map(|path| CString::new(path.as_os_str().as_bytes())).transpose()?;
-        command.current_dir("/").stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+    /// Starts it in a session of its own, as the holder of `lock`.
+    pub fn start(mut command: Command, log: &Path, lock: &Path) -> Result<Daemon> {
+        let lock = CString::new(lock.as_os_str().as_bytes())?;
         let detach = move || {
             rustix::process::setsid()?;
-            // A pipe or lock of the caller's must not stay open for the daemon's life.
-            // SAFETY: the call takes no pointers, and only marks descriptors.
-            unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-            if let Some(path) = &lock {
-                let file = rustix::fs::open(
-                    path.as_c_str(),
-                    OFlags::RDWR | OFlags::CREATE,
-                    Mode::RUSR | Mode::WUSR,
-                )?;
-                rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
-                std::mem::forget(file);
-            }
+            close_inherited();
+            let file =
+                rustix::fs::open(lock.as_c_str(), OFlags::RDWR | OFlags::CREATE, Mode::RUSR | Mode::WUSR)?;
+            rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive)?;
+            std::mem::forget(file);
             Ok(())
         };
         // SAFETY: `detach` makes only system calls, and allocates nothing.
-        let started = unsafe { command.pre_exec(detach) }.spawn();
-        let child = started.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        unsafe { command.pre_exec(detach) };
+        Daemon::spawn(command, log)
+    }
+
+    /// Starts it in this process's group, which it must leave by itself.
+    pub fn start_attached(mut command: Command, log: &Path) -> Result<Daemon> {
+        let close = || {
+            close_inherited();
+            Ok(())
+        };
+        // SAFETY: `close` makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(close) };
+        Daemon::spawn(command, log)
+    }
+
+    fn spawn(mut command: Command, log: &Path) -> Result<Daemon> {
+        let output = open_log(log)?;
+        let logged_from = output.metadata()?.len();
+        command.current_dir("/").stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+        let child =
+            command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))?;
         Ok(Daemon { child, log: log.to_owned(), logged_from })
     }
 
@@ -106,6 +116,12 @@ impl Daemon {
         drop(self.child.kill());
         drop(self.child.wait());
     }
+}
+
+/// A pipe or lock of the caller's must not stay open for the daemon's life.
+fn close_inherited() {
+    // SAFETY: the call takes no pointers, and only marks descriptors.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
 }
 
 /// The live daemon that holds this lock file.

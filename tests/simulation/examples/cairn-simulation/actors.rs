@@ -65,8 +65,14 @@ pub async fn act(stage: Arc<Stage>, host: SimHost, client: Client) -> io::Result
     let log = Dice::new(host.random()).pick(&[SHARED, ROTATED]);
     for role in [Appender(SHARED), Appender(log), Reader, Archivist, Locker, Copier, Keeper, Namer, Namer] {
         let (dice, present) = (Dice::new(host.random()), stage.present.clone());
-        let actor =
-            Actor { stage: stage.clone(), host: host.clone(), client: client.clone(), dice, handle: None, kept: None };
+        let actor = Actor {
+            stage: stage.clone(),
+            host: host.clone(),
+            client: client.clone(),
+            dice,
+            handle: None,
+            kept: None,
+        };
         tokio::spawn(async move { (actor.play(role).await, drop(present)) });
     }
     std::future::pending().await

@@ -17,7 +17,11 @@ use cairn_simulation::{
 };
 use cairn_wire::status::Status;
 use parking_lot::Mutex;
-use std::{collections::{BTreeMap, BTreeSet}, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 /// A disk that gave an error takes no new replica for 60 s, and a repair that failed waits up to 128 s.
 const HEALING_TIME: Duration = Duration::from_secs(300);
@@ -134,7 +138,9 @@ fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
     for error in &history.errors {
         let what = match error {
             Error::WritesLost if risks.excuse(Duration::ZERO, sim.world.now()) => "writes lost",
-            Error::Refused(Refusal::LostWrite) if risks.excuse(Duration::ZERO, sim.world.now()) => "marked as lost",
+            Error::Refused(Refusal::LostWrite) if risks.excuse(Duration::ZERO, sim.world.now()) => {
+                "marked as lost"
+            }
             Error::Refused(Refusal::NoSpace) if faults.may_fill_a_disk() => "no space",
             Error::Refused(Refusal::Unreadable) => "every replica down",
             Error::Refused(Refusal::SessionExpired) => "locks lost",
@@ -151,7 +157,8 @@ fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
 fn check_accepted(sim: &Sim, history: &History) -> Result<usize, String> {
     let mut stored = BTreeSet::new();
     for log in history.logs() {
-        let last = history.readings.iter().rfind(|reading| reading.log == log).ok_or("a log was never read")?;
+        let last =
+            history.readings.iter().rfind(|reading| reading.log == log).ok_or("a log was never read")?;
         stored.extend(record::parse(&last.bytes)?.into_iter().map(|(_, id)| id));
     }
     let deaths = sim.world.absences.iter().filter(|absence| absence.outage != Outage::Pause);

@@ -157,8 +157,7 @@ impl<'a> Launch<'a> {
             let (point, layout) = (&self.settings.mount, self.layout);
             let command =
                 mounting::foreground_command(point, &layout.cluster_file(), self.settings.allow_other)?;
-            let mount =
-                self.mount.insert(Daemon::start(command, &layout.log(MOUNT), Some(&layout.lock(MOUNT)))?);
+            let mount = self.mount.insert(Daemon::start(command, &layout.log(MOUNT), &layout.lock(MOUNT))?);
             mounting::await_mount(mount, point).await?;
         }
         Ok(())

@@ -41,7 +41,7 @@ pub fn start(layout: &Layout, name: &str) -> Result<Daemon> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["supervise", name, "--dir"]).arg(&layout.root);
     command.arg(format!("--starter={}", std::process::id()));
-    Daemon::start(command, &layout.log(name), Some(&layout.supervisor_lock(name)))
+    Daemon::start(command, &layout.log(name), &layout.supervisor_lock(name))
 }
 
 /// Stops a server for good, and says whether it or its supervisor was running.
@@ -98,7 +98,7 @@ impl Args {
         cairn: &Path,
     ) -> Result<(ExitStatus, anyhow::Error)> {
         let command = server_command(layout, settings, cairn, &self.name)?;
-        let mut server = Daemon::start(command, &layout.log(&self.name), Some(&layout.lock(&self.name)))?;
+        let mut server = Daemon::start(command, &layout.log(&self.name), &layout.lock(&self.name))?;
         let status = server.wait().await?;
         Ok((status, server.last_words(status)))
     }

@@ -78,10 +78,14 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let mut args = self.translate()?;
         let (cluster_file, point) = (args.target.file()?, point::resolve(&self.mount)?);
+        if self.fake {
+            return Ok(());
+        }
+        point::call_automounter(&point)?;
         // `mount -a` cannot tell that the line is mounted already, since the kernel's table does not name the file.
         let is_mounted = table::at(&point)?.is_some_and(|mounted| mounted.is_cairn() && !mounted.is_dead())
             && files::attribute(&point, "cluster")? == cluster_file.as_os_str().as_bytes();
-        if self.fake || is_mounted {
+        if is_mounted {
             return Ok(());
         }
         if rustix::process::geteuid().is_root() {

@@ -67,8 +67,14 @@ impl Record {
 }
 
 impl Keeper {
-    /// Mounts, and starts the first server. A failure leaves nothing mounted.
-    pub async fn mount(point: PathBuf, settings: Settings, cluster: Cluster) -> Result<(Keeper, Child)> {
+    /// Mounts, and starts the first server. A failure leaves nothing mounted. With `detach`, the two get a
+    /// session of their own.
+    pub async fn mount(
+        point: PathBuf,
+        settings: Settings,
+        cluster: Cluster,
+        detach: bool,
+    ) -> Result<(Keeper, Child)> {
         let failure = format!("cannot mount {}", point.display());
         let program = Program::open("/proc/self/exe".as_ref())?;
         let connection =
@@ -76,6 +82,9 @@ impl Keeper {
         let mounted = table::at(&point)?.context("it was unmounted at once").context(failure.clone())?;
         let setup = Setup { settings, cluster, terms: connection.terms, device: mounted.device };
         let start = async {
+            if detach {
+                rustix::process::setsid()?;
+            }
             let keeper = Keeper { point, listener: swap::listen(setup.device)?, setup, connection, program };
             let child = keeper.start_server().await?;
             tracing::info!("mounted at {}", keeper.point.display());

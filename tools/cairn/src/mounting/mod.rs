@@ -53,6 +53,10 @@ pub struct Args {
     /// Stay until it is unmounted, and log to standard error
     #[arg(long)]
     foreground: bool,
+    /// Leave the caller's session once mounted. Not before: an automounter lets only its own process
+    /// group reach the directory, and would have any other wait for this very mount.
+    #[arg(long, hide = true, requires = "foreground")]
+    detach: bool,
     /// Let other users in, under the files' permissions
     #[arg(long)]
     allow_other: bool,
@@ -86,6 +90,7 @@ impl Args {
         if self.foreground {
             return process::block_on(self.keep(settings, point));
         }
+        point::call_automounter(&point)?;
         process::block_on(async {
             match table::at(&point)?.filter(|mounted| mounted.is_cairn() && !mounted.is_dead()) {
                 Some(mounted) => {
@@ -119,12 +124,12 @@ impl Args {
     async fn start(&self, cluster_file: &Path, point: &Path) -> Result<()> {
         self.check(point)?;
         let mut command = foreground_command(point, cluster_file, self.allow_other)?;
-        command.args(["--timeout", &show_duration(self.timeout)]);
+        command.args(["--detach", "--timeout", &show_duration(self.timeout)]);
         command.args(self.read_only.then_some("--read-only"));
         command.args(self.write_timeout.map(|time| format!("--write-timeout={}", show_duration(time))));
         command.args(self.host.as_ref().map(|host| format!("--host={host}")));
         let log = self.log.clone().map_or_else(|| default_log(cluster_file, point), Ok)?;
-        let mut daemon = Daemon::start(command, &log, None)?;
+        let mut daemon = Daemon::start_attached(command, &log)?;
         await_mount(&mut daemon, point).await.inspect_err(|_| daemon.abandon())?;
         say!("Mounted at {}. The log is {}.", point.display(), log.display());
         Ok(())
@@ -137,7 +142,7 @@ impl Args {
         let cluster = admin.cluster.clone();
         drop(admin);
         let stop = process::stop_requested()?;
-        let (keeper, child) = Keeper::mount(point, settings, cluster).await?;
+        let (keeper, child) = Keeper::mount(point, settings, cluster, self.detach).await?;
         keeper.run(child, stop).await
     }
 }

@@ -23,6 +23,15 @@ pub fn resolve(path: &Path) -> io::Result<PathBuf> {
     Ok(resolved)
 }
 
+/// If an automounter is in charge of the path, has it mount there. It does nothing for the mount command
+/// that the automounter itself has started.
+pub fn call_automounter(point: &Path) -> Result<()> {
+    if table::at(point)?.is_some_and(|mounted| mounted.is_automounter()) {
+        fs::read_dir(point).with_context(|| format!("the automounter cannot mount {}", point.display()))?;
+    }
+    Ok(())
+}
+
 /// Leaves an empty directory at the resolved path that this user can mount on, in place of any
 /// dead mount of Cairn's.
 pub fn prepare(point: &Path, allow_other: bool) -> Result<()> {
@@ -32,7 +41,7 @@ pub fn prepare(point: &Path, allow_other: bool) -> Result<()> {
 }
 
 fn clear(point: &Path) -> Result<()> {
-    while let Some(mounted) = table::at(point)? {
+    while let Some(mounted) = table::at(point)?.filter(|mounted| !mounted.is_automounter()) {
         if !(mounted.is_cairn() && mounted.is_dead()) {
             bail!("it is in use: a {} filesystem is mounted there", mounted.filesystem);
         }

@@ -97,6 +97,11 @@ impl Mounted {
         self.filesystem == "fuse.cairn"
     }
 
+    /// Whether it only holds the place of a filesystem that is mounted over it on first use.
+    pub fn is_automounter(&self) -> bool {
+        self.filesystem == "autofs"
+    }
+
     /// Whether its keeper and the process that served it are gone.
     pub fn is_dead(&self) -> bool {
         let ((done, answer), point) = (std::sync::mpsc::channel(), self.point.clone());
