@@ -34,7 +34,9 @@ fn with_edit(path: &Path, edit: impl FnOnce(&mut [u8]), meanwhile: impl FnOnce()
 #[test]
 fn every_stored_file_has_a_magic_number_and_is_refused_in_an_unknown_version() {
     let cluster = stopped_cluster();
-    let magic = "for file in data/{master,chunkd}-1/*; do head -c 8 $file; echo; done | sort -u | xargs";
+    // The master's reserve only holds space.
+    let magic = "GLOBIGNORE=data/master-1/reserve
+        for file in data/{master,chunkd}-1/*; do head -c 8 $file; echo; done | sort -u | xargs";
     assert_eq!(cluster.sh(magic), "CAIRNCKD CAIRNLOG CAIRNMST CAIRNREP CAIRNSTA\n");
     let log = cluster.sh("cd data; ls master-1/log-* | head -1");
     for (file, format) in [

@@ -117,6 +117,13 @@ pub fn the_space_of_deleted_files_comes_back_within_a_minute() {
         done
         cairn snapshot a/tree a/snapshot");
     assert!(site.holds(6, 3));
+    site.wait_for_status("the space to be reported", |status| {
+        status["chunkds"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|chunkd| chunkd["used_bytes"].as_u64() > Some(6 << 20))
+    });
     site.sh("rm -r a/sealed a/appended a/tree; : > a/emptied; touch a/new; mv a/new a/replaced
         cairn snapshot --delete a/snapshot");
     let began = Instant::now();

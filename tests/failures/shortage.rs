@@ -7,6 +7,7 @@ use crate::{
 use std::{
     fs::{self, File},
     io::{self, Write},
+    os::fd::AsRawFd,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -149,7 +150,10 @@ pub fn accepted_writes_outlast_another_program_that_fills_every_disk() {
         resize("8m");
         site.sh("for n in 1 2 3; do ! cat /dev/zero >chunkd-$n/filler; done");
     });
+    // A command that inherited the descriptor would wait for the write too.
+    let descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
     let closing = std::thread::spawn(|| close(file));
+    wait_until("the close to begin", || !fs::read_link(&descriptor).is_ok_and(|path| path.ends_with("full")));
     call_for_help(&site, "full");
     assert!(!closing.is_finished());
     site.sh("rm chunkd-?/filler");

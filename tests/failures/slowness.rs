@@ -22,7 +22,7 @@ fn assert_serves_across_a_failover(site: &Site) {
 }
 
 pub fn masters_that_are_far_apart_serve() {
-    let site = Site::unstarted(Sandbox::new(), Plan { masters: 3, chunkds: 0, ..Plan::SMALL });
+    let site = Site::unstarted(Sandbox::new(), Plan { masters: 3, ..Plan::SMALL });
     let far: Vec<String> =
         site.masters.iter().map(|master| delay(&master.address, Duration::from_millis(100))).collect();
     succeed(&mut site.cairn(&["init", "cluster.toml", "--masters", &far.join(",")]));
@@ -30,11 +30,14 @@ pub fn masters_that_are_far_apart_serve() {
         master.advertise(address);
         site.start(master);
     }
+    for chunkd in &site.chunkds {
+        site.start(chunkd);
+    }
     assert_serves_across_a_failover(&site);
 }
 
 pub fn masters_whose_disks_sync_slowly_serve() {
-    let site = Site::new(Plan { masters: 3, chunkds: 0, ..Plan::SMALL });
+    let site = Site::new(Plan { masters: 3, ..Plan::SMALL });
     site.masters.iter().for_each(|master| master.kill());
     for master in &site.masters {
         // With -D the master is still the process that was started.
@@ -48,7 +51,7 @@ pub fn masters_whose_disks_sync_slowly_serve() {
 }
 
 pub fn a_leader_whose_disk_hangs_is_replaced() {
-    let site = Site::new(Plan { masters: 3, chunkds: 0, ..Plan::SMALL });
+    let site = Site::new(Plan { masters: 3, ..Plan::SMALL });
     for mount in ["a", "b"] {
         site.mount(mount);
     }

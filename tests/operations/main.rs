@@ -136,7 +136,7 @@ fn a_rolling_restart_fails_no_write_and_a_power_cut_loses_nothing_synced() {
     site.sh("a", "echo last >> /srv/mnt/open; sync /srv/mnt/open");
     let mut restart = Vec::new();
     for machine in ["a", "c"] {
-        site.sandbox.process_with(&["mount", site.path(machine, "mnt").to_str().unwrap()]).kill_family();
+        site.sandbox.process_with(&["keep-mount", site.path(machine, "mnt").to_str().unwrap()]).kill_family();
     }
     for machine in ["c", "b", "a"] {
         restart.extend(site.stop(machine, "", SIGKILL));

@@ -6,7 +6,7 @@ use crate::{
     mounts::Mounts,
     records::*,
 };
-use libc::{EIO, O_RDONLY};
+use libc::{EAGAIN, EIO, O_RDONLY};
 use rustix::fs::{FlockOperation, flock};
 use std::{
     fs,
@@ -118,7 +118,14 @@ fn a_blocked_file_holds_back_no_other_files_lock() {
 
     // An attempt to lock the blocked file fails alone.
     assert_fails(flock(&blocked, FlockOperation::LockExclusive), EIO);
-    mounts.sh("flock b/other true; flock -w 60 a/other true; if flock -n a/held true; then exit 1; fi");
+    let other = open(&mounts.b.join("other"), APPEND);
+    flock(&other, FlockOperation::LockExclusive).unwrap();
+    flock(&other, FlockOperation::Unlock).unwrap();
+    flock(open(&mounts.a.join("other"), APPEND), FlockOperation::NonBlockingLockExclusive).unwrap();
+    assert_fails(
+        flock(open(&mounts.a.join("held"), APPEND), FlockOperation::NonBlockingLockExclusive),
+        EAGAIN,
+    );
     flock(&held, FlockOperation::Unlock).unwrap();
 
     chunkds.iter().for_each(|chunkd| chunkd.resume());

@@ -4,12 +4,13 @@ use crate::{calls::*, mounts::Mounts};
 use libc::{ENOSPC, O_RDONLY};
 use std::{fs, path::Path, thread};
 
-/// Appends records until one is refused, and returns how many bytes were accepted.
-fn fill(path: &Path, record: &[u8]) -> usize {
-    let (file, mut accepted) = (open(path, APPEND), 0);
+/// Appends records that do not compress until one is refused, and returns all that was accepted.
+fn fill(path: &Path, record_bytes: usize) -> Vec<u8> {
+    let (file, mut accepted) = (open(path, APPEND), Vec::new());
     let refusal = loop {
-        match write(&file, record) {
-            Ok(()) => accepted += record.len(),
+        let record = noise(accepted.len() as u64, record_bytes);
+        match write(&file, &record) {
+            Ok(()) => accepted.extend(record),
             refused => break refused,
         }
     };
@@ -30,19 +31,15 @@ fn every_write_that_returned_lands_as_several_writers_fill_the_cluster() {
     let mounts = Mounts::with(&["--capacity", "24MiB"], &[]);
     let promised = free(&mounts.a);
     let paths = [mounts.a.join("1"), mounts.a.join("2"), mounts.b.join("3"), mounts.b.join("4")];
-    let records = [100_000, 9000, 512 * KIB, 30_000].map(|len| noise(1, len));
-    let accepted = thread::scope(|scope| {
-        [0, 1, 2, 3]
-            .map(|n| {
-                let (path, record) = (&paths[n], &records[n]);
-                scope.spawn(move || fill(path, record))
-            })
-            .map(|writer| writer.join().unwrap())
+    let accepted: Vec<Vec<u8>> = thread::scope(|scope| {
+        let jobs = paths.iter().zip([100_000, 9000, 512 * KIB, 30_000]);
+        let writers: Vec<_> = jobs.map(|(path, len)| scope.spawn(move || fill(path, len))).collect();
+        writers.into_iter().map(|writer| writer.join().unwrap()).collect()
     });
-    for ((path, record), accepted) in paths.iter().zip(&records).zip(accepted) {
-        assert_holds(path, &record.repeat(accepted / record.len()));
+    for (path, accepted) in paths.iter().zip(&accepted) {
+        assert_holds(path, accepted);
     }
-    let written: usize = accepted.iter().sum();
+    let written: usize = accepted.iter().map(Vec::len).sum();
     assert!(written <= promised && written > promised * 3 / 4, "df said {promised}, and {written} fitted");
     let status = mounts.wait_for_status("the cluster to be called full", |status| {
         status["problems"].to_string().contains("the cluster is full")
@@ -56,8 +53,8 @@ fn every_write_that_returned_lands_as_several_writers_fill_the_cluster() {
 fn a_shell_hears_of_every_line_that_does_not_land() {
     let mounts = Mounts::with(&["--capacity", "8MiB"], &[]);
     put(&mounts.a.join("good"), "old\n");
-    fill(&mounts.a.join("fill"), &noise(1, 100_000));
-    fill(&mounts.a.join("fill"), &noise(1, 3000));
+    fill(&mounts.a.join("fill"), 100_000);
+    fill(&mounts.a.join("fill"), 3000);
     mounts.sh("
         line=$(head -c 3000 /dev/urandom | base64 -w0)
         landed=0
@@ -80,11 +77,11 @@ fn deleted_files_give_way_at_once_but_not_one_that_is_open() {
     }
     assert_holds(&mounts.b.join("state"), &state);
 
-    let room = fill(&mounts.a.join("fill"), &noise(3, 100_000));
+    let room = fill(&mounts.a.join("fill"), 100_000).len();
     assert!(room > 16 * MIB, "only {room} bytes came back");
     assert_same(&read_at(&reader, 0, 5 * MIB).unwrap(), &kept);
     drop(reader);
-    assert!(fill(&mounts.a.join("fill"), &noise(3, 100_000)) > 3 * MIB);
+    assert!(fill(&mounts.a.join("fill"), 100_000).len() > 3 * MIB);
 }
 
 #[test]

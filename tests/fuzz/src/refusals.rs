@@ -152,6 +152,10 @@ fn a_caller_without_the_token_is_refused_and_changes_nothing() {
     wrong_token.token = "0".repeat(64);
     let other = Cluster::generate(CLUSTER.masters.clone(), 1, 1).unwrap();
     with_servers(async |mut bench, disk| {
+        // A new chunkd writes its identity once a master has let it in.
+        while disk.list().unwrap().is_empty() {
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
         let (create, before) = (calls().remove(0).0, disk.list().unwrap());
         for (address, loopback) in SERVERS.into_iter().flat_map(|address| [(address, true), (address, false)])
         {
