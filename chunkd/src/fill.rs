@@ -222,7 +222,8 @@ impl Chunkd {
     ) -> Result<(), Fault> {
         let whole = blocks.gaps(&(0..len)).is_empty();
         let boot = if whole || before.trusted { self.host.boot() } else { !self.host.boot() };
-        let (store, synced) = (self.store.clone(), before.synced.max(if whole { len } else { 0 }));
+        let claimed = if whole { len } else { before.presumed_synced.unwrap_or(0).min(len) };
+        let (store, synced) = (self.store.clone(), before.synced.max(claimed));
         offload(&self.host, move || {
             let (mut index, mut position) = (Index::default(), HEAD_BYTES as u32);
             let mut parts: Vec<&[u8]> = vec![&[]];

@@ -25,6 +25,8 @@ pub const HEAD_BYTES: usize = 44;
 /// No replica's file is longer: a full chunk that did not compress, in the most blocks allowed.
 const FILE_BYTES: u64 = 128 << 20;
 const PAGE_BYTES: usize = 4096;
+/// A power cut does not lose the start of a file and yet keep this much after it without a gap.
+const TELLING_RUN_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
@@ -121,6 +123,8 @@ pub struct Scan {
     found: Vec<(usize, Header)>,
     boot: Option<u64>,
     progress: Progress,
+    /// Whether the progress failed its check, and so counts as none.
+    lacks_progress: bool,
     /// Whether the disk gave an error, so that the file may hold more than was found.
     pub unread: bool,
     /// Whether every byte of the file is accounted for, so that its blocks are all that there is to keep.
@@ -148,6 +152,7 @@ impl Scan {
         });
         let mut scan =
             Scan { bytes, found, boot, progress: progress.unwrap_or_default(), unread, ..Scan::default() };
+        scan.lacks_progress = progress.is_none();
         let blocks_end = HEAD_BYTES + scan.found.iter().map(|(_, header)| header.size()).sum::<usize>();
         let rest_agrees = match scan.progress.index_at as usize {
             0 => scan.bytes.get(blocks_end..).is_some_and(|ahead| ahead.iter().all(|byte| *byte == 0)),
@@ -193,12 +198,23 @@ impl Scan {
         let blocks_end = self.found.last().map_or(HEAD_BYTES, |(at, header)| at + header.size());
         let ends_in_zeros = self.progress.index_at == 0 && blocks_end < self.bytes.len();
         Holding {
+            presumed_synced: self.presumed_synced(&ranges),
             ranges,
             synced: self.progress.synced,
             trusted: self.intact && !ends_in_zeros && self.boot == Some(present_boot),
             unbroken: false,
             unread: self.unread,
         }
+    }
+
+    /// Without its progress, a replica cannot tell damage from a torn tail. A power cut can leave zeros there
+    /// in a file that was never synced. Anything else is damage, and then no block may be cut off.
+    fn presumed_synced(&self, ranges: &[Range<u32>]) -> Option<u32> {
+        let last = ranges.last().filter(|_| self.lacks_progress)?;
+        let is_zeroed = self.bytes.iter().take(HEAD_BYTES).all(|byte| *byte == 0);
+        let last_run = self.found.iter().filter(|(_, header)| header.offset >= last.start);
+        let run_bytes: usize = last_run.map(|(_, header)| header.size()).sum();
+        (!is_zeroed || run_bytes >= TELLING_RUN_BYTES).then_some(last.end)
     }
 }
 

@@ -142,6 +142,7 @@ impl Live {
         (!state.failed).then(|| Holding {
             ranges: vec![all],
             synced: state.synced,
+            presumed_synced: None,
             trusted: true,
             unbroken: true,
             unread: false,

@@ -112,3 +112,19 @@ fn masters_whose_directories_are_all_empty_found_no_second_namespace() {
         });
     }
 }
+
+#[test]
+fn up_starts_on_a_disk_that_is_full_to_the_last_byte_and_files_can_be_deleted() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("mkdir data; mount -t tmpfs -o size=1g,mode=700 tmpfs data");
+    let cluster = Cluster::start_in(sandbox, &[]);
+    cluster.sh("head -c 10M /dev/urandom > a/large; echo kept > a/small");
+    cluster.down();
+    cluster.sh("mount -o remount,size=150m data; ! cat /dev/zero > data/filler");
+    cluster.up();
+    assert_eq!(cluster.sh("wc -c < a/large; rm a/large; cat a/small"), "10485760\nkept\n");
+    wait_until("the space to come back", || {
+        cluster.sh("df --output=avail -m data | tail -1").trim().parse::<u64>().unwrap() > 20
+    });
+    cluster.down();
+}

@@ -95,6 +95,14 @@ fn a_server_that_keeps_crashing_is_started_ever_more_slowly() {
 }
 
 #[test]
+fn a_restart_does_not_need_the_log() {
+    let cluster = Cluster::start(&[]);
+    cluster.sh("echo kept > a/file; cairn mount a --dir data --log logs/a.log; rm -r logs; touch logs");
+    cluster.mount_pid(&cluster.mnt).kill();
+    assert_eq!(cluster.sh("cat a/file"), "kept\n");
+}
+
+#[test]
 fn either_process_can_end_the_mount() {
     let cluster = Cluster::start(&[]);
     let point = cluster.mount("b", &[]);

@@ -159,3 +159,30 @@ fn status_fails_only_when_a_person_is_needed() {
     let shown = refused(&cluster, "cairn status --dir data --timeout 1s", "gave up after 1s");
     assert_eq!((shown.matches(" down ").count(), shown.matches(" up ").count()), (2, 1), "{shown}");
 }
+
+#[test]
+fn down_drops_no_write_that_is_waiting_for_the_cluster() {
+    let cluster = Cluster::start(&[]);
+    cluster.sh("head -c 40000 /dev/urandom > data.bin; cp data.bin a/first");
+    cluster.chunkds().iter().for_each(|chunkd| chunkd.kill());
+    cluster.sh("timeout --foreground -s KILL 2 dd if=data.bin of=a/waiting bs=40000 || true");
+    refused(&cluster, "cairn down --dir data", "may still hold writes");
+    cluster.up();
+    cluster.sh("cmp data.bin a/waiting");
+}
+
+#[test]
+fn down_names_a_mount_inside_the_mount() {
+    let sandbox = Sandbox::new();
+    // As a disk that was mounted in advance would be.
+    sandbox.sh("mkdir -p data/master-1");
+    let cluster = Cluster::start_in(sandbox, &[]);
+    cluster.sh("mkdir a/inner; mount -t tmpfs none a/inner");
+    refused(
+        &cluster,
+        "cairn down --dir data",
+        &format!("the mount at {}", cluster.path("a/inner").display()),
+    );
+    cluster.sh("umount a/inner");
+    cluster.down();
+}

@@ -167,6 +167,26 @@ pub fn repair_erases_nothing_of_a_damaged_last_copy() {
     site.assert_reads("b/only/file", &data);
 }
 
+pub fn an_open_last_copy_that_loses_its_first_sector_keeps_the_rest() {
+    let site = site_of_last_copies();
+    let data = noise(0, 16 * BLOCK);
+    let mut file = File::options().create(true).append(true).open(site.path("a/only/log")).unwrap();
+    data.chunks(BLOCK).for_each(|record| file.write_all(record).unwrap());
+    file.sync_all().unwrap();
+    drop(file);
+    let (chunk, holders) = site.only_chunk();
+    holders[0].kill();
+    File::options().write(true).open(holders[0].replica(&chunk)).unwrap().write_all(&[0; 512]).unwrap();
+    site.start(&holders[0]);
+    site.wait_until_all_are_up();
+
+    let (file, mut rest) = (File::open(site.mount("b").dir.join("only/log")).unwrap(), vec![0; 15 * BLOCK]);
+    file.read_exact_at(&mut rest, BLOCK as u64).unwrap();
+    assert!(rest == data[BLOCK..]);
+    let (whole, report) = site.try_admin("fsck");
+    assert!(!whole && report.contains("/only/log"), "{report}");
+}
+
 pub fn what_repair_cannot_use_is_kept_aside_until_the_chunk_is_whole() {
     let site = Site::new(Plan { chunkd_flags: "--scrub-period 2s", ..Plan::SMALL });
     site.mount("a");

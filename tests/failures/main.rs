@@ -49,6 +49,8 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Namespaces master_disk::a_master_that_fills_its_disk_restarts_and_gets_room_back_by_deleting,
     Namespaces master_disk::masters_go_on_when_another_program_takes_the_last_byte,
     Namespaces master_disk::a_follower_with_no_room_to_catch_up_waits_for_some,
+    Namespaces master_disk::a_snapshot_that_does_not_fit_is_refused,
+    Namespaces master_disk::a_leader_with_no_reserve_left_makes_way,
     Nothing upkeep::runs_of_tiny_chunks_are_merged,
     Nothing placement::a_hot_file_gains_replicas_and_loses_them_as_it_cools,
     Namespaces storm::a_short_storm_loses_nothing,
@@ -72,6 +74,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing damage::replicas_that_are_all_damaged_mend_each_other,
     Nothing damage::a_block_with_no_good_copy_gives_eio_and_fsck_names_it,
     Nothing damage::repair_erases_nothing_of_a_damaged_last_copy,
+    Nothing damage::an_open_last_copy_that_loses_its_first_sector_keeps_the_rest,
     Nothing damage::what_repair_cannot_use_is_kept_aside_until_the_chunk_is_whole,
     Nothing damage::a_last_copy_is_whole_once_its_read_errors_have_passed,
     Nothing damage::a_seal_waits_for_a_tail_that_cannot_be_read,
@@ -90,6 +93,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing shortage::a_chunk_with_no_live_copy_fails_at_once_and_returns_with_its_chunkd,
     Nothing shortage::a_full_cluster_gives_enospc_until_something_is_deleted,
     Namespaces shortage::a_disk_that_fills_up_is_left_out,
+    Namespaces shortage::a_file_whose_writes_wait_for_space_can_be_listed_and_deleted,
     Namespaces shortage::accepted_writes_outlast_another_program_that_fills_every_disk,
 ];
 

@@ -172,3 +172,34 @@ pub fn a_follower_with_no_room_to_catch_up_waits_for_some() {
     wait_for("it to catch up and make a majority", || fs::create_dir(a.join("last")).ok());
     assert_eq!(fs::read_dir(&a).unwrap().count(), 32);
 }
+
+pub fn a_snapshot_that_does_not_fit_is_refused() {
+    let site = site_with_disks(1, "160m");
+    let a = site.mount("a").dir.clone();
+    site.sh("mkdir a/large a/small; echo text > a/small/file");
+    (0..300).for_each(|number| burden(&a.join(format!("large/{number}"))).unwrap());
+    site.wait_for_status("room for more", |status| room(&site.masters[0], status) > Some(MIB));
+    let said = site.sh("! cairn snapshot a/large a/large.1 2>&1");
+    assert!(said.contains("space"), "{said}");
+    assert_eq!(
+        site.sh("cairn snapshot a/small a/small.1 >&2; cat a/small.1/file; ls a"),
+        "text\nlarge\nsmall\nsmall.1\n"
+    );
+}
+
+pub fn a_leader_with_no_reserve_left_makes_way() {
+    let site = site_with_disks(3, "200m");
+    let (a, leader) = (site.mount("a").dir.clone(), site.leader());
+    fs::write(a.join("file"), "").unwrap();
+    // A master that led when all stopped leads again when they start.
+    site.masters.iter().for_each(|master| master.pid().pause());
+    site.masters.iter().for_each(|master| master.kill());
+    site.sh(&format!("cd {}; rm reserve; ! cat /dev/zero > filler; truncate -s -1M filler", leader.name));
+    site.start(&leader);
+    for master in site.masters.iter().filter(|master| !master.is_on()) {
+        site.start(master);
+    }
+    fs::remove_file(a.join("file")).unwrap();
+    assert_ne!(site.leader().name, leader.name);
+    assert!(site.sh(&format!("cat {}.log", leader.name)).contains("makes way"));
+}

@@ -162,6 +162,28 @@ pub fn accepted_writes_outlast_another_program_that_fills_every_disk() {
     site.assert_reads("a/full", &data);
 }
 
+pub fn a_file_whose_writes_wait_for_space_can_be_listed_and_deleted() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("for n in 1 2; do mkdir chunkd-$n; mount -t tmpfs -o size=1g,mode=700 tmpfs chunkd-$n; done");
+    let site = Site::in_sandbox(sandbox, Plan { chunkds: 2, network: true, ..Plan::SMALL });
+    let path = site.mount("a").dir.join("runaway");
+    let mut file = File::options().create(true).append(true).open(&path).unwrap();
+    file.write_all(&noise(1, 100_000)).unwrap();
+    file.sync_all().unwrap();
+    site.masters[0].pid().pause();
+    site.sh("for n in 1 2; do mount -o remount,size=8m chunkd-$n; ! cat /dev/zero >chunkd-$n/filler; done");
+    file.write_all(&noise(2, 3 * MIB)).unwrap();
+    site.masters[0].pid().resume();
+
+    assert_eq!(fs::metadata(&path).unwrap().len(), 100_000 + 3 * MIB as u64);
+    fs::remove_file(&path).unwrap();
+    for chunkd in &site.chunkds {
+        fs::remove_file(chunkd.dir.join("filler")).unwrap();
+        rustix::mount::mount_remount(&chunkd.dir, rustix::mount::MountFlags::empty(), "size=1g").unwrap();
+    }
+    close(file).unwrap();
+}
+
 pub fn a_disk_that_fills_up_is_left_out() {
     let sandbox = Sandbox::new();
     sandbox.sh("mkdir chunkd-1; mount -t tmpfs -o size=1g,mode=700 tmpfs chunkd-1");

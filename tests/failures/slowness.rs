@@ -22,7 +22,7 @@ fn assert_serves_across_a_failover(site: &Site) {
 }
 
 pub fn masters_that_are_far_apart_serve() {
-    let site = Site::unstarted(Sandbox::new(), Plan { masters: 3, ..Plan::SMALL });
+    let mut site = Site::unstarted(Sandbox::new(), Plan { masters: 3, ..Plan::SMALL });
     let far: Vec<String> =
         site.masters.iter().map(|master| delay(&master.address, Duration::from_millis(100))).collect();
     succeed(&mut site.cairn(&["init", "cluster.toml", "--masters", &far.join(",")]));
@@ -30,8 +30,8 @@ pub fn masters_that_are_far_apart_serve() {
         master.advertise(address);
         site.start(master);
     }
-    for chunkd in &site.chunkds {
-        site.start(chunkd);
+    for _ in 0..2 {
+        site.add_chunkd("");
     }
     assert_serves_across_a_failover(&site);
 }

@@ -1,6 +1,10 @@
 //! A step that takes a file for finished fails if a write to it was lost.
 
-use crate::{calls::*, harness::wait_until, mounts::Mounts};
+use crate::{
+    calls::*,
+    harness::{Pid, wait_until},
+    mounts::Mounts,
+};
 use libc::{EIO, EPERM, O_CREAT, O_WRONLY};
 use rustix::fs::{AtFlags, CWD, RenameFlags};
 use std::{
@@ -23,6 +27,12 @@ fn lose_a_write(file: &File, other: &Path) {
     assert_fails(flush(file), EPERM);
 }
 
+fn is_marked(path: &Path) -> bool {
+    let mut value = [0];
+    rustix::fs::getxattr(path, "user.cairn.lost", &mut value).unwrap();
+    value == *b"1"
+}
+
 #[test]
 fn a_file_that_lost_a_write_takes_no_others_place_on_any_mount() {
     let mounts = Mounts::start();
@@ -32,6 +42,7 @@ fn a_file_that_lost_a_write_takes_no_others_place_on_any_mount() {
     for (tmp, good) in [(&tmp_a, &good_a), (&tmp_b, &good_b), (&tmp_a, &good_a)] {
         assert_fails(fs::rename(tmp, good), EIO);
         assert_fails(rustix::fs::renameat_with(CWD, tmp, CWD, good, RenameFlags::EXCHANGE), EIO);
+        assert_fails(rustix::fs::renameat_with(CWD, good, CWD, tmp, RenameFlags::EXCHANGE), EIO);
     }
     assert_eq!(text(&good_b), "old");
 
@@ -50,6 +61,8 @@ fn such_a_file_is_sealed_only_once_its_owner_accepts_the_loss() {
         grep -q 'setfattr -x user.cairn.lost' said
         [ $(getfattr --only-values -n user.cairn.sealed a/log) = 0 ]
         [ $(getfattr --only-values -n user.cairn.lost a/log) = 1 ]
+        cairn fsck --dir data >said
+        grep -q '^/log: .* incomplete' said
         setfattr -x user.cairn.lost b/log
         cairn seal a/log");
     assert_eq!(text(&a), "firsttheirs");
@@ -72,6 +85,54 @@ fn an_unnamed_file_that_lost_a_write_gets_no_name() {
     let named = rustix::fs::linkat(CWD, own, CWD, mounts.b.join("name"), AtFlags::SYMLINK_FOLLOW);
     assert_fails(named, EIO);
     assert!(list(&mounts.a).is_empty());
+}
+
+#[test]
+fn other_mounts_know_of_a_write_that_timed_out_while_the_chunkds_are_still_away() {
+    let mounts = Mounts::with(&[], &["--write-timeout", "1s"]);
+    put(&mounts.b.join("good"), "old");
+    let (tmp, chunkds) = (open(&mounts.b.join("tmp"), O_WRONLY | O_CREAT), mounts.chunkds());
+    chunkds.iter().for_each(|chunkd| chunkd.pause());
+    write(&tmp, &noise(1, 20 * KIB)).unwrap();
+    assert_fails(close(tmp), EIO);
+    wait_until("the mark", || is_marked(&mounts.a.join("tmp")));
+    chunkds.iter().for_each(|chunkd| chunkd.resume());
+    assert_fails(fs::rename(mounts.a.join("tmp"), mounts.a.join("good")), EIO);
+}
+
+#[test]
+fn a_mount_that_is_ended_under_a_writer_stores_every_write_that_returned() {
+    let mounts = Mounts::start();
+    for signal in [libc::SIGKILL, libc::SIGTERM] {
+        let point = mounts.mount(&format!("ended-{signal}"), &[]);
+        let (file, keeper) = (open(&point.join(signal.to_string()), APPEND), mounts.keeper_pid(&point));
+        let (stored, mut returned) = (mounts.a.join(signal.to_string()), 0);
+        while write(&file, b"line\n").is_ok() {
+            returned += 5;
+            if returned == 5000 {
+                keeper.signal(signal);
+            }
+        }
+        wait_until("the mount's processes to end", || {
+            let serves = |pid: &Pid| pid.arguments().iter().any(|word| point == Path::new(word));
+            !mounts.processes().iter().any(serves)
+        });
+        assert_eq!(text(&stored).len(), returned, "after signal {signal}");
+        assert!(!is_marked(&stored));
+    }
+}
+
+#[test]
+fn a_mount_that_is_ended_during_an_outage_marks_the_files_whose_writes_it_drops() {
+    let mounts = Mounts::start();
+    let (tmp, chunkds) = (open(&mounts.b.join("tmp"), O_WRONLY | O_CREAT), mounts.chunkds());
+    chunkds.iter().for_each(|chunkd| chunkd.pause());
+    write(&tmp, &noise(1, 20 * KIB)).unwrap();
+    let server = mounts.mount_pid(&mounts.b);
+    server.signal(libc::SIGTERM);
+    wait_until("the mount to end", || !server.is_running());
+    chunkds.iter().for_each(|chunkd| chunkd.resume());
+    assert!(is_marked(&mounts.a.join("tmp")));
 }
 
 #[test]

@@ -137,6 +137,21 @@ fn a_handle_that_held_a_lock_fails_and_the_lock_passes_on() {
 }
 
 #[test]
+fn a_handle_whose_ranges_have_all_been_unlocked_goes_on() {
+    let mounts = Mounts::start();
+    let file = open(&mounts.b.join("log"), APPEND);
+    for (kind, start) in [(libc::F_WRLCK, 0), (libc::F_WRLCK, 5), (libc::F_UNLCK, 0), (libc::F_UNLCK, 5)] {
+        let range = libc::flock { l_type: kind as i16, l_whence: 0, l_start: start, l_len: 1, l_pid: 0 };
+        // SAFETY: the call reads the one struct.
+        check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const range) }).unwrap();
+    }
+    mounts.restart(&mounts.b);
+    write(&file, b"more").unwrap();
+    close(file).unwrap();
+    assert_eq!(text(&mounts.a.join("log")), "more");
+}
+
+#[test]
 fn a_restart_needs_no_cluster_and_calls_that_changed_nothing_go_on_waiting() {
     let mounts = Mounts::start();
     put(&mounts.a.join("unread"), noise(1, 100_000));

@@ -85,6 +85,20 @@ fn deleted_files_give_way_at_once_but_not_one_that_is_open() {
 }
 
 #[test]
+fn a_handle_that_found_no_space_still_closes_after_a_swap_or_a_restart() {
+    let mounts = Mounts::with(&["--capacity", "8MiB"], &[]);
+    let file = open(&mounts.b.join("fill"), APPEND);
+    let refusal = (0..).map(|seed| write(&file, &noise(seed, 100_000))).find(Result::is_err);
+    assert_fails(refusal.unwrap(), ENOSPC);
+    file.sync_all().unwrap();
+    mounts.swap_b("");
+    mounts.restart(&mounts.b);
+    assert_fails(write(&file, b"x"), ENOSPC);
+    file.sync_all().unwrap();
+    close(file).unwrap();
+}
+
+#[test]
 fn data_that_compresses_is_charged_for_what_it_takes() {
     let mounts = Mounts::with(&["--capacity", "16MiB"], &[]);
     let lines = b"the same line again\n".repeat(2 * MIB);

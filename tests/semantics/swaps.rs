@@ -8,6 +8,7 @@ use std::{
     os::unix::fs::MetadataExt,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
+    time::{Duration, Instant},
 };
 
 #[test]
@@ -43,6 +44,25 @@ fn busy_programs_see_no_error() {
     for pid in [mounts.keeper_pid(&mounts.b), mounts.mount_pid(&mounts.b)] {
         assert_eq!(fs::metadata(format!("/proc/{}/exe", pid.0)).unwrap().ino(), newer);
     }
+}
+
+#[test]
+fn a_lock_and_a_deleted_file_outlast_swaps_that_follow_each_other_closely() {
+    let mounts = Mounts::start();
+    mounts.sh("echo kept >a/deleted");
+    let (held, deleted) = (open(&mounts.b.join("held"), APPEND), open(&mounts.b.join("deleted"), O_RDWR));
+    flock(&held, LockExclusive).unwrap();
+    fs::remove_file(mounts.a.join("deleted")).unwrap();
+    // Longer than the masters keep either for a mount that does not claim it.
+    let until = Instant::now() + Duration::from_secs(25);
+    while Instant::now() < until {
+        mounts.admin(&["mount", "b"]);
+        thread::sleep(Duration::from_secs(1));
+    }
+    assert_fails(flock(open(&mounts.a.join("held"), APPEND), NonBlockingLockExclusive), EAGAIN);
+    assert_eq!(read_at(&deleted, 0, 99).unwrap(), b"kept\n");
+    write(&held, b"mine").unwrap();
+    close(held).unwrap();
 }
 
 #[test]

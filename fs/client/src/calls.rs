@@ -71,14 +71,14 @@ impl Shared {
 
     /// Takes effect once, however often it has to be sent. Sets no time limit.
     pub async fn change(&self, guard: Guard, change: Change) -> Result<Changed> {
-        self.send_change(guard, change, None).await
+        self.send_change(guard, change, Vec::new()).await
     }
 
     pub async fn send_change(
         &self,
         guard: Guard,
         change: Change,
-        unsynced: Option<Unsynced>,
+        unsynced: Vec<Unsynced>,
     ) -> Result<Changed> {
         Effects::note();
         let (slot, seq) = {

@@ -20,6 +20,9 @@ pub enum Error {
     /// The handle belonged to a process that has ended, and it takes no more writes.
     #[error("the handle lost writes or a lock before the mount's present process took it up")]
     Orphaned,
+    /// The write was not taken.
+    #[error("the mount is ending")]
+    Leaving,
 }
 
 impl From<CallError> for Error {

@@ -135,7 +135,10 @@ impl Shared {
             Err(Fault::NeedsNewer(_)) => {}
             Ok(piece) if piece.obstacle != Some(Unreadable::Damaged) => {}
             _ => {
-                tracing::info!("chunkd {} has no sound copy of chunk {chunk} at {from}", replica.address);
+                // A chunk that has been merged into another is missing too.
+                if !matches!(piece, Err(Fault::Missing)) {
+                    tracing::info!("chunkd {} has no sound copy of chunk {chunk} at {from}", replica.address);
+                }
                 let (masters, suspect) =
                     (self.masters.clone(), Request::Suspect { chunk, server: replica.server });
                 self.runtime.spawn(timeout(AVOID_FOR, async move { masters.call(&suspect).await }));

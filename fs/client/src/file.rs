@@ -23,7 +23,7 @@ use std::{
     cmp::Ordering::{Equal, Greater, Less},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 use tokio::sync::oneshot;
@@ -37,6 +37,8 @@ pub struct File {
     pub(crate) hold: Hold,
     epoch: u64,
     pub(crate) fate: Fate,
+    /// The number of the last batch that it has added to.
+    last_batch: AtomicU64,
     /// Whether a write found no space. Those before it still land, and those after it are refused.
     pub(crate) is_cut_off: AtomicBool,
     pub(crate) reading: Mutex<Reading>,
@@ -62,8 +64,8 @@ impl File {
             }
             stream.epoch
         };
-        let (fate, is_cut_off, reading, seen) = Default::default();
-        File { hold, epoch, fate, is_cut_off, reading, seen, witness: None }
+        let (fate, last_batch, is_cut_off, reading, seen) = Default::default();
+        File { hold, epoch, fate, last_batch, is_cut_off, reading, seen, witness: None }
     }
 
     /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
@@ -156,12 +158,17 @@ impl File {
     }
 
     async fn writing<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let done = self.hold.shared.within(self.hold.shared.options.write_patience, work).await;
-        done.inspect_err(|error| {
-            if matches!(error, crate::Error::TimedOut(_)) {
-                drop(self.fate.set(error.clone()));
+        let Hold { shared, file } = &self.hold;
+        let done = shared.within(shared.options.write_patience, work).await;
+        if let Err(error @ crate::Error::TimedOut(_)) = &done
+            && self.fate.set(error.clone()).is_ok()
+        {
+            let has_unsettled_writes = file.stream.lock().settled < self.last_batch.load(Relaxed);
+            if has_unsettled_writes {
+                shared.report_loss(file.inode).await;
             }
-        })
+        }
+        done
     }
 
     /// The session that calls for this handle depend on, if the handle still works.
@@ -203,10 +210,14 @@ impl File {
         let is_news = {
             let stream: &mut Stream = &mut file.stream.lock();
             stream.check_epoch(self.epoch)?;
+            if shared.is_leaving.load(Relaxed) {
+                return Err(crate::Error::Leaving);
+            }
             if let Some(lack) = stream.lack(shared, data.len()) {
                 return Ok(Some(lack));
             }
             let is_news = stream.push(shared, &self.fate, at, data, finish);
+            self.last_batch.store(stream.last_batch, Relaxed);
             stream.witnesses.accepted(stream.last_batch, self);
             Effects::note();
             is_news
@@ -316,7 +327,7 @@ impl File {
         self.flush().await?;
         let (shared, guard) = (&self.hold.shared, self.guard()?);
         let change = Change::Replace { inode: self.inode(), with: with.inode(), must_cover };
-        let replaced = self.writing(shared.finish_file(with.inode(), guard, change)).await;
+        let replaced = self.writing(shared.finish_files(&[with.inode()], guard, change)).await;
         shared.note_expiry(guard, replaced)?;
         self.forget_old_content();
         self.hold.file.stream.lock().end = None;

@@ -13,7 +13,7 @@ use std::{
     sync::{Arc, Weak},
     time::Duration,
 };
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 /// Between keep-alives, while a writer may be waiting for deleted files to be freed.
 const HURRIED: Duration = Duration::from_millis(250);
@@ -33,6 +33,7 @@ async fn keep_alive(client: Weak<Shared>, masters: Arc<Masters>) {
     while let Some(shared) = client.upgrade() {
         let (session, open) = (*shared.session.lock(), shared.files.lock().with_handles());
         let request = Request::KeepAlive { client: shared.id, session, open, as_of };
+        let claims_changed = shared.claims_changed.clone();
         drop(shared);
         let mut rest = KEEP_ALIVE;
         match masters.call(&request).await {
@@ -47,7 +48,7 @@ async fn keep_alive(client: Weak<Shared>, masters: Arc<Masters>) {
             }
             _ => {}
         }
-        sleep(rest).await;
+        drop(timeout(rest, claims_changed.notified()).await);
     }
 }
 

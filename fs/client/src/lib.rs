@@ -33,6 +33,7 @@ mod nodes;
 mod open_files;
 mod paths;
 mod promises;
+mod ranges;
 mod read;
 mod seen;
 mod sender;
@@ -77,10 +78,13 @@ use parking_lot::Mutex;
 use std::{
     io,
     path::Path,
-    sync::{Arc, OnceLock, atomic::AtomicU64},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, AtomicU64},
+    },
     time::Duration,
 };
-use tokio::{runtime::Handle, task::JoinSet};
+use tokio::{runtime::Handle, sync::Notify, task::JoinSet};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -122,9 +126,13 @@ struct Shared {
     nearness: Mutex<fetch::Nearness>,
     backlog: backlog::Backlog,
     promises: promises::Promises,
+    /// Whether it takes no more writes, because its process is about to end.
+    is_leaving: AtomicBool,
     /// Numbers this client's blocks.
     last_seq: AtomicU64,
     session: Mutex<Option<SessionId>>,
+    /// Has the next keep-alive sent at once.
+    claims_changed: Arc<Notify>,
     watcher: OnceLock<keep_alive::Watcher>,
     /// They end with the client.
     tasks: Mutex<JoinSet<()>>,
@@ -159,6 +167,8 @@ impl Client {
             nearness: Mutex::default(),
             backlog: backlog::Backlog::default(),
             promises: promises::Promises::default(),
+            is_leaving: AtomicBool::new(false),
+            claims_changed: Arc::default(),
             last_seq: AtomicU64::new(0),
             session: Mutex::default(),
             watcher: OnceLock::new(),

@@ -51,7 +51,7 @@ impl Shared {
 #[doc(hidden)]
 impl File {
     pub fn may_hold_locks(&self, family: LockFamily, owner: u64) -> bool {
-        self.hold.file.stream.lock().lock_owners.contains(&(family, owner))
+        self.hold.file.stream.lock().lock_owners.contains_key(&(family, owner))
     }
 
     /// Tells the master that a lock on the file may be about to go, so that it refuses nobody for it
@@ -125,9 +125,13 @@ impl File {
             }
         })?;
         let mut stream = file.stream.lock();
-        if !unlock {
-            stream.lock_owners.insert(holder);
-        } else if lock.first == 0 && lock.last >= i64::MAX as u64 {
+        let ranges = stream.lock_owners.entry(holder).or_default();
+        if unlock {
+            ranges.remove(lock.first, lock.last);
+        } else {
+            ranges.add(lock.first, lock.last);
+        }
+        if ranges.is_empty() {
             stream.lock_owners.remove(&holder);
         }
         stream.guard = (!stream.lock_owners.is_empty()).then_some(session);

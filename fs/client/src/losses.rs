@@ -12,7 +12,11 @@ use cairn_wire::{
     master_api::{Change, Changed, Guard, Unsynced},
     refusal::Refusal,
 };
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
+
+/// Far longer than a master that is up takes to record a loss.
+const REPORTING_TIME: Duration = Duration::from_millis(500);
 
 impl Shared {
     /// Whatever then settles the file waits until the master knows.
@@ -31,25 +35,41 @@ impl Shared {
         self.files.lock().forget_unsynced(write);
     }
 
-    /// Makes a change that takes a file for finished, once all that was written to it has landed.
-    pub async fn finish_file(&self, inode: Inode, guard: Guard, change: Change) -> Result<Changed> {
+    /// Tells the master of a loss that the file's sender has not come to, as it may be waiting for chunkds.
+    /// If the master is slow to answer, the telling goes on after this has returned.
+    pub async fn report_loss(self: &Arc<Self>, inode: Inode) {
+        let shared = self.clone();
+        let report = async move { shared.change(None, Change::SetLostWrite { inode, lost: true }).await };
+        drop(timeout(REPORTING_TIME, self.runtime.spawn(report)).await);
+    }
+
+    /// Makes a change that takes files for finished, once all that was written to them has landed.
+    pub async fn finish_files(&self, inodes: &[Inode], guard: Guard, change: Change) -> Result<Changed> {
+        let mut unsynced = Vec::new();
+        for inode in inodes {
+            unsynced.extend(self.last_unsynced_write(*inode).await);
+        }
+        let changed = self.send_change(guard, change, unsynced.clone()).await;
+        if changed == Err(Error::Refused(Refusal::LostWrite)) {
+            // The master has the record now, and it must stay cleared once the owner has cleared it.
+            for write in unsynced {
+                self.files.lock().forget_unsynced(write);
+            }
+        }
+        changed
+    }
+
+    /// Waits for the file's writes to land.
+    async fn last_unsynced_write(&self, inode: Inode) -> Option<Unsynced> {
         let (open, closed) = {
             let files = self.files.lock();
             (files.if_open(inode), files.unsynced(inode))
         };
-        let mut unsynced = closed;
-        if let Some(file) = open {
-            file.settle(self).await;
-            let newer = file.stream.lock().unsynced.map(|(chunk, seq)| Unsynced { inode, chunk, seq });
-            // It may have been closed meanwhile.
-            unsynced = newer.or_else(|| self.files.lock().unsynced(inode)).or(closed);
-        }
-        let changed = self.send_change(guard, change, unsynced).await;
-        if let (Err(Error::Refused(Refusal::LostWrite)), Some(write)) = (&changed, unsynced) {
-            // The master has the record now, and it must stay cleared once the owner has cleared it.
-            self.files.lock().forget_unsynced(write);
-        }
-        changed
+        let Some(file) = open else { return closed };
+        file.settle(self).await;
+        let newer = file.stream.lock().unsynced.map(|(chunk, seq)| Unsynced { inode, chunk, seq });
+        // It may have been closed meanwhile.
+        newer.or_else(|| self.files.lock().unsynced(inode)).or(closed)
     }
 }
 

@@ -7,7 +7,7 @@ use cairn_wire::{
     ids::Inode,
     limits::LEASE,
     master_api::{Change, Question, Reply},
-    node::{Attr, AttrChange, Entry, Extent, Kind, NewNode, Place},
+    node::{Attr, AttrChange, Entry, Extent, Kind, NewNode, Place, RenameMode},
     refusal::Refusal,
     status::Space,
 };
@@ -120,11 +120,14 @@ impl Nodes {
         let shared = &self.0;
         let change = async {
             let finished = match &change {
-                Change::Rename { from, .. } => shared.lookup(from).await?.view.attr.inode,
-                Change::MakeImmutable { inode } | Change::GiveName { inode, .. } => *inode,
+                Change::Rename { from, to, mode: RenameMode::Exchange } => {
+                    vec![shared.lookup(from).await?.view.attr.inode, shared.lookup(to).await?.view.attr.inode]
+                }
+                Change::Rename { from, .. } => vec![shared.lookup(from).await?.view.attr.inode],
+                Change::MakeImmutable { inode } | Change::GiveName { inode, .. } => vec![*inode],
                 _ => return shared.change(None, change).await,
             };
-            shared.finish_file(finished, None, change).await
+            shared.finish_files(&finished, None, change).await
         };
         Ok(shared.patiently(change).await?.node.unwrap_or_default())
     }

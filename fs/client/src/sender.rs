@@ -31,6 +31,8 @@ struct Flight {
     batch: Batch,
     blocks: Bytes,
     last_seq: u64,
+    /// How much data the blocks that were taken off held.
+    landed: usize,
     /// Whether it has been found not to fit the end of a chunk that may have been out of date.
     misfit: bool,
 }
@@ -78,7 +80,7 @@ pub async fn send(hold: Hold) {
             Some(answer) = sender.answers.next() => sender.take_answer(answer).await,
             Some(blocks) = OptionFuture::from(encoding.as_mut().map(|(_, blocks)| blocks)) => {
                 let last = block::headers(&blocks).ok().and_then(|headers| headers.last().map(|(_, last)| last.origin.seq));
-                let flight = |(batch, _)| Flight { batch, blocks: blocks.into(), last_seq: last.unwrap_or(0), misfit: false };
+                let flight = |(batch, _)| Flight { batch, blocks: blocks.into(), last_seq: last.unwrap_or(0), landed: 0, misfit: false };
                 sender.flights.extend(encoding.take().map(flight));
             }
             () = file.work.notified() => {}
@@ -262,10 +264,14 @@ impl Sender {
             Ok(other) => Err(other.into()),
             Err(error) => Err(error.into()),
         };
-        match shared.note_expiry(guard, open) {
+        let open = shared.note_expiry(guard, open);
+        let oldest = self.flights.front().filter(|_| open == Err(Error::Refused(Refusal::NoSpace)));
+        self.hold.file.stream.lock().awaits_space = oldest.map(|flight| flight.landed);
+        match open {
             Ok(open) => self.target = Some(Arc::new(open)),
             Err(Error::Refused(Refusal::NoSpace)) => {
                 tracing::warn!("writes to inode {inode} wait for space");
+                self.hold.file.progress.notify_waiters();
                 sleep(PAUSE.1).await;
             }
             Err(error) => (0..self.flights.len()).for_each(|_| self.finish(Err(error.clone()))),
@@ -281,6 +287,7 @@ impl Sender {
         for (_, header) in block::headers(&flight.blocks).unwrap_or_default() {
             if header.origin.seq <= mark.seq {
                 flight.blocks = flight.blocks.slice(header.size()..);
+                flight.landed += header.raw_len as usize;
                 flight.batch.at = flight.batch.at.map(|at| at + u64::from(header.raw_len));
             }
         }

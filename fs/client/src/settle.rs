@@ -55,6 +55,24 @@ impl OpenFile {
         }
     }
 
+    /// As `settle`, but if the writes have to wait for space, it returns how many bytes they are.
+    pub async fn settle_unless_full(&self, shared: &Shared) -> Option<u64> {
+        let last = self.send_now(shared);
+        loop {
+            let progress = self.progress.notified();
+            {
+                let stream = self.stream.lock();
+                if stream.has_settled(last) {
+                    return None;
+                }
+                if let Some(bytes) = stream.bytes_awaiting_space() {
+                    return Some(bytes);
+                }
+            }
+            progress.await;
+        }
+    }
+
     /// As `settle`, but gives up on a file that is blocked while the rest of the cluster works.
     async fn settle_unless_blocked(&self, shared: &Shared) {
         let last = self.send_now(shared);

@@ -1,6 +1,6 @@
 //! Writes that have been accepted and not yet sent: one ordered stream for each file.
 
-use crate::{Error, Shared, witness::Witnesses};
+use crate::{Error, Shared, ranges::Ranges, witness::Witnesses};
 use cairn_wire::{
     block::{self, Origin},
     host::offload,
@@ -11,7 +11,7 @@ use cairn_wire::{
 };
 use futures::{FutureExt, future::BoxFuture};
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -94,6 +94,8 @@ pub struct Stream {
     pub rider: Option<Rider>,
     /// Whether a write was lost, and the master has yet to record that.
     pub has_untold_loss: bool,
+    /// While the oldest batch waits for space: how many of its bytes have landed.
+    pub awaits_space: Option<usize>,
     /// What `settled` was when an unlock gave up waiting for the file.
     pub stuck_at: Option<u64>,
     /// Grows when all the file's present handles must fail, for the reason beside it.
@@ -101,7 +103,7 @@ pub struct Stream {
     pub broken_by: Option<Error>,
     pub guard: Guard,
     /// Those here who may hold locks on the file.
-    pub lock_owners: BTreeSet<(LockFamily, u64)>,
+    pub lock_owners: BTreeMap<(LockFamily, u64), Ranges>,
     pub witnesses: Witnesses,
 }
 
@@ -186,6 +188,12 @@ impl Stream {
         self.settled >= last && !self.has_untold_loss
     }
 
+    /// While the writes wait for space: how many bytes they are.
+    pub fn bytes_awaiting_space(&self) -> Option<u64> {
+        let batches = (self.last_batch - self.settled) as usize;
+        self.awaits_space.map(|landed| (self.backlog - batches * BATCH_COST - landed) as u64)
+    }
+
     /// When the batch that is being filled must be closed.
     pub fn due(&self) -> Option<Instant> {
         self.filling.as_ref().map(|filling| filling.due)
@@ -218,7 +226,7 @@ impl Stream {
 
     /// Takes note that the oldest batch has landed or failed.
     pub fn settle(&mut self, shared: &Shared, batch: &Batch) {
-        self.settled = batch.number;
+        (self.settled, self.awaits_space) = (batch.number, None);
         self.witnesses.settled(batch.number);
         self.backlog -= batch.len + BATCH_COST;
         shared.promises.settle(self.replicas, batch.len + BATCH_COST);

@@ -1,13 +1,14 @@
 //! Taking up the handles and locks of a client in another process, which has died or is handing them over.
 
-use crate::{Error, File, Result, nodes::Nodes, witness::Position};
+use crate::{Error, File, Result, nodes::Nodes, ranges::Ranges, witness::Position};
 use cairn_wire::{
     ids::{Inode, SessionId},
     node::LockFamily,
     refusal::Refusal,
 };
-use futures::FutureExt;
-use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed};
+use futures::{FutureExt, future::join_all};
+use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::time::timeout;
 
 impl Nodes {
     pub fn session(&self) -> Option<SessionId> {
@@ -17,6 +18,12 @@ impl Nodes {
     /// Keeps another client's session alive from now on. That client must make no more use of it.
     pub fn adopt_session(&self, session: SessionId) {
         *self.0.session.lock() = Some(session);
+    }
+
+    /// Claims the session and the open files that were taken up, without the usual wait. Otherwise they would
+    /// lapse while one short-lived process followed another.
+    pub fn renew_claims(&self) {
+        self.0.claims_changed.notify_one();
     }
 
     /// Every master that this client has heard of.
@@ -44,6 +51,21 @@ impl Nodes {
         }
     }
 
+    /// Takes no more writes, and gives those that it has taken this long to land. The rest count as lost.
+    pub async fn leave(&self, time: Duration) {
+        self.0.is_leaving.store(true, Relaxed);
+        drop(timeout(time, self.0.settle_all()).await);
+        let mut files = self.0.files.lock().all_open();
+        files.retain(|file| {
+            let stream = file.stream.lock();
+            !stream.has_settled(stream.last_batch)
+        });
+        for file in &files {
+            tracing::error!("ending with writes to inode {} that have not landed", file.inode);
+        }
+        join_all(files.iter().map(|file| self.0.report_loss(file.inode))).await;
+    }
+
     /// Gives up on `wait` as a call does on a cluster that is out of reach.
     pub async fn patiently(&self, wait: impl Future<Output = ()>) -> Result<()> {
         self.0.patiently(wait.map(Ok)).await
@@ -54,19 +76,19 @@ impl Nodes {
 impl File {
     /// Those who may hold locks on the file, through any handle.
     pub fn lock_owners(&self) -> BTreeSet<(LockFamily, u64)> {
-        self.hold.file.stream.lock().lock_owners.clone()
+        self.hold.file.stream.lock().lock_owners.keys().copied().collect()
     }
 
     pub fn is_locked_here(&self) -> bool {
         !self.hold.file.stream.lock().lock_owners.is_empty()
     }
 
-    /// These hold locks on the file under the session that was adopted.
+    /// These hold locks on the file under the session that was adopted, on bytes that are not known.
     pub fn adopt_lock_owners(&self, owners: BTreeSet<(LockFamily, u64)>) {
         let session = *self.hold.shared.session.lock();
         let mut stream = self.hold.file.stream.lock();
         stream.guard = session.filter(|_| !owners.is_empty());
-        stream.lock_owners = owners;
+        stream.lock_owners = owners.into_iter().map(|owner| (owner, Ranges::everything())).collect();
     }
 
     /// All that the next sync must find still in the file.
@@ -81,7 +103,16 @@ impl File {
 
     /// Whether its writes fail for good.
     pub fn has_failed(&self) -> bool {
-        self.fate.get().is_some() || self.is_cut_off.load(Relaxed)
+        self.fate.get().is_some()
+    }
+
+    /// Whether it has found no space, and so takes no more writes. Those that it took are not affected.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off.load(Relaxed)
+    }
+
+    pub fn cut_off(&self) {
+        self.is_cut_off.store(true, Relaxed);
     }
 
     /// Fails every later write, flush and sync of this handle.

@@ -62,7 +62,12 @@ impl OpenFile {
     /// As `attr_now`, but a chunk's only writer knows its length without asking. That rests on a lease, and so on
     /// clocks, which is why reads and syncs do not use it.
     pub async fn stat(&self, shared: &Shared) -> Result<Attr> {
-        self.settle(shared).await;
+        // On a full disk the file must still be listed and deleted, so writes that wait for space are counted in.
+        if let Some(waiting) = self.settle_unless_full(shared).await {
+            let mut attr = shared.view(self.inode, 0, None).await?.view.attr.clone();
+            attr.size += waiting;
+            return Ok(attr);
+        }
         let leased = shared.leases.lock().view(self.inode).filter(|leased| leased.view.sole_writer);
         match leased.and_then(|leased| Some((self.known_tail(&leased.view)?, leased.view))) {
             Some(((tail, seen), view)) if seen.elapsed() < LEASE => Ok(attr_with(&view, tail)),

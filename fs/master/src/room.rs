@@ -57,7 +57,8 @@ impl Usage {
         self.left.free_bytes.saturating_sub(for_log)
     }
 
-    fn owed_bytes(&self) -> u64 {
+    /// What storing the changes that are in no checkpoint yet may take.
+    pub fn owed_bytes(&self) -> u64 {
         self.recent.cost_bytes + self.storing.map_or(0, |storing| storing.cost_bytes)
     }
 

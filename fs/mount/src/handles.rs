@@ -76,6 +76,9 @@ impl Handle {
         if self.file.has_failed() {
             self.slot.set(Flag::Failed);
         }
+        if self.file.is_cut_off() {
+            self.slot.set(Flag::CutOff);
+        }
         if self.file.is_broken() {
             self.slot.set(Flag::Broken);
         }

@@ -90,6 +90,8 @@ pub enum Flag {
     Failed = 1 << 9,
     /// All its calls fail for good.
     Broken = 1 << 10,
+    /// It has found no space, and takes no more writes.
+    CutOff = 1 << 11,
 }
 
 pub struct Ledger {

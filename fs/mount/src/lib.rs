@@ -130,6 +130,7 @@ impl Mount {
     }
 
     pub fn serve(&self) {
+        self.0.nodes.renew_claims();
         self.0.follow_losses();
         self.0.resume();
     }

@@ -93,6 +93,9 @@ impl Filesystem {
         if slot.has(Flag::Failed) {
             handle.file.fail(Error::Orphaned);
         }
+        if slot.has(Flag::CutOff) {
+            handle.file.cut_off();
+        }
         if slot.has(Flag::Broken) {
             handle.file.break_handles(Error::Orphaned);
         }

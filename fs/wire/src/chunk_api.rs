@@ -92,6 +92,9 @@ pub struct Holding {
     pub ranges: Vec<Range<u32>>,
     /// This much is known to have been synced, whether or not it can still be read.
     pub synced: u32,
+    /// Set if damage has taken that knowledge: how much was probably synced.
+    #[serde(default)]
+    pub presumed_synced: Option<u32>,
     /// Whether the replica is sure to have all that it ever acknowledged.
     pub trusted: bool,
     /// Whether it has been open in one process from its start. A trusted one that has not may have been

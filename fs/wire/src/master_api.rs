@@ -32,9 +32,9 @@ pub enum Request {
         id: RequestId,
         guard: Guard,
         change: Change,
-        /// The caller's last write to the file that the change takes for finished, if that may not be stable.
+        /// The caller's last write to each file that the change takes for finished, if that may not be stable.
         #[serde(default)]
-        unsynced: Option<Unsynced>,
+        unsynced: Vec<Unsynced>,
     },
     /// Seals `after` if it is still open, then answers with the file's open chunk, made if need be.
     NextChunk {

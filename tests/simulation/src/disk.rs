@@ -254,6 +254,18 @@ impl SimDisk {
         content.size = bytes.map(|bytes| content.used() + bytes);
     }
 
+    /// Whether it was filled before its server had set up its directory, so that the server cannot start.
+    pub fn was_filled_while_new(&self) -> bool {
+        self.0.lock().content.size.is_some() && !self.is_set_up()
+    }
+
+    /// Whether a chunkd's identity, or a master's reserve, would survive a power cut.
+    pub fn is_set_up(&self) -> bool {
+        let content = &self.0.lock().content;
+        let mut files = ["chunkd", "reserve"].into_iter().filter_map(|name| content.stable_names.get(name));
+        files.any(|file| content.files[*file].stable_len > 0)
+    }
+
     /// How many errors this run of the process has been given.
     pub fn mishaps(&self) -> usize {
         self.0.lock().mishaps

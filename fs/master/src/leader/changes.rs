@@ -21,7 +21,7 @@ impl Leader {
         id: Option<RequestId>,
         guard: Guard,
         change: Change,
-        unsynced: Option<Unsynced>,
+        unsynced: Vec<Unsynced>,
     ) -> Answer {
         let client = id.map(|id| id.client);
         let is_repeat = match id {
@@ -41,8 +41,11 @@ impl Leader {
                 _no_new_chunks = Some(self.adding_chunks.write().await);
             }
             _turns = self.seal_all_for(&change).await?;
-            if let (Some(writer), Some(unsynced)) = (client, unsynced) {
-                self.record_if_lost(writer, unsynced).await?;
+            self.check_step_fits(&change).await?;
+            if let Some(writer) = client {
+                for write in unsynced {
+                    self.record_if_lost(writer, write).await?;
+                }
             }
         }
         let mut stale = self.state().await.affected_by(&change);

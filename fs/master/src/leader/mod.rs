@@ -109,6 +109,8 @@ pub struct Leader {
     /// By directory, the schedules whose last snapshot was refused.
     setbacks: Mutex<BTreeMap<Inode, schedules::Setback>>,
     has_tried_schedules: AtomicBool,
+    /// Whether it has tried to seal the open chunks that are in trouble, since it heard from all chunkds.
+    has_tried_seals: AtomicBool,
     jobs: jobs::Jobs,
 }
 
@@ -159,6 +161,7 @@ impl Leader {
             other_rooms: Mutex::default(),
             setbacks: Mutex::default(),
             has_tried_schedules: AtomicBool::new(false),
+            has_tried_seals: AtomicBool::new(false),
             jobs: jobs::Jobs::default(),
         });
         drop(state);

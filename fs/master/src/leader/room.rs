@@ -2,7 +2,9 @@
 //! so the one with the least room decides.
 
 use super::{Leader, Result};
+use crate::state::rows::NODE_BYTES;
 use cairn_wire::{
+    host::offload,
     master_api::Change,
     node::LockMode,
     refusal::Refusal,
@@ -15,8 +17,8 @@ use tokio::time::sleep;
 
 /// What is logged between two answers comes out of a follower's reserves.
 const ASK_EVERY: Duration = Duration::from_millis(400);
-/// What an empty file with a short name takes in the database, whose pages are about half full.
-const NODE_BYTES: u64 = 512;
+/// No snapshot costs more than this many times the database: its own rows, and the pages that it edits.
+const SNAPSHOT_DATABASES: u64 = 4;
 
 /// By id, what the other masters last said. One that does not answer is left out, and holds up nothing.
 pub type Rooms = Mutex<BTreeMap<u64, Room>>;
@@ -78,6 +80,36 @@ impl Leader {
         if is_refused { Err(Refusal::NoSpace.into()) } else { Ok(()) }
     }
 
+    /// A snapshot is made or deleted in one step, however large it is, and a master that could not store that
+    /// step would never start again. Deleting may use the reserve. Call it once the files are sealed.
+    pub(super) async fn check_step_fits(&self, change: &Change) -> Result<()> {
+        let available: fn(&Room) -> u64 = match change {
+            Change::Snapshot { .. } => |room| room.growth_bytes,
+            Change::DeleteSnapshot { .. } => |room| room.growth_bytes + room.reserve_bytes,
+            _ => return Ok(()),
+        };
+        let room = self.rooms().iter().map(available).min().unwrap_or(0);
+        let database_bytes = self.master.machine.database_bytes();
+        let unstored_bytes = self.master.gauge.read().owed_bytes();
+        if room > SNAPSHOT_DATABASES * (database_bytes + unstored_bytes) {
+            return Ok(());
+        }
+        let (state, change) = (self.master.machine.state.clone().read_owned().await, change.clone());
+        let cost = offload(&self.master.host, move || state.snapshot_cost(&change, database_bytes)).await;
+        // Any other refusal is for the state to give.
+        if cost.is_ok_and(|cost| cost > room) { Err(Refusal::NoSpace.into()) } else { Ok(()) }
+    }
+
+    /// A leader whose reserve is gone can commit nothing, so it makes way if the others can go on without it.
+    fn make_way_if_starved(&self) {
+        let usage = self.master.gauge.read();
+        if usage.room().reserve_is_low && usage.must_wait() {
+            let rooms = self.other_rooms.lock();
+            let able = rooms.iter().filter(|(_, room)| !room.reserve_is_low).map(|(id, _)| *id).collect();
+            self.master.elections.make_way_for(&able);
+        }
+    }
+
     /// Whether `disk_is_full` is set, but each master that is full has a checkpoint or a compaction due
     /// or running that may give room back.
     pub(super) fn room_may_return(&self) -> bool {
@@ -122,6 +154,7 @@ impl Leader {
             self.judge_room();
         };
         join_all(others.into_iter().map(ask)).await;
+        self.make_way_if_starved();
     }
 
     fn judge_room(&self) {

@@ -148,10 +148,15 @@ impl Leader {
             return Ok(0);
         }
         let to = next_place(&*self.state().await, directory, now);
-        self.change(None, None, Change::Snapshot { inode: schedule.source, to }, None).await?;
+        self.change(None, None, Change::Snapshot { inode: schedule.source, to }, Vec::new()).await?;
         for (.., name) in &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)] {
-            self.change(None, None, Change::DeleteSnapshot { place: Place::new(directory, name) }, None)
-                .await?;
+            self.change(
+                None,
+                None,
+                Change::DeleteSnapshot { place: Place::new(directory, name) },
+                Vec::new(),
+            )
+            .await?;
         }
         Ok(1)
     }

@@ -9,16 +9,18 @@ use cairn_wire::{
     ids::{ClientId, Inode, SessionId},
     master_api::{Answer, Guard, Reply, Stamp},
     node::Lock,
+    turns::Turns,
 };
-use futures::future::join_all;
+use futures::{FutureExt, StreamExt, future::join_all, stream};
 use std::{
     collections::{BTreeMap, VecDeque},
     time::Duration,
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 /// With the seal that follows, a silent mount's locks are free within 15 s.
 const SESSION_TICKS: u64 = ticks(Duration::from_secs(10));
+const FREE_EVERY: Duration = Duration::from_secs(1);
 /// How long after a `close` its locks may still go. If it closed only a duplicate they stay, and an
 /// attempt to take them is refused this much later.
 const CLOSING_TIME: Duration = Duration::from_millis(500);
@@ -106,9 +108,19 @@ impl Leader {
         Ok(silent.len())
     }
 
+    /// Rounds overlap, so that a file that is slow to seal holds back no other lock. It never returns.
+    pub(super) async fn free_locks(&self) {
+        let (begun, name) = (Turns::default(), "free locks");
+        self.jobs.record(name, Ok(0));
+        let rounds = stream::repeat(()).then(|()| sleep(FREE_EVERY));
+        let round =
+            |()| async { self.jobs.record(name, self.release_lapsed(&begun).await.as_ref().copied()) };
+        rounds.for_each_concurrent(None, round).boxed().await;
+    }
+
     /// A lock is freed only after its file is sealed, so that writes which its last holder still
     /// has on their way can never land.
-    pub(super) async fn free_locks(&self) -> Result<usize> {
+    async fn release_lapsed(&self, begun: &Turns<(SessionId, Option<Inode>)>) -> Result<usize> {
         let mut releases = Vec::new();
         self.for_each(SESSIONS, SessionId(0), |state, session, lives| {
             if !lives {
@@ -121,6 +133,7 @@ impl Leader {
         })
         .await;
         let release = |(session, inode): (SessionId, Option<Inode>)| async move {
+            let Some(_begun) = begun.try_take((session, inode)) else { return Ok(0) };
             if let Some(inode) = inode {
                 let _turn = self.files.take(inode).await;
                 self.seal(inode, None).await?;

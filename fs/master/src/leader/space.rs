@@ -162,6 +162,7 @@ impl Leader {
             seen < ORPHANS_WATCHED
         })
         .await;
+        self.orphans.lock().finish_look(now);
         for inodes in doomed.chunks(REAPED_AT_ONCE) {
             self.commit(Command::Reap { inodes: inodes.to_vec() }).await?;
             let mut orphans = self.orphans.lock();

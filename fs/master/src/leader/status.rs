@@ -99,6 +99,9 @@ impl Leader {
                 .unknown
                 .push(format!("chunkd {} has not reported to the new leader yet", self.name_of(server)));
         }
+        if self.has_untried_seals(&state) {
+            status.unknown.push("the new leader has not found out yet whether any file is blocked".into());
+        }
         self.report_schedules(&state, &mut status);
         let blocked = self.blocked.lock().clone();
         for (chunk, (why, awaited)) in blocked.into_iter().take(LISTED) {

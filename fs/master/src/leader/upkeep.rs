@@ -2,8 +2,9 @@
 
 use super::{Leader, PAGE_ROWS, Result, repair::failure, ticks};
 use crate::{
-    plan::fleet::Member,
+    plan::fleet::{Fleet, Member},
     state::{
+        State,
         command::Command,
         rows::{CHUNKS, Chunk, HOLDS, HOT, OPEN, SLOTS},
     },
@@ -14,7 +15,7 @@ use cairn_wire::{
     master_api::Role,
 };
 use futures::{FutureExt, StreamExt, future::join_all, stream};
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
 /// An open chunk that has not grown from one look to the next is sealed.
 const IDLE_TICKS: u64 = ticks(Duration::from_secs(30));
@@ -32,21 +33,22 @@ const SLOT_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// For each open chunk, the tick of the last look and its length then.
 pub type Looks = BTreeMap<ChunkId, (u64, Option<u32>)>;
 
+fn is_ailing(row: &Chunk, fleet: &Fleet) -> bool {
+    let is_sound = |server: &ServerId| fleet.is(*server, |member| member.keeps() && !member.is_dead());
+    !row.damaged.is_empty() || !row.replicas.iter().all(is_sound)
+}
+
 impl Leader {
     /// Seals the chunks that are idle, and those that need repair, which only a sealed chunk gets.
     pub(super) async fn seal_idle(&self, looks: &mut Looks) -> Result<usize> {
         let (before, now, mut due) = (std::mem::take(looks), self.tick(), Vec::new());
         let eligible = self.fleet.lock().count(Member::is_eligible);
+        let knows_all_chunkds = self.fleet.lock().count(Member::is_unknown) == 0;
         self.for_each(OPEN, ChunkId(0), |state, chunk, ()| {
             let (row, fleet) = (state.kv.get(CHUNKS, &chunk).unwrap_or_default(), self.fleet.lock());
             let (looked, len) =
                 *looks.entry(chunk).or_insert(before.get(&chunk).copied().unwrap_or((now, None)));
-            let ailing = !row.damaged.is_empty()
-                || self.blocked.lock().contains_key(&chunk)
-                || row
-                    .replicas
-                    .iter()
-                    .any(|server| !fleet.is(*server, |member| member.keeps() && !member.is_dead()));
+            let ailing = is_ailing(&row, &fleet) || self.blocked.lock().contains_key(&chunk);
             let aged = now >= looked + if len.is_some() { IDLE_TICKS } else { IDLE_TICKS / 3 };
             let short = row.replicas.len() < eligible.min(row.wanted.into());
             if ailing || aged {
@@ -68,7 +70,17 @@ impl Leader {
         let looked: Vec<_> =
             stream::iter(due).map(look).buffer_unordered(SEALS_AT_ONCE).boxed().collect().await;
         looks.extend(looked.iter().map(|(chunk, len, _)| (*chunk, (self.tick(), *len))));
+        self.has_tried_seals.fetch_or(knows_all_chunkds, Relaxed);
         Ok(looked.iter().filter(|(.., sealed)| *sealed).count())
+    }
+
+    /// Whether a file may be blocked without this leader's having found out yet.
+    pub(super) fn has_untried_seals(&self, state: &State) -> bool {
+        if self.has_tried_seals.load(Relaxed) {
+            return false;
+        }
+        let mut open = state.kv.all(OPEN, ChunkId(0)).filter_map(|(chunk, ())| state.kv.get(CHUNKS, &chunk));
+        open.any(|row| is_ailing(&row, &self.fleet.lock()))
     }
 
     async fn open_length(&self, chunk: ChunkId, row: &Chunk) -> Option<u32> {

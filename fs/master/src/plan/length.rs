@@ -10,7 +10,16 @@ pub fn decide(answers: &[&Holding], complete: bool) -> Option<u32> {
         return None;
     }
     // What was once synced is never cut off, even if nobody can read it now.
-    Some(reach(answers, answers.iter().map(|holding| holding.synced).max().unwrap_or(0)))
+    Some(reach(answers, synced(answers)))
+}
+
+/// A presumption counts only if no replica knows better.
+fn synced(answers: &[&Holding]) -> u32 {
+    let knows = |holding: &&&Holding| {
+        holding.presumed_synced.is_none() && (holding.synced > 0 || !holding.ranges.is_empty())
+    };
+    let known = answers.iter().filter(knows).map(|holding| holding.synced).max();
+    known.or_else(|| answers.iter().filter_map(|holding| holding.presumed_synced).max()).unwrap_or(0)
 }
 
 /// Where the first range begins that is sound on no replica.
@@ -33,6 +42,7 @@ mod tests {
         Holding {
             ranges: ranges.iter().map(|(start, end)| *start..*end).collect(),
             synced,
+            presumed_synced: None,
             trusted,
             unbroken: trusted,
             unread: false,
@@ -45,6 +55,13 @@ mod tests {
         assert_eq!(decide(&[&doubtful], false), None);
         assert_eq!(decide(&[&doubtful], true), Some(10));
         assert_eq!(decide(&[&doubtful, &holding(&[(0, 5)], 0, true)], false), Some(10));
+    }
+
+    #[test]
+    fn a_replica_whose_head_is_damaged_keeps_its_blocks_unless_another_knows_better() {
+        let headless = Holding { presumed_synced: Some(30), ..holding(&[(20, 30)], 0, false) };
+        assert_eq!(decide(&[&headless, &Holding::default()], true), Some(30));
+        assert_eq!(decide(&[&headless, &holding(&[(0, 10)], 5, false)], true), Some(10));
     }
 
     #[test]

@@ -14,7 +14,7 @@ const LEASE_TICKS: u64 = 3;
 struct Orphan {
     /// When it was first seen, or last claimed.
     claimed: u64,
-    /// At this time it was open, or had not been seen yet.
+    /// At this time it was open, or still had a name.
     needed: u64,
     /// Whether it is being freed.
     is_doomed: bool,
@@ -31,12 +31,14 @@ pub struct Orphans {
     clients: BTreeMap<ClientId, Client>,
     /// Until then, a client of an earlier leader may yet turn up.
     all_known_at: u64,
+    /// When the last look at all the files began. One that it did not see had a name then.
+    looked: u64,
 }
 
 impl Orphans {
     pub fn new(is_first_era: bool) -> Orphans {
         let all_known_at = if is_first_era { 0 } else { SILENT_TICKS };
-        Orphans { files: BTreeMap::new(), clients: BTreeMap::new(), all_known_at }
+        Orphans { files: BTreeMap::new(), clients: BTreeMap::new(), all_known_at, looked: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -78,11 +80,16 @@ impl Orphans {
         self.clients.values().map(|client| client.listed).min().unwrap_or(now)
     }
 
+    /// Every file without a name has been judged, in a look that began at this time.
+    pub fn finish_look(&mut self, began: u64) {
+        self.looked = began;
+    }
+
     /// Dooms a file if its time has come, and otherwise returns when it was last known to be needed.
     /// `all_listed` is given when space is short.
     pub fn judge(&mut self, inode: Inode, all_listed: Option<u64>, now: u64) -> Option<u64> {
         let orphan =
-            self.files.entry(inode).or_insert(Orphan { claimed: now, needed: now, is_doomed: false });
+            self.files.entry(inode).or_insert(Orphan { claimed: now, needed: self.looked, is_doomed: false });
         orphan.is_doomed = now >= orphan.claimed + SILENT_TICKS
             || all_listed.is_some_and(|listed| listed >= orphan.claimed + LEASE_TICKS);
         (!orphan.is_doomed).then_some(orphan.needed)
@@ -116,6 +123,13 @@ mod tests {
         assert!(orphans.judge(FILE, None, 12).is_some(), "there is no hurry");
         assert!(is_freed_early(&mut orphans, 12));
         assert!(!orphans.claim(FILE, 12));
+    }
+
+    #[test]
+    fn a_file_that_is_seen_late_does_not_count_as_needed_until_then() {
+        let mut orphans = Orphans::new(true);
+        orphans.finish_look(4);
+        assert_eq!(orphans.judge(FILE, None, 6), Some(4));
     }
 
     #[test]

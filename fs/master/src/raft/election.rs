@@ -32,6 +32,8 @@ const SILENCE_MS: Range<u64> = 900..1500;
 pub const LOYALTY_MS: u64 = 600;
 /// A master whose disk has kept it waiting this long is stuck, and the others may replace it.
 pub const STUCK_AFTER: Duration = Duration::from_secs(3);
+/// How long a leader that makes way stays silent: enough for the others to hold a few elections.
+const AWAY_TIME: Duration = Duration::from_secs(5);
 
 impl Ballot {
     /// A master never votes below the rank that it last voted for.
@@ -61,11 +63,26 @@ pub struct Elections {
     network: Network,
     /// The silence that counts towards an election began no earlier than this.
     quiet_since: Mutex<Instant>,
+    /// Until then it neither acts as the leader nor stands.
+    away_until: Mutex<Instant>,
 }
 
 impl Elections {
     pub fn new(id: u64, raft: Raft, log: LogStore, network: Network) -> Elections {
-        Elections { id, raft, log, network, quiet_since: Mutex::new(Instant::now()) }
+        let now = Instant::now();
+        Elections { id, raft, log, network, quiet_since: Mutex::new(now), away_until: Mutex::new(now) }
+    }
+
+    /// If these masters are a majority, falls silent so that they elect one of their own.
+    pub fn make_way_for(&self, others: &BTreeSet<u64>) {
+        if !self.is_away() && self.members().is_majority(others) {
+            tracing::warn!("this master's disk is too full for it to lead, so it makes way for another");
+            *self.away_until.lock() = Instant::now() + AWAY_TIME;
+        }
+    }
+
+    fn is_away(&self) -> bool {
+        Instant::now() < *self.away_until.lock()
     }
 
     /// Returns only if Raft has stopped.
@@ -75,6 +92,7 @@ impl Elections {
             let members = self.members();
             let alone = members.voters == [[self.id]];
             self.raft.runtime_config().elect(alone);
+            self.raft.runtime_config().heartbeat(!self.is_away());
             let now = self.pulsing(before.ballot, self.standing()).await?;
             if now.leads || now.ballot != before.ballot {
                 self.restart_timer();
@@ -87,7 +105,7 @@ impl Elections {
                 sleep_until(due.min(Instant::now() + HEARTBEAT)).await;
                 continue;
             }
-            if !alone && members.voters().contains(&self.id) {
+            if !alone && !self.is_away() && members.voters().contains(&self.id) {
                 before.ballot = self.stand(before.ballot, &members).await?;
             }
             self.restart_timer();
@@ -98,6 +116,9 @@ impl Elections {
     /// Whether a majority, asked now, has voted for nobody since `ballot`. If so, no later leader
     /// had been elected when this was called.
     pub async fn still_holds(&self, ballot: Ballot) -> bool {
+        if self.is_away() {
+            return false;
+        }
         let members = self.members();
         let mut answers = self.ask_others::<Option<Ballot>>(&members, || Message::Pulse { ballot });
         let is_loyal = |stored: Option<Ballot>| stored.is_none_or(|stored| stored.rank() <= ballot.rank());

@@ -17,7 +17,8 @@ pub async fn append(
 ) -> io::Result<AppendEntriesResponse<u64>> {
     let held = request.prev_log_id;
     // Entries that are not committed can never be cut, and may need these in order to be committed.
-    let may_wait = !request.entries.is_empty() && request.leader_commit >= held;
+    // openraft takes no partial success that names no entry.
+    let may_wait = !request.entries.is_empty() && held.is_some() && request.leader_commit >= held;
     let is_put_off = may_wait && timeout(WAIT_FOR_ROOM, gauge.admit()).await.is_err();
     if is_put_off {
         request.entries.clear();

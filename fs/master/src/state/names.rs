@@ -216,19 +216,20 @@ impl State {
             (inode, _) => inode.map(|inode| self.node(inode)).transpose()?,
         };
         self.check_not_into_itself(&moved, to)?;
-        if other.is_some() {
-            check_no_open_chunk(&moved)?;
-            check_nothing_lost(&moved)?;
-        }
         match other {
             Some(other) if mode == RenameMode::Exchange => {
                 self.check_not_into_itself(&other, from)?;
+                // An open chunk is no ground for refusal here: the logs of 0.1.0 have such exchanges.
+                check_nothing_lost(&moved)?;
+                check_nothing_lost(&other)?;
                 self.detach(from, &moved)?;
                 self.detach(to, &other)?;
                 self.attach(from, other)?;
             }
             Some(other) => {
                 check_removable(&other, is_directory(&moved))?;
+                check_no_open_chunk(&moved)?;
+                check_nothing_lost(&moved)?;
                 self.detach(from, &moved)?;
                 self.drop_name(to, other)?;
             }
@@ -251,5 +252,35 @@ fn check_removable(node: &Node, as_directory: bool) -> Result<()> {
         (false, true) => Err(Refusal::NotDirectory),
         _ if node.entries > 0 => check_not_snapshot(node).and(Err(Refusal::NotEmpty)),
         _ => check_not_snapshot(node),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::{database::Database, kv::Kv};
+    use cairn_wire::{
+        ids::{ChunkId, ServerId},
+        os::OsDisk,
+        time::Time,
+    };
+
+    #[test]
+    fn an_exchange_of_files_with_open_chunks_replays_as_it_was_acknowledged() {
+        let directory = tempfile::tempdir().unwrap();
+        let database = Database::create(&*OsDisk::shared(directory.path()).unwrap(), 1 << 20).unwrap();
+        let mut state = State::new(Kv::new(database.rows().unwrap()));
+        state.begin(Time::default(), 1, (0, 0));
+        let places = ["new", "current"].map(|name| Place::new(Inode(1), name));
+        let mut inodes = Vec::new();
+        for (chunk, place) in (1..).zip(&places) {
+            let file = state.new_node(&NewNode { kind: Kind::File, ..NewNode::default() }, 0);
+            let inode = file.attr.inode;
+            state.attach(place, file).unwrap();
+            state.add_chunk(inode, ChunkId(chunk), vec![ServerId(1)], 1).unwrap();
+            inodes.push(Some(inode));
+        }
+        state.rename(&places[0], &places[1], RenameMode::Exchange).unwrap();
+        assert_eq!(inodes, [state.find(&places[1]), state.find(&places[0])]);
     }
 }

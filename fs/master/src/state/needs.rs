@@ -25,10 +25,11 @@ impl State {
             Change::Rotate { inode, to } if self.find(to).is_none() => vec![*inode],
             Change::Replace { inode, with, .. } => vec![*inode, *with],
             // Sealing is what syncs a file before it takes another's name.
-            Change::Rename { from, to, mode: RenameMode::Replace | RenameMode::Exchange }
-                if self.find(to).is_some() =>
-            {
+            Change::Rename { from, to, mode: RenameMode::Replace } if self.find(to).is_some() => {
                 self.find(from).into_iter().collect()
+            }
+            Change::Rename { from, to, mode: RenameMode::Exchange } => {
+                [from, to].into_iter().filter_map(|place| self.find(place)).collect()
             }
             Change::Snapshot { inode, to } if self.find(to).is_none() => self.being_written_under(*inode),
             _ => Vec::new(),

@@ -18,6 +18,9 @@ use cairn_wire::{
 use serde::{Deserialize, Serialize};
 
 /// One row, written with each checkpoint.
+/// What an empty file with a short name takes in the database, whose pages are about half full.
+pub const NODE_BYTES: u64 = 512;
+
 pub const META: Table<u64, Meta> = Table::new(0);
 pub const NODES: Table<Inode, Node> = Table::new(1);
 pub const NAMES: Table<(Inode, Bytes), (Inode, Kind)> = Table::new(2);

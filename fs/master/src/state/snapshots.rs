@@ -4,12 +4,13 @@ use super::{
     Result, State,
     content::check_no_open_chunk,
     names::is_directory,
-    rows::{NAMES, Node, ORPHANS, SCHEDULES, XATTRS},
+    rows::{NAMES, NODE_BYTES, Node, ORPHANS, SCHEDULES, XATTRS},
 };
+use crate::storage::backend::PAGE_BYTES;
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
-    master_api::Changed,
+    master_api::{Change, Changed},
     node::{Mutability, Place},
     refusal::Refusal,
     status::Schedule,
@@ -18,6 +19,8 @@ use std::collections::BTreeMap;
 
 /// A snapshot is one step, whose rows all wait in memory for the next checkpoint.
 const MOST_NAMES: usize = 1_000_000;
+/// What one of a file's chunks takes in the list of its extents.
+const EXTENT_BYTES: u64 = 64;
 
 fn is_snapshot(node: &Node) -> bool {
     node.attr.mutability == Mutability::Snapshot
@@ -49,6 +52,30 @@ impl State {
             }
         }
         Ok(names)
+    }
+
+    /// About how much disk the next checkpoint takes, if `change` makes or deletes a snapshot.
+    pub fn snapshot_cost(&self, change: &Change, database_bytes: u64) -> Result<u64> {
+        let (top, is_copied) = match change {
+            Change::Snapshot { inode, .. } => (self.node(*inode)?, true),
+            Change::DeleteSnapshot { place } => (self.lookup(place)?, false),
+            _ => return Ok(0),
+        };
+        let (mut new_bytes, mut edited_rows) = (0, 0);
+        for (place, inode) in self.walk(&top)? {
+            new_bytes += NODE_BYTES + 2 * place.name.len() as u64;
+            if !is_copied {
+                continue;
+            }
+            let xattrs = self.kv.get(XATTRS, &inode).unwrap_or_default();
+            // A large row gets a page of its own, whose size is a power of two.
+            new_bytes +=
+                2 * xattrs.iter().map(|(name, value)| (name.len() + value.len()) as u64).sum::<u64>();
+            let extents = self.extents(inode).len() as u64;
+            new_bytes += extents * EXTENT_BYTES;
+            edited_rows += extents;
+        }
+        Ok(new_bytes + (edited_rows * PAGE_BYTES).min(database_bytes))
     }
 
     /// A read-only twin, not stored yet, of a node without its entries.

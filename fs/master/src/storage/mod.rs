@@ -1,6 +1,6 @@
 //! What a master keeps on its disk: the Raft log, and a checkpoint of the state that it builds.
 
-mod backend;
+pub mod backend;
 pub mod database;
 pub mod kv;
 pub mod log;

@@ -104,7 +104,9 @@ impl Held {
             return Err(error);
         }
         self.bytes += more;
-        Ok(())
+        // A reserve that a power cut took back could not be made again on a disk that has filled meanwhile.
+        file.sync()?;
+        disk.sync_names()
     }
 
     /// Says whether there was any to give.

@@ -49,7 +49,7 @@ pub fn stories() -> Vec<Vec<Request>> {
             id: RequestId { client: CLIENT, slot: 0, seq },
             guard: None,
             change,
-            unsynced: None,
+            unsynced: Vec::new(),
         }
     };
     let (inode, lease, chunk, server) = (FILE, Some(CLIENT), ChunkId(1_800_000_000 << 30), ServerId(SERVER));

@@ -118,6 +118,9 @@ fn heal(sim: &mut Sim, dice: &mut Dice) -> Result<Status, String> {
 }
 
 fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
+    if let Some(master) = sim.masters.iter().find(|master| !sim.world.disk(**master).is_set_up()) {
+        return Err(format!("{} would have no reserve after a power cut", sim.world.name(*master)));
+    }
     let history = sim.stage.history.lock();
     let absences = sim.world.absences.iter().filter(|absence| sim.chunkds.contains(&absence.machine));
     let risks =

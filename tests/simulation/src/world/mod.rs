@@ -327,7 +327,7 @@ impl World {
         } else if main.is_finished() {
             let why = format!("{} ended with {:?}", slot.host.name, main.now_or_never());
             tracing::info!("{why}");
-            if slot.host.disk.mishaps() == 0 {
+            if slot.host.disk.mishaps() == 0 && !slot.host.disk.was_filled_while_new() {
                 self.unprovoked_exits.push(why);
             }
             self.stop(machine, Outage::Crash, Duration::from_millis(500));

@@ -112,7 +112,8 @@ impl Args {
                     unless_deleted(checked).with_context(|| format!("cannot check {}", printable(&path)))?;
                 report.files += 1;
                 report.bytes = report.bytes.saturating_add(size);
-                report.files_with_faults += u64::from(!findings.is_empty());
+                report.files_with_faults +=
+                    u64::from(findings.iter().any(|finding| finding.harm != Harm::Incomplete));
                 report.replicas_read = verifier.replicas_read.get();
                 for finding in findings {
                     self.note(report, &path, finding);
@@ -134,6 +135,7 @@ impl Args {
             Harm::Lost => "LOST",
             Harm::Damaged => "damaged",
             Harm::Unchecked => "unchecked",
+            Harm::Incomplete => "incomplete",
         };
         let end = if range.is_empty() { "end".into() } else { (range.end - 1).to_string() };
         let place = chunkd.map(|address| format!(" on {address}")).unwrap_or_default();

@@ -176,7 +176,7 @@ impl Admin {
 
     pub async fn change(&self, change: Change) -> Result<()> {
         let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1 };
-        self.call_within(CHANGING_TIME, &Request::Change { id, guard: None, change, unsynced: None })
+        self.call_within(CHANGING_TIME, &Request::Change { id, guard: None, change, unsynced: Vec::new() })
             .await
             .map(drop)
     }

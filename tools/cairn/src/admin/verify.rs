@@ -35,6 +35,8 @@ pub enum Harm {
     Damaged,
     /// One replica, or the end of the file, could not be looked at.
     Unchecked,
+    /// What is stored may be sound, but a write to the file was lost.
+    Incomplete,
 }
 
 #[derive(Debug, Serialize)]
@@ -65,6 +67,10 @@ impl<'a> Verifier<'a> {
         // What is appended from now on is left out, or a busy log would never be done.
         let (mut size, open) = (view.attr.size, view.open.take());
         let mut findings = Vec::from_iter(check_inline(&view));
+        if view.attr.lost_write {
+            let detail = "a write to it was lost; `setfattr -x user.cairn.lost` accepts it as it is".into();
+            findings.push(Finding { harm: Harm::Incomplete, range: 0..0, chunkd: None, detail });
+        }
         loop {
             let extents = view.extents.iter().filter(|extent| extent.start < size);
             let checks = stream::iter(extents).map(|extent| self.follow(inode, extent.clone()));

@@ -1,6 +1,7 @@
 //! Starts whichever of a local cluster's processes are not running, and waits until they serve.
 
 use super::{
+    down::LEAVING_TIME,
     layout::{Layout, MOUNT},
     settings::Settings,
     supervisor,
@@ -155,6 +156,10 @@ impl<'a> Launch<'a> {
         }
         if with_mount {
             let (point, layout) = (&self.settings.mount, self.layout);
+            // The last mount may have been waiting for these servers to take its writes.
+            if !daemon::ends_within(&layout.lock(MOUNT), LEAVING_TIME).await? {
+                daemon::stop(&layout.lock(MOUNT)).await?;
+            }
             let command =
                 mounting::foreground_command(point, &layout.cluster_file(), self.settings.allow_other)?;
             let mount = self.mount.insert(Daemon::start(command, &layout.log(MOUNT), &layout.lock(MOUNT))?);

@@ -21,7 +21,7 @@ const PORT_TRIES: usize = 1000;
 pub const MOST_MASTERS: u8 = 9;
 const CHUNKD_HTTP_OFFSET: u16 = MOST_MASTERS as u16 + 1;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     format: String,
@@ -80,7 +80,11 @@ impl Settings {
         read().with_context(|| format!("cannot read {}", layout.settings().display()))
     }
 
+    /// Writes nothing if they are saved already, so that a cluster can start on a full disk.
     pub fn save(&self, layout: &Layout) -> Result<()> {
+        if Settings::load(layout)?.as_ref() == Some(self) {
+            return Ok(());
+        }
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&layout.root)?;
             file.write_all(toml::to_string(self)?.as_bytes())?;

@@ -82,10 +82,6 @@ impl Args {
         layout.create()?;
         let _turn = layout.take_turn()?;
         let Plan { settings, cluster, is_new, must_restart, is_mounted } = self.plan(&layout, &point)?;
-        if !is_mounted {
-            // A mount that was unmounted by hand may still be flushing.
-            daemon::stop(&layout.lock(MOUNT)).await?;
-        }
         if must_restart {
             stop_servers(&layout, &settings).await?;
         }
@@ -106,7 +102,7 @@ impl Args {
         check_owner(&layout.settings())?;
         let saved = Settings::load(layout)?;
         let is_new = !layout.cluster_file().exists();
-        if is_new && layout.root.join("master-1").exists() {
+        if is_new && !layout.is_empty("master-1") {
             bail!(
                 "{} is missing, and the data here is of no use without it; restore it",
                 layout.cluster_file().display()

@@ -22,7 +22,7 @@ use tokio::{
 /// After SIGTERM, files that are still open get this long to be closed.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 /// Longer than a server that is left alone takes to send its writes.
-const LEAVING_TIME: Duration = Duration::from_secs(3);
+const LEAVING_TIME: Duration = Duration::from_secs(5);
 /// The least time from one start of a server to the next. It doubles with each crash in a row, up to the second.
 const START_INTERVAL: (Duration, Duration) = (Duration::from_millis(100), Duration::from_millis(1600));
 /// A crash after this long is not counted with those before it.

@@ -38,6 +38,11 @@ impl Settings {
         process::become_server(self.log.as_ref().map(|log| process::open_log(log.as_ref())).transpose()?);
         Ok(())
     }
+
+    /// A live mount matters more than its log. If that cannot be opened, this says why, and logs to standard error.
+    pub fn become_server_anyway(&self) -> Option<anyhow::Error> {
+        self.become_server().inspect_err(|_| process::become_server(None)).err()
+    }
 }
 
 /// All that a server is told about its mount.

@@ -69,11 +69,16 @@ impl Args {
     async fn serve(&self, keeper: &mut Link, inherited: Inherited) -> Result<()> {
         let stop = process::stop_requested()?;
         let Some(Order::Prepare(setup)) = keeper.receive().await else { bail!("the keeper has gone") };
+        let mut log_failure = setup.settings.become_server_anyway();
         let client = connect(&setup)?;
         let handover = loop {
             keeper.send(&Report::Done).await?;
             match keeper.receive().await {
                 Some(Order::ReachCluster) => {
+                    // Only a swap asks this, and unlike a restart it can be called off.
+                    if let Some(failure) = log_failure.take() {
+                        return Err(failure);
+                    }
                     timeout(REACHING_TIME, client.ready()).await.ok().context("no master answers")??;
                 }
                 Some(Order::Adopt(handover)) => break handover,
@@ -88,12 +93,12 @@ impl Args {
         loop {
             let report = tokio::select! {
                 ended = &mut reader => {
-                    client.nodes().settle_all().await;
+                    finish_writing(&client, keeper, stop).await;
                     return Ok(ended??);
                 }
                 order = keeper.receive() => match order {
                     None | Some(Order::Leave) => {
-                        drop(timeout(SENDING_TIME, client.nodes().settle_all()).await);
+                        client.nodes().leave(SENDING_TIME).await;
                         return Ok(());
                     }
                     Some(order) => self.obey(&client, &mount, order).await?,
@@ -130,9 +135,19 @@ impl Args {
     }
 }
 
+/// After an unmount, writes wait for the cluster until the process is told to end.
+async fn finish_writing(client: &Client, keeper: &mut Link, stop: impl Future<Output = ()>) {
+    let nodes = client.nodes();
+    let told_to_leave = async { while !matches!(keeper.receive().await, None | Some(Order::Leave)) {} };
+    tokio::select! {
+        () = nodes.settle_all() => {}
+        () = told_to_leave => nodes.leave(SENDING_TIME).await,
+        () = stop => nodes.leave(SENDING_TIME).await,
+    }
+}
+
 /// Needs no answer from the cluster.
 fn connect(Setup { settings, cluster, .. }: &Setup) -> Result<Client> {
-    settings.become_server()?;
     let mut options = cairn_client::Options::default();
     (options.patience, options.write_patience) = (settings.timeout, settings.write_timeout);
     Ok(Client::with_host(OsHost::shared(settings.host.clone())?, cluster, options)?)

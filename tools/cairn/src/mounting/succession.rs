@@ -84,10 +84,7 @@ impl Args {
     pub fn run(self) -> Result<()> {
         program::take_own_name();
         let state: State = serde_json::from_reader(BufReader::new(inherit(self.state)?))?;
-        // The server has just opened the same log. If it cannot be opened now, the mount matters more.
-        if state.setup.settings.become_server().is_err() {
-            process::become_server(None);
-        }
+        state.setup.settings.become_server_anyway();
         process::block_on(async {
             let stop = process::stop_requested()?;
             let (device, ledger) = (inherit(state.device)?, inherit(state.ledger)?);

@@ -138,12 +138,14 @@ impl Mounted {
         Ok(())
     }
 
-    /// The processes, of those that this user may inspect, that hold something on it.
+    /// What is mounted inside it, and the processes that hold something on it, of those that this user may inspect.
     fn users(&self) -> Vec<String> {
         let entries =
             |path: &Path| fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
         let mapped = [b" ", self.point.as_os_str().as_bytes(), b"/"].concat();
-        let mut users = Vec::new();
+        let inside = all().into_iter().flatten().filter(|inner| inner.parent == self.id);
+        let mut users: Vec<String> =
+            inside.map(|inner| format!("the mount at {}", inner.point.display())).collect();
         for process in entries(Path::new("/proc")) {
             let Some(pid) = process.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok()) else {
                 continue;
