@@ -95,15 +95,23 @@ impl Chunkd {
                 }
                 other => return Err(io::Error::other(other.unexpected())),
             };
-            if beat.namespace.replace(namespace).is_none() {
-                let (disk, identity) = (
-                    self.store.disk.clone(),
-                    Identity { namespace: Some(namespace), ..self.identity.clone() },
-                );
-                offload(&self.host, move || disk::save(&*disk, IDENTITY_FILE, &IDENTITY, &identity)).await?;
+            if beat.namespace.is_none() {
+                beat.namespace = self.store_namespace(namespace).await?;
             }
-            beat.deleted = self.delete(delete).await;
+            if beat.namespace.is_some() {
+                beat.deleted = self.delete(delete).await;
+            }
             sleep(HEARTBEAT.saturating_sub(began.elapsed())).await;
+        }
+    }
+
+    /// Returns it if it was stored, which a full disk puts off.
+    async fn store_namespace(&self, namespace: u64) -> io::Result<Option<u64>> {
+        let disk = self.store.disk.clone();
+        let identity = Identity { namespace: Some(namespace), ..self.identity.clone() };
+        match offload(&self.host, move || disk::save(&*disk, IDENTITY_FILE, &IDENTITY, &identity)).await {
+            Err(error) if disk::is_full(&error) => Ok(None),
+            saved => saved.map(|()| Some(namespace)),
         }
     }
 

@@ -52,7 +52,8 @@ impl Reserve {
                 held.bytes = 0;
                 file.set_size(0)
             }
-            secured => secured,
+            // The last run may have ended before it had synced the file.
+            secured => secured.and_then(|()| file.sync()).and_then(|()| self.0.disk.sync_names()),
         }
     }
 
