@@ -61,6 +61,7 @@ fn a_chunkd_refuses_the_empty_directory_of_a_disk_that_it_had_and_serves_its_oth
     cluster.sh("rm disk2; mv unmounted disk2");
     let server = start(&cluster, &both);
     assert_eq!(ids_of_those_up(&wait_until_up(2, &server)), ids_of_those_up(&before));
+    stop(server);
 }
 
 #[test]
