@@ -198,7 +198,7 @@ impl Scan {
         let blocks_end = self.found.last().map_or(HEAD_BYTES, |(at, header)| at + header.size());
         let ends_in_zeros = self.progress.index_at == 0 && blocks_end < self.bytes.len();
         Holding {
-            presumed_synced: self.presumed_synced(&ranges),
+            presumed_synced: self.presumed_synced(),
             ranges,
             synced: self.progress.synced,
             trusted: self.intact && !ends_in_zeros && self.boot == Some(present_boot),
@@ -208,13 +208,18 @@ impl Scan {
     }
 
     /// Without its progress, a replica cannot tell damage from a torn tail. A power cut can leave zeros there
-    /// in a file that was never synced. Anything else is damage, and then no block may be cut off.
-    fn presumed_synced(&self, ranges: &[Range<u32>]) -> Option<u32> {
-        let last = ranges.last().filter(|_| self.lacks_progress)?;
+    /// in a file that was never synced. Anything else is damage, and then the blocks must stay.
+    fn presumed_synced(&self) -> Option<u32> {
+        if !self.lacks_progress {
+            return None;
+        }
         let is_zeroed = self.bytes.iter().take(HEAD_BYTES).all(|byte| *byte == 0);
-        let last_run = self.found.iter().filter(|(_, header)| header.offset >= last.start);
-        let run_bytes: usize = last_run.map(|(_, header)| header.size()).sum();
-        (!is_zeroed || run_bytes >= TELLING_RUN_BYTES).then_some(last.end)
+        let runs = self.found.chunk_by(|(_, block), (_, next)| block.end() == next.offset);
+        let is_telling = |run: &&[(usize, Header)]| {
+            !is_zeroed || run.iter().map(|(_, header)| header.size()).sum::<usize>() >= TELLING_RUN_BYTES
+        };
+        let (_, last) = runs.rev().find(is_telling)?.last()?;
+        Some(last.end())
     }
 }
 
@@ -222,6 +227,7 @@ impl Scan {
 mod tests {
     use super::*;
     use cairn_wire::{block::Origin, limits::BLOCK_BYTES};
+    use rand::{Rng, SeedableRng, rngs::StdRng};
 
     /// Scans a sealed replica of `len` bytes that has the first and the last of three blocks.
     fn scan_with_gap(len: u32) -> Scan {
@@ -252,6 +258,23 @@ mod tests {
         assert!(intact(&[&run, &[0; 500]]) && !trusted());
         assert!(!intact(&[&run, &[0; 499], &[1]]));
         assert!(!intact(&[&vec![0; run.len() + 500]]));
+    }
+
+    #[test]
+    fn a_long_run_of_blocks_shows_that_a_head_of_zeros_is_damage() {
+        let presumed = |head: u8, len: usize| {
+            let (chunk, file) = (ChunkId(7), tempfile::tempfile().unwrap());
+            let mut data = vec![0; len];
+            StdRng::seed_from_u64(1).fill_bytes(&mut data);
+            let run = block::encode_placed(chunk, Origin::default(), &data);
+            let mut stray = block::encode_placed(chunk, Origin::default(), b"beyond a torn tail");
+            block::place(&mut stray, chunk, len as u32 + 100);
+            file.write_at(0, &[&[head; HEAD_BYTES][..], &run, &stray].concat()).unwrap();
+            Scan::of(chunk, &file).unwrap().holding(0).presumed_synced
+        };
+        assert_eq!(presumed(0, 20_000), Some(20_000));
+        assert_eq!(presumed(0, 1000), None);
+        assert_eq!(presumed(0xff, 1000), Some(1118));
     }
 
     #[test]

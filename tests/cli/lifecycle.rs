@@ -166,7 +166,7 @@ fn down_drops_no_write_that_is_waiting_for_the_cluster() {
     cluster.sh("head -c 40000 /dev/urandom > data.bin; cp data.bin a/first");
     cluster.chunkds().iter().for_each(|chunkd| chunkd.kill());
     cluster.sh("timeout --foreground -s KILL 2 dd if=data.bin of=a/waiting bs=40000 || true");
-    refused(&cluster, "cairn down --dir data", "may still hold writes");
+    refused(&cluster, "cairn down --dir data", "still holds writes");
     cluster.up();
     cluster.sh("cmp data.bin a/waiting");
 }

@@ -264,6 +264,39 @@ pub fn a_seal_waits_for_a_tail_that_cannot_be_read() {
     site.assert_reads("b/only/log", &data);
 }
 
+pub fn a_new_leader_does_not_call_a_blocked_file_well() {
+    let site = site_of_last_copies();
+    let (_, _, _errors) = block_a_file(&site);
+    site.masters[0].kill();
+    site.start(&site.masters[0]);
+    site.wait_until_all_are_up();
+    let (well, report) = site.try_admin("status");
+    assert!(!well && report.contains("/only/log"), "{report}");
+}
+
+pub fn a_file_that_is_slow_to_seal_holds_back_no_other_lapsed_lock() {
+    let site = site_of_last_copies();
+    let (first, second) = (site.mount("first"), site.mount("second"));
+    let holding = |script: &str| format!("({script}; exec sleep 300) &>/dev/null &");
+    site.sh(&holding("exec 3>>first/only/log; flock 3; head -c 100k /dev/urandom >&3; touch first-holds"));
+    site.sh(&holding("exec 3>>second/other; flock 3; touch second-holds"));
+    wait_until("both locks", || site.path("first-holds").exists() && site.path("second-holds").exists());
+    // A seal writes the replica's index, and here waits a minute for that.
+    let (chunk, holders) = site.only_chunk();
+    site.sh(&format!(
+        "strace -f -p {} -P {} -o /dev/null -e trace=pwrite64 -e inject=pwrite64:delay_enter=600s &> strace.log &
+        until grep -q attached strace.log; do jobs %1; sleep 0.1; done",
+        holders[0].pid().0,
+        holders[0].replica(&chunk).display()
+    ));
+    first.signal(libc::SIGSTOP);
+    std::thread::sleep(Duration::from_secs(4));
+    second.signal(libc::SIGSTOP);
+    site.sh("flock -w 25 a/other true; if flock -n a/only/log true; then exit 1; fi");
+    first.signal(libc::SIGCONT);
+    second.signal(libc::SIGCONT);
+}
+
 pub fn giving_up_a_disk_that_cannot_read_frees_the_file() {
     let site = site_of_last_copies();
     let (_, holder, _errors) = block_a_file(&site);

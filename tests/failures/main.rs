@@ -78,6 +78,8 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing damage::what_repair_cannot_use_is_kept_aside_until_the_chunk_is_whole,
     Nothing damage::a_last_copy_is_whole_once_its_read_errors_have_passed,
     Nothing damage::a_seal_waits_for_a_tail_that_cannot_be_read,
+    Nothing damage::a_new_leader_does_not_call_a_blocked_file_well,
+    Nothing damage::a_file_that_is_slow_to_seal_holds_back_no_other_lapsed_lock,
     Nothing damage::giving_up_a_disk_that_cannot_read_frees_the_file,
     Nothing descriptors::many_open_files_need_few_descriptors,
     Nothing descriptors::running_out_of_descriptors_harms_no_disk_and_loses_no_write,

@@ -176,6 +176,8 @@ pub fn a_file_whose_writes_wait_for_space_can_be_listed_and_deleted() {
     site.masters[0].pid().resume();
 
     assert_eq!(fs::metadata(&path).unwrap().len(), 100_000 + 3 * MIB as u64);
+    let refusal = (3..).find_map(|seed| file.write_all(&noise(seed, MIB)).err()).unwrap();
+    assert_eq!(refusal.raw_os_error(), Some(libc::ENOSPC));
     fs::remove_file(&path).unwrap();
     for chunkd in &site.chunkds {
         fs::remove_file(chunkd.dir.join("filler")).unwrap();

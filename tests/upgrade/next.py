@@ -47,10 +47,12 @@ def read_source():
 def patch(files):
     def edit(tree, pattern, replacement):
         """Changes the first match in the one file under `tree` that has one, wherever that has moved."""
-        found = [path for path in files if path.startswith(tree) and re.search(pattern, files[path], re.S)]
+        found = [
+            path for path in files if path.startswith(tree) and re.search(pattern, files[path], re.DOTALL)
+        ]
         if len(found) != 1:
             sys.exit(f"next.py: {pattern} should be in one file under {tree}, and is in {found}")
-        files[found[0]] = re.sub(pattern, replacement, files[found[0]], count=1, flags=re.S)
+        files[found[0]] = re.sub(pattern, replacement, files[found[0]], count=1, flags=re.DOTALL)
 
     def add_field(tree, struct):
         edit(tree, rf"(pub struct {struct} \{{.*?\n)\}}", r"\1#[serde(default)] pub added: u64,\n}")
@@ -73,11 +75,17 @@ def patch(files):
 
     add_variant("fs/master/src", "Command", "Greet")
     add_arm("fs/master/src", r"Command::RaiseLevel \{ level", "Command::Greet => self.meta.added += 1")
-    edit("fs/master/src", r"(fn level\(&self\) -> Level \{\s*match self \{)", r"\1 Command::Greet => Level::OWN,")
+    edit(
+        "fs/master/src",
+        r"(fn level\(&self\) -> Level \{\s*match self \{)",
+        r"\1 Command::Greet => Level::OWN,",
+    )
     # Every other match treats it as it does the command that is most like it.
     for path in files:
         if path.startswith("fs/master/src"):
-            files[path] = files[path].replace("Command::RaiseLevel { .. }", "Command::Greet | Command::RaiseLevel { .. }")
+            files[path] = files[path].replace(
+                "Command::RaiseLevel { .. }", "Command::Greet | Command::RaiseLevel { .. }"
+            )
 
     add_variant("fs/wire/src/master_api", "Request", "Greet")
     add_variant("fs/wire/src/master_api", "Reply", "Greeted(u64)")
@@ -85,7 +93,9 @@ def patch(files):
     files["fs/master/src/leader/upgrade.rs"] += GREET_IN_LEADER
 
     add_variant("tools/cairn/src/lib.rs", "Command", "Greet(admin::Target)")
-    add_arm("tools/cairn/src/lib.rs", r"Command::Status\(", "Command::Greet(target) => block_on(greet(target))")
+    add_arm(
+        "tools/cairn/src/lib.rs", r"Command::Status\(", "Command::Greet(target) => block_on(greet(target))"
+    )
     files["tools/cairn/src/lib.rs"] += GREET_IN_CLI
 
     # As examples, they have their dependencies' features as the tests do, and overwrite no executable.

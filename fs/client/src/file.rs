@@ -3,6 +3,7 @@
 use crate::{
     Result, Shared,
     effects::Effects,
+    losses::REPORTING_TIME,
     open_files::{Hold, OpenFile},
     read::Reading,
     seen::Seen,
@@ -13,7 +14,7 @@ use crate::{
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
-    limits::{FILE_BYTES, RECORD_BYTES},
+    limits::{FILE_BYTES, KEEP_ALIVE, RECORD_BYTES},
     master_api::{Change, Guard},
     node::Attr,
     refusal::Refusal,
@@ -26,7 +27,7 @@ use std::{
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
-use tokio::sync::oneshot;
+use tokio::{sync::oneshot, time::timeout};
 
 /// An open file. It goes on working if the file is renamed or deleted.
 ///
@@ -165,7 +166,7 @@ impl File {
         {
             let has_unsettled_writes = file.stream.lock().settled < self.last_batch.load(Relaxed);
             if has_unsettled_writes {
-                shared.report_loss(file.inode).await;
+                shared.report_loss(file.inode, REPORTING_TIME).await;
             }
         }
         done
@@ -187,7 +188,8 @@ impl File {
             let shrunk = shared.backlog.shrunk.notified();
             match offer()? {
                 None => return Ok(()),
-                Some(Lack::Memory) => shrunk.await,
+                // The writes that are in the way may be waiting for space, and this one must then be refused.
+                Some(Lack::Memory) => drop(timeout(KEEP_ALIVE, shrunk).await),
                 Some(Lack::ReplicaCount) => {
                     let leased = shared.view(file.inode, 0, None).await?;
                     file.stream.lock().note_replicas(shared, &leased.view.attr);

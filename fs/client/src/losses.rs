@@ -16,7 +16,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::timeout;
 
 /// Far longer than a master that is up takes to record a loss.
-const REPORTING_TIME: Duration = Duration::from_millis(500);
+pub const REPORTING_TIME: Duration = Duration::from_millis(500);
 
 impl Shared {
     /// Whatever then settles the file waits until the master knows.
@@ -36,11 +36,17 @@ impl Shared {
     }
 
     /// Tells the master of a loss that the file's sender has not come to, as it may be waiting for chunkds.
-    /// If the master is slow to answer, the telling goes on after this has returned.
-    pub async fn report_loss(self: &Arc<Self>, inode: Inode) {
-        let shared = self.clone();
-        let report = async move { shared.change(None, Change::SetLostWrite { inode, lost: true }).await };
-        drop(timeout(REPORTING_TIME, self.runtime.spawn(report)).await);
+    /// If that takes longer than `time`, it goes on after this has returned, and the file is not settled until then.
+    pub async fn report_loss(self: &Arc<Self>, inode: Inode, time: Duration) {
+        let hold = Hold::new(self, inode);
+        hold.file.stream.lock().reports += 1;
+        let report = async move {
+            let Hold { shared, file } = &hold;
+            drop(shared.change(None, Change::SetLostWrite { inode, lost: true }).await);
+            file.stream.lock().reports -= 1;
+            file.progress.notify_waiters();
+        };
+        drop(timeout(time, self.runtime.spawn(report)).await);
     }
 
     /// Makes a change that takes files for finished, once all that was written to them has landed.

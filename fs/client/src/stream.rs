@@ -94,6 +94,8 @@ pub struct Stream {
     pub rider: Option<Rider>,
     /// Whether a write was lost, and the master has yet to record that.
     pub has_untold_loss: bool,
+    /// Reports of a loss that are on their way, beside the sender's.
+    pub reports: usize,
     /// While the oldest batch waits for space: how many of its bytes have landed.
     pub awaits_space: Option<usize>,
     /// What `settled` was when an unlock gave up waiting for the file.
@@ -185,7 +187,7 @@ impl Stream {
 
     /// Whether the batches up to `last` have landed, or the master knows that they have not.
     pub fn has_settled(&self, last: u64) -> bool {
-        self.settled >= last && !self.has_untold_loss
+        self.settled >= last && !self.has_untold_loss && self.reports == 0
     }
 
     /// While the writes wait for space: how many bytes they are.

@@ -51,7 +51,8 @@ impl Nodes {
         }
     }
 
-    /// Takes no more writes, and gives those that it has taken this long to land. The rest count as lost.
+    /// Takes no more writes, and gives those that it has taken this long to land. The rest are lost, and it tries
+    /// for as long again to tell the master.
     pub async fn leave(&self, time: Duration) {
         self.0.is_leaving.store(true, Relaxed);
         drop(timeout(time, self.0.settle_all()).await);
@@ -63,7 +64,7 @@ impl Nodes {
         for file in &files {
             tracing::error!("ending with writes to inode {} that have not landed", file.inode);
         }
-        join_all(files.iter().map(|file| self.0.report_loss(file.inode))).await;
+        join_all(files.iter().map(|file| self.0.report_loss(file.inode, time))).await;
     }
 
     /// Gives up on `wait` as a call does on a cluster that is out of reach.

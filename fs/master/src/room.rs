@@ -112,6 +112,11 @@ impl Usage {
             || self.owed_bytes() + last_bytes > self.left.free_bytes + self.left.reserve_bytes
     }
 
+    /// Whether entries must wait although no checkpoint is to come, so that only room on the disk can help.
+    pub fn is_starved(&self) -> bool {
+        self.must_wait() && self.owed_bytes() == 0 && self.room().reserve_is_low
+    }
+
     pub fn room(&self) -> Room {
         let Left { free_bytes, reserve_bytes } = self.left;
         let stores_a_gain = self.storing.is_some_and(|storing| storing.deletes || self.spare_bytes() > 0);

@@ -147,17 +147,23 @@ pub async fn ends_within(lock: &Path, time: Duration) -> io::Result<bool> {
     Ok(true)
 }
 
+/// A process that has ended already is no error.
+pub fn send(pid: Pid, signals: &[Signal]) -> Result<()> {
+    for signal in signals {
+        match rustix::process::kill_process(pid, *signal) {
+            Ok(()) | Err(rustix::io::Errno::SRCH) => {}
+            Err(error) => bail!("cannot stop process {}: {error}", pid.as_raw_nonzero()),
+        }
+    }
+    Ok(())
+}
+
 /// Stops the holder of the lock file, and says whether there was one.
 pub async fn stop(lock: &Path) -> Result<bool> {
     let Some(pid) = holder(lock)? else { return Ok(false) };
     // A stopped process must be woken to see its SIGTERM.
     for signals in [&[Signal::TERM, Signal::CONT][..], &[Signal::KILL]] {
-        for signal in signals {
-            match rustix::process::kill_process(pid, *signal) {
-                Ok(()) | Err(rustix::io::Errno::SRCH) => {}
-                Err(error) => bail!("cannot stop process {}: {error}", pid.as_raw_nonzero()),
-            }
-        }
+        send(pid, signals)?;
         if ends_within(lock, STOPPING_TIME).await? {
             return Ok(true);
         }

@@ -28,7 +28,7 @@ impl Leader {
             Some(id) => self.state().await.earlier_outcome(id).is_some(),
             None => false,
         };
-        let (mut _no_new_chunks, mut _turns) = (None, Vec::new());
+        let (mut _no_new_chunks, mut _turns, mut _step) = (None, Vec::new(), None);
         if !is_repeat {
             self.await_masters_room(&change).await?;
             self.check_schedule_count(&change).await?;
@@ -41,7 +41,7 @@ impl Leader {
                 _no_new_chunks = Some(self.adding_chunks.write().await);
             }
             _turns = self.seal_all_for(&change).await?;
-            self.check_step_fits(&change).await?;
+            _step = self.make_sure_step_fits(&change).await?;
             if let Some(writer) = client {
                 for write in unsynced {
                     self.record_if_lost(writer, write).await?;
@@ -55,7 +55,7 @@ impl Leader {
         let command =
             Command::Change { id, guard, change: change.clone(), replicas: self.master.cluster.replicas };
         let Applied { changed, mut affected } = self.commit(command).await?;
-        drop((bar, _turns, _no_new_chunks));
+        drop((bar, _step, _turns, _no_new_chunks));
         // A name may have passed to another node since it was looked up. Only that node's count of
         // links and its ctime are then out of date, so it is enough to tell its holders now.
         affected.retain(|inode| !stale.contains(inode));

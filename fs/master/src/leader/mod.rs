@@ -88,6 +88,8 @@ pub struct Leader {
     busy: Turns<ChunkId>,
     /// Shared to add a chunk; a snapshot takes it alone. It is taken before any of `files`.
     adding_chunks: RwLock<()>,
+    /// Held to make or delete a snapshot, so that two do not count on the same room. It is taken last.
+    stepping: tokio::sync::Mutex<()>,
     claims: Mutex<sessions::Claims>,
     orphans: Mutex<Orphans>,
     /// Every file that had lost its last name before this tick has since been freed, or been seen open.
@@ -109,7 +111,7 @@ pub struct Leader {
     /// By directory, the schedules whose last snapshot was refused.
     setbacks: Mutex<BTreeMap<Inode, schedules::Setback>>,
     has_tried_schedules: AtomicBool,
-    /// Whether it has tried to seal the open chunks that are in trouble, since it heard from all chunkds.
+    /// Whether it has looked at the chunks that earlier leaders left open, since it heard from all chunkds.
     has_tried_seals: AtomicBool,
     jobs: jobs::Jobs,
 }
@@ -147,6 +149,7 @@ impl Leader {
             files: Turns::default(),
             busy: Turns::default(),
             adding_chunks: RwLock::default(),
+            stepping: tokio::sync::Mutex::default(),
             claims: Mutex::default(),
             orphans: Mutex::new(Orphans::new(is_first_era)),
             orphans_swept: AtomicU64::new(0),

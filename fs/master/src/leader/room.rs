@@ -2,7 +2,7 @@
 //! so the one with the least room decides.
 
 use super::{Leader, Result};
-use crate::state::rows::NODE_BYTES;
+use crate::{room::Usage, state::rows::NODE_BYTES};
 use cairn_wire::{
     host::offload,
     master_api::Change,
@@ -13,10 +13,15 @@ use cairn_wire::{
 use futures::{FutureExt, StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
-use tokio::time::sleep;
+use tokio::{
+    sync::MutexGuard,
+    time::{sleep, timeout},
+};
 
 /// What is logged between two answers comes out of a follower's reserves.
 const ASK_EVERY: Duration = Duration::from_millis(400);
+/// Longer than the checkpoint after a large snapshot takes.
+const STORING_TIME: Duration = Duration::from_secs(10);
 /// No snapshot costs more than this many times the database: its own rows, and the pages that it edits.
 const SNAPSHOT_DATABASES: u64 = 4;
 
@@ -81,29 +86,42 @@ impl Leader {
     }
 
     /// A snapshot is made or deleted in one step, however large it is, and a master that could not store that
-    /// step would never start again. Deleting may use the reserve. Call it once the files are sealed.
-    pub(super) async fn check_step_fits(&self, change: &Change) -> Result<()> {
-        let available: fn(&Room) -> u64 = match change {
-            Change::Snapshot { .. } => |room| room.growth_bytes,
-            Change::DeleteSnapshot { .. } => |room| room.growth_bytes + room.reserve_bytes,
-            _ => return Ok(()),
-        };
-        let room = self.rooms().iter().map(available).min().unwrap_or(0);
-        let database_bytes = self.master.machine.database_bytes();
-        let unstored_bytes = self.master.gauge.read().owed_bytes();
-        if room > SNAPSHOT_DATABASES * (database_bytes + unstored_bytes) {
-            return Ok(());
+    /// step would never start again. Call it once the files are sealed, and keep what it returns until the commit.
+    pub(super) async fn make_sure_step_fits(&self, change: &Change) -> Result<Option<MutexGuard<'_, ()>>> {
+        if !matches!(change, Change::Snapshot { .. } | Change::DeleteSnapshot { .. }) {
+            return Ok(None);
         }
+        let alone = self.stepping.lock().await;
+        let most_bytes = self.master.machine.database_bytes() + self.master.gauge.read().owed_bytes();
+        if self.room_for_step(change) > SNAPSHOT_DATABASES * most_bytes {
+            return Ok(Some(alone));
+        }
+        // The last such step may still be on its way to the disk.
+        let is_stored = |usage: &Usage| usage.storing.is_none() && !usage.needs_checkpoint();
+        drop(timeout(STORING_TIME, self.master.gauge.watch().wait_for(is_stored).map(drop)).await);
+        self.ask_for_room().await;
+        let (room, database_bytes) = (self.room_for_step(change), self.master.machine.database_bytes());
         let (state, change) = (self.master.machine.state.clone().read_owned().await, change.clone());
         let cost = offload(&self.master.host, move || state.snapshot_cost(&change, database_bytes)).await;
         // Any other refusal is for the state to give.
-        if cost.is_ok_and(|cost| cost > room) { Err(Refusal::NoSpace.into()) } else { Ok(()) }
+        if cost.is_ok_and(|cost| cost > room) { Err(Refusal::NoSpace.into()) } else { Ok(Some(alone)) }
+    }
+
+    /// Deleting may use the reserve, less what earlier changes may yet take from it.
+    fn room_for_step(&self, change: &Change) -> u64 {
+        let owed_bytes = self.master.gauge.read().owed_bytes();
+        let available = |room: &Room| match change {
+            Change::DeleteSnapshot { .. } => {
+                (room.growth_bytes + room.reserve_bytes).saturating_sub(owed_bytes)
+            }
+            _ => room.growth_bytes,
+        };
+        self.rooms().iter().map(available).min().unwrap_or(0)
     }
 
     /// A leader whose reserve is gone can commit nothing, so it makes way if the others can go on without it.
     fn make_way_if_starved(&self) {
-        let usage = self.master.gauge.read();
-        if usage.room().reserve_is_low && usage.must_wait() {
+        if self.master.gauge.read().is_starved() {
             let rooms = self.other_rooms.lock();
             let able = rooms.iter().filter(|(_, room)| !room.reserve_is_low).map(|(id, _)| *id).collect();
             self.master.elections.make_way_for(&able);

@@ -51,7 +51,7 @@ impl Leader {
             let ailing = is_ailing(&row, &fleet) || self.blocked.lock().contains_key(&chunk);
             let aged = now >= looked + if len.is_some() { IDLE_TICKS } else { IDLE_TICKS / 3 };
             let short = row.replicas.len() < eligible.min(row.wanted.into());
-            if ailing || aged {
+            if ailing || aged || self.is_untried(chunk) && knows_all_chunkds {
                 due.push((chunk, row, len, ailing || short));
             }
             true
@@ -76,11 +76,12 @@ impl Leader {
 
     /// Whether a file may be blocked without this leader's having found out yet.
     pub(super) fn has_untried_seals(&self, state: &State) -> bool {
-        if self.has_tried_seals.load(Relaxed) {
-            return false;
-        }
-        let mut open = state.kv.all(OPEN, ChunkId(0)).filter_map(|(chunk, ())| state.kv.get(CHUNKS, &chunk));
-        open.any(|row| is_ailing(&row, &self.fleet.lock()))
+        let oldest = state.kv.all(OPEN, ChunkId(0)).next();
+        oldest.is_some_and(|(chunk, ())| self.is_untried(chunk))
+    }
+
+    fn is_untried(&self, chunk: ChunkId) -> bool {
+        !self.has_tried_seals.load(Relaxed) && Some(chunk) < ChunkId::new(self.era, 0)
     }
 
     async fn open_length(&self, chunk: ChunkId, row: &Chunk) -> Option<u32> {

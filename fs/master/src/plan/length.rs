@@ -16,7 +16,8 @@ pub fn decide(answers: &[&Holding], complete: bool) -> Option<u32> {
 /// A presumption counts only if no replica knows better.
 fn synced(answers: &[&Holding]) -> u32 {
     let knows = |holding: &&&Holding| {
-        holding.presumed_synced.is_none() && (holding.synced > 0 || !holding.ranges.is_empty())
+        let has_start = holding.ranges.first().is_some_and(|range| range.start == 0);
+        holding.presumed_synced.is_none() && (holding.synced > 0 || has_start)
     };
     let known = answers.iter().filter(knows).map(|holding| holding.synced).max();
     known.or_else(|| answers.iter().filter_map(|holding| holding.presumed_synced).max()).unwrap_or(0)
@@ -61,6 +62,7 @@ mod tests {
     fn a_replica_whose_head_is_damaged_keeps_its_blocks_unless_another_knows_better() {
         let headless = Holding { presumed_synced: Some(30), ..holding(&[(20, 30)], 0, false) };
         assert_eq!(decide(&[&headless, &Holding::default()], true), Some(30));
+        assert_eq!(decide(&[&headless, &holding(&[(20, 30)], 0, false)], true), Some(30));
         assert_eq!(decide(&[&headless, &holding(&[(0, 10)], 5, false)], true), Some(10));
     }
 

@@ -5,17 +5,21 @@ use super::{
     settings::Settings,
     supervisor,
 };
-use crate::{admin::Admin, daemon, mounting::table, output::say};
+use crate::{
+    daemon,
+    mounting::{keeper, table},
+    output::say,
+};
 use anyhow::{Context, Result, bail};
 use futures::future::join_all;
+use rustix::process::Signal;
 use std::{path::PathBuf, time::Duration};
 use tokio::time::{Instant, sleep};
 
 /// The kernel can count a file as open for a moment after its program has ended.
 const BUSY_TIME: Duration = Duration::from_millis(500);
 /// An unmounted mount ends by itself, unless its writes are waiting or another mount namespace has a copy of it.
-/// This is long enough for the master to miss a chunkd that has just died.
-pub const LEAVING_TIME: Duration = Duration::from_secs(4);
+const LEAVING_TIME: Duration = Duration::from_secs(3);
 
 /// Unmount and stop what `cairn up` started; the data stays
 #[derive(clap::Args)]
@@ -65,26 +69,24 @@ async fn stop_mount(layout: &Layout, settings: &Settings) -> Result<bool> {
         // Whatever is mounted there now is someone else's.
         _ => {}
     }
-    if !daemon::ends_within(&lock, LEAVING_TIME).await? {
-        if !takes_writes(layout).await
-            && let Some(keeper) = daemon::holder(&lock)?
-        {
-            bail!(
-                "the mount may still hold writes that the cluster cannot take now, so the servers were not stopped; \
-                 see `cairn status` and run `cairn up` to let them land, or `kill {}` to drop them",
-                keeper.as_raw_nonzero()
-            );
-        }
-        daemon::stop(&lock).await?;
-    }
+    end_unmounted(layout).await.context("the servers were not stopped")?;
     Ok(is_running)
 }
 
-async fn takes_writes(layout: &Layout) -> bool {
-    let Ok(admin) = Admin::open(&layout.cluster_file()) else { return false };
-    let Ok(status) = admin.status_within(LEAVING_TIME).await else { return false };
-    let has_room = status.space.writable_bytes > 0 && status.blocked.is_empty();
-    has_room && status.chunkds.iter().filter(|chunkd| chunkd.up).count() >= admin.cluster.min_replicas.into()
+/// Sees the processes of a mount out once it has been unmounted here, unless that would drop writes.
+pub async fn end_unmounted(layout: &Layout) -> Result<()> {
+    let lock = layout.lock(MOUNT);
+    daemon::ends_within(&lock, LEAVING_TIME).await?;
+    let Some(pid) = daemon::holder(&lock)? else { return Ok(()) };
+    daemon::send(pid, &[keeper::STOP_UNLESS_SENDING, Signal::CONT])?;
+    if !daemon::ends_within(&lock, keeper::STOPPING_TIME + LEAVING_TIME).await? {
+        bail!(
+            "the last mount still holds writes that the cluster cannot take; \
+             mend what `cairn status` names and run `cairn up`, or `kill {}` to drop them",
+            pid.as_raw_nonzero()
+        );
+    }
+    Ok(())
 }
 
 /// Says whether any was running. Masters go first, so that none starts to repair a stopping cluster.

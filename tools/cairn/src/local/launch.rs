@@ -1,7 +1,7 @@
 //! Starts whichever of a local cluster's processes are not running, and waits until they serve.
 
 use super::{
-    down::LEAVING_TIME,
+    down::end_unmounted,
     layout::{Layout, MOUNT},
     settings::Settings,
     supervisor,
@@ -57,6 +57,8 @@ pub struct Launch<'a> {
     /// The servers whose disks are new.
     replace: &'a [String],
     mount: Option<Daemon>,
+    /// Whether the servers stay after a failure, because the last mount needs them for its writes.
+    keeps_servers: bool,
 }
 
 impl<'a> Launch<'a> {
@@ -73,6 +75,7 @@ impl<'a> Launch<'a> {
             is_new,
             replace,
             mount: None,
+            keeps_servers: false,
         })
     }
 
@@ -103,7 +106,9 @@ impl<'a> Launch<'a> {
         }
         for server in &mut servers {
             match (&outcome, &mut server.state) {
-                (Err(_), State::Started(_)) => drop(supervisor::stop(self.layout, &server.name).await),
+                (Err(_), State::Started(_)) if !self.keeps_servers => {
+                    drop(supervisor::stop(self.layout, &server.name).await)
+                }
                 (Ok(()), State::Failed(error)) => {
                     warn(format!("going on without {}: {error:#}", server.name))
                 }
@@ -156,10 +161,9 @@ impl<'a> Launch<'a> {
         }
         if with_mount {
             let (point, layout) = (&self.settings.mount, self.layout);
-            // The last mount may have been waiting for these servers to take its writes.
-            if !daemon::ends_within(&layout.lock(MOUNT), LEAVING_TIME).await? {
-                daemon::stop(&layout.lock(MOUNT)).await?;
-            }
+            self.keeps_servers = true;
+            end_unmounted(layout).await?;
+            self.keeps_servers = false;
             let command =
                 mounting::foreground_command(point, &layout.cluster_file(), self.settings.allow_other)?;
             let mount = self.mount.insert(Daemon::start(command, &layout.log(MOUNT), &layout.lock(MOUNT))?);

@@ -61,7 +61,7 @@ impl Child {
                     Some(Report::HandedOver(handover)) => return Ok(Some(handover)),
                     Some(Report::Failed(why)) => bail!(why),
                     Some(Report::AskedToStop) => self.is_asked_to_stop = true,
-                    Some(Report::Masters(_)) => {}
+                    Some(Report::Masters(_) | Report::Unmounted) => {}
                     None => bail!("the serving process has ended; see the mount's log"),
                 }
             }

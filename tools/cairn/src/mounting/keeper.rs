@@ -12,13 +12,18 @@ use anyhow::{Context, Result, bail};
 use cairn_mount::Connection;
 use cairn_wire::cluster::Cluster;
 use futures::future::OptionFuture;
-use rustix::process::WaitStatus;
+use rustix::process::{Signal, WaitStatus};
 use std::{path::PathBuf, pin::pin, time::Duration};
 use tokio::{
     net::UnixListener,
+    signal::unix::{SignalKind, signal},
     time::{Instant, sleep_until, timeout},
 };
 
+/// As SIGTERM, but a mount that has been unmounted, and lives on only to send its writes, is left to do that.
+pub const STOP_UNLESS_SENDING: Signal = Signal::USR1;
+/// From such a signal to the keeper's end, at most.
+pub const STOPPING_TIME: Duration = CLOSING_TIME.saturating_add(LEAVING_TIME);
 /// After SIGTERM, files that are still open get this long to be closed.
 const CLOSING_TIME: Duration = Duration::from_secs(5);
 /// Longer than a server that is left alone takes to send its writes.
@@ -111,6 +116,7 @@ impl Keeper {
     /// Returns once the mount has been unmounted, or `stop` has come and the mount has had time to close.
     pub async fn run(mut self, mut child: Child, stop: impl Future<Output = ()>) -> Result<()> {
         let (mut stop, mut closing_ends) = (pin!(stop), None);
+        let mut stop_unless_sending = signal(SignalKind::from_raw(STOP_UNLESS_SENDING.as_raw()))?;
         let mut record = Record { started: Instant::now(), crashes: 0 };
         loop {
             if child.is_asked_to_stop && closing_ends.is_none() {
@@ -121,6 +127,8 @@ impl Keeper {
                 report = child.link.receive() => match report {
                     Some(Report::Masters(masters)) => self.setup.cluster.masters = masters,
                     Some(Report::AskedToStop) => child.is_asked_to_stop = true,
+                    // The kernel may give the mount's number to another now. No mount has the number 0.
+                    Some(Report::Unmounted) => self.listener = swap::listen(0)?,
                     Some(Report::Done | Report::HandedOver(_) | Report::Failed(_)) => {}
                     None => match self.replace(child, &mut record).await? {
                         Some(next) => child = next,
@@ -130,6 +138,7 @@ impl Keeper {
                 Ok((asker, _)) = self.listener.accept(), if closing_ends.is_none() => {
                     self.answer_swap(asker, &mut child).await;
                 }
+                _ = stop_unless_sending.recv() => child.is_asked_to_stop |= !self.connection.has_ended(),
                 () = &mut stop, if closing_ends.is_none() => child.is_asked_to_stop = true,
                 Some(()) = OptionFuture::from(closing_ends.map(sleep_until)) => {
                     tracing::warn!("stopping while the mount is still in use");
@@ -145,6 +154,9 @@ impl Keeper {
     }
 
     fn detach(&self) -> Result<()> {
+        if self.connection.has_ended() {
+            return Ok(());
+        }
         match table::at(&self.point)?.filter(|mounted| mounted.device == self.setup.device) {
             Some(mounted) => mounted.detach(),
             None => Ok(()),

@@ -85,6 +85,8 @@ pub enum Report {
     Masters(Vec<String>),
     /// It has been sent SIGTERM or SIGINT.
     AskedToStop,
+    /// The last copy of the mount has gone, and it ends once its writes have landed.
+    Unmounted,
 }
 
 /// One end of a socket between two of the processes.

@@ -5,7 +5,7 @@
 
 mod child;
 pub mod helper;
-mod keeper;
+pub mod keeper;
 mod messages;
 pub mod point;
 mod program;

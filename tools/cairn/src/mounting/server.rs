@@ -21,7 +21,7 @@ use tokio::{
 
 /// How long a new executable looks for a master before a swap is refused: longer than an election.
 const REACHING_TIME: Duration = Duration::from_secs(10);
-/// How long a server that must end while the mount is in use gives its writes to land.
+/// How long a server that must end gives its writes to land: longer than an election.
 const SENDING_TIME: Duration = Duration::from_secs(2);
 
 /// Serve a mount; only its keeper runs this
@@ -137,6 +137,7 @@ impl Args {
 
 /// After an unmount, writes wait for the cluster until the process is told to end.
 async fn finish_writing(client: &Client, keeper: &mut Link, stop: impl Future<Output = ()>) {
+    drop(keeper.send(&Report::Unmounted).await);
     let nodes = client.nodes();
     let told_to_leave = async { while !matches!(keeper.receive().await, None | Some(Order::Leave)) {} };
     tokio::select! {
