@@ -86,7 +86,10 @@ impl Upgrade {
             if release == wanted {
                 return;
             }
-            self.restart(&leader, &release);
+            // One that is back before the others have missed it would go on leading.
+            leader.kill();
+            self.site.leader();
+            self.start(&leader, &release);
         }
     }
 
