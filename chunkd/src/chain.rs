@@ -1,6 +1,9 @@
 //! Appends: each replica writes the blocks and passes them on, and answers when the rest have.
 
-use crate::{Chunkd, live::Live};
+use crate::{
+    Chunkd,
+    live::{Live, Order},
+};
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
     chunk_api::{self, Fault, Op, Peer, Reply},
@@ -26,13 +29,13 @@ impl Chunkd {
         chunk: ChunkId,
         blocks: BytesMut,
         chain: Vec<Peer>,
-        (after, at): (Option<u64>, Option<u32>),
+        order: Order,
         sync: bool,
     ) -> Result<Answer, Fault> {
         let live = self.store.live(chunk).ok_or(Fault::Closed)?;
         // Held until the blocks are queued for the next replica, so that it gets them in this order.
         let _in_order = live.relaying.lock();
-        let (at, blocks) = live.order(&self.store, blocks, after, at)?;
+        let (at, blocks) = live.order(&self.store, blocks, order)?;
         Ok(self.relay(&live, blocks, chain, at, sync, 1))
     }
 

@@ -11,24 +11,23 @@ use crate::{
 };
 use bytes::Bytes;
 use cairn_wire::{
-    block::{self, Header, Origin},
-    chunk_api::{self, Fault, Holding, Op, Part, Peer, Reply, Summary},
+    block::{self, Header},
+    chunk_api::{self, Fault, Holding, Op, Peer, Reply, Summary},
     host::offload,
     ids::ChunkId,
-    limits::CHUNK_BYTES,
 };
 use std::{collections::BTreeMap, ops::Range};
 
 /// Sound blocks by their offset in the chunk.
 #[derive(Default)]
-struct Blocks(BTreeMap<u32, (Header, Bytes)>);
+pub struct Blocks(pub BTreeMap<u32, (Header, Bytes)>);
 
 impl Blocks {
-    fn add(&mut self, blocks: impl IntoIterator<Item = (Header, Bytes)>) {
+    pub fn add(&mut self, blocks: impl IntoIterator<Item = (Header, Bytes)>) {
         self.0.extend(blocks.into_iter().map(|block| (block.0.offset, block)));
     }
 
-    fn summary(&self, len: u32) -> Summary {
+    pub fn summary(&self, len: u32) -> Summary {
         let mut summary = Summary::default();
         for (header, _) in self.0.values().filter(|(header, _)| header.end() <= len) {
             summarise(&mut summary, header);
@@ -51,7 +50,7 @@ impl Blocks {
 
 /// What becomes of a replica's file when a new one is written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum OldFile {
+pub enum OldFile {
     Erase,
     SetAside,
 }
@@ -88,7 +87,7 @@ impl Found {
     }
 }
 
-fn salvage(chunk: ChunkId, run: &Bytes) -> Vec<(Header, Bytes)> {
+pub fn salvage(chunk: ChunkId, run: &Bytes) -> Vec<(Header, Bytes)> {
     let found = block::salvage(chunk, run).into_iter();
     found.map(|(at, header)| (header, run.slice(at..at + header.size()))).collect()
 }
@@ -190,7 +189,13 @@ impl Chunkd {
     }
 
     /// Adds what `blocks` lacks of `range`, as far as any source has it sound.
-    async fn fetch(&self, chunk: ChunkId, range: Range<u32>, sources: &[Peer], blocks: &mut Blocks) {
+    pub(crate) async fn fetch(
+        &self,
+        chunk: ChunkId,
+        range: Range<u32>,
+        sources: &[Peer],
+        blocks: &mut Blocks,
+    ) {
         'sources: for source in sources {
             for mut gap in blocks.gaps(&range) {
                 while !gap.is_empty() {
@@ -212,7 +217,7 @@ impl Chunkd {
     /// Writes a new file, and never syncs the old one again, whose earlier sync may have failed.
     /// Blocks past `len` are kept: a later leader may yet seal the chunk at a greater length.
     /// A replica that is left with gaps claims no more than `before`, and stays in doubt if it was.
-    async fn rewrite(
+    pub(crate) async fn rewrite(
         &self,
         chunk: ChunkId,
         len: u32,
@@ -243,36 +248,5 @@ impl Chunkd {
             }
         })
         .await
-    }
-
-    pub(crate) async fn repack(&self, chunk: ChunkId, parts: &[Part]) -> Result<Reply, Fault> {
-        let len: u64 = parts.iter().map(|part| u64::from(part.len)).sum();
-        if len > CHUNK_BYTES.into() {
-            return Err(Fault::Failed(format!("{len} bytes do not fit in a chunk")));
-        }
-        let (_turn, _room) = (self.turns.take(chunk).await, self.rewrites.acquire().await);
-        let mut data = Vec::new();
-        for part in parts {
-            let mut blocks = Blocks::default();
-            self.fetch(part.chunk, 0..part.len, &part.sources, &mut blocks).await;
-            let (start, part_len) = (data.len(), part.len);
-            let unpack = move || {
-                for (header, block) in blocks.0.range(..part_len).map(|(_, block)| block) {
-                    data.extend_from_slice(&block::data(header, block)?);
-                }
-                if data.len() - start == part_len as usize { Ok(data) } else { Err(Fault::Damaged) }
-            };
-            data = offload(&self.host, unpack).await?;
-        }
-        let origin = Origin { time: self.host.now(), ..Origin::default() };
-        let mut blocks = Blocks::default();
-        blocks.add(
-            offload(&self.host, move || salvage(chunk, &block::encode_placed(chunk, origin, &data).into()))
-                .await,
-        );
-        let summary = blocks.summary(len as u32);
-        let written = self.rewrite(chunk, len as u32, blocks, Holding::default(), OldFile::Erase).await;
-        self.news.lock().touched.insert(chunk);
-        written.map(|()| Reply::Filled { summary, whole: true })
     }
 }

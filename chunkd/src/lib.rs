@@ -8,6 +8,7 @@ mod heartbeat;
 mod index;
 mod layout;
 mod live;
+mod repack;
 mod scrub;
 mod service;
 mod store;

@@ -34,6 +34,13 @@ const ROOM_FOR_ZEROS: u64 = 64 << 20;
 /// A sync that takes longer has failed. Far above what a busy disk needs for one chunk.
 const SYNC_SECONDS: u32 = 30;
 
+/// Where appended blocks may land. See `Op::Append` and `Op::Pack`.
+#[derive(Clone, Copy)]
+pub enum Order {
+    Strict { after: Option<u64>, at: Option<u32> },
+    Any,
+}
+
 pub struct Live {
     pub chunk: ChunkId,
     pub created: Instant,
@@ -151,30 +158,28 @@ impl Live {
 
     /// As the primary: gives one writer's blocks the next place in the chunk, and writes them.
     /// Returns where they start, and the blocks as placed.
-    pub fn order(
-        &self,
-        store: &Store,
-        mut blocks: BytesMut,
-        after: Option<u64>,
-        at: Option<u32>,
-    ) -> Result<(u32, Bytes), Fault> {
+    pub fn order(&self, store: &Store, mut blocks: BytesMut, order: Order) -> Result<(u32, Bytes), Fault> {
         let mut headers = block::headers(&blocks)?;
         if !headers.iter().all(|(position, header)| header.matches_hash(&blocks[*position..])) {
             return Err(Fault::Damaged);
         }
         let mut state = self.state.lock();
         let start = state.index.end();
-        let follows = headers.first().is_none_or(|(_, first)| {
-            let last = state.summary.writers.get(&first.origin.writer).map(|last| last.seq);
-            after.is_none_or(|after| last == Some(after)) && last.is_none_or(|last| last < first.origin.seq)
-        });
+        let follows = match (order, headers.first()) {
+            (Order::Strict { after, .. }, Some((_, first))) => {
+                let last = state.summary.writers.get(&first.origin.writer).map(|last| last.seq);
+                after.is_none_or(|after| last == Some(after))
+                    && last.is_none_or(|last| last < first.origin.seq)
+            }
+            (Order::Any, _) | (_, None) => true,
+        };
         let len: u64 = headers.iter().map(|(_, header)| u64::from(header.raw_len)).sum();
         let fits = u64::from(start) + len <= CHUNK_BYTES.into()
             && state.index.blocks() + headers.len() <= CHUNK_BLOCKS;
         if state.frozen || !follows || !fits {
             return Err(Fault::Closed);
         }
-        if at.is_some_and(|at| at != start) {
+        if matches!(order, Order::Strict { at: Some(at), .. } if at != start) {
             return Err(Fault::WrongOffset { len: start });
         }
         let mut offset = start;

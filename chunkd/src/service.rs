@@ -1,6 +1,6 @@
 //! Turns calls into work.
 
-use crate::Chunkd;
+use crate::{Chunkd, live::Order};
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
     chunk_api::{Fault, Op, Reply, Request},
@@ -26,10 +26,15 @@ impl Service for Chunkd {
             _ if request.server != self.identity.server => {
                 Err(Fault::Failed(format!("{} is now another chunkd", self.config.address)))
             }
-            Op::Append { chain, .. } | Op::Forward { chain, .. } if chain.len() >= REPLICAS.into() => {
+            Op::Append { chain, .. } | Op::Pack { chain } | Op::Forward { chain, .. }
+                if chain.len() >= REPLICAS.into() =>
+            {
                 Err(Fault::Failed(format!("a chain has at most {REPLICAS} replicas")))
             }
-            Op::Append { chain, after, at, sync } => self.append(chunk, payload, chain, (after, at), sync),
+            Op::Append { chain, after, at, sync } => {
+                self.append(chunk, payload, chain, Order::Strict { after, at }, sync)
+            }
+            Op::Pack { chain } => self.append(chunk, payload, chain, Order::Any, true),
             Op::Forward { chain, at, sync, hop } => {
                 self.forward(chunk, payload.freeze(), chain, (at, hop), sync)
             }
@@ -87,7 +92,7 @@ impl Chunkd {
                 };
                 Reply::Missing(offload(&self.host, keep_missing).await)
             }
-            Op::Fill { .. } | Op::Append { .. } | Op::Forward { .. } => {
+            Op::Fill { .. } | Op::Append { .. } | Op::Pack { .. } | Op::Forward { .. } => {
                 return Err(Fault::Failed("the call is out of range".into()));
             }
         };

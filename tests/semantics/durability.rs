@@ -136,7 +136,7 @@ fn renaming_over_a_file_syncs_the_new_one_first() {
     put(&mounts.a.join("f"), "");
     // The new file is written on the mount that renames it, then on the other.
     for (seed, writer) in [&mounts.a, &mounts.b, &mounts.a, &mounts.b].into_iter().enumerate() {
-        let (before, bytes) = (mounts.replicas(), noise(seed as u64, 50_000));
+        let (before, bytes) = (mounts.replicas(), noise(seed as u64, MIB));
         put(&writer.join("new"), &bytes);
         fs::rename(mounts.a.join("new"), mounts.a.join("f")).unwrap();
         let made = mounts.replicas().into_iter().filter(|replica| !before.contains(replica));

@@ -3,11 +3,13 @@
 
 use crate::{calls::*, harness::wait_until, mounts::Mounts, records::*};
 use libc::O_RDONLY;
+use rustix::fs::{MemfdFlags, SeekFrom};
 use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Read},
     path::Path,
     process::Stdio,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     thread,
     time::Duration,
 };
@@ -83,6 +85,62 @@ fn sendfile_copies_only_what_was_written() {
         let (source, target) = (open(path, O_RDONLY), File::create(&copy).unwrap());
         while rustix::fs::sendfile(&target, &source, None, MIB).unwrap() > 0 {}
         assert_is_a_start(&fs::read(copy).unwrap(), &all);
+    });
+}
+
+#[test]
+fn ten_thousand_copies_under_load_have_only_what_was_written() {
+    const COPIERS: usize = 4;
+    let (mounts, copies) = (Mounts::start(), AtomicUsize::new(0));
+    let (a, b) = mounts.both("f");
+    let file = open(&a, APPEND);
+    let is_done = || copies.load(Relaxed) >= 10_000;
+    let copy = |path: &Path, by_sendfile: bool| {
+        let target = File::from(rustix::fs::memfd_create("copy", MemfdFlags::CLOEXEC).unwrap());
+        while copies.fetch_add(1, Relaxed) < 10_000 {
+            let source = open(path, O_RDONLY);
+            let mut from = source.metadata().unwrap().len().saturating_sub(6000);
+            let got = if by_sendfile {
+                rustix::fs::seek(&target, SeekFrom::Start(0)).unwrap();
+                let len = rustix::fs::sendfile(&target, &source, Some(&mut from), MIB).unwrap();
+                read_at(&target, 0, len).unwrap()
+            } else {
+                read_at(&source, from, 64 * KIB).unwrap()
+            };
+            if got.contains(&0) {
+                copies.store(10_000, Relaxed);
+                panic!("a copy has a NUL byte; by sendfile: {by_sendfile}");
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for (number, path) in [&a, &b].into_iter().cycle().take(COPIERS + 2).enumerate() {
+            scope.spawn(move || copy(path, number < COPIERS));
+        }
+        while !is_done() {
+            write(&file, &[b'x'; LEN]).unwrap();
+            thread::sleep(Duration::from_micros(500));
+        }
+    });
+}
+
+#[test]
+fn a_file_that_another_mount_keeps_rewriting_never_reads_as_zeros() {
+    let (mounts, stop) = (Mounts::start(), AtomicBool::new(false));
+    let (a, b) = mounts.both("f");
+    put(&a, "x");
+    thread::scope(|scope| {
+        let read = || {
+            let file = open(&b, O_RDONLY);
+            while !stop.load(Relaxed) {
+                assert!(!read_at(&file, 0, MIB).unwrap().contains(&0));
+            }
+        };
+        let readers = [(); 3].map(|()| scope.spawn(read));
+        for round in (0..600).take_while(|_| !readers.iter().any(|reader| reader.is_finished())) {
+            put(&a, vec![b'x'; [200_000, 10, 30_000][round % 3]]);
+        }
+        stop.store(true, Relaxed);
     });
 }
 

@@ -1,7 +1,7 @@
-//! Writes at an offset: taken at the end of the file, and refused before it.
+//! Writes at an offset in a finished file: taken at its end, and refused over stored bytes.
 
 use crate::{calls::*, harness::wait_until, mounts::Mounts};
-use libc::{EPERM, MAP_PRIVATE, MAP_SHARED, O_CREAT, O_RDONLY, O_RDWR, O_WRONLY, PROT_READ, PROT_WRITE};
+use libc::{EPERM, O_CREAT, O_RDWR, O_WRONLY};
 use std::os::unix::fs::FileExt;
 
 #[test]
@@ -82,18 +82,6 @@ fn changing_stored_bytes_is_refused_and_logged() {
 }
 
 #[test]
-fn bytes_that_were_only_just_written_cannot_change_either() {
-    let mounts = Mounts::start();
-    let (a, b) = mounts.both("f");
-    let file = open(&a, O_RDWR | O_CREAT);
-    write(&file, b"header body").unwrap();
-    assert_fails(file.write_at(b"HEADER", 0), EPERM);
-    write(&file, b" more").unwrap();
-    close(file).unwrap();
-    assert_eq!(text(&b), "header body more");
-}
-
-#[test]
 fn a_handle_that_was_refused_cannot_truncate() {
     let mounts = Mounts::start();
     let (a, b) = mounts.both("f");
@@ -108,32 +96,4 @@ fn a_handle_that_was_refused_cannot_truncate() {
     assert_eq!(text(&a), "0123456789");
     open(&b, O_RDWR).set_len(0).unwrap();
     assert_eq!(text(&a), "");
-}
-
-#[test]
-fn stores_through_a_shared_mapping_never_reach_the_file() {
-    let mounts = Mounts::start();
-    let (a, b) = mounts.both("f");
-    let bytes = noise(1, 20_000);
-    put(&a, &bytes);
-    let file = open(&a, O_RDWR);
-    let mut mapping = Mapping::new(&file, bytes.len(), PROT_READ | PROT_WRITE, MAP_SHARED).unwrap();
-    mapping.bytes().fill(b'x');
-    assert_fails(mapping.sync(), EPERM);
-    drop((mapping, file));
-    assert_holds(&a, &bytes);
-    assert_holds(&b, &bytes);
-    let mut later = Mapping::new(&open(&a, O_RDONLY), bytes.len(), PROT_READ, MAP_SHARED).unwrap();
-    assert_same(later.bytes(), &bytes);
-}
-
-#[test]
-fn stores_through_a_private_mapping_stay_private() {
-    let mounts = Mounts::start();
-    let (a, b) = mounts.both("f");
-    put(&a, "stored");
-    let mut mapping = Mapping::new(&open(&b, O_RDONLY), 6, PROT_READ | PROT_WRITE, MAP_PRIVATE).unwrap();
-    mapping.bytes()[0] = b'S';
-    assert_eq!(mapping.bytes(), b"Stored");
-    assert_eq!(text(&b), "stored");
 }

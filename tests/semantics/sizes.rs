@@ -1,6 +1,6 @@
 //! Holes, truncation and `fallocate`.
 
-use crate::{calls::*, mounts::Mounts};
+use crate::{calls::*, harness::wait_until, mounts::Mounts};
 use libc::{ENXIO, EOPNOTSUPP, EPERM, O_CREAT, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY};
 use rustix::fs::{
     FallocateFlags,
@@ -49,6 +49,7 @@ fn seeking_finds_data_and_holes() {
     flush(&writer).unwrap();
     assert_eq!(seek(&reader, Hole(50_001)), Ok(50_006));
     writer.set_len(90_000).unwrap();
+    flush(&writer).unwrap();
     for (from, to) in [
         (Data(0), 0),
         (Hole(0), 20_000),
@@ -65,13 +66,59 @@ fn seeking_finds_data_and_holes() {
 }
 
 #[test]
-fn a_hole_cannot_be_filled() {
+fn a_hole_is_filled_once_and_the_first_writer_wins() {
     let mounts = Mounts::start();
     let (a, b) = mounts.both("f");
-    let file = open(&a, O_RDWR | O_CREAT);
-    file.set_len(1000).unwrap();
-    assert_fails(file.write_at(b"x", 500), EPERM);
-    assert_holds(&b, &[0; 1000]);
+    let mut bytes = b"start".to_vec();
+    put(&a, &bytes);
+    open(&a, O_WRONLY).set_len(1000).unwrap();
+    bytes.resize(1000, 0);
+    let (first, second) = (open(&a, O_RDWR), open(&b, O_RDWR));
+    first.write_all_at(b"first", 500).unwrap();
+    flush(&first).unwrap();
+    bytes[500..505].copy_from_slice(b"first");
+    for (file, offset) in [(&first, 500), (&second, 504), (&second, 497), (&second, 3)] {
+        assert_fails(file.write_at(b"late", offset), EPERM);
+    }
+    // Up to the stored bytes, and from the last hole past the end.
+    second.write_all_at(b"next", 496).unwrap();
+    second.write_all_at(b"over the end", 995).unwrap();
+    close(second).unwrap();
+    bytes[496..500].copy_from_slice(b"next");
+    bytes.splice(995.., *b"over the end");
+    assert_holds(&a, &bytes);
+    mounts.sh("cairn seal a/f");
+    assert_fails(first.write_at(b"sealed", 100).and(close(first)), EPERM);
+    assert_holds(&b, &bytes);
+}
+
+#[test]
+fn pieces_land_in_any_order_from_separate_opens_on_both_mounts() {
+    const PIECE: usize = 300_000;
+    let mounts = Mounts::start();
+    let bytes = noise(1, 12 * PIECE);
+    for (round, orders) in
+        [[[7, 0, 11, 3, 4, 9], [2, 10, 1, 8, 6, 5]], [[1, 3, 5, 7, 9, 11], [2, 4, 6, 8, 10, 0]]]
+            .into_iter()
+            .enumerate()
+    {
+        let (a, b) = mounts.both(format!("f{round}"));
+        let download = |path, order: [usize; 6]| {
+            for piece in order {
+                let file = open(path, O_WRONLY | O_CREAT);
+                for (step, part) in bytes[piece * PIECE..][..PIECE].chunks(100_000).enumerate() {
+                    file.write_all_at(part, (piece * PIECE + step * 100_000) as u64).unwrap();
+                }
+                close(file).unwrap();
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| download(&a, orders[0]));
+            download(&b, orders[1]);
+        });
+        assert_holds(&a, &bytes);
+        assert_holds(&b, &bytes);
+    }
 }
 
 #[test]
@@ -137,13 +184,14 @@ fn a_writer_starts_again_in_a_file_that_another_mount_emptied() {
 #[test]
 fn a_writer_that_keeps_its_offset_in_an_emptied_file_leaves_a_hole() {
     let mounts = Mounts::start();
-    for len in [5, 50_000] {
+    for (len, emptier) in [(5, &mounts.b), (50_000, &mounts.b), (7, &mounts.a), (70_000, &mounts.a)] {
         let (a, b) = mounts.both(format!("f{len}"));
         let file = open(&a, O_WRONLY | O_CREAT);
         write(&file, &noise(1, len)).unwrap();
         flush(&file).unwrap();
-        put(&b, "");
+        put(&emptier.join(format!("f{len}")), "");
         write(&file, b"after").unwrap();
+        wait_until("the other mount to see it", || fresh(&b).len() == len as u64 + 5);
         close(file).unwrap();
         assert_holds(&b, &[&vec![0; len][..], b"after"].concat());
     }
@@ -164,13 +212,12 @@ fn truncating_to_the_present_size_changes_nothing() {
 }
 
 #[test]
-fn fallocate_succeeds_only_where_it_changes_nothing() {
+fn fallocate_grows_a_finished_file_and_frees_nothing_in_it() {
     let mounts = Mounts::start();
     let (a, b) = mounts.both("f");
     let mut bytes = noise(1, 10_000);
-    let file = open(&a, O_RDWR | O_CREAT);
-    write(&file, &bytes).unwrap();
-    file.set_len(100_000).unwrap();
+    put(&a, &bytes);
+    let file = open(&a, O_RDWR);
     bytes.resize(100_000, 0);
     let (plain, keep) = (FallocateFlags::empty(), FallocateFlags::KEEP_SIZE);
     let (punch, zero) = (FallocateFlags::PUNCH_HOLE | keep, FallocateFlags::ZERO_RANGE);
@@ -179,8 +226,7 @@ fn fallocate_succeeds_only_where_it_changes_nothing() {
     {
         assert_eq!(fallocate(&file, mode, offset, len), Ok(()), "{mode:?} {offset} {len}");
     }
-    for (mode, offset, len) in
-        [(plain, 0, 100_001), (punch, 9_999, 10), (zero, 0, 10), (FallocateFlags::COLLAPSE_RANGE, 0, 4096)]
+    for (mode, offset, len) in [(punch, 9_999, 10), (zero, 0, 10), (FallocateFlags::COLLAPSE_RANGE, 0, 4096)]
     {
         assert_fails(fallocate(&file, mode, offset, len), EOPNOTSUPP);
     }

@@ -19,6 +19,8 @@ use std::{
     sync::Arc,
 };
 
+const SHORT_BYTES: usize = 1 << 20;
+
 /// The checked data of consecutive blocks, each with its offset in the chunk.
 #[derive(Default)]
 pub struct Piece {
@@ -86,13 +88,13 @@ impl Cache {
     }
 
     /// The range that holds `at`. A new one starts at a block's usual boundary if it can, and is
-    /// `step` long unless `limit` or another range comes first.
+    /// `step` long unless the end of `bounds` or another range comes first.
     fn find(
         &mut self,
         chunk: ChunkId,
         at: u32,
         step: u32,
-        limit: u32,
+        bounds: &Range<u32>,
         fetch: impl FnOnce(Range<u32>) -> Fetch,
     ) -> (Range<u32>, Fetch) {
         let before = self.ranges.range((chunk, 0)..=(chunk, at)).next_back();
@@ -100,10 +102,13 @@ impl Cache {
             return (*start..*end, found.clone());
         }
         let block = BLOCK_BYTES as u32;
-        let start = (at / block * block).max(before.map_or(0, |(_, (end, ..))| *end));
-        let next =
-            self.ranges.range((chunk, at)..=(chunk, u32::MAX)).next().map_or(limit, |((_, start), _)| *start);
-        let range = start..(start / block * block + step.next_multiple_of(block)).min(next).min(limit);
+        // A short slice was written by itself, so its blocks are counted from its start.
+        let origin = if bounds.len() <= SHORT_BYTES { bounds.start } else { 0 };
+        let boundary = |offset: u32| origin + (offset - origin) / block * block;
+        let start = boundary(at).max(bounds.start).max(before.map_or(0, |(_, (end, ..))| *end));
+        let after = self.ranges.range((chunk, at)..=(chunk, u32::MAX)).next();
+        let limit = after.map_or(bounds.end, |((_, start), _)| bounds.end.min(*start));
+        let range = start..boundary(start).saturating_add(step.next_multiple_of(block)).min(limit);
         // Whole blocks come, however little is asked for.
         let (fetch, cost) = (fetch(range.clone()), range.len() + BLOCK_BYTES);
         self.added += 1;
@@ -123,31 +128,37 @@ impl Cache {
 }
 
 impl Shared {
-    fn find(self: &Arc<Self>, extent: &Extent, len: u32, at: u32, step: u32) -> (Range<u32>, Fetch) {
-        self.cache.lock().find(extent.chunk, at, step, len, |range| {
+    fn find(
+        self: &Arc<Self>,
+        extent: &Extent,
+        bounds: &Range<u32>,
+        at: u32,
+        step: u32,
+    ) -> (Range<u32>, Fetch) {
+        self.cache.lock().find(extent.chunk, at, step, bounds, |range| {
             let (shared, extent) = (self.clone(), extent.clone());
             let task = self.runtime.spawn(async move { shared.fetch(&extent, range).await });
             task.map(|piece| piece.ok()?.ok().map(Arc::new)).boxed().shared()
         })
     }
 
-    /// Starts fetching what the cache lacks of a part of a chunk that has `len` bytes.
-    pub fn prefetch(self: &Arc<Self>, extent: &Extent, len: u32, mut part: Range<u32>, step: u32) {
+    /// Starts fetching what the cache lacks of a part of a chunk, and nothing outside `bounds`.
+    pub fn prefetch(self: &Arc<Self>, extent: &Extent, bounds: &Range<u32>, mut part: Range<u32>, step: u32) {
         while !part.is_empty() {
-            part.start = self.find(extent, len, part.start, step).0.end;
+            part.start = self.find(extent, bounds, part.start, step).0.end;
         }
     }
 
     pub async fn read_chunk(
         self: &Arc<Self>,
         extent: &Extent,
-        len: u32,
+        bounds: &Range<u32>,
         mut part: Range<u32>,
         step: u32,
         parts: &mut Vec<Bytes>,
     ) -> Result<(), Miss> {
         while !part.is_empty() {
-            let (range, fetch) = self.find(extent, len, part.start, step);
+            let (range, fetch) = self.find(extent, bounds, part.start, step);
             let wanted = part.start..part.end.min(range.end);
             let piece = match fetch.await {
                 Some(piece) => piece,

@@ -5,6 +5,7 @@ use cairn_wire::{
     ids::Inode,
     master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId, Unsynced},
     node::Place,
+    version::Level,
 };
 use std::time::Duration;
 
@@ -51,14 +52,28 @@ impl Shared {
         {
             return Ok(leased);
         }
-        self.ask_view(Question::View { inode, offset, lease: Some(self.id), guard }, None).await
+        self.ask_view(Question::View { inode, offset, lease: Some(self.id), guard, level: Level::OWN }, None)
+            .await
+    }
+
+    /// The same, for a caller that needs no particular extents.
+    pub async fn any_view(&self, inode: Inode, guard: Guard) -> Result<Leased> {
+        let leased = self.leases.lock().view(inode);
+        match leased {
+            Some(leased) => Ok(leased),
+            None => self.view(inode, 0, guard).await,
+        }
     }
 
     pub async fn lookup(&self, place: &Place) -> Result<Leased> {
         if let Some(leased) = self.leases.lock().lookup(place) {
             return Ok(leased);
         }
-        self.ask_view(Question::Lookup { place: place.clone(), lease: Some(self.id) }, Some(place)).await
+        self.ask_view(
+            Question::Lookup { place: place.clone(), lease: Some(self.id), level: Level::OWN },
+            Some(place),
+        )
+        .await
     }
 
     async fn ask_view(&self, question: Question, place: Option<&Place>) -> Result<Leased> {

@@ -7,25 +7,22 @@ use crate::{
     open_files::{Hold, OpenFile},
     read::Reading,
     seen::Seen,
-    stream::{Fate, Finish, Lack, Stream, WRITE_BYTES},
+    stream::{BATCH_COST, Fate, Finish, Lack, Stream},
     tail::attr_with,
     witness::Witness,
 };
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
-    limits::{FILE_BYTES, KEEP_ALIVE, RECORD_BYTES},
+    limits::{KEEP_ALIVE, RECORD_BYTES},
     master_api::{Change, Guard},
     node::Attr,
     refusal::Refusal,
 };
 use parking_lot::Mutex;
-use std::{
-    cmp::Ordering::{Equal, Greater, Less},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 use tokio::{sync::oneshot, time::timeout};
 
@@ -42,6 +39,9 @@ pub struct File {
     last_batch: AtomicU64,
     /// Whether a write found no space. Those before it still land, and those after it are refused.
     pub(crate) is_cut_off: AtomicBool,
+    /// Whether it counts in the stream's `writers`, and in its `mappers`.
+    pub(crate) is_writer: AtomicBool,
+    pub(crate) is_mapper: AtomicBool,
     pub(crate) reading: Mutex<Reading>,
     pub(crate) seen: Mutex<Seen>,
     pub(crate) witness: Option<Arc<dyn Witness>>,
@@ -49,6 +49,7 @@ pub struct File {
 
 impl Drop for File {
     fn drop(&mut self) {
+        self.stop_writing();
         self.hold.file.handles.fetch_sub(1, Relaxed);
     }
 }
@@ -65,8 +66,8 @@ impl File {
             }
             stream.epoch
         };
-        let (fate, last_batch, is_cut_off, reading, seen) = Default::default();
-        File { hold, epoch, fate, last_batch, is_cut_off, reading, seen, witness: None }
+        let (fate, last_batch, is_cut_off, is_writer, is_mapper, reading, seen) = Default::default();
+        File { hold, epoch, fate, last_batch, is_cut_off, is_writer, is_mapper, reading, seen, witness: None }
     }
 
     /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
@@ -106,6 +107,9 @@ impl File {
     pub async fn flush(&self) -> Result<()> {
         self.writing(async {
             self.hold.file.settle(&self.hold.shared).await;
+            if self.hold.file.has_unpublished() {
+                self.publish(&self.take_turn().await).await?;
+            }
             self.check_fate()
         })
         .await
@@ -129,7 +133,7 @@ impl File {
         }
         self.writing(async {
             let landed = file.stream.lock().unsynced;
-            let (leased, _) = shared.view_to_end(file.inode, 0, self.guard()?, true).await?;
+            let (leased, _) = shared.view_to_end(file.inode, None, self.guard()?, true).await?;
             let open = leased.view.open.as_ref().map(|open| open.chunk);
             if let Some((chunk, seq)) = landed {
                 let mark = if open == Some(chunk) { seq } else { shared.seal(file.inode, chunk).await?.seq };
@@ -158,14 +162,14 @@ impl File {
         shared.patiently(file.attr_now(shared, guard)).await.map(|attr| attr.size)
     }
 
-    async fn writing<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(crate) async fn writing<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let Hold { shared, file } = &self.hold;
         let done = shared.within(shared.options.write_patience, work).await;
         if let Err(error @ crate::Error::TimedOut(_)) = &done
             && self.fate.set(error.clone()).is_ok()
         {
             let has_unsettled_writes = file.stream.lock().settled < self.last_batch.load(Relaxed);
-            if has_unsettled_writes {
+            if has_unsettled_writes || file.has_unpublished() {
                 shared.report_loss(file.inode, REPORTING_TIME).await;
             }
         }
@@ -178,11 +182,31 @@ impl File {
         stream.check_epoch(self.epoch).map(|()| stream.guard)
     }
 
-    fn check_fate(&self) -> Result<()> {
+    pub(crate) fn check_fate(&self) -> Result<()> {
         self.fate.get().cloned().map_or_else(|| self.guard().map(drop), Err)
     }
 
-    async fn when_there_is_room(&self, mut offer: impl FnMut() -> Result<Option<Lack>>) -> Result<()> {
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.check_fate()?;
+        if self.is_cut_off.load(Relaxed) {
+            return Err(Refusal::NoSpace.into());
+        }
+        if self.hold.shared.is_leaving.load(Relaxed) {
+            return Err(crate::Error::Leaving);
+        }
+        Ok(())
+    }
+
+    /// Returns the file's attributes afterwards.
+    pub(crate) async fn change(&self, change: Change) -> Result<Attr> {
+        let (shared, guard) = (&self.hold.shared, self.guard()?);
+        Ok(shared.note_expiry(guard, shared.change(guard, change).await)?.node.unwrap_or_default())
+    }
+
+    pub(crate) async fn when_there_is_room(
+        &self,
+        mut offer: impl FnMut() -> Result<Option<Lack>>,
+    ) -> Result<()> {
         let Hold { shared, file } = &self.hold;
         loop {
             let shrunk = shared.backlog.shrunk.notified();
@@ -190,8 +214,10 @@ impl File {
                 None => return Ok(()),
                 // The writes that are in the way may be waiting for space, and this one must then be refused.
                 Some(Lack::Memory) => drop(timeout(KEEP_ALIVE, shrunk).await),
+                // A record is never overwritten.
+                Some(Lack::EndOfDraft) => Box::pin(self.end_draft(true, &self.take_turn().await)).await?,
                 Some(Lack::ReplicaCount) => {
-                    let leased = shared.view(file.inode, 0, None).await?;
+                    let leased = shared.any_view(file.inode, None).await?;
                     file.stream.lock().note_replicas(shared, &leased.view.attr);
                 }
                 Some(Lack::Promise { replicas, bytes }) => {
@@ -203,19 +229,21 @@ impl File {
     }
 
     /// Adds to the stream, unless something is lacking. With `finish`, the batch ends with this write.
-    fn offer(&self, at: Option<u64>, data: &[u8], finish: Option<Finish<'_>>) -> Result<Option<Lack>> {
+    pub(crate) fn offer(
+        &self,
+        at: Option<u64>,
+        data: &[u8],
+        finish: Option<Finish<'_>>,
+    ) -> Result<Option<Lack>> {
         let Hold { shared, file } = &self.hold;
-        self.check_fate()?;
-        if self.is_cut_off.load(Relaxed) {
-            return Err(Refusal::NoSpace.into());
-        }
+        self.check_writable()?;
         let is_news = {
             let stream: &mut Stream = &mut file.stream.lock();
             stream.check_epoch(self.epoch)?;
-            if shared.is_leaving.load(Relaxed) {
-                return Err(crate::Error::Leaving);
+            if at.is_none() && !stream.may_stream(None) {
+                return Ok(Some(Lack::EndOfDraft));
             }
-            if let Some(lack) = stream.lack(shared, data.len()) {
+            if let Some(lack) = stream.lack(shared, 0, data.len() + BATCH_COST) {
                 return Ok(Some(lack));
             }
             let is_news = stream.push(shared, &self.fate, at, data, finish);
@@ -234,9 +262,11 @@ impl File {
 impl OpenFile {
     pub async fn attr_now(&self, shared: &Shared, guard: Guard) -> Result<Attr> {
         self.settle(shared).await;
-        let (leased, tail) = shared.view_to_end(self.inode, 0, guard, false).await?;
+        let (leased, tail) = shared.view_to_end(self.inode, None, guard, false).await?;
         leased.view.open.iter().for_each(|open| self.note_tail(open.chunk, tail));
-        Ok(attr_with(&leased.view, tail))
+        let mut attr = attr_with(&leased.view, tail);
+        self.add_revision_to(&mut attr);
+        Ok(attr)
     }
 }
 
@@ -244,100 +274,5 @@ impl OpenFile {
 impl File {
     pub fn inode(&self) -> Inode {
         self.hold.file.inode
-    }
-
-    /// As `write_from`, if that needs no waiting. Otherwise returns false and does nothing.
-    pub fn try_write(&self, at: Option<u64>, data: &[u8]) -> Result<bool> {
-        let at_end = at.is_none_or(|at| self.hold.file.stream.lock().end == Some(at) && at < FILE_BYTES / 2);
-        Ok(at_end && (1..=WRITE_BYTES).contains(&data.len()) && self.offer(at, data, None)?.is_none())
-    }
-
-    /// Appends or, given an offset, writes there: at the end of the file, or past it after a hole.
-    pub async fn write_from(&self, mut at: Option<u64>, data: &[u8]) -> Result<()> {
-        let Hold { shared, file } = &self.hold;
-        self.writing(async {
-            if let Some(at) = at {
-                if at.saturating_add(data.len() as u64) > FILE_BYTES {
-                    return Err(Refusal::TooLarge.into());
-                }
-                if file.stream.lock().end != Some(at) {
-                    match at.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
-                        Less => return Err(Refusal::AppendOnly.into()),
-                        Equal => {}
-                        Greater => {
-                            self.check_fate()?;
-                            self.resize(at).await?;
-                        }
-                    }
-                }
-            }
-            for piece in data.chunks(WRITE_BYTES) {
-                self.when_there_is_room(|| self.offer(at, piece, None)).await?;
-                at = at.map(|at| at + piece.len() as u64);
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Empties the file, or grows it by a hole.
-    pub async fn truncate(&self, size: u64) -> Result<()> {
-        let Hold { shared, file } = &self.hold;
-        shared
-            .patiently(async {
-                file.settle(shared).await;
-                if size > 0 {
-                    // Settled here if it can be, since the master would seal the file first.
-                    match size.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
-                        Less => return Err(Refusal::AppendOnly.into()),
-                        Equal => return Ok(()),
-                        Greater => {}
-                    }
-                }
-                self.resize(size).await
-            })
-            .await
-    }
-
-    async fn resize(&self, size: u64) -> Result<()> {
-        self.change(Change::Truncate { inode: self.inode(), size }).await?;
-        self.note_size(size);
-        if size == 0 {
-            self.forget_old_content();
-        }
-        Ok(())
-    }
-
-    /// What becomes of writes to content that is gone no longer matters.
-    fn forget_old_content(&self) {
-        let mut files = self.hold.shared.files.lock();
-        if let Some(write) = files.unsynced(self.inode()) {
-            files.forget_unsynced(write);
-        }
-    }
-
-    /// Tells the handle how long the file has just been made, which saves the next write from asking.
-    pub fn note_size(&self, size: u64) {
-        let mut stream = self.hold.file.stream.lock();
-        stream.end = Some(size);
-        stream.written_whole |= size == 0;
-    }
-
-    /// Gives the file the content of `with`; if `must_cover`, only if that is no shorter.
-    pub async fn replace(&self, with: &File, must_cover: bool) -> Result<()> {
-        with.flush().await?;
-        self.flush().await?;
-        let (shared, guard) = (&self.hold.shared, self.guard()?);
-        let change = Change::Replace { inode: self.inode(), with: with.inode(), must_cover };
-        let replaced = self.writing(shared.finish_files(&[with.inode()], guard, change)).await;
-        shared.note_expiry(guard, replaced)?;
-        self.forget_old_content();
-        self.hold.file.stream.lock().end = None;
-        Ok(())
-    }
-
-    async fn change(&self, change: Change) -> Result<()> {
-        let (shared, guard) = (&self.hold.shared, self.guard()?);
-        shared.note_expiry(guard, shared.change(guard, change).await).map(drop)
     }
 }

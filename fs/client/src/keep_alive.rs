@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 /// Between keep-alives, while a writer may be waiting for deleted files to be freed.
 const HURRIED: Duration = Duration::from_millis(250);
 
-/// Told of recalled nodes, when any is a directory, before the master is. It may block.
+/// Told of recalled nodes, when a kernel may be caching any, before the master is. It may block.
 pub type Watcher = Arc<dyn Fn(&[Inode]) + Send + Sync>;
 
 pub fn start(shared: &Arc<Shared>) {
@@ -39,6 +39,9 @@ async fn keep_alive(client: Weak<Shared>, masters: Arc<Masters>) {
         match masters.call(&request).await {
             Ok(Reply::Alive { stamp, hurry }) => {
                 as_of = stamp;
+                if let Some(shared) = client.upgrade() {
+                    shared.give_up_old_packs(hurry);
+                }
                 rest = if hurry { HURRIED } else { KEEP_ALIVE };
             }
             Err(CallError::Refused(Refusal::SessionExpired)) => {
@@ -62,6 +65,9 @@ async fn follow_recalls(client: Weak<Shared>, masters: Arc<Masters>, id: cairn_w
         let Some(shared) = client.upgrade() else { return };
         masters.learn(&recall.masters);
         recall.inodes.iter().for_each(|inode| shared.leases.lock().recall(*inode));
+        for call in &recall.drafts {
+            shared.runtime.spawn(shared.clone().answer_draft_call(recall.number.0, *call));
+        }
         if let Some(watcher) = shared.watcher.get().filter(|_| recall.directories).cloned() {
             offload(&shared.host, move || watcher(&recall.inodes)).await;
         }

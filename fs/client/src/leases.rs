@@ -154,6 +154,7 @@ mod tests {
             open: None,
             leased: true,
             sole_writer: false,
+            draft: None,
         };
         // From the future, so that it outlasts a slow test.
         leases.accept(Moment { time: Instant::now() + 100 * LEASE, recalls: 0 }, view, Some(&place));

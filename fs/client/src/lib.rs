@@ -20,6 +20,9 @@ mod announce;
 mod backlog;
 mod cache;
 mod calls;
+mod copy;
+mod draft;
+mod draft_calls;
 mod effects;
 mod error;
 mod fetch;
@@ -30,14 +33,19 @@ mod locks;
 mod look_ahead;
 mod losses;
 mod nodes;
+mod offsets;
 mod open_files;
+mod packs;
 mod paths;
 mod promises;
 mod ranges;
 mod read;
+mod revise;
+mod revision;
 mod seen;
 mod sender;
 mod settle;
+mod spans;
 mod stream;
 mod succession;
 mod tail;
@@ -57,22 +65,25 @@ pub const RECORD_BYTES: usize = cairn_wire::limits::RECORD_BYTES;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
+        draft::Drafting,
         effects::Effects,
         keep_alive::Watcher,
         nodes::{Found, Nodes, Page},
+        succession::{AdoptedPacks, Unpublished},
         witness::{Position, Witness},
     };
-    pub use cairn_wire::{ids, limits, master_api::Change, node, status::Space, time::Time};
+    pub use cairn_wire::{draft::Piece, ids, limits, master_api::Change, node, status::Space, time::Time};
 }
 
 use cairn_wire::{
     cluster::Cluster,
     host::Host,
-    ids::{ClientId, SessionId},
+    ids::{ClientId, Inode, SessionId},
     master_api::Question,
     masters::Masters,
     os::OsHost,
     rpc::{Credentials, Pool},
+    turns::Turns,
 };
 use parking_lot::Mutex;
 use std::{
@@ -126,6 +137,9 @@ struct Shared {
     nearness: Mutex<fetch::Nearness>,
     backlog: backlog::Backlog,
     promises: promises::Promises,
+    packers: packs::Packers,
+    /// The master's calls that are being answered.
+    draft_calls: Turns<(Inode, u64)>,
     /// Whether it takes no more writes, because its process is about to end.
     is_leaving: AtomicBool,
     /// Numbers this client's blocks.
@@ -167,6 +181,8 @@ impl Client {
             nearness: Mutex::default(),
             backlog: backlog::Backlog::default(),
             promises: promises::Promises::default(),
+            packers: Mutex::default(),
+            draft_calls: Turns::default(),
             is_leaving: AtomicBool::new(false),
             claims_changed: Arc::default(),
             last_seq: AtomicU64::new(0),
@@ -180,7 +196,7 @@ impl Client {
 
     /// Returns once a master answers.
     pub async fn ready(&self) -> Result<()> {
-        self.0.ask(Question::Path { inode: cairn_wire::ids::Inode::ROOT }).await.map(drop)
+        self.0.ask(Question::Path { inode: Inode::ROOT }).await.map(drop)
     }
 
     #[doc(hidden)]

@@ -90,6 +90,8 @@ impl File {
         let settle = async {
             file.settle(shared).await;
             if held {
+                // A failure shows in the next call through the handle that wrote.
+                drop(shared.publish_draft(file.inode).await);
                 shared.settle_all_unblocked().await;
             }
         };

@@ -1,16 +1,17 @@
 //! The namespace by inode number, as the mount sees it.
 
+use crate::{Client, Error};
 use crate::{File, Result, Shared, keep_alive::Watcher, leases::Leased, tail::attr_with};
 use bytes::Bytes;
 use cairn_wire::{
-    block,
     ids::Inode,
     limits::LEASE,
-    master_api::{Change, Question, Reply},
-    node::{Attr, AttrChange, Entry, Extent, Kind, NewNode, Place, RenameMode},
+    master_api::{Change, Question, Reply, Request},
+    node::{Attr, AttrChange, Entry, Extent, Kind, Mutability, NewNode, Place, RenameMode},
     refusal::Refusal,
     status::Space,
 };
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
@@ -23,7 +24,7 @@ pub struct Nodes(pub(crate) Arc<Shared>);
 
 pub struct Found {
     pub attr: Attr,
-    /// For a directory: how long its name and permissions hold, unless the watcher is told.
+    /// For a directory, or a file whose content is final: how long its attributes hold, unless the watcher is told.
     pub holds_for: Duration,
 }
 
@@ -62,18 +63,30 @@ impl Nodes {
 
     /// Current for a file that is open here, and otherwise at most a second old.
     pub async fn stat(&self, inode: Inode) -> Result<Found> {
-        self.0.patiently(async { self.describe(self.0.view(inode, 0, None).await?).await }).await
+        self.0.patiently(async { self.describe(self.0.any_view(inode, None).await?).await }).await
     }
 
     /// The attributes as the master has them: the size and times of a growing file may lag.
     pub async fn attr(&self, inode: Inode) -> Result<Attr> {
-        Ok(self.0.patiently(self.0.view(inode, 0, None)).await?.view.attr.clone())
+        Ok(self.0.patiently(self.0.any_view(inode, None)).await?.view.attr.clone())
+    }
+
+    /// The same, for a file that is being opened. A program on another mount may have just ended with stores
+    /// in a mapping of it, which are published only after it has.
+    pub async fn attr_to_open(&self, inode: Inode) -> Result<Attr> {
+        let shared = &self.0;
+        let view = shared.patiently(shared.any_view(inode, None)).await?.view;
+        if !view.draft.is_some_and(|lease| lease.is_mappable && lease.holder != shared.id) {
+            return Ok(view.attr.clone());
+        }
+        shared.patiently(async { Ok(shared.masters.call(&Request::AwaitDraft { inode }).await?) }).await?;
+        self.attr(inode).await
     }
 
     async fn describe(&self, Leased { view, until }: Leased) -> Result<Found> {
         let (shared, inode) = (&self.0, view.attr.inode);
-        if view.attr.kind != Kind::File {
-            let until = until.filter(|_| view.attr.kind == Kind::Directory);
+        if view.attr.kind != Kind::File || view.attr.mutability != Mutability::Open {
+            let until = until.filter(|_| matches!(view.attr.kind, Kind::Directory | Kind::File));
             return Ok(Found {
                 attr: view.attr.clone(),
                 holds_for: until.map_or(Duration::ZERO, |until| until - Instant::now()),
@@ -89,7 +102,7 @@ impl Nodes {
             (Some(file), _) => file.stat(shared).await?,
             (None, Some((tail, _))) => attr_with(&view, tail),
             (None, None) if view.open.is_none() => view.attr.clone(),
-            (None, None) => match timeout(TAIL_TIME, shared.view_to_end(inode, 0, None, false)).await {
+            (None, None) => match timeout(TAIL_TIME, shared.view_to_end(inode, None, None, false)).await {
                 Ok(Ok((leased, tail))) => attr_with(&leased.view, tail),
                 _ => view.attr.clone(),
             },
@@ -119,14 +132,32 @@ impl Nodes {
     pub async fn change(&self, change: Change) -> Result<Attr> {
         let shared = &self.0;
         let change = async {
-            let finished = match &change {
+            let found = async |place| shared.lookup(place).await.map(|leased| leased.view.attr.inode);
+            let (finished, is_final) = match &change {
                 Change::Rename { from, to, mode: RenameMode::Exchange } => {
-                    vec![shared.lookup(from).await?.view.attr.inode, shared.lookup(to).await?.view.attr.inode]
+                    (vec![found(from).await?, found(to).await?], true)
                 }
-                Change::Rename { from, .. } => vec![shared.lookup(from).await?.view.attr.inode],
-                Change::MakeImmutable { inode } | Change::GiveName { inode, .. } => vec![*inode],
+                Change::Rename { from, to, .. } => {
+                    let moved = found(from).await?;
+                    let open = shared.files.lock().if_open(moved);
+                    (vec![moved], open.is_some_and(|file| file.has_unpublished()) && found(to).await.is_ok())
+                }
+                Change::GiveName { inode, .. } => (vec![*inode], true),
+                Change::MakeImmutable { inode } => {
+                    shared.surrender_draft(*inode).await?;
+                    (vec![*inode], false)
+                }
+                Change::Rotate { inode, .. } => {
+                    shared.surrender_draft(*inode).await?;
+                    (Vec::new(), false)
+                }
                 _ => return shared.change(None, change).await,
             };
+            if is_final {
+                for inode in &finished {
+                    shared.publish_draft(*inode).await?;
+                }
+            }
             shared.finish_files(&finished, None, change).await
         };
         Ok(shared.patiently(change).await?.node.unwrap_or_default())
@@ -136,13 +167,16 @@ impl Nodes {
         let shared = &self.0;
         let set = async {
             let open = shared.files.lock().if_open(inode);
+            if let (Some(file), Some(mtime)) = (&open, change.mtime) {
+                file.note_mtime(mtime);
+            }
             if let Some(file) = open
                 && file.settle_with(shared, &change).await
             {
                 return Ok(());
             }
             let size = match change.mtime {
-                Some(_) => self.describe(shared.view(inode, 0, None).await?).await?.attr.size,
+                Some(_) => self.describe(shared.any_view(inode, None).await?).await?.attr.size,
                 None => 0,
             };
             shared.change(None, Change::SetAttr { inode, change, size }).await.map(drop)
@@ -168,7 +202,7 @@ impl Nodes {
     pub async fn extents(&self, inode: Inode, offset: u64) -> Result<Vec<Extent>> {
         self.0.leases.lock().recall(inode);
         let (Leased { view, .. }, tail) =
-            self.0.patiently(self.0.view_to_end(inode, offset, None, false)).await?;
+            self.0.patiently(self.0.view_to_end(inode, Some(offset), None, false)).await?;
         let open = view
             .open
             .clone()
@@ -186,9 +220,7 @@ impl Nodes {
     /// The next few ranges that hold data and end after `offset`, in order. None means that no more do.
     pub async fn stored_from(&self, inode: Inode, offset: u64) -> Result<Vec<std::ops::Range<u64>>> {
         let chunks = self.extents(inode, offset).await?.into_iter().map(|extent| extent.start..extent.end());
-        let inline = self.0.patiently(self.0.view(inode, 0, None)).await?.view.inline.clone();
-        let last = block::headers(&inline).map_err(|_| Refusal::Unreadable)?.pop();
-        let inline = 0..last.map_or(0, |(_, header)| header.end().into());
+        let inline = 0..self.0.patiently(self.0.view(inode, 0, None)).await?.view.inline_len();
         Ok(std::iter::once(inline).filter(|inline| inline.end > offset).chain(chunks).collect())
     }
 
@@ -221,6 +253,19 @@ impl Nodes {
         }
     }
 
+    /// The file beside this one whose name is the same but for the end, if there is one.
+    pub async fn find_without_suffix(&self, inode: Inode, suffix: &str) -> Result<Option<Attr>> {
+        let path = match self.0.ask(Question::Path { inode }).await? {
+            Reply::Path(path) => path,
+            other => return Err(other.into()),
+        };
+        let Some(path) = path.strip_suffix(suffix.as_bytes()) else { return Ok(None) };
+        match Client(self.0.clone()).stat(OsStr::from_bytes(path)).await {
+            Err(Error::Refused(Refusal::NotFound)) => Ok(None),
+            found => Ok(Some(found?).filter(|attr| attr.kind == Kind::File)),
+        }
+    }
+
     pub async fn space(&self) -> Result<Space> {
         match self.0.ask(Question::Space).await? {
             Reply::Space(space) => Ok(space),
@@ -228,7 +273,7 @@ impl Nodes {
         }
     }
 
-    /// Returns once all that this client has written has landed or failed.
+    /// Returns once all that this client has written has landed or failed, but for the revisions of open drafts.
     pub async fn settle_all(&self) {
         self.0.settle_all().await;
     }

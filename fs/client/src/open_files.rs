@@ -28,6 +28,8 @@ pub struct OpenFile {
     pub inode: Inode,
     pub handles: AtomicUsize,
     pub stream: Mutex<Stream>,
+    /// See `draft::Turn`.
+    pub turn: tokio::sync::Mutex<()>,
     /// Wakes the sender.
     pub work: Notify,
     /// Wakes those who wait for batches to land.
@@ -98,6 +100,7 @@ impl Hold {
                 inode,
                 handles: AtomicUsize::new(0),
                 stream: Mutex::default(),
+                turn: tokio::sync::Mutex::default(),
                 work: Notify::new(),
                 progress: Notify::new(),
                 tail: Mutex::default(),
@@ -121,6 +124,8 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
+        // It goes after the locks, since its packs are files too.
+        let _draft;
         let (inode, mut files) = (self.file.inode, self.shared.files.lock());
         let Some((holds, _)) = files.open.get_mut(&inode) else { return };
         *holds -= 1;
@@ -134,6 +139,7 @@ impl Drop for Hold {
         if let Some(write) = unsynced {
             files.unsynced.put(inode, write);
         }
+        _draft = stream.draft.take();
         stream.forget_handles();
         match target {
             // A file that was copied in will not grow, and reads of a sealed chunk need no chain.

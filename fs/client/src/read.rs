@@ -35,21 +35,40 @@ impl Reading {
     }
 }
 
-/// The chunks that overlap `range`, each with the part of it that does. The open one has `tail` bytes.
-fn overlapping(
-    view: &View,
-    tail: u32,
-    range: Range<u64>,
-) -> impl Iterator<Item = (&Extent, u32, Range<u32>)> {
-    let sealed = view.extents.iter().map(|extent| (extent, extent.len));
-    let all = sealed.chain(view.open.iter().map(move |open| (open, tail)));
-    all.filter_map(move |(extent, len)| {
-        let within = |offset: u64| offset.saturating_sub(extent.start).min(len.into()) as u32;
-        Some((extent, len, within(range.start)..within(range.end))).filter(|(.., part)| !part.is_empty())
-    })
+/// The part of an extent that is to be read.
+struct Overlap<'a> {
+    extent: &'a Extent,
+    /// In the chunk.
+    part: Range<u32>,
+    /// The range of the chunk that is worth fetching with it: the rest may be dead, or another file's.
+    bounds: Range<u32>,
 }
 
-fn add_hole(parts: &mut Vec<Bytes>, len: u64) {
+impl Overlap<'_> {
+    fn in_file(&self) -> Range<u64> {
+        let in_file = |offset: u32| self.extent.start + u64::from(offset - self.extent.offset);
+        in_file(self.part.start)..in_file(self.part.end)
+    }
+}
+
+/// The extents that overlap `range`. The open one has `tail` bytes.
+fn overlapping(view: &View, tail: u32, range: Range<u64>) -> Vec<Overlap<'_>> {
+    let runs = view.extents.chunk_by(|a, b| (a.chunk, a.in_chunk().end) == (b.chunk, b.offset));
+    let sealed = runs.flat_map(|run| {
+        let bounds = run[0].offset..run[run.len() - 1].in_chunk().end;
+        run.iter().map(move |extent| (extent, extent.len, bounds.clone()))
+    });
+    let all = sealed.chain(view.open.iter().map(|open| (open, tail, 0..tail)));
+    let overlaps = all.map(|(extent, len, bounds)| {
+        let within = |offset: u64| {
+            extent.offset.saturating_add(offset.saturating_sub(extent.start).min(len.into()) as u32)
+        };
+        Overlap { extent, part: within(range.start)..within(range.end), bounds }
+    });
+    overlaps.filter(|overlap| !overlap.part.is_empty()).collect()
+}
+
+pub fn add_hole(parts: &mut Vec<Bytes>, len: u64) {
     let lens = (0..len).step_by(ZEROS.len()).map(|done| (len - done).min(ZEROS.len() as u64));
     parts.extend(lens.map(|len| Bytes::from_static(&ZEROS[..len as usize])));
 }
@@ -58,8 +77,19 @@ fn add_hole(parts: &mut Vec<Bytes>, len: u64) {
 impl File {
     /// As `read`, without copying the parts together.
     pub async fn read_parts(&self, offset: u64, len: usize) -> Result<Vec<Bytes>> {
-        let Hold { shared, file } = &self.hold;
         let range = offset..offset.saturating_add(len as u64).min(u64::MAX - 1);
+        if self.hold.file.has_unpublished() {
+            self.guard()?;
+            if let Some(parts) = Box::pin(self.read_revised(range.clone())).await? {
+                return Ok(parts);
+            }
+        }
+        self.read_stored(range).await
+    }
+
+    /// Leaves out what a draft has not published.
+    pub(crate) async fn read_stored(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
+        let Hold { shared, file } = &self.hold;
         let ahead = self.reading.lock().note(&range);
         let read = async {
             file.settle(shared).await;
@@ -95,7 +125,7 @@ impl File {
                 return Err(Refusal::IsDirectory.into());
             }
             if view.open.is_some() && range.end > view.attr.size + u64::from(tail) {
-                let (leased, now) = shared.view_to_end(file.inode, at, guard, false).await?;
+                let (leased, now) = shared.view_to_end(file.inode, Some(at), guard, false).await?;
                 (view, tail) = (leased.view, now.len);
                 view.open.iter().for_each(|open| file.note_tail(open.chunk, now));
             }
@@ -111,14 +141,15 @@ impl File {
                 at = at.max(within(end).into());
             }
             let step = (range.end - range.start).max(ahead / 4).clamp(BLOCK_BYTES as u64, PIECE_BYTES) as u32;
-            for (extent, len, part) in overlapping(&view, tail, at..end.saturating_add(ahead)) {
-                shared.prefetch(extent, len, part, step);
+            for Overlap { extent, part, bounds } in overlapping(&view, tail, at..end.saturating_add(ahead)) {
+                shared.prefetch(extent, &bounds, part, step);
             }
-            for (extent, len, part) in overlapping(&view, tail, at..end) {
-                add_hole(&mut parts, (extent.start + u64::from(part.start)) - at);
-                at = extent.start + u64::from(part.end);
+            for overlap in overlapping(&view, tail, at..end) {
+                add_hole(&mut parts, overlap.in_file().start - at);
+                at = overlap.in_file().end;
+                let Overlap { extent, part, bounds } = overlap;
                 let read_to = part.end;
-                match shared.read_chunk(extent, len, part, step, &mut parts).await {
+                match shared.read_chunk(extent, &bounds, part, step, &mut parts).await {
                     Ok(()) => self.note_read(extent, read_to),
                     Err(miss) => return Ok(Err(miss)),
                 }

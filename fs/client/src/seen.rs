@@ -2,6 +2,7 @@
 //! must then fail.
 
 use crate::{Error, File, Result, witness::Position};
+use crate::{leases::Leased, open_files::Hold};
 use cairn_wire::{
     ids::ChunkId,
     master_api::{Question, Reply, Request},
@@ -37,7 +38,7 @@ impl Seen {
         let is_open = extent.len == 0;
         if is_open && read_to > before {
             self.0.insert(extent.chunk, read_to);
-        } else if !is_open && extent.len >= before {
+        } else if !is_open && extent.in_chunk().end >= before {
             self.0.remove(&extent.chunk);
         }
         if self.0.len() > MOST_CHUNKS {
@@ -55,6 +56,19 @@ impl File {
         {
             witness.read(Position { chunk: extent.chunk, len: read_to });
         }
+    }
+
+    /// For a handle whose reads may be answered from a cache above this one: it may now read all that is there.
+    #[doc(hidden)]
+    pub fn note_all_read(&self) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
+        let leased = shared.leases.lock().view(file.inode);
+        if let Some(Leased { view, .. }) = leased
+            && let (Some(open), Some((tail, _))) = (&view.open, file.known_tail(&view))
+        {
+            self.note_read(open, tail.len);
+        }
+        self.guard().map(drop)
     }
 
     /// Fails if any of `seen` is gone. Call it once the file is stable, with its `open` chunk.

@@ -1,8 +1,10 @@
 //! Waiting for writes to land.
 
+use crate::File;
 use crate::{Shared, open_files::OpenFile, stream::Rider};
 use cairn_wire::{master_api::Question, node::AttrChange};
 use futures::future::join_all;
+use std::sync::Arc;
 use std::time::Duration;
 use tokio::{sync::oneshot, time::timeout};
 
@@ -101,10 +103,17 @@ impl OpenFile {
 }
 
 impl Shared {
-    /// Returns once all that this client has written, to any file, has landed or failed.
-    pub async fn settle_all(&self) {
+    /// Returns once all that this client has written, to any file, has landed or failed. Of its drafts, only those
+    /// that have been released are published.
+    pub async fn settle_all(self: &Arc<Self>) {
         let files = self.files.lock().all_open();
-        join_all(files.iter().map(|file| file.settle(self))).await;
+        let settle = async |file: &Arc<OpenFile>| {
+            if file.stream.lock().draft.as_ref().is_some_and(|draft| draft.is_released) {
+                drop(File::new(self, file.inode).take_turn().await);
+            }
+            file.settle(self).await;
+        };
+        join_all(files.iter().map(settle).collect::<Vec<_>>()).await;
     }
 
     /// The same, but for the files that are blocked.

@@ -1,6 +1,8 @@
 //! Writes that have been accepted and not yet sent: one ordered stream for each file.
 
+use crate::draft::Draft;
 use crate::{Error, Shared, ranges::Ranges, witness::Witnesses};
+use bytes::Bytes;
 use cairn_wire::{
     block::{self, Origin},
     host::offload,
@@ -12,13 +14,14 @@ use cairn_wire::{
 use futures::{FutureExt, future::BoxFuture};
 use std::{
     collections::{BTreeMap, VecDeque},
+    ops::Range,
     sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 use tokio::{sync::oneshot, time::Instant};
 
 /// A batch is sent once it has this much: enough to make each call's own cost small.
-const BATCH_BYTES: usize = 768 << 10;
+pub const BATCH_BYTES: usize = 768 << 10;
 /// The most that one write adds to a batch.
 pub const WRITE_BYTES: usize = 1 << 20;
 /// How long a batch waits for more: briefly, or longer if it may yet turn out to be a whole small file.
@@ -26,7 +29,7 @@ const LINGER: (Duration, Duration) = (Duration::from_millis(2), Duration::from_m
 /// Less than this is encoded on the spot: handing it to another thread would take longer.
 const ENCODE_HERE_BYTES: usize = 32 << 10;
 /// What a batch is charged beyond its data, which bounds their number.
-const BATCH_COST: usize = 512;
+pub const BATCH_COST: usize = 512;
 
 /// The first failure of a handle's accepted writes. All its later ones fail with it, so none follows a gap.
 pub type Fate = Arc<OnceLock<Error>>;
@@ -37,6 +40,8 @@ pub struct Batch {
     /// The offset at which it must land, if any.
     pub at: Option<u64>,
     pub len: usize,
+    /// Whether that is in a hole, and not at the end.
+    pub fills_hole: bool,
     pub sync: bool,
     pub epoch: u64,
     pub handles: Vec<Fate>,
@@ -53,6 +58,7 @@ pub struct Rider {
 
 /// What a write must wait for.
 pub enum Lack {
+    EndOfDraft,
     ReplicaCount,
     Promise { replicas: u8, bytes: usize },
     Memory,
@@ -79,10 +85,18 @@ pub struct Stream {
     pub settled: u64,
     backlog: usize,
     /// How many copies the file has, or 0 until that is known.
-    replicas: u8,
+    pub replicas: u8,
     pub has_sender: bool,
-    /// Where the file ends once all has landed, if that is known and nobody else writes.
+    /// Where a write may go once all has landed, if that is known and nobody else writes. That is the end of
+    /// the file, unless it is in a hole that ends at `hole_end`.
     pub end: Option<u64>,
+    pub hole_end: Option<u64>,
+    pub draft: Option<Draft>,
+    /// The handles that can write, and those of them that can store through a mapping.
+    pub writers: usize,
+    pub mappers: usize,
+    /// How many of its batches have gone to a pack since it was empty.
+    pub packed: usize,
     /// Whether this client emptied or made the file, and has since only written it front to back.
     pub written_whole: bool,
     /// Whether blocks go uncompressed, until the last handle is closed.
@@ -110,21 +124,43 @@ pub struct Stream {
 }
 
 impl Stream {
-    /// What keeps it from accepting `len` bytes now.
-    pub fn lack(&self, shared: &Shared, len: usize) -> Option<Lack> {
-        let bytes = len + BATCH_COST;
+    /// What keeps it from accepting `bytes` now, while its draft has `revising` bytes waiting.
+    pub fn lack(&self, shared: &Shared, revising: usize, bytes: usize) -> Option<Lack> {
         match self.replicas {
             0 => Some(Lack::ReplicaCount),
             replicas if !shared.promises.covers(replicas, bytes) => Some(Lack::Promise { replicas, bytes }),
-            _ if !shared.backlog.has_room(self.backlog, bytes) => Some(Lack::Memory),
+            _ if !shared.backlog.has_room(self.backlog + revising, bytes) => Some(Lack::Memory),
             _ => None,
         }
     }
 
     /// The first count that is learnt holds until all handles are gone, as writes are charged by it.
-    pub fn note_replicas(&mut self, shared: &Shared, attr: &Attr) {
+    pub fn note_replicas(&mut self, shared: &Shared, attr: &Attr) -> u8 {
         if self.replicas == 0 {
             self.replicas = if attr.replicas == 0 { shared.replicas } else { attr.replicas };
+        }
+        self.replicas
+    }
+
+    /// The rider must follow every write. `is_last` says that the sender has one batch, which it is about to send.
+    pub fn take_rider(&mut self, is_last: bool) -> Option<Rider> {
+        self.rider.take_if(|_| is_last && self.last_batch == self.settled + 1)
+    }
+
+    /// Whether a write goes on from the last, so that nobody need be asked whether its place is free.
+    pub fn goes_on_with(&self, range: Range<u64>) -> bool {
+        let fits = self.hole_end.is_none_or(|hole_end| range.end <= hole_end);
+        self.end == Some(range.start) && fits && self.may_stream(Some(range.start))
+    }
+
+    /// The master has just said that the file has this size.
+    pub fn note_size(&mut self, size: u64) {
+        (self.end, self.hole_end) = (Some(size), None);
+        if size == 0 {
+            (self.written_whole, self.packed, self.target) = (true, 0, None);
+        }
+        if let Some(draft) = self.open_draft() {
+            (draft.size, draft.skips) = (size, if size == 0 { 0 } else { draft.skips });
         }
     }
 
@@ -152,6 +188,7 @@ impl Stream {
                 number: self.last_batch,
                 at,
                 len: 0,
+                fills_hole: at.is_some() && self.hole_end.is_some(),
                 sync: false,
                 epoch: self.epoch,
                 handles: Vec::new(),
@@ -172,6 +209,9 @@ impl Stream {
         shared.backlog.add(charge);
         shared.promises.take(self.replicas, charge);
         self.end = at.map(|at| at + data.len() as u64);
+        if let (Some(end), Some(draft)) = (self.end, self.open_draft()) {
+            draft.size = end;
+        }
         self.written_whole &= at.is_some();
         if is_full {
             self.close(shared, |batch| finish.map_or((), |finish| finish(batch)));
@@ -206,23 +246,7 @@ impl Stream {
         let Some(Filling { mut batch, data, mut cuts, .. }) = self.filling.take() else { return false };
         finish(&mut batch);
         cuts.push(data.len());
-        let first = shared.last_seq.fetch_add(cuts.len() as u64, Relaxed) + 1;
-        let (writer, time, raw) = (shared.id, shared.host.now(), self.raw);
-        let encode = move || {
-            let (mut blocks, mut start) =
-                (Vec::with_capacity(data.len() + cuts.len() * block::HEADER_BYTES), 0);
-            for (seq, end) in (first..).zip(cuts) {
-                block::encode_as(&mut blocks, Origin { writer, seq, time }, &data[start..end], raw);
-                start = end;
-            }
-            blocks
-        };
-        let blocks = if batch.len < ENCODE_HERE_BYTES {
-            async { encode() }.boxed()
-        } else {
-            offload(&shared.host, encode).boxed()
-        };
-        self.queue.push_back((batch, blocks));
+        self.queue.push_back((batch, encode(shared, data.into(), cuts, self.raw)));
         true
     }
 
@@ -261,6 +285,21 @@ impl Stream {
             self.has_untold_loss = true;
         }
     }
+}
+
+/// Starts making blocks of `data`, one of which ends at each of `ends`. With `raw`, they are not compressed.
+pub fn encode(shared: &Shared, data: Bytes, ends: Vec<usize>, raw: bool) -> BoxFuture<'static, Vec<u8>> {
+    let first = shared.last_seq.fetch_add(ends.len() as u64, Relaxed) + 1;
+    let (writer, time, len) = (shared.id, shared.host.now(), data.len());
+    let encode = move || {
+        let (mut blocks, mut start) = (Vec::with_capacity(len + ends.len() * block::HEADER_BYTES), 0);
+        for (seq, end) in (first..).zip(ends) {
+            block::encode_as(&mut blocks, Origin { writer, seq, time }, &data[start..end], raw);
+            start = end;
+        }
+        blocks
+    };
+    if len < ENCODE_HERE_BYTES { async { encode() }.boxed() } else { offload(&shared.host, encode).boxed() }
 }
 
 /// Ends blocks as they fill, when `len` bytes are added to `held`. A record is never cut.

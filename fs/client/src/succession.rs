@@ -1,16 +1,41 @@
 //! Taking up the handles and locks of a client in another process, which has died or is handing them over.
 
 use crate::{Error, File, Result, nodes::Nodes, ranges::Ranges, witness::Position};
+use crate::{
+    draft::{Draft, Lease},
+    losses::REPORTING_TIME,
+    packs::{Pack, Packed},
+    revision::{Content, Revision},
+};
 use cairn_wire::{
-    ids::{Inode, SessionId},
+    draft::Piece,
+    ids::{ClientId, Inode, SessionId},
+    limits::FILE_BYTES,
     node::LockFamily,
     refusal::Refusal,
+    time::Time,
 };
 use futures::{FutureExt, future::join_all};
+use std::{collections::BTreeMap, sync::Arc};
 use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::time::timeout;
 
+#[derive(Default)]
+pub struct AdoptedPacks(BTreeMap<Inode, Arc<Pack>>);
+
+/// What a draft has revised and put into packs.
+pub struct Unpublished {
+    pub old_size: u64,
+    pub size: u64,
+    pub mtime: Option<Time>,
+    pub pieces: Vec<Piece>,
+}
+
 impl Nodes {
+    pub fn client_id(&self) -> ClientId {
+        self.0.id
+    }
+
     pub fn session(&self) -> Option<SessionId> {
         *self.0.session.lock()
     }
@@ -39,7 +64,7 @@ impl Nodes {
             file.settle(&self.0).await;
         }
         let sealed = async {
-            if let Some(open) = &self.0.view(inode, 0, None).await?.view.open {
+            if let Some(open) = &self.0.any_view(inode, None).await?.view.open {
                 self.0.seal(inode, open.chunk).await?;
             }
             Ok(())
@@ -59,12 +84,18 @@ impl Nodes {
         let mut files = self.0.files.lock().all_open();
         files.retain(|file| {
             let stream = file.stream.lock();
-            !stream.has_settled(stream.last_batch)
+            !stream.has_settled(stream.last_batch) || stream.draft.as_ref().is_some_and(Draft::is_changed)
         });
         for file in &files {
             tracing::error!("ending with writes to inode {} that have not landed", file.inode);
         }
         join_all(files.iter().map(|file| self.0.report_loss(file.inode, time))).await;
+        self.release_packs().await;
+    }
+
+    /// For a process that is about to end. It waits only a moment, as the master frees them later anyway.
+    pub async fn release_packs(&self) {
+        drop(timeout(REPORTING_TIME, self.0.release_packs()).await);
     }
 
     /// Gives up on `wait` as a call does on a cluster that is out of reach.
@@ -75,6 +106,58 @@ impl Nodes {
 
 #[doc(hidden)]
 impl File {
+    /// Takes up the file's draft, which `author` began or held. It is claimed before its first use.
+    pub fn adopt_draft(&self, author: ClientId) {
+        let mut stream = self.hold.file.stream.lock();
+        stream.draft =
+            Some(Draft { epoch: stream.epoch, lease: Lease::Inherited(author), ..Draft::default() });
+    }
+
+    pub fn adopt_mapping(&self) {
+        self.count_as_mapper();
+    }
+
+    /// Drafts may share packs, so `packs` must be the same for all that one process takes up.
+    pub fn adopt_revision(&self, unpublished: &Unpublished, packs: &mut AdoptedPacks) {
+        let mut revision = Revision::of_size(unpublished.old_size);
+        revision.mtime = unpublished.mtime;
+        for piece in &unpublished.pieces {
+            let content = piece.from.map_or(Content::Hole, |(inode, offset)| {
+                let pack =
+                    packs.0.entry(inode).or_insert_with(|| Pack::new(&self.hold.shared, inode)).clone();
+                Content::Packed(Packed { pack, offset })
+            });
+            revision.adopt(piece.at..piece.end(), content);
+        }
+        self.with_draft(|draft| (draft.size, draft.revision) = (unpublished.size, Some(revision)));
+    }
+
+    /// The handle's witness has been told of writes that the adopted revision has.
+    pub fn adopt_authorship(&self) {
+        self.with_draft(|draft| draft.revision.as_mut().map(|revision| revision.add_author(self, true)));
+    }
+
+    /// Claims a draft that was taken up.
+    pub async fn confirm_draft(&self) {
+        drop(self.take_turn().await);
+    }
+
+    /// Puts all that the draft has revised into packs, and says where it is. Nothing is published.
+    pub async fn pack_revision(&self) -> Option<Unpublished> {
+        if !self.hold.file.has_unpublished() {
+            return None;
+        }
+        let turn = self.take_turn().await;
+        if let Err(error) = self.land_revision(&turn).await {
+            self.lose_draft(error, &turn).await;
+        }
+        self.with_draft(|draft| {
+            let revision = draft.revision.as_ref().filter(|revision| revision.is_changed())?;
+            let Revision { old_size, mtime, .. } = *revision;
+            Some(Unpublished { old_size, size: draft.size, mtime, pieces: revision.pieces(FILE_BYTES) })
+        })?
+    }
+
     /// Those who may hold locks on the file, through any handle.
     pub fn lock_owners(&self) -> BTreeSet<(LockFamily, u64)> {
         self.hold.file.stream.lock().lock_owners.keys().copied().collect()

@@ -64,13 +64,15 @@ impl OpenFile {
     pub async fn stat(&self, shared: &Shared) -> Result<Attr> {
         // On a full disk the file must still be listed and deleted, so writes that wait for space are counted in.
         if let Some(waiting) = self.settle_unless_full(shared).await {
-            let mut attr = shared.view(self.inode, 0, None).await?.view.attr.clone();
+            let mut attr = shared.any_view(self.inode, None).await?.view.attr.clone();
             attr.size += waiting;
             return Ok(attr);
         }
         let leased = shared.leases.lock().view(self.inode).filter(|leased| leased.view.sole_writer);
         match leased.and_then(|leased| Some((self.known_tail(&leased.view)?, leased.view))) {
-            Some(((tail, seen), view)) if seen.elapsed() < LEASE => Ok(attr_with(&view, tail)),
+            Some(((tail, seen), view)) if seen.elapsed() < LEASE && !self.has_unpublished() => {
+                Ok(attr_with(&view, tail))
+            }
             _ => self.attr_now(shared, None).await,
         }
     }
@@ -93,16 +95,20 @@ impl Shared {
         }
     }
 
-    /// The file as it is now, and the end of its open chunk. With `sync`, all of it is stable.
+    /// The file as it is now, with its extents from `offset` on if that is given, and the end of its open chunk. With `sync`, all of it is stable.
     pub async fn view_to_end(
         &self,
         inode: Inode,
-        offset: u64,
+        offset: Option<u64>,
         guard: Guard,
         sync: bool,
     ) -> Result<(Leased, Tail)> {
         loop {
-            let leased = self.note_expiry(guard, self.view(inode, offset, guard).await)?;
+            let leased = match offset {
+                Some(offset) => self.view(inode, offset, guard).await,
+                None => self.any_view(inode, guard).await,
+            };
+            let leased = self.note_expiry(guard, leased)?;
             let Some(open) = &leased.view.open else { return Ok((leased, Tail::default())) };
             let tail = match sync {
                 true => append(self, open, (None, None), true, Bytes::new()).await,

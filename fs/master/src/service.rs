@@ -75,6 +75,10 @@ fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
         Request::KeepAlive { client, session, open, as_of } => {
             leader.keep_alive(client, session, open, as_of).boxed()
         }
+        Request::DraftAnswer { number, is_mapped } => {
+            async move { leader.take_draft_answer(number, is_mapped) }.boxed()
+        }
+        Request::AwaitDraft { inode } => leader.await_draft(inode).boxed(),
         Request::Promise(wish) => leader.promise(wish).boxed(),
         Request::Closing { inode } => async move { leader.note_closing(inode) }.boxed(),
         Request::Suspect { chunk, server } => {

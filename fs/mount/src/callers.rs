@@ -1,6 +1,9 @@
 //! What `/proc` says about the thread that made a request.
 
-use std::fs;
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 /// `PF_SIGNALED`, in the flags of a task that is exiting because of a signal.
 const DYING: u64 = 0x400;
@@ -17,6 +20,10 @@ const READING: [libc::c_long; 8] = [
     libc::SYS_splice,
     libc::SYS_copy_file_range,
 ];
+
+/// A thread that has run for this many clock ticks has run for a whole one.
+const TICKS_TO_MOVE_ON: u64 = 2;
+const LOOK_EVERY: Duration = Duration::from_micros(200);
 
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
@@ -75,8 +82,21 @@ impl Caller {
         call.is_some_and(|call| READING.contains(&call))
     }
 
+    /// Blocks until it has left the stretch of the kernel that it may be in now, or until `limit`. That holds for
+    /// a stretch that is short and in which it does not sleep.
+    pub fn await_moving_on(self, limit: Instant) {
+        let at_first = self.ticks_if_runnable();
+        let is_held_up = || match at_first.and_then(|at_first| Some((at_first, self.ticks_if_runnable()?))) {
+            Some((at_first, now)) => now < at_first + TICKS_TO_MOVE_ON,
+            None => !self.is_visible(),
+        };
+        while Instant::now() < limit && is_held_up() {
+            std::thread::sleep(LOOK_EVERY);
+        }
+    }
+
     /// The clock ticks that it has run for, if it is running or ready to.
-    pub fn ticks_if_runnable(self) -> Option<u64> {
+    fn ticks_if_runnable(self) -> Option<u64> {
         let stat = self.stat()?;
         (stat.0.first()? == "R").then(|| stat.number(14) + stat.number(15))
     }

@@ -39,6 +39,12 @@ impl Terms {
         Ok(())
     }
 
+    /// Whether the kernel asks for the attributes before each read from its cache. On a mount that an earlier
+    /// release made it does not, and there any handle can be mapped.
+    pub(crate) fn checks_cached_reads(&self) -> bool {
+        InitFlags::from_bits_retain(self.taken).contains(InitFlags::FUSE_AUTO_INVAL_DATA)
+    }
+
     /// Whether the kernel can be told to look a name up again, without unmounting what is on it.
     pub(crate) fn can_expire_names(&self) -> bool {
         InitFlags::from_bits_retain(self.offered).contains(InitFlags::FUSE_HAS_EXPIRE_ONLY)
@@ -57,10 +63,12 @@ struct Greeter {
 
 impl fuser::Filesystem for Greeter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        let needed =
-            InitFlags::FUSE_ATOMIC_O_TRUNC | InitFlags::FUSE_FLOCK_LOCKS | InitFlags::FUSE_POSIX_LOCKS;
+        // `FUSE_DIRECT_IO_ALLOW_MMAP` is left out, so that a handle with direct I/O cannot store through a mapping.
+        let needed = InitFlags::FUSE_AUTO_INVAL_DATA
+            | InitFlags::FUSE_ATOMIC_O_TRUNC
+            | InitFlags::FUSE_FLOCK_LOCKS
+            | InitFlags::FUSE_POSIX_LOCKS;
         let useful = InitFlags::FUSE_HANDLE_KILLPRIV_V2
-            | InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP
             | InitFlags::FUSE_PARALLEL_DIROPS
             | InitFlags::FUSE_CACHE_SYMLINKS;
         let (version, offered) = (config.kernel_abi(), config.capabilities());

@@ -59,12 +59,12 @@ impl Dispatch {
         self.0.directory_names.asking(place, Caller(req.pid()))
     }
 
-    /// The number under which the ledger keeps the handle that this request opens.
-    fn opening(&self, req: &Request) -> u64 {
+    /// The number under which the ledger keeps the handle that this request opens, and who opens it.
+    fn opening(&self, req: &Request) -> (u64, Caller) {
         if is_asked_again(req) {
             self.0.handles.lock().remove_opened_by(first_number(req));
         }
-        first_number(req)
+        (first_number(req), Caller(req.pid()))
     }
 
     fn make(&self, req: &Request, place: Place, node: NewNode, reply: ReplyEntry) {
@@ -125,14 +125,21 @@ impl fuser::Filesystem for Dispatch {
         }
     }
 
-    fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.0.run(
-            req,
-            Repeatable,
-            reply,
-            |fs| async move { fs.show(fs.nodes.stat(Inode(ino.0)).await?).await },
-            attributes,
-        );
+    /// With a handle, it comes before a read from the page cache.
+    fn getattr(&self, req: &Request, ino: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
+        let reader =
+            fh.and_then(|fh| self.0.handles.lock().file(fh).ok()).filter(|handle| handle.is_cached());
+        if let Some(reader) = &reader {
+            reader.note_thread(Caller(req.pid()));
+        }
+        let stat = |fs: Arc<Filesystem>| async move {
+            let found = fs.show(fs.nodes.stat(Inode(ino.0)).await?).await?;
+            if let Some(reader) = reader {
+                reader.file.note_all_read()?;
+            }
+            Ok(found)
+        };
+        self.0.run(req, Repeatable, reply, stat, attributes);
     }
 
     fn setattr(
@@ -342,13 +349,20 @@ impl fuser::Filesystem for Dispatch {
         let handle = self.0.handles.lock().file(fh);
         // Only reads into the page cache come without an owner.
         let call = if owner.is_none() { Fill } else { Repeatable };
+        let caller = Caller(req.pid());
         let read = |_| async move {
             let handle = handle?;
-            let filling =
-                (call == Fill && !handle.slot.has(Flag::Immutable)).then(|| Filling::begin(&handle.opened));
+            let filling = (call == Fill && !handle.slot.has(Flag::Immutable)).then(|| {
+                handle.note_thread(caller);
+                Filling::begin(&handle.opened, offset.saturating_add(size.into()))
+            });
             let parts = handle.file.read_parts(offset, size as usize).await?;
             let len = parts.iter().map(Bytes::len).sum::<usize>() as u64;
-            filling.iter().filter(|_| len < size.into()).for_each(|filling| filling.met_end(offset + len));
+            if let Some(filling) = &filling
+                && len < size.into()
+            {
+                filling.met_end(offset + len);
+            }
             Ok((if parts.len() > MOST_PARTS { vec![parts.concat().into()] } else { parts }, filling))
         };
         self.0.run(req, call, reply, read, |reply, (parts, _filling), _| {
@@ -370,12 +384,15 @@ impl fuser::Filesystem for Dispatch {
     ) {
         // With O_APPEND the offset is only the kernel's guess.
         let at = (flags.0 & libc::O_APPEND == 0).then_some(offset);
+        let (handle, len) = (self.0.handles.lock().file(fh), data.len() as u32);
+        let is_cached =
+            handle.as_ref().is_ok_and(|handle| handle.is_cached()) && flags.0 & libc::O_DIRECT == 0;
         let write = Write {
             at,
+            is_cached,
             drop_privileges: how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
             sync: flags.0 & libc::O_DSYNC != 0,
         };
-        let (handle, len) = (self.0.handles.lock().file(fh), data.len() as u32);
         let through_mapping = how.contains(WriteFlags::FUSE_WRITE_CACHE);
         if !through_mapping && let Ok(handle) = &handle {
             let _unanswered = handle.slot.begin_write();
@@ -386,15 +403,20 @@ impl fuser::Filesystem for Dispatch {
         let data = self.0.intake.keep(data);
         let write = |fs: Arc<Filesystem>| async move {
             let handle = handle?;
-            if through_mapping {
-                return fs.explain(&handle, Err(Failure::APPEND_ONLY)).await;
+            // The kernel may be waiting for these pages before it lets anything else be done to the file.
+            if !through_mapping {
+                fs.explain(&handle, fs.confirm(&handle).await).await?;
             }
-            fs.explain(&handle, fs.confirm(&handle).await).await?;
             let unanswered = handle.slot.begin_write();
-            fs.explain(&handle, fs.write(&handle, write, data).await).await?;
+            let written = match through_mapping {
+                true => fs.store(&handle, offset, data.as_ref()).await,
+                false => fs.write(&handle, write, data).await,
+            };
+            fs.explain(&handle, written).await?;
             Ok(unanswered)
         };
-        self.0.run(req, Repeatable, reply, write, move |reply, _unanswered, _| reply.written(len));
+        let call = if through_mapping { Persistent } else { Repeatable };
+        self.0.run(req, call, reply, write, move |reply, _unanswered, _| reply.written(len));
     }
 
     /// It comes with every `close`, of a duplicate too, and is the last call that the kernel waits for.
@@ -402,12 +424,12 @@ impl fuser::Filesystem for Dispatch {
         let handle = self.0.handles.lock().file(fh);
         let flush = |fs: Arc<Filesystem>| async move {
             let handle = handle?;
-            let mut flushed = handle.finish_replacing().await;
+            let (replaced, mut flushed) = (handle.finish_replacing().await, Ok(()));
             if handle.slot.has(Flag::Writable) || handle.slot.has(Flag::Broken) {
-                flushed = flushed.and(handle.file.flush().await.map_err(Failure::from));
+                flushed = handle.file.flush().await.map_err(Failure::from);
             }
             let unlocked = handle.free_locks_of(owner.0).await;
-            fs.explain(&handle, flushed).await.and(unlocked)
+            replaced.and(fs.explain(&handle, flushed).await).and(unlocked)
         };
         self.0.run(req, Persistent, reply, flush, done);
     }
@@ -423,18 +445,23 @@ impl fuser::Filesystem for Dispatch {
         reply: ReplyEmpty,
     ) {
         let Some(handle) = self.0.handles.lock().remove_file(fh) else { return reply.ok() };
-        self.0.run(req, Persistent, reply, |_| async move { handle.free_own_locks().await }, done);
+        let release = |fs: Arc<Filesystem>| async move {
+            let unlocked = handle.free_own_locks().await;
+            if handle.replacement().is_some() {
+                // Its `close` was refused, and now it is certain that this was the last.
+                drop(fs.explain::<()>(&handle, Err(Failure::APPEND_ONLY)).await);
+            }
+            unlocked
+        };
+        self.0.run(req, Persistent, reply, release, done);
     }
 
     fn fsync(&self, req: &Request, _: INodeNo, fh: FileHandle, _: bool, reply: ReplyEmpty) {
         let handle = self.0.handles.lock().file(fh);
         let sync = |fs: Arc<Filesystem>| async move {
             let handle = handle?;
-            let synced = async {
-                handle.finish_replacing().await?;
-                Ok(handle.file.sync().await?)
-            };
-            fs.explain(&handle, synced.await).await
+            handle.finish_replacing().await?;
+            fs.explain(&handle, handle.file.sync().await.map_err(Failure::from)).await
         };
         self.0.run(req, Persistent, reply, sync, done);
     }
@@ -485,7 +512,7 @@ impl fuser::Filesystem for Dispatch {
     }
 
     fn opendir(&self, req: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        match self.0.open_directory(Inode(ino.0), self.opening(req)) {
+        match self.0.open_directory(Inode(ino.0), self.opening(req).0) {
             Ok(number) => reply.opened(number, FopenFlags::empty()),
             Err(failure) => reply.error(failure.into()),
         }

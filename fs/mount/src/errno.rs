@@ -43,6 +43,7 @@ impl From<Failure> for Errno {
             Error::Refused(Refusal::NoSpace) => libc::ENOSPC,
             Error::Refused(Refusal::AppendOnly | Refusal::Immutable) => libc::EPERM,
             Error::Refused(Refusal::ReadOnly) => libc::EROFS,
+            Error::Refused(Refusal::Mapped) => libc::EBUSY,
             Error::Refused(Refusal::Locked) => libc::EAGAIN,
             Error::Refused(Refusal::TooManyLocks) => libc::ENOLCK,
             Error::Refused(Refusal::Invalid(_)) => libc::EINVAL,

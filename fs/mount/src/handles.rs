@@ -2,17 +2,18 @@
 
 use crate::{
     Filesystem, Result,
+    callers::Caller,
     directories::Listing,
     errno::Failure,
     ledger::{self, Flag, Slot},
     page_cache::PageCache,
+    replacing::Replacement,
     stat,
-    writes::Replacement,
 };
 use cairn_client::{
     Attr, Error, File, Kind, Refusal,
     internal::{
-        Change, Found,
+        Change, Drafting, Found,
         ids::Inode,
         node::{LockFamily, Mutability, NewNode, Place},
     },
@@ -43,6 +44,8 @@ pub struct Opened {
     pub locking: tokio::sync::Mutex<()>,
     /// The slot that says in the ledger that the file is locked.
     pub lock_record: Mutex<Option<Arc<Slot>>>,
+    /// The same for a draft.
+    pub draft_record: Mutex<Option<Arc<Slot>>>,
 }
 
 impl Opened {
@@ -66,9 +69,16 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// The page cache invents NUL bytes in a file that grows.
+    pub fn is_cached(&self) -> bool {
+        self.slot.has(Flag::Cached) || self.slot.has(Flag::Immutable)
+    }
+
     pub fn open_flags(&self) -> FopenFlags {
-        if self.slot.has(Flag::Immutable) { FopenFlags::empty() } else { FopenFlags::FOPEN_DIRECT_IO }
+        if self.is_cached() { FopenFlags::empty() } else { FopenFlags::FOPEN_DIRECT_IO }
+    }
+
+    pub fn note_thread(&self, thread: Caller) {
+        self.opened.page_cache.note_thread(self.slot.number(), thread);
     }
 
     /// A handle that has failed for good must not work again under the next process.
@@ -82,6 +92,13 @@ impl Handle {
         if self.file.is_broken() {
             self.slot.set(Flag::Broken);
         }
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.opened.page_cache.remove_reader(self.slot.number());
+        self.stop_writing();
     }
 }
 
@@ -115,7 +132,8 @@ impl Handles {
     }
 
     /// The handle is about to be given to the kernel, in answer to `request`.
-    pub fn add_file(&mut self, handle: Arc<Handle>, request: u64) -> FileHandle {
+    pub fn add_file(&mut self, handle: Arc<Handle>, (request, caller): (u64, Caller)) -> FileHandle {
+        handle.note_thread(caller);
         handle.slot.give_out(request);
         self.keep_file(handle)
     }
@@ -137,6 +155,8 @@ impl Handles {
     pub fn remove_file(&mut self, number: FileHandle) -> Option<Arc<Handle>> {
         let handle = self.files.remove(&number.0)?;
         handle.slot.clear(Flag::Held);
+        // At once, so that an `open` that follows finds the file finished.
+        handle.stop_writing();
         Some(handle)
     }
 
@@ -163,8 +183,12 @@ impl Handles {
 
 impl Filesystem {
     pub fn handle_for(&self, slot: Arc<Slot>) -> Arc<Handle> {
+        let file = self.nodes.open(slot.inode()).with_witness(slot.clone());
+        if slot.has(Flag::Writable) {
+            file.start_writing();
+        }
         Arc::new(Handle {
-            file: self.nodes.open(slot.inode()).with_witness(slot.clone()),
+            file,
             opened: self.handles.lock().share(slot.inode()),
             slot,
             is_inherited: false.into(),
@@ -174,11 +198,14 @@ impl Filesystem {
         })
     }
 
+    /// Call `finish_opening` next.
     fn handle(&self, attr: &Attr, flags: i32) -> Result<Arc<Handle>> {
+        let is_writable = flags & libc::O_ACCMODE != libc::O_RDONLY;
         let slot = self.ledger.add(ledger::Kind::File, attr.inode).ok_or(TOO_MANY)?;
         for (flag, applies) in [
             (Flag::Immutable, attr.mutability != Mutability::Open),
-            (Flag::Writable, flags & libc::O_ACCMODE != libc::O_RDONLY),
+            (Flag::Writable, is_writable),
+            (Flag::Positional, is_writable && flags & libc::O_APPEND == 0),
             (Flag::Synchronous, flags & libc::O_DSYNC != 0),
             (Flag::MayReplace, flags & (libc::O_ACCMODE | libc::O_APPEND | libc::O_TRUNC) == libc::O_WRONLY),
         ] {
@@ -192,6 +219,25 @@ impl Filesystem {
         Ok(handle)
     }
 
+    /// Decides whether the handle uses the page cache, which is what lets it be mapped. One that could write to
+    /// a finished file does not, so `mmap` refuses it.
+    async fn finish_opening(&self, handle: &Handle, flags: i32) -> Result<()> {
+        let (access, is_direct) = (flags & libc::O_ACCMODE, flags & libc::O_DIRECT != 0);
+        let may_cache = match self.join_draft(handle, access == libc::O_RDWR).await? {
+            Drafting::Map => true,
+            // Its writes must reach the pages that another handle has mapped.
+            Drafting::Revise => access == libc::O_WRONLY && handle.file.can_be_mapped(),
+            Drafting::Nothing => access == libc::O_RDONLY && !is_direct,
+        };
+        if may_cache && self.terms.checks_cached_reads() {
+            handle.slot.set(Flag::Cached);
+        }
+        if access != libc::O_WRONLY && !handle.slot.has(Flag::Immutable) {
+            handle.opened.page_cache.add_reader(handle.slot.number(), handle.is_cached());
+        }
+        Ok(())
+    }
+
     pub fn open_directory(&self, inode: Inode, request: u64) -> Result<FileHandle> {
         let slot = self.ledger.add(ledger::Kind::Directory, inode).ok_or(TOO_MANY)?;
         slot.give_out(request);
@@ -202,18 +248,21 @@ impl Filesystem {
         if self.ledger.has_loss(inode) {
             self.nodes.patiently(self.await_fence(inode)).await?;
         }
-        let attr = self.nodes.attr(inode).await?;
+        let attr = self.nodes.attr_to_open(inode).await?;
         let handle = self.handle(&attr, flags)?;
         if handle.slot.has(Flag::Writable) || flags & libc::O_TRUNC != 0 {
             stat::check_mutable(&attr)?;
         }
-        if flags & libc::O_TRUNC != 0 {
+        let is_updating = flags & (libc::O_ACCMODE | libc::O_APPEND) == libc::O_RDWR;
+        if flags & libc::O_TRUNC != 0 || is_updating && self.is_abandoned_index(&handle, &attr).await? {
             self.drop_capabilities(&handle).await?;
             handle.file.truncate(0).await?;
+            handle.opened.page_cache.note_resized(&self.nodes.attr(inode).await?);
             if drop_privileges {
                 self.drop_privileges(inode).await?;
             }
         }
+        self.finish_opening(&handle, flags).await?;
         Ok(handle)
     }
 
@@ -227,7 +276,7 @@ impl Filesystem {
         let mut attr = self.nodes.change(Change::CreateUnnamed { like: directory, node }).await?;
         let handle = self.handle(&attr, flags | libc::O_TRUNC)?;
         handle.slot.set(Flag::Unnamed);
-        handle.file.note_size(0);
+        self.finish_opening(&handle, flags).await?;
         handle.opened.is_unnamed.store(true, Relaxed);
         // The kernel takes one link off what it is told.
         attr.links = 1;
@@ -259,7 +308,7 @@ impl Filesystem {
                 made => {
                     let made = made?;
                     let handle = self.handle(&made.attr, flags | libc::O_TRUNC)?;
-                    handle.file.note_size(0);
+                    self.finish_opening(&handle, flags).await?;
                     return Ok((made, handle));
                 }
             }

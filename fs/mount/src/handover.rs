@@ -5,9 +5,15 @@ use crate::{
     ledger::Flag,
     locks::{LockOwner, LockWait},
 };
+use cairn_client::internal::{Piece, Time, Unpublished};
 use serde::{Deserialize, Serialize};
 use std::{
-    collections::BTreeMap, ffi::CString, io, os::unix::ffi::OsStrExt, path::Path, thread::sleep,
+    collections::{BTreeMap, BTreeSet},
+    ffi::CString,
+    io,
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    thread::sleep,
     time::Duration,
 };
 use tokio::time::timeout;
@@ -29,6 +35,8 @@ pub struct Handover {
     pub(crate) lock_waits: Vec<LockWait>,
     /// Each directory that the kernel knows, with its parent and its name there.
     pub(crate) directories: Vec<(u64, u64, Vec<u8>)>,
+    /// By inode.
+    pub(crate) revisions: BTreeMap<u64, RevisionState>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -49,6 +57,15 @@ pub struct ReplacementState {
     pub old_size: u64,
 }
 
+/// What a draft has put into packs and not published.
+#[derive(Serialize, Deserialize)]
+pub struct RevisionState {
+    pub old_size: u64,
+    pub size: u64,
+    pub mtime: Option<Time>,
+    pub pieces: Vec<Piece>,
+}
+
 impl Filesystem {
     /// Stops serving, once every call has ended but the waits for locks, and all that was written has landed.
     /// If that takes too long, it fails and goes on serving.
@@ -57,8 +74,8 @@ impl Filesystem {
         for pause in PAUSES {
             if self.stop_reading(point.clone(), pause) {
                 self.waits.freeze();
-                if let Ok(lock_waits) = self.runtime.block_on(async { timeout(pause, self.settle()).await }) {
-                    return Ok(self.describe(lock_waits));
+                if let Ok(settled) = self.runtime.block_on(async { timeout(pause, self.settle()).await }) {
+                    return Ok(self.describe(settled));
                 }
             }
             self.resume();
@@ -83,7 +100,8 @@ impl Filesystem {
         self.intake.await_stop(limit)
     }
 
-    async fn settle(&self) -> Vec<LockWait> {
+    /// Returns the part of a handover that takes waiting.
+    async fn settle(&self) -> Handover {
         let lock_waits = loop {
             match self.waits.only_idle() {
                 Some(lock_waits) => break lock_waits,
@@ -92,13 +110,21 @@ impl Filesystem {
         };
         self.nodes.settle_all().await;
         let handles = self.handles.lock().all_files();
+        let (mut revisions, mut seen) = (BTreeMap::new(), BTreeSet::new());
         for handle in handles {
             handle.sync_replacement().await;
+            let inode = handle.opened.inode.0;
+            if seen.insert(inode)
+                && let Some(Unpublished { old_size, size, mtime, pieces }) = handle.file.pack_revision().await
+            {
+                revisions.insert(inode, RevisionState { old_size, size, mtime, pieces });
+            }
         }
-        lock_waits
+        self.nodes.release_packs().await;
+        Handover { lock_waits, revisions, ..Handover::default() }
     }
 
-    fn describe(&self, lock_waits: Vec<LockWait>) -> Handover {
+    fn describe(&self, settled: Handover) -> Handover {
         let mut handles = BTreeMap::new();
         for handle in self.handles.lock().all_files() {
             handle.record_failure();
@@ -113,6 +139,6 @@ impl Filesystem {
             handles.insert(handle.slot.number(), state);
         }
         let session = self.nodes.session().map(|session| session.0);
-        Handover { session, handles, lock_waits, directories: self.directory_names.describe() }
+        Handover { session, handles, directories: self.directory_names.describe(), ..settled }
     }
 }

@@ -2,21 +2,29 @@
 
 use crate::{Filesystem, Result, errno::Failure, handles::Handle};
 
+const UNSUPPORTED: Failure = Failure::Errno(libc::EOPNOTSUPP);
 const PAST_THE_END: Failure = Failure::Errno(libc::ENXIO);
 
 impl Filesystem {
-    /// Succeeds only where there is nothing to do: space is neither reserved nor given back.
+    /// It can grow a file by a hole, and make a range of a draft one. No space is reserved.
     pub async fn allocate(&self, handle: &Handle, offset: u64, len: u64, mode: i32) -> Result<()> {
-        let (inode, end, size) = (handle.opened.inode, offset.saturating_add(len), handle.file.size().await?);
-        let keeps_size = mode & libc::FALLOC_FL_KEEP_SIZE != 0 || end <= size;
-        let frees_nothing = match mode & !libc::FALLOC_FL_KEEP_SIZE {
-            0 => true,
-            libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE => {
-                self.nodes.stored_from(inode, offset).await?.first().is_none_or(|run| run.start >= end)
-            }
-            _ => false,
+        let (range, grows) = (offset..offset.saturating_add(len), mode & libc::FALLOC_FL_KEEP_SIZE == 0);
+        let zeroes = match mode & !libc::FALLOC_FL_KEEP_SIZE {
+            0 => false,
+            libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE => true,
+            _ => return Err(UNSUPPORTED),
         };
-        if keeps_size && frees_nothing { Ok(()) } else { Err(Failure::Errno(libc::EOPNOTSUPP)) }
+        self.confirm(handle).await?;
+        if zeroes && handle.file.punch(range.clone(), grows).await? {
+            return Ok(());
+        }
+        if zeroes && handle.file.next_stored(offset).await? < range.end {
+            return Err(UNSUPPORTED);
+        }
+        if grows && range.end > handle.file.size().await? {
+            handle.file.truncate(range.end).await?;
+        }
+        Ok(())
     }
 
     /// `SEEK_DATA` and `SEEK_HOLE`; the kernel deals with the other ways to seek.

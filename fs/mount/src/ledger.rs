@@ -8,7 +8,7 @@
 
 use cairn_client::internal::{
     Position, Witness,
-    ids::{ChunkId, Inode},
+    ids::{ChunkId, ClientId, Inode},
 };
 use parking_lot::Mutex;
 use std::{
@@ -51,7 +51,8 @@ const KIND: usize = 0;
 const GENERATION: usize = 1;
 const INODE: usize = 2;
 const FLAGS: usize = 3;
-/// The writes that are not yet answered, and the batches that have not yet landed.
+/// The writes that are not yet answered, the batches that have not yet landed, and a revision that has not
+/// been published.
 const UNSETTLED: usize = 4;
 /// The number of the request that opened it.
 const OPENED_BY: usize = 5;
@@ -60,6 +61,8 @@ const WRITTEN: usize = 6;
 const READ: usize = 8;
 /// The length of a directory's cursor, times two, plus which of the two it is.
 const CURSOR: usize = 10;
+/// The client that began a draft, or holds its lease.
+const AUTHOR: usize = 11;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -67,6 +70,8 @@ pub enum Kind {
     Directory = 2,
     /// No handle, but a file that has lost writes, until the cluster has been told.
     Loss = 3,
+    /// No handle, but a file that has a draft here.
+    Draft = 4,
 }
 
 #[derive(Clone, Copy)]
@@ -92,6 +97,12 @@ pub enum Flag {
     Broken = 1 << 10,
     /// It has found no space, and takes no more writes.
     CutOff = 1 << 11,
+    /// It reads and writes through the page cache.
+    Cached = 1 << 12,
+    /// It was opened for writing without `O_APPEND`.
+    Positional = 1 << 13,
+    /// It can store through a mapping of a draft.
+    Mapper = 1 << 14,
 }
 
 pub struct Ledger {
@@ -289,6 +300,14 @@ impl Slot {
 
     pub fn opened_by(&self) -> u64 {
         self.word(OPENED_BY).load(SeqCst)
+    }
+
+    pub fn author(&self) -> ClientId {
+        ClientId(self.word(AUTHOR).load(SeqCst))
+    }
+
+    pub fn set_author(&self, author: ClientId) {
+        self.word(AUTHOR).store(author.0, SeqCst);
     }
 
     pub fn begin_write(self: &Arc<Self>) -> Unanswered {

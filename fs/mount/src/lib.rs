@@ -1,8 +1,8 @@
 //! The FUSE adapter. It translates between the kernel and `cairn-client`, and keeps only what is
 //! particular to the kernel: handles, its caches, and programs that wait.
 //!
-//! The kernel checks permissions. It caches nothing about a file that can change, and the name and
-//! attributes of a directory only while the client has a lease on them.
+//! The kernel checks permissions. It asks again before it uses what it has of a file that can change, and
+//! keeps the attributes of other files and of directories only while the client has a lease on them.
 //!
 //! A mount outlives the process that serves it. A keeper makes the [`Connection`] and holds it, and one
 //! process after another serves it as a [`Mount`].
@@ -11,6 +11,7 @@ mod callers;
 mod connection;
 mod directories;
 mod dispatch;
+mod drafts;
 mod errno;
 mod handles;
 mod handover;
@@ -22,8 +23,10 @@ mod names;
 mod notices;
 mod page_cache;
 mod recovery;
+mod replacing;
 mod replay;
 mod replies;
+mod sqlite;
 mod stat;
 mod waiting;
 mod writes;
@@ -132,6 +135,7 @@ impl Mount {
     pub fn serve(&self) {
         self.0.nodes.renew_claims();
         self.0.follow_losses();
+        self.0.claim_drafts();
         self.0.resume();
     }
 

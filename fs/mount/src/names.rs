@@ -40,9 +40,6 @@ const CONTENDED_TIME: Duration = Duration::from_secs(5);
 const MOST_DIRECTORIES: usize = 1 << 17;
 /// The most threads that are told, within one lease, that they may keep one name.
 const MOST_TOLD: usize = 32;
-/// A thread that has run for this many clock ticks has run for a whole one, and so has left the lookup.
-const TICKS_TO_MOVE_ON: u64 = 2;
-const LOOK_EVERY: Duration = Duration::from_micros(500);
 const LOOK_UP_AGAIN: Duration = Duration::from_millis(500);
 
 type Name = (Inode, Bytes);
@@ -274,8 +271,10 @@ impl Filesystem {
                 known.contended.insert(directory.name.0, Instant::now() + CONTENDED_TIME);
                 (directory, until)
             };
+            // The kernel acts on an answer only when the thread that asked next runs, and would then undo an expiry
+            // that came in between. The answer woke the thread, so one that is asleep has acted on it.
             for (caller, _) in &directory.told {
-                await_moving_on(*caller, until);
+                caller.await_moving_on(until);
             }
             let ((parent, name), (done, ended)) = (directory.name.clone(), mpsc::channel());
             drop(self.notices.send(move |kernel| {
@@ -285,18 +284,5 @@ impl Filesystem {
             _ = ended.recv_timeout(until.saturating_duration_since(Instant::now()));
             expired = Some((directory.name, directory.told));
         }
-    }
-}
-
-/// The kernel acts on an answer only when the thread that asked next runs, and would then undo an expiry that
-/// came in between. The answer woke the thread, so one that is asleep has acted on it.
-fn await_moving_on(caller: Caller, limit: Instant) {
-    let at_first = caller.ticks_if_runnable();
-    let is_held_up = || match (at_first, caller.ticks_if_runnable()) {
-        (Some(at_first), Some(now)) => now < at_first + TICKS_TO_MOVE_ON,
-        _ => !caller.is_visible(),
-    };
-    while Instant::now() < limit && is_held_up() {
-        std::thread::sleep(LOOK_EVERY);
     }
 }

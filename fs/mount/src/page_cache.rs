@@ -1,17 +1,31 @@
-//! Keeping NUL bytes out of `sendfile` and `mmap`, which use the page cache even with direct I/O.
+//! Keeping the kernel's page cache true to a file that changes.
 //!
-//! The kernel fills the rest of a file's last page with zeros, and raises the size before it drops
-//! that page. So once it has read such a page, the page is dropped, and readers are given time to
-//! let go of it, before any reply shows a larger size.
+//! Only a handle that uses the page cache can be mapped. The kernel asks for the attributes before each `read`
+//! through one, so it is enough to drop the pages before an answer shows a change.
+//!
+//! Growth needs more care. The kernel fills the rest of a file's last page with zeros, and a reader takes the
+//! page first and looks at the size afterwards. So the page is dropped, and every thread that may have it in
+//! hand is seen to have moved on, before the kernel is given a larger size.
 
-use crate::{Filesystem, Result, handles::Opened};
-use cairn_client::internal::Effects;
+use crate::{Filesystem, callers::Caller, handles::Opened};
+use bytes::Bytes;
+use cairn_client::{Attr, internal::Effects};
 use parking_lot::Mutex;
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-const LETTING_GO: Duration = Duration::from_millis(10);
 /// No machine's pages are larger.
 const PAGE_BYTES: u64 = 64 << 10;
+/// The threads that are remembered for one handle. The one that has been quiet for longest goes first.
+const MOST_THREADS: usize = 64;
+/// A thread that is ready to run gets a processor long before this, however busy the machine is.
+const MOVING_ON: Duration = Duration::from_secs(2);
+/// What a thread is given whose state cannot be seen.
+const UNSEEN_MOVING_ON: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct PageCache {
@@ -21,25 +35,61 @@ pub struct PageCache {
 
 #[derive(Default)]
 struct State {
+    /// By number, the handles that can read.
+    readers: HashMap<u64, Reader>,
     /// Reads into the cache that are under way, any of which may turn out short.
     filling: usize,
-    /// The lowest offset at which one has met the end of the file.
+    /// The cache has nothing from here on.
+    filled_to: u64,
+    /// The lowest offset at which a page may go on in zeros because the file ended there.
     short_at: Option<u64>,
-    shown_size: u64,
+    shown: Option<Attr>,
+}
+
+#[derive(Default)]
+struct Reader {
+    is_cached: bool,
+    /// Those that have opened it or asked for anything through it.
+    threads: Vec<Caller>,
+}
+
+impl State {
+    fn note_short(&mut self, at: u64) {
+        self.short_at = Some(self.short_at.map_or(at, |before| before.min(at)));
+    }
+
+    fn is_in_use(&self) -> bool {
+        self.filled_to > 0 || self.filling > 0 || self.readers.values().any(|reader| reader.is_cached)
+    }
+
+    /// From where on pages must go, when the file is written at an offset or else at its end.
+    fn stale_from(&self, at: Option<u64>) -> Option<u64> {
+        let unsure = (self.filling > 0).then(|| self.shown.as_ref().map_or(0, |shown| shown.size));
+        let overwritten = at.filter(|at| *at < self.filled_to);
+        [self.short_at, unsure, overwritten].into_iter().flatten().min()
+    }
+}
+
+/// Whether the bytes that two sets of attributes describe may differ. Only they can have moved a ctime that
+/// nothing else explains.
+fn may_differ(before: &Attr, now: &Attr) -> bool {
+    let rest = |attr: &Attr| (attr.mode, attr.uid, attr.gid, attr.links);
+    (before.size, before.mtime) != (now.size, now.mtime)
+        || before.ctime != now.ctime && rest(before) == rest(now)
 }
 
 /// A read into the page cache, until it has been answered.
 pub struct Filling(Arc<Opened>);
 
 impl Filling {
-    pub fn begin(opened: &Arc<Opened>) -> Filling {
-        opened.page_cache.state.lock().filling += 1;
+    pub fn begin(opened: &Arc<Opened>, end: u64) -> Filling {
+        let mut state = opened.page_cache.state.lock();
+        (state.filling, state.filled_to) = (state.filling + 1, state.filled_to.max(end));
         Filling(opened.clone())
     }
 
     pub fn met_end(&self, at: u64) {
-        let short_at = &mut self.0.page_cache.state.lock().short_at;
-        *short_at = Some(short_at.map_or(at, |before| before.min(at)));
+        self.0.page_cache.state.lock().note_short(at);
     }
 }
 
@@ -50,53 +100,119 @@ impl Drop for Filling {
 }
 
 impl PageCache {
-    /// For a file whose pages an earlier process may have filled.
-    pub fn suspect_all(&self) {
-        self.state.lock().short_at = Some(0);
+    pub fn add_reader(&self, handle: u64, is_cached: bool) {
+        self.state.lock().readers.insert(handle, Reader { is_cached, threads: Vec::new() });
     }
 
-    /// Whether the file can be shown to grow without more ado.
-    pub fn is_harmless(&self) -> bool {
-        let state = self.state.lock();
-        state.filling == 0 && state.short_at.is_none() && self.dropping.try_lock().is_ok()
+    pub fn remove_reader(&self, handle: u64) {
+        self.state.lock().readers.remove(&handle);
+    }
+
+    pub fn note_thread(&self, handle: u64, thread: Caller) {
+        if let Some(Reader { threads, .. }) = self.state.lock().readers.get_mut(&handle) {
+            threads.retain(|known| *known != thread);
+            if threads.len() == MOST_THREADS {
+                threads.remove(0);
+            }
+            threads.push(thread);
+        }
+    }
+
+    /// For a file whose pages an earlier process may have filled.
+    pub fn suspect_all(&self) {
+        let mut state = self.state.lock();
+        (state.short_at, state.filled_to, state.shown) = (Some(0), u64::MAX, Some(Attr::default()));
+    }
+
+    /// The kernel has written a range through the cache, and so keeps the pages right by itself.
+    pub fn note_written(&self, range: Range<u64>) {
+        let mut state = self.state.lock();
+        state.filled_to = state.filled_to.max(range.end.next_multiple_of(PAGE_BYTES));
+        if let Some(shown) = &mut state.shown {
+            shown.size = shown.size.max(range.end);
+        }
+    }
+
+    /// The kernel is about to cut or grow the pages to this size.
+    pub fn note_resized(&self, attr: &Attr) {
+        let mut state = self.state.lock();
+        if state.filled_to > attr.size {
+            state.note_short(attr.size);
+        }
+        state.shown = Some(attr.clone());
+    }
+
+    /// Whether a write that goes round the cache, at an offset or else at the end, leaves it right.
+    pub fn is_harmless(&self, at: Option<u64>) -> bool {
+        self.state.lock().stale_from(at).is_none() && self.dropping.try_lock().is_ok()
     }
 }
 
 impl Filesystem {
-    /// Drops the pages that may end in zeros. Returns whether there were any.
-    pub async fn before_growing(&self, opened: &Opened) -> bool {
-        let _alone = opened.page_cache.dropping.lock().await;
-        let from = {
+    /// Call it with `dropping`. Afterwards it has the kernel take a size, with the byte before that.
+    async fn drop_pages(&self, opened: &Opened, from: u64, last_byte: Option<(u64, Bytes)>) {
+        let (inode, from) = (opened.inode, from / PAGE_BYTES * PAGE_BYTES);
+        let threads: Vec<Caller> = {
             let mut state = opened.page_cache.state.lock();
-            let unsure = (state.filling > 0).then_some(state.shown_size);
-            state.short_at.take().into_iter().chain(unsure).min()
+            state.short_at.take_if(|short_at| *short_at >= from);
+            if state.filling == 0 {
+                state.filled_to = state.filled_to.min(from);
+            }
+            // A byte that starts a page makes that page count as read, zeros and all.
+            if let Some((size, _)) = last_byte.as_ref().filter(|(size, _)| (size - 1).is_multiple_of(4096)) {
+                state.note_short(*size);
+            }
+            state.readers.values().flat_map(|reader| reader.threads.iter().copied()).collect()
         };
-        let Some(from) = from else { return false };
         // What was known about the pages has been taken, so this must not be cut short.
         Effects::note();
-        let (inode, from) = (opened.inode, from / PAGE_BYTES * PAGE_BYTES);
-        self.notices.send(move |kernel| kernel.drop_pages(inode, from)).await;
-        tokio::time::sleep(LETTING_GO).await;
-        true
+        let job = self.notices.send(move |kernel| {
+            kernel.drop_pages(inode, from);
+            let dropped = Instant::now();
+            for thread in threads {
+                thread.await_moving_on(
+                    dropped + if thread.is_visible() { MOVING_ON } else { UNSEEN_MOVING_ON },
+                );
+            }
+            if let Some((size, byte)) = last_byte {
+                kernel.store(inode, size - 1, &byte);
+            }
+        });
+        job.await;
     }
 
-    pub async fn before_showing_size(&self, opened: &Opened, size: u64) -> Result<()> {
-        let grown = {
-            let state = opened.page_cache.state.lock();
-            size > state.short_at.map_or(state.shown_size, |short_at| short_at.min(state.shown_size))
-        };
-        // Dropping pages makes the kernel ignore the size in this reply, and a reader would see the
-        // old end once more. Storing the last byte raises the size another way.
-        if grown && self.before_growing(opened).await {
-            let inode = opened.inode;
-            let last = self.nodes.open(inode).read(size - 1, 1).await?;
-            self.notices.send(move |kernel| kernel.store(inode, size - 1, &last)).await;
-            // A byte that starts a page makes that page count as read, zeros and all.
-            if (size - 1).is_multiple_of(4096) {
-                opened.page_cache.state.lock().short_at.get_or_insert(size);
-            }
+    /// For a write that goes round the cache. It must not be called for one that goes through it, as the kernel
+    /// has that one's page locked until it is answered.
+    pub async fn drop_stale_pages(&self, opened: &Opened, at: Option<u64>) {
+        let _alone = opened.page_cache.dropping.lock().await;
+        let from = opened.page_cache.state.lock().stale_from(at);
+        if let Some(from) = from {
+            self.drop_pages(opened, from, None).await;
         }
-        opened.page_cache.state.lock().shown_size = size;
-        Ok(())
+    }
+
+    pub async fn before_showing(&self, opened: &Opened, attr: &Attr) {
+        let _alone = opened.page_cache.dropping.lock().await;
+        let (before, stale_from) = {
+            let state = opened.page_cache.state.lock();
+            let stale_from = state.stale_from(None).filter(|from| *from < attr.size);
+            (state.shown.clone().filter(|_| state.is_in_use()), stale_from)
+        };
+        let file = || self.nodes.open(opened.inode);
+        // A draft changes only through this kernel. A smaller size makes the kernel drop the pages by itself.
+        let changed = before
+            .filter(|before| may_differ(before, attr) && attr.size >= before.size && !file().is_draft());
+        if let Some(before) = changed {
+            // Dropping pages makes the kernel ignore this answer, and so does another answer that overtakes it.
+            // A reader would then see the old end once more. Storing the last byte raises the size another way.
+            let last_byte = match attr.size > before.size {
+                true => file().read(attr.size - 1, 1).await.ok().filter(|byte| !byte.is_empty()),
+                false => None,
+            };
+            self.drop_pages(opened, 0, last_byte.map(|byte| (attr.size, byte))).await;
+        } else if let Some(from) = stale_from {
+            self.drop_pages(opened, from, None).await;
+        }
+        opened.page_cache.state.lock().shown = Some(attr.clone());
     }
 }

@@ -3,18 +3,18 @@
 use crate::{
     Filesystem, Result,
     handles::Handle,
-    handover::{HandleState, Handover},
+    handover::{HandleState, Handover, RevisionState},
     ledger::{Flag, Kind, Slot},
 };
 use cairn_client::{
     Error,
     internal::{
-        Position,
+        AdoptedPacks, Position, Unpublished,
         ids::{ChunkId, Inode, SessionId},
     },
 };
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -47,8 +47,9 @@ impl Filesystem {
     /// Needs no answer from the cluster. Every file is open in the client when it returns, so the next
     /// keep-alive claims those that were deleted.
     pub fn recover(&self, slots: Vec<Arc<Slot>>, handover: Option<&Handover>) {
-        let (mut files, directories): (Vec<_>, Vec<_>) =
-            slots.into_iter().partition(|slot| slot.is(Kind::File));
+        let (mut files, others): (Vec<_>, Vec<_>) = slots.into_iter().partition(|slot| slot.is(Kind::File));
+        let (drafts, directories): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|slot| slot.is(Kind::Draft));
         match handover {
             None => write_off(&files),
             Some(handover) => {
@@ -72,8 +73,53 @@ impl Filesystem {
                 *opened.lock_record.lock() = Some(slot);
             }
         }
+        self.adopt_drafts(drafts, handover);
         for slot in directories.into_iter().filter(|slot| slot.has(Flag::Held)) {
             self.handles.lock().keep_directory(slot);
+        }
+    }
+
+    /// Call it once the handles are open.
+    fn adopt_drafts(&self, records: Vec<Arc<Slot>>, handover: Option<&Handover>) {
+        let mut writers: HashMap<Inode, Vec<Arc<Handle>>> = HashMap::new();
+        for handle in
+            self.handles.lock().all_files().into_iter().filter(|handle| handle.slot.has(Flag::Writable))
+        {
+            writers.entry(handle.opened.inode).or_default().push(handle);
+        }
+        let mut packs = AdoptedPacks::default();
+        for record in records {
+            let Some(writers) = writers.get(&record.inode()) else { continue };
+            let Handle { file, opened, .. } = &*writers[0];
+            file.adopt_draft(record.author());
+            if let Some(state) = handover.and_then(|handover| handover.revisions.get(&record.inode().0)) {
+                let RevisionState { old_size, size, mtime, .. } = *state;
+                file.adopt_revision(
+                    &Unpublished { old_size, size, mtime, pieces: state.pieces.clone() },
+                    &mut packs,
+                );
+                for author in writers.iter().filter(|writer| writer.slot.has_unsettled_writes()) {
+                    author.file.adopt_authorship();
+                }
+            }
+            *opened.draft_record.lock() = Some(record);
+        }
+    }
+
+    /// Has the masters turn to this process about the drafts that it has taken up.
+    pub fn claim_drafts(self: &Arc<Self>) {
+        let handles = self.handles.lock().all_files();
+        let drafts = handles.iter().filter(|handle| handle.opened.draft_record.lock().is_some());
+        let drafts: HashMap<Inode, _> =
+            drafts.map(|handle| (handle.opened.inode, handle.opened.clone())).collect();
+        for (inode, opened) in drafts {
+            let (file, author) = (self.nodes.open(inode), self.nodes.client_id());
+            self.runtime.spawn(async move {
+                file.confirm_draft().await;
+                let mut record = opened.draft_record.lock();
+                record.take_if(|_| !file.has_draft());
+                record.iter().for_each(|slot| slot.set_author(author));
+            });
         }
     }
 
@@ -86,6 +132,10 @@ impl Filesystem {
         handle.opened.is_unnamed.fetch_or(slot.has(Flag::Unnamed), Relaxed);
         if !slot.has(Flag::Immutable) {
             handle.opened.page_cache.suspect_all();
+            handle.opened.page_cache.add_reader(slot.number(), handle.is_cached());
+        }
+        if slot.has(Flag::Mapper) {
+            handle.file.adopt_mapping();
         }
         for position in slot.positions() {
             handle.file.adopt_position(position);

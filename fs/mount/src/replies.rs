@@ -1,6 +1,6 @@
 //! The answers that the kernel is given.
 
-use crate::{Filesystem, handles::Handle, names::Asking, stat::file_attr};
+use crate::{Filesystem, callers::Caller, handles::Handle, names::Asking, stat::file_attr};
 use bytes::Bytes;
 use cairn_client::internal::{Found, Space, limits::NAME_BYTES};
 use fuser::{Errno, Generation, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyStatfs, ReplyXattr};
@@ -46,7 +46,7 @@ pub fn entry(reply: ReplyEntry, (asking, found): (Asking, Found), fs: &Filesyste
     });
 }
 
-pub fn created(request: u64) -> impl FnOnce(ReplyCreate, (Found, Arc<Handle>), &Filesystem) {
+pub fn created(request: (u64, Caller)) -> impl FnOnce(ReplyCreate, (Found, Arc<Handle>), &Filesystem) {
     move |reply, (found, handle), fs| {
         let flags = handle.open_flags();
         let number = fs.handles.lock().add_file(handle, request);

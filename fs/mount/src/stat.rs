@@ -77,7 +77,7 @@ impl Filesystem {
         let opened = self.handles.lock().opened(found.attr.inode);
         if let Some(opened) = opened {
             opened.note_mode(found.attr.mode);
-            self.before_showing_size(&opened, found.attr.size).await?;
+            self.before_showing(&opened, &found.attr).await;
         }
         Ok(found)
     }
@@ -113,12 +113,16 @@ impl Filesystem {
         handle: Option<Arc<Handle>>,
         drop_privileges: bool,
     ) -> Result<Found> {
+        let is_by_path = handle.is_none();
         let handle = match (handle, size) {
             (None, Some(_)) => Some(self.open(inode, libc::O_WRONLY, false).await?),
             (handle, _) => handle,
         };
         if let (Some(handle), Some(size)) = (&handle, size) {
             self.explain(handle, self.truncate(handle, size).await).await?;
+            if is_by_path {
+                handle.file.flush().await?;
+            }
         }
         if drop_privileges && change.mode.is_none() {
             let attr = self.nodes.attr(inode).await?;
@@ -131,6 +135,15 @@ impl Filesystem {
             Effects::note();
             self.nodes.set_attr(inode, change).await?;
         }
-        self.show(self.nodes.stat(inode).await?).await
+        let found = self.nodes.stat(inode).await?;
+        match handle.filter(|_| size.is_some()) {
+            // The kernel writes no page back until it has this answer, so none can be dropped now.
+            Some(handle) => {
+                handle.opened.note_mode(found.attr.mode);
+                handle.opened.page_cache.note_resized(&found.attr);
+                Ok(found)
+            }
+            None => self.show(found).await,
+        }
     }
 }

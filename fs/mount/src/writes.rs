@@ -1,25 +1,15 @@
-//! The rules for changing a file: it grows at its end, or is replaced whole.
+//! What comes before and after a write, whichever way it then goes: privileges, the page cache, and refusals.
 
-use crate::{Filesystem, Result, errno::Failure, handles::Handle, handover::ReplacementState, ledger::Flag};
-use cairn_client::{
-    File, Refusal,
-    internal::{Change, ids::Inode, node::NewNode},
-};
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use crate::{Filesystem, Result, errno::Failure, handles::Handle, ledger::Flag, sqlite};
+use cairn_client::{File, Refusal};
+use std::{
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
 };
 
-/// What one `copy_file_range` does before it returns, and in what steps.
-const COPY_BYTES: u64 = 256 << 20;
-const COPY_STEP: u64 = 1 << 20;
-
-/// New content for a file that is being written over from its start, as `scp` does it.
-pub struct Replacement {
-    file: File,
-    written: AtomicU64,
-    old_size: u64,
-}
+/// One `copy_file_range` returns after this many bytes, which fit its answer, or after this long.
+const COPY_BYTES: u64 = 1 << 30;
+const COPY_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Write {
@@ -28,6 +18,32 @@ pub struct Write {
     pub drop_privileges: bool,
     /// `O_SYNC` or `O_DSYNC`. With direct I/O the kernel sends no `fsync` for them.
     pub sync: bool,
+    /// Whether the kernel has put the bytes into its page cache as well.
+    pub is_cached: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Payload<'a> {
+    Bytes(&'a [u8]),
+    /// Some or all of a range of another file.
+    Copy {
+        from: &'a File,
+        offset: u64,
+        len: u64,
+    },
+}
+
+impl Payload<'_> {
+    /// Returns how many bytes were written.
+    pub async fn put(self, file: &File, at: Option<u64>) -> Result<u64> {
+        match (self, at) {
+            (Payload::Bytes(data), _) => Ok(file.write_from(at, data).await.map(|()| data.len() as u64)?),
+            (Payload::Copy { from, offset, len }, Some(at)) => {
+                Ok(file.copy_from(from, offset, at, len).await?)
+            }
+            (Payload::Copy { .. }, None) => Err(Failure::Errno(libc::EBADF)),
+        }
+    }
 }
 
 impl Handle {
@@ -38,54 +54,18 @@ impl Handle {
             || self.is_inherited.load(Relaxed)
             || self.slot.has(Flag::MayReplace)
             || self.slot.has(Flag::Replacing)
-            || write.drop_privileges && self.opened.is_privileged.load(Relaxed);
-        !must_wait && self.opened.page_cache.is_harmless() && self.file.try_write(write.at, data) == Ok(true)
-    }
-
-    /// Makes a replacement the file's content. With `must_cover`, only if no old byte would be cut off.
-    async fn swap(&self, replacement: &Replacement, must_cover: bool) -> Result<()> {
-        self.file.replace(&replacement.file, must_cover).await?;
-        *self.replacement.lock() = None;
-        self.slot.clear(Flag::Replacing);
-        Ok(())
-    }
-
-    /// What `close` and `fsync` do first.
-    pub async fn finish_replacing(&self) -> Result<()> {
-        let replacement = self.replacement.lock().clone();
-        match replacement {
-            Some(replacement) => self.swap(&replacement, true).await,
-            None => Ok(()),
+            || write.drop_privileges && self.opened.is_privileged.load(Relaxed)
+            || write.at == Some(0) && sqlite::suffix_for(data).is_some()
+            || !write.is_cached && !self.opened.page_cache.is_harmless(write.at);
+        let is_taken = !must_wait && self.file.try_write(write.at, data) == Ok(true);
+        if let (true, true, Some(at)) = (is_taken, write.is_cached, write.at) {
+            self.opened.page_cache.note_written(at..at + data.len() as u64);
         }
-    }
-
-    pub fn describe_replacement(&self) -> Option<ReplacementState> {
-        let Replacement { file, written, old_size } = &*self.replacement.lock().clone()?;
-        Some(ReplacementState { inode: file.inode().0, written: written.load(Relaxed), old_size: *old_size })
-    }
-
-    /// Makes a replacement in progress stable, or fails the handle.
-    pub async fn sync_replacement(&self) {
-        let replacement = self.replacement.lock().clone();
-        if let Some(replacement) = replacement
-            && let Err(error) = replacement.file.sync().await
-        {
-            self.file.fail(error);
-        }
-    }
-
-    fn begin_replacing(&self, replacement: Replacement) {
-        self.slot.set(Flag::Replacing);
-        *self.replacement.lock() = Some(Arc::new(replacement));
+        is_taken
     }
 }
 
 impl Filesystem {
-    pub fn adopt_replacement(&self, handle: &Handle, state: &ReplacementState) {
-        let file = self.nodes.open(Inode(state.inode));
-        handle.begin_replacing(Replacement { file, written: state.written.into(), old_size: state.old_size });
-    }
-
     /// Takes note of a failure, and says in the log which file a refusal is about, since EPERM does not.
     pub async fn explain<T>(&self, handle: &Handle, result: Result<T>) -> Result<T> {
         let Err(failure) = &result else { return result };
@@ -100,100 +80,91 @@ impl Filesystem {
 
     /// Call it after `confirm`. It can be dropped while it has had no effect, and then leaves the handle as it was.
     pub async fn write(&self, handle: &Handle, write: Write, data: impl AsRef<[u8]>) -> Result<()> {
+        let taken = self.take(handle, write, Payload::Bytes(data.as_ref())).await;
+        // What follows may wait for requests that are not read while too many bytes are kept.
+        drop(data);
+        self.finish_write(handle, write, taken?).await
+    }
+
+    async fn take(&self, handle: &Handle, write: Write, payload: Payload<'_>) -> Result<u64> {
         let inode = handle.opened.inode;
         self.drop_capabilities(handle).await?;
         if write.drop_privileges && handle.opened.is_privileged.load(Relaxed) {
             self.drop_privileges(inode).await?;
             handle.opened.is_privileged.store(false, Relaxed);
         }
-        if handle.slot.has(Flag::MayReplace) && write.at == Some(0) {
-            let old_size = handle.file.size().await?;
-            if old_size > 0 {
-                let unnamed = self
-                    .nodes
-                    .change(Change::CreateUnnamed { like: inode, node: NewNode::default() })
-                    .await?;
-                let file = self.nodes.open(unnamed.inode);
-                file.note_size(0);
-                handle.begin_replacing(Replacement { file, written: 0.into(), old_size });
-            }
+        if let (Some(0), Payload::Bytes(data)) = (write.at, payload) {
+            self.check_not_a_journal_of_finished(inode, data).await?;
         }
-        let taken = self.take(handle, write.at, data.as_ref()).await;
+        if write.at == Some(0) && handle.slot.has(Flag::MayReplace) {
+            self.replace_if_finished(handle).await?;
+        }
+        // A page that was changed through a mapping would later undo the write.
+        if !write.is_cached && write.at.is_some() && handle.file.can_be_mapped() {
+            self.drop_stale_pages(&handle.opened, write.at).await;
+        }
+        // The next process must not take up a draft that a record has ended.
+        if write.at.is_none() {
+            *handle.opened.draft_record.lock() = None;
+        }
+        let taken = match handle.replacement() {
+            Some(new) => handle.write_to_replacement(&new, write.at, payload).await,
+            None => payload.put(&handle.file, write.at).await,
+        };
         handle.slot.clear(Flag::MayReplace);
-        // What follows may wait for requests that are not read while too many bytes are kept.
-        drop(data);
-        taken?;
-        if write.sync {
-            let replacement = handle.replacement.lock().clone();
-            replacement.as_ref().map_or(&handle.file, |new| &new.file).sync().await?;
-        }
-        self.before_growing(&handle.opened).await;
-        Ok(())
+        self.record_draft(handle);
+        taken
     }
 
-    async fn take(&self, handle: &Handle, at: Option<u64>, data: &[u8]) -> Result<()> {
-        let replacement = handle.replacement.lock().clone();
-        let Some(new) = replacement else { return Ok(handle.file.write_from(at, data).await?) };
-        if at != Some(new.written.load(Relaxed)) {
-            return Err(Failure::APPEND_ONLY);
+    async fn finish_write(&self, handle: &Handle, write: Write, len: u64) -> Result<()> {
+        if write.sync {
+            let replacement = handle.replacement();
+            replacement.as_ref().map_or(&handle.file, |new| &new.file).sync().await?;
         }
-        new.file.write_from(at, data).await?;
-        let before = new.written.fetch_add(data.len() as u64, Relaxed);
-        if !(before + 1..=before + data.len() as u64).contains(&new.old_size) {
-            return Ok(());
+        match (write.is_cached, write.at) {
+            (true, Some(at)) => handle.opened.page_cache.note_written(at..at + len),
+            (true, None) => {}
+            (false, at) => self.drop_stale_pages(&handle.opened, at).await,
         }
-        match handle.swap(&new, true).await {
-            // The old content has grown meanwhile, and `close` tries again.
-            Err(failure) if failure.is(&Refusal::AppendOnly) => Ok(()),
-            swapped => swapped,
-        }
+        Ok(())
     }
 
     pub async fn truncate(&self, handle: &Handle, size: u64) -> Result<()> {
         self.confirm(handle).await?;
         handle.slot.clear(Flag::MayReplace);
         self.drop_capabilities(handle).await?;
-        let replacement = handle.replacement.lock().clone();
-        match replacement {
-            _ if handle.slot.has(Flag::Refused) => Err(Failure::APPEND_ONLY),
-            Some(new) if size == new.written.load(Relaxed) => handle.swap(&new, false).await,
-            Some(_) => Err(Failure::APPEND_ONLY),
-            None => Ok(handle.file.truncate(size).await?),
+        match handle.replacement() {
+            _ if handle.slot.has(Flag::Refused) => return Err(Failure::APPEND_ONLY),
+            Some(new) => return handle.truncate_replacement(&new, size).await,
+            None => handle.file.truncate(size).await?,
         }
+        if size == 0 {
+            self.join_draft(handle, false).await?;
+        }
+        Ok(())
     }
 
     /// Otherwise the kernel would copy through the page cache.
     pub async fn copy(
         &self,
-        from: (&Handle, u64),
-        to: (&Handle, u64),
+        (from, offset): (&Handle, u64),
+        (to, at): (&Handle, u64),
         len: u64,
         drop_privileges: bool,
     ) -> Result<u32> {
+        let sync = to.slot.has(Flag::Synchronous);
+        let (write, began) =
+            (Write { at: Some(at), drop_privileges, sync, is_cached: false }, Instant::now());
         let (len, mut done) = (len.min(COPY_BYTES), 0);
-        while done < len {
-            let step = async {
-                let data = from.0.file.read(from.1 + done, (len - done).min(COPY_STEP) as usize).await?;
-                if !data.is_empty() {
-                    self.write(
-                        to.0,
-                        Write {
-                            at: Some(to.1 + done),
-                            drop_privileges,
-                            sync: to.0.slot.has(Flag::Synchronous),
-                        },
-                        &data,
-                    )
-                    .await?;
-                }
-                Result::Ok(data.len() as u64)
-            };
-            match step.await {
+        while done < len && (done == 0 || began.elapsed() < COPY_TIME) {
+            let payload = Payload::Copy { from: &from.file, offset: offset + done, len: len - done };
+            match self.take(to, Write { at: Some(at + done), ..write }, payload).await {
                 Err(failure) if done == 0 => return Err(failure),
-                Ok(COPY_STEP) => done += COPY_STEP,
-                short => return Ok((done + short.unwrap_or(0)) as u32),
+                Ok(0) | Err(_) => break,
+                Ok(copied) => done += copied,
             }
         }
+        self.finish_write(to, write, done).await?;
         Ok(done as u32)
     }
 }

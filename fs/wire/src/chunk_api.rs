@@ -47,6 +47,8 @@ pub enum Op {
         at: Option<u32>,
         sync: bool,
     },
+    /// As `Append` with `sync`, for blocks whose order does not matter and which may land twice.
+    Pack { chain: Vec<Peer> },
     /// Down the chain: placed blocks, which start at `at`.
     Forward { chain: Vec<Peer>, at: u32, sync: bool, hop: u8 },
     /// Answers with the blocks that overlap the range. They may stop short, and are not checked.
@@ -75,6 +77,12 @@ pub struct Part {
     pub chunk: ChunkId,
     pub len: u32,
     pub sources: Vec<Peer>,
+    /// Where in the chunk it starts.
+    #[serde(default)]
+    pub offset: u32,
+    /// Whether it must not share a block with the part before, which is another file's.
+    #[serde(default)]
+    pub starts_block: bool,
 }
 
 /// The end of an open chunk.
@@ -210,7 +218,7 @@ pub fn call(
     // other's connections with calls that wait for the next hop.
     let lane = match op {
         Op::Read { .. } => 0,
-        Op::Append { .. } => 2,
+        Op::Append { .. } | Op::Pack { .. } => 2,
         Op::Forward { hop, .. } => hop.saturating_add(2),
         _ => 1,
     };

@@ -8,6 +8,7 @@ pub mod chunk_api;
 pub mod cluster;
 pub mod codec;
 pub mod disk;
+pub mod draft;
 pub mod host;
 pub mod ids;
 mod lenient;

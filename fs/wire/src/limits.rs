@@ -12,6 +12,8 @@ pub const BLOCK_BYTES: usize = 64 << 10;
 pub const RECORD_BYTES: usize = 512 << 10;
 /// A new file that compresses to this or less is kept in the master, which saves it a chunk.
 pub const INLINE_BYTES: usize = 8 << 10;
+/// The most pieces that are published in one step. They fit in a message, and take a master about a second.
+pub const PIECES: usize = 1 << 17;
 /// The largest file, as on ext4 with room to spare.
 pub const FILE_BYTES: u64 = 1 << 60;
 /// The longest name in a directory, and of an extended attribute.

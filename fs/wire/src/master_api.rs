@@ -1,6 +1,7 @@
 //! The calls that a master takes.
 
 use crate::{
+    draft::{DraftCall, Piece, Right},
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
     refusal::Refusal,
@@ -9,6 +10,7 @@ use crate::{
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// Lets a change that is sent again take effect once. A client runs one change at a time in each
 /// of its slots, and the master remembers the outcome of each slot's last.
@@ -55,6 +57,16 @@ pub enum Request {
     AwaitRecall {
         client: ClientId,
         done: (Era, u64),
+    },
+    /// The holder has done what a `DraftCall` of this era demanded, or cannot because the draft can be mapped.
+    DraftAnswer {
+        number: (Era, u64),
+        is_mapped: bool,
+    },
+    /// Waits a moment for a draft's holder to publish, if its last handle has just been released. The kernel
+    /// says so only after `munmap` has returned.
+    AwaitDraft {
+        inode: Inode,
     },
     /// Keeps the session, and any open file that has lost its last name. `open` was listed after
     /// the client was given the stamp `as_of`.
@@ -112,6 +124,9 @@ pub enum Question {
     Lookup {
         place: Place,
         lease: Option<ClientId>,
+        /// The asker's.
+        #[serde(default)]
+        level: Level,
     },
     /// The node, with the extents from `offset` on.
     View {
@@ -119,6 +134,8 @@ pub enum Question {
         offset: u64,
         lease: Option<ClientId>,
         guard: Guard,
+        #[serde(default)]
+        level: Level,
     },
     /// A page of a directory, in the order of the names' bytes.
     List {
@@ -247,6 +264,37 @@ pub enum Change {
         inode: Inode,
         lost: bool,
     },
+    /// Makes a pack: a file without a name, to whose one chunk a client writes what it will publish in others.
+    CreatePack {
+        replicas: u8,
+    },
+    /// Frees a pack at once. What was published from it stays.
+    ReleasePack {
+        inode: Inode,
+    },
+    /// Gives the caller the lease on a draft that `author` began, which is the caller or the process before it.
+    /// It is refused if anyone else has written to the file, or if that does not have `size`.
+    ClaimDraft {
+        inode: Inode,
+        author: ClientId,
+        size: Option<u64>,
+        is_mappable: bool,
+        /// Whether the caller is about to write, so that another client's draft must end.
+        is_writing: bool,
+    },
+    /// Ends `holder`'s lease, if it has one. With `keeps_mapping`, that is left with `Right::Mapping`.
+    EndDraft {
+        inode: Inode,
+        holder: ClientId,
+        keeps_mapping: bool,
+    },
+    /// Puts pieces into a file in one step, and copies no data. They are in order, and do not overlap.
+    Publish {
+        inode: Inode,
+        pieces: Arc<[Piece]>,
+        right: Right,
+        change: AttrChange,
+    },
 }
 
 impl Change {
@@ -275,6 +323,11 @@ impl Change {
             | Change::Lock { .. }
             | Change::SetLostWrite { .. }
             | Change::SetRole { .. } => Level::FIRST,
+            Change::CreatePack { .. }
+            | Change::ReleasePack { .. }
+            | Change::ClaimDraft { .. }
+            | Change::EndDraft { .. }
+            | Change::Publish { .. } => Level::SLICES,
         }
     }
 
@@ -303,6 +356,9 @@ impl Change {
             | Change::SetReplicas { inode, .. }
             | Change::MakeImmutable { inode }
             | Change::SetLostWrite { inode, .. }
+            | Change::ClaimDraft { inode, .. }
+            | Change::EndDraft { inode, .. }
+            | Change::Publish { inode, .. }
             | Change::Rotate { inode, .. } => vec![*inode],
             Change::Create { .. }
             | Change::CreateUnnamed { .. }
@@ -314,6 +370,8 @@ impl Change {
             | Change::SetSchedule { .. }
             | Change::OpenSession { .. }
             | Change::Lock { .. }
+            | Change::CreatePack { .. }
+            | Change::ReleasePack { .. }
             | Change::SetRole { .. } => Vec::new(),
         }
     }
@@ -424,10 +482,13 @@ pub struct Load {
 pub struct Recall {
     pub number: (Era, u64),
     pub inodes: Vec<Inode>,
-    /// Whether any is on a directory, or on the name of one.
+    /// Whether any is on what a kernel may be caching: a directory, its name, or a file that is sealed.
     pub directories: bool,
     /// Every master's address, so that a client outlives the masters in its cluster file.
     pub masters: Vec<String>,
+    /// These are not acknowledged with `number`. Each is sent again until it is answered.
+    #[serde(default)]
+    pub drafts: Vec<DraftCall>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Files and directories, as the master describes them.
 
 use crate::{
+    draft::DraftLease,
     ids::{ChunkId, Inode, ServerId, SessionId},
     time::Time,
 };
@@ -151,7 +152,7 @@ pub struct Location {
     pub up: bool,
 }
 
-/// A chunk's place in a file.
+/// A slice of a chunk, and its place in a file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Extent {
     pub start: u64,
@@ -160,11 +161,19 @@ pub struct Extent {
     pub chunk: ChunkId,
     /// For an open chunk, in the order of the chain.
     pub replicas: Vec<Location>,
+    /// Where in the chunk it starts.
+    #[serde(default)]
+    pub offset: u32,
 }
 
 impl Extent {
     pub fn end(&self) -> u64 {
         self.start + u64::from(self.len)
+    }
+
+    /// The part of the chunk that it is.
+    pub fn in_chunk(&self) -> std::ops::Range<u32> {
+        self.offset..self.offset.saturating_add(self.len)
     }
 }
 
@@ -188,6 +197,16 @@ pub struct View {
     /// Whether nobody but the asker has been given `open` to write to. The lease covers this too.
     #[serde(default)]
     pub sole_writer: bool,
+    #[serde(default)]
+    pub draft: Option<DraftLease>,
+}
+
+impl View {
+    /// How much of the file `inline` holds, if the view has it.
+    pub fn inline_len(&self) -> u64 {
+        let last = crate::block::headers(&self.inline).ok().and_then(|mut headers| headers.pop());
+        last.map_or(0, |(_, header)| header.end().into())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

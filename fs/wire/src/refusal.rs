@@ -43,6 +43,12 @@ pub enum Refusal {
     Unreadable,
     #[error("a write to the file was lost, so it cannot be sealed, be named or take another's place")]
     LostWrite,
+    #[error("the file was changed while this mount was silent, and its draft is lost")]
+    DraftLost,
+    #[error("a program has the file open as a draft that it can map")]
+    Mapped,
+    #[error("the bytes that were to be shared are gone")]
+    SourceGone,
     #[error("{0}")]
     Invalid(String),
     /// One of the processes involved is too old for it, as the text says.

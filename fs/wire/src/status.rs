@@ -7,6 +7,9 @@ use crate::{
 };
 use serde::{Deserialize, Serialize};
 
+/// The job whose count shows that a large snapshot is getting on.
+pub const COPYING_SNAPSHOTS: &str = "copy snapshots";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub masters: Vec<MasterStatus>,

@@ -14,8 +14,10 @@ pub struct Level(pub u32);
 impl Level {
     /// Where every cluster starts.
     pub const FIRST: Level = Level(1);
+    /// Drafts, files that share parts of chunks, and snapshots that are made in steps.
+    pub const SLICES: Level = Level(2);
     /// The highest that this program has.
-    pub const OWN: Level = Level::FIRST;
+    pub const OWN: Level = Level::SLICES;
 
     /// Why a server whose level is `self` cannot be in a cluster of this level, if it cannot.
     pub fn check_joining(self, cluster: Level) -> Result<(), String> {

@@ -128,7 +128,7 @@ fn a_malformed_raft_message_is_refused_cheaply() {
 
 #[test]
 fn a_call_that_claims_much_is_refused_cheaply() {
-    let part = Part { chunk: CHUNK, len: CHUNK_BYTES, sources: vec![] };
+    let part = Part { offset: 0, starts_block: false, chunk: CHUNK, len: CHUNK_BYTES, sources: vec![] };
     for op in [
         Op::Repack { parts: vec![part.clone()] },
         Op::Repack { parts: vec![part; 2] },

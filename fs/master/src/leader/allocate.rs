@@ -3,10 +3,11 @@
 use super::{Leader, Result, leases::Subject, questions};
 use crate::{
     plan::placement,
-    state::{command::Command, rows::CHUNKS},
+    state::{check_no_other_draft, command::Command, rows::CHUNKS},
 };
 use cairn_wire::{
     chunk_api::{Fault, Op},
+    draft::Demand,
     ids::{ChunkId, ClientId, Inode, ServerId},
     master_api::{Answer, Failure, Guard, Reply},
     node::Extent,
@@ -33,6 +34,7 @@ impl Leader {
             let _turn = self.files.take(inode).await;
             self.seal(inode, after).await?;
         }
+        self.make_way(inode, Demand::End, Some(writer)).await?;
         let (_no_snapshot, _turn) = (self.adding_chunks.read().await, self.files.take(inode).await);
         let open = match self.open_chunk(inode, writer, &host, guard).await {
             Ok(open) => {
@@ -53,15 +55,15 @@ impl Leader {
                 let state = self.state().await;
                 state.check_guard(guard)?;
                 let node = state.file_to_write(inode)?;
+                check_no_other_draft(&node, Some(writer))?;
                 if let Some((chunk, row)) =
                     node.open.and_then(|chunk| Some((chunk, state.kv.get(CHUNKS, &chunk)?)))
                 {
-                    return Ok(questions::extent(&self.fleet.lock(), node.attr.size, chunk, &row));
+                    return Ok(questions::open_extent(&self.fleet.lock(), node.attr.size, chunk, &row));
                 }
                 node
             };
-            let wanted =
-                if node.attr.replicas == 0 { self.master.cluster.replicas } else { node.attr.replicas };
+            let wanted = node.wanted(self.master.cluster.replicas);
             let chunk = self.new_chunk_id()?;
             let _busy = self.busy.take(chunk).await;
             let replicas = self.create_replicas(chunk, wanted, host).await?;

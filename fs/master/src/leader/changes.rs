@@ -3,16 +3,25 @@
 use super::{Leader, Result, leases::Subject};
 use crate::state::{
     command::{Applied, Command},
+    demand_of,
     rows::SERVERS,
 };
 use cairn_wire::{
     ids::{ClientId, Inode},
     master_api::{Answer, Change, Guard, Reply, RequestId, Unsynced},
     turns::Turn,
+    version::Level,
 };
 use futures::{StreamExt, stream};
+use tokio::sync::RwLockWriteGuard;
 
 const SEALS_AT_ONCE: usize = 32;
+
+/// Some files stay without an open chunk until it is dropped.
+pub struct Still<'a> {
+    _turns: Vec<Turn<Inode>>,
+    _no_new_chunks: Option<RwLockWriteGuard<'a, ()>>,
+}
 
 impl Leader {
     /// Without an id, the change is the master's own.
@@ -24,23 +33,28 @@ impl Leader {
         unsynced: Vec<Unsynced>,
     ) -> Answer {
         let client = id.map(|id| id.client);
+        if let Change::Snapshot { inode, to } = &change
+            && self.master.machine.level.get() >= Level::SLICES
+        {
+            let changed = self.take_snapshot(id, *inode, to.clone()).await?;
+            return Ok(Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None });
+        }
+        self.require_level(change.level())?;
         let is_repeat = match id {
             Some(id) => self.state().await.earlier_outcome(id).is_some(),
             None => false,
         };
-        let (mut _no_new_chunks, mut _turns, mut _step) = (None, Vec::new(), None);
+        let (mut _still, mut _step) = (None, None);
         if !is_repeat {
             self.await_masters_room(&change).await?;
             self.check_schedule_count(&change).await?;
             if let Change::Lock { inode, lock } = &change {
                 self.await_closing(*inode, lock).await;
             }
-            if matches!(change, Change::Snapshot { .. }) {
-                // Once with writers going on, so that a chunk that cannot be sealed holds up nobody.
-                drop(self.seal_all_for(&change).await?);
-                _no_new_chunks = Some(self.adding_chunks.write().await);
+            if let Some((inode, demand)) = demand_of(&change) {
+                self.make_way(inode, demand, client).await?;
             }
-            _turns = self.seal_all_for(&change).await?;
+            _still = Some(self.hold_still_for(&change).await?);
             _step = self.make_sure_step_fits(&change).await?;
             if let Some(writer) = client {
                 for write in unsynced {
@@ -55,7 +69,7 @@ impl Leader {
         let command =
             Command::Change { id, guard, change: change.clone(), replicas: self.master.cluster.replicas };
         let Applied { changed, mut affected } = self.commit(command).await?;
-        drop((bar, _step, _turns, _no_new_chunks));
+        drop((bar, _step, _still));
         // A name may have passed to another node since it was looked up. Only that node's count of
         // links and its ctime are then out of date, so it is enough to tell its holders now.
         affected.retain(|inode| !stale.contains(inode));
@@ -73,9 +87,16 @@ impl Leader {
             | Change::WriteInline { .. }
             | Change::SetAttr { .. }
             | Change::Truncate { .. } => {
+                // The caller's level is not known.
+                let described = node().map(|node| self.view(&state, node, 0, client, None));
+                view = described.filter(|view| view.extents.iter().all(|extent| extent.offset == 0));
+            }
+            Change::ClaimDraft { .. } | Change::Publish { .. } => {
                 view = node().map(|node| self.view(&state, node, 0, client, None));
             }
-            Change::GiveName { inode, .. } => self.orphans.lock().forget(inode),
+            Change::GiveName { inode, .. } | Change::ReleasePack { inode } => {
+                self.orphans.lock().forget(inode)
+            }
             Change::Lock { .. } => self.locks_changed.notify_waiters(),
             Change::SetRole { server, .. } => {
                 if let (Some(member), Some(row)) =
@@ -90,7 +111,7 @@ impl Leader {
     }
 
     /// Before a change is refused, deleted files give way. A small file need not wait: it can go to a chunk.
-    async fn await_masters_room(&self, change: &Change) -> Result<()> {
+    pub(super) async fn await_masters_room(&self, change: &Change) -> Result<()> {
         if !matches!(change, Change::WriteInline { .. }) {
             self.wait_for_room(|| self.check_masters_room(change).is_ok()).await;
         }
@@ -113,7 +134,17 @@ impl Leader {
         Ok(())
     }
 
-    /// The files stay without an open chunk while the turns are held.
+    /// Seals the files that the change needs sealed.
+    pub(super) async fn hold_still_for(&self, change: &Change) -> Result<Still<'_>> {
+        let mut no_new_chunks = None;
+        if matches!(change, Change::Snapshot { .. }) {
+            // Once with writers going on, so that a chunk that cannot be sealed holds up nobody.
+            drop(self.seal_all_for(change).await?);
+            no_new_chunks = Some(self.adding_chunks.write().await);
+        }
+        Ok(Still { _turns: self.seal_all_for(change).await?, _no_new_chunks: no_new_chunks })
+    }
+
     async fn seal_all_for(&self, change: &Change) -> Result<Vec<Turn<Inode>>> {
         let (files, mut turns) = (self.state().await.to_seal_for(change), Vec::new());
         for inode in &files {

@@ -1,6 +1,7 @@
 //! Background work. Every job has one shape: a round that is run again after a rest.
 
 use super::{Leader, Result};
+use cairn_wire::status::COPYING_SNAPSHOTS;
 use cairn_wire::{master_api::Failure, status::JobStatus};
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -59,10 +60,13 @@ impl Leader {
             self.repeat("rebalance", 2 * SECOND, |leader, memory| leader.rebalance(memory).boxed()),
             self.repeat("spread", 2 * SECOND, |leader, memory| leader.spread(memory).boxed()),
             self.repeat("merge", 2 * SECOND, |leader, memory| leader.merge_fragments(memory).boxed()),
+            self.repeat("compact", SECOND, |leader, memory| leader.compact(memory).boxed()),
+            self.repeat(COPYING_SNAPSHOTS, SECOND / 4, |leader, _: &mut ()| leader.finish_snapshot().boxed()),
+            self.repeat("dismantle", SECOND / 4, |leader, _: &mut ()| leader.dismantle().boxed()),
             self.repeat("seal idle chunks", 2 * SECOND, |leader, memory| leader.seal_idle(memory).boxed()),
             self.repeat("expire sessions", SECOND, |leader, _: &mut ()| leader.expire_sessions().boxed()),
             self.repeat("free deleted files", SECOND / 4, |leader, next| leader.reap_orphans(next).boxed()),
-            self.repeat("raise the level", SECOND, |leader, _: &mut ()| leader.raise_level().boxed()),
+            self.repeat("raise the level", SECOND / 4, |leader, _: &mut ()| leader.raise_level().boxed()),
             self.repeat("audit", 2 * SECOND, |leader, _: &mut ()| leader.audit().boxed()),
             self.repeat("follow demand", 2 * SECOND, |leader, _: &mut ()| leader.follow_demand().boxed()),
             self.repeat("snapshots", SECOND, |leader, _: &mut ()| leader.follow_schedules().boxed()),

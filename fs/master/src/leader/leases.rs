@@ -8,7 +8,7 @@ use cairn_wire::{
     ids::{ClientId, Era, Inode},
     limits::LEASE,
     master_api::{Answer, Recall, Reply},
-    node::{Attr, Kind, Place},
+    node::{Attr, Kind, Mutability, Place},
 };
 use parking_lot::Mutex;
 use std::{
@@ -92,7 +92,8 @@ impl Leases {
 
     /// Leases a node and the name that it was found by, or neither. Call it while holding the state from which the client is answered.
     pub fn grant(&self, client: ClientId, attr: &Attr, place: Option<Place>) -> bool {
-        let (inode, directory) = (attr.inode, attr.kind == Kind::Directory);
+        let (inode, directory) =
+            (attr.inode, attr.kind == Kind::Directory || attr.mutability != Mutability::Open);
         let subjects: Vec<Subject> =
             place.map(Subject::from).into_iter().chain([Subject::Node(inode)]).collect();
         let (mut book, now) = (self.book.lock(), Instant::now());
@@ -187,10 +188,12 @@ impl Leader {
                 biased;
                 _ = timeout(POLL_TIME, recalls.wait_for(|recalls| !recalls.is_empty())) => {}
                 () = self.members_changed.notified() => {}
+                () = self.draft_calls.await_call(client) => {}
             }
         }
         let number = if is_new { (self.era, 0) } else { done };
         let mut recall = Recall { number, masters: self.master_addresses().await, ..Recall::default() };
+        recall.drafts = self.draft_calls.take(client);
         for (number, _, lease) in mailbox.borrow().iter() {
             recall.number = (self.era, *number);
             recall.directories |= lease.directory;

@@ -1,105 +1,120 @@
-//! Merging runs of tiny chunks, and chunks of tiny blocks, into ones that read at full speed.
+//! Merging a file's runs of tiny slices, and slices of tiny blocks, into ones that read at full speed.
 
-use super::{Leader, Result, repair::failure};
+use super::{Leader, Result, repack::Purpose};
 use crate::{
-    plan::placement,
+    plan::repack::{Repacking, Stretch, User},
     state::{
-        State,
+        Placed, State, TINY_BYTES, TINY_RUN,
         command::Command,
-        is_worth_merging,
-        rows::{CHUNKS, Chunk, EXTENTS, FRAGMENTED},
+        rows::{CHUNKS, FRAGMENTED, SLICES, Slice, SliceRow},
     },
 };
-use cairn_wire::{
-    chunk_api::{self, Fault, Op, Part},
-    ids::{ChunkId, Inode},
-};
+use cairn_wire::{ids::Inode, version::Level};
 
-/// A merged chunk stays small enough to be built in memory beside other work.
-const MERGED_BYTES: u32 = 32 << 20;
-const MOST_PARTS: usize = 512;
+/// A slice that more files share than this is not worth looking into.
+const MOST_SHARERS: usize = 64;
 
-/// Adjacent chunks, each with where it ends.
+/// Slices that follow each other in a file, but for holes.
 #[derive(Default)]
 struct Run {
-    parts: Vec<(u64, ChunkId)>,
-    rows: Vec<Chunk>,
+    repacking: Repacking,
+    /// How many of them do not go on, in their chunk, from the one before.
+    breaks: usize,
+    has_splinters: bool,
+    last: Option<Slice>,
+    /// The bytes since the last break.
+    unbroken: u32,
 }
 
-/// The first run worth merging that ends after `after`.
-fn find_run(state: &State, inode: Inode, after: u64) -> Option<Run> {
-    let (mut run, mut len) = (Run::default(), 0);
-    for (end, chunk) in state.kv.under(EXTENTS, inode, after + 1) {
-        let row = state.kv.get(CHUNKS, &chunk)?;
-        let adjacent = run.parts.last().is_some_and(|(before, _)| before + u64::from(row.len) == end);
-        if !(adjacent && row.is_fragment() && len + row.len <= MERGED_BYTES && run.parts.len() < MOST_PARTS) {
-            if is_worth_merging(&run.rows) {
-                return Some(run);
-            }
-            (run, len) = (Run::default(), 0);
-        }
-        if row.is_fragment() {
-            len += row.len;
-            run.parts.push((end, chunk));
-            run.rows.push(row);
-        }
+impl Run {
+    fn goes_on_with(&self, slice: Slice) -> bool {
+        self.last.is_some_and(|last| (last.chunk, last.end()) == (slice.chunk, slice.offset))
     }
-    is_worth_merging(&run.rows).then_some(run)
+
+    fn add(&mut self, stretch: Stretch, is_splintered: bool) {
+        let slice = stretch.part;
+        if !self.goes_on_with(slice) {
+            (self.breaks, self.unbroken) = (self.breaks + 1, 0);
+        }
+        (self.last, self.unbroken) = (Some(slice), self.unbroken + slice.len);
+        self.has_splinters |= is_splintered;
+        self.repacking.add(stretch);
+    }
+
+    fn is_worth_merging(&self) -> bool {
+        self.breaks >= TINY_RUN || self.has_splinters
+    }
 }
 
 impl Leader {
     /// `next` is the file to go on from, so that one which cannot be merged holds up no other.
     pub(super) async fn merge_fragments(&self, next: &mut Inode) -> Result<usize> {
         let mut merged = 0;
-        loop {
+        while self.master.machine.level.get() >= Level::SLICES {
             let found = self.state().await.kv.all(FRAGMENTED, *next).next();
             *next = Inode(found.map_or(0, |(inode, ())| inode.0 + 1));
-            let Some((inode, ())) = found else { return Ok(merged) };
+            let Some((inode, ())) = found else { break };
+            let lease = self.state().await.node(inode).ok().and_then(|node| node.draft);
+            if lease.is_some_and(|lease| lease.ended_at.is_none() && !self.is_silent(lease.holder)) {
+                continue;
+            }
             let mut after = 0;
-            while let Some(run) = { find_run(&*self.state().await, inode, after) } {
-                after = run.parts.last().map_or(after, |(end, _)| *end);
-                merged += run.parts.len();
-                self.merge(inode, run).await?;
+            while let Some(run) = self.find_run(inode, &mut after).await {
+                merged += run.repacking.parts.len();
+                self.repack(run.repacking, Purpose::Speed).await?;
             }
             self.commit(Command::Merged { inode }).await?;
         }
+        Ok(merged)
     }
 
-    async fn merge(&self, inode: Inode, Run { parts, rows }: Run) -> Result<()> {
-        let chunk = self.new_chunk_id()?;
-        let (len, wanted) =
-            (rows.iter().map(|row| row.len).sum(), rows.iter().map(|row| row.wanted).max().unwrap_or(1));
-        let (_busy, mut replicas) = (self.busy.take(chunk).await, Vec::new());
-        while replicas.len() < wanted.into() {
-            // With fewer replicas than the parts have, the data would be less safe than it is.
-            let next = placement::choose(&self.fleet.lock(), &replicas, &[], None, self.master.host.random());
-            replicas.push(
-                next.ok_or_else(|| failure(chunk, Fault::Failed("too few chunkds can take it".into())))?,
-            );
-        }
-        self.pace(len).await;
-        for server in &replicas {
-            self.take_room(*server, chunk, len)?;
-        }
-        self.commit(Command::Discard { replicas: replicas.iter().map(|server| (*server, chunk)).collect() })
-            .await?;
-        let part = |((_, chunk), row): (&(u64, ChunkId), &Chunk)| Part {
-            chunk: *chunk,
-            len: row.len,
-            sources: self.fleet.lock().peers(row.replicas.iter().copied()),
-        };
-        let repack = Op::Repack { parts: parts.iter().zip(&rows).map(part).collect() };
-        let blocks = match self.call(replicas[0], chunk, repack).await {
-            Ok(chunk_api::Reply::Filled { summary, whole: true }) => summary.blocks,
-            other => return Err(failure(chunk, other.err().unwrap_or(Fault::Damaged))),
-        };
-        for to in &replicas[1..] {
-            let source = self.fleet.lock().peer(replicas[0]);
-            self.pace(len).await;
-            if !self.copy(chunk, len, vec![source], *to).await? {
-                return Err(failure(chunk, Fault::Damaged));
+    /// The first run worth merging that ends after `after`, which is moved to its end.
+    async fn find_run(&self, inode: Inode, after: &mut u64) -> Option<Run> {
+        let mut run = Run::default();
+        self.for_each(SLICES, (inode, *after + 1), |state, (file, end), row| {
+            let Some(slice) = state.slice(row).filter(|_| file == inode) else { return false };
+            let is_splintered =
+                state.kv.get(CHUNKS, &slice.chunk).is_some_and(|row| row.is_splintered(slice.len));
+            let unbroken = if run.goes_on_with(slice) { run.unbroken + slice.len } else { slice.len };
+            let is_fragment = unbroken < TINY_BYTES || is_splintered;
+            let stretch = if is_fragment { self.with_sharers(state, inode, end, row) } else { None };
+            if !stretch.as_ref().is_some_and(|stretch| run.repacking.has_room(stretch)) {
+                if run.is_worth_merging() {
+                    return false;
+                }
+                run = Run::default();
             }
+            if let Some(stretch) = stretch {
+                run.add(stretch, is_splintered);
+            }
+            *after = end;
+            true
+        })
+        .await;
+        Some(run).filter(Run::is_worth_merging)
+    }
+
+    /// A slice, with the files that have just the same one, such as its snapshots. They move along, or the
+    /// bytes would be stored twice. `None` if they are not all known.
+    fn with_sharers(&self, state: &State, inode: Inode, end: u64, row: SliceRow) -> Option<Stretch> {
+        let part = state.slice(row)?;
+        let chunk = state.kv.get(CHUNKS, &part.chunk)?;
+        let sharers: Vec<(Inode, Placed)> = match row {
+            SliceRow::Whole(_) if chunk.sharers == 1 => vec![(inode, (end, part))],
+            SliceRow::Part(_) if chunk.users == chunk.sharers || chunk.is_open() => {
+                let from_here = state.users(part.chunk, part.offset).take(MOST_SHARERS);
+                from_here.take_while(|(_, (_, slice))| slice.offset == part.offset).collect()
+            }
+            _ => return None,
+        };
+        if sharers.len() == MOST_SHARERS {
+            return None;
         }
-        self.commit(Command::Merge { inode, parts, chunk, blocks, replicas }).await.map(drop)
+        let user = |(inode, placed): (Inode, Placed)| {
+            let wanted = state.node(inode).ok()?.wanted(self.master.cluster.replicas);
+            Some(User { inode, placed, wanted }).filter(|_| placed.1 == part)
+        };
+        let users: Vec<User> = sharers.into_iter().filter_map(user).collect();
+        Some(Stretch { part, users }).filter(|stretch| !stretch.users.is_empty())
     }
 }

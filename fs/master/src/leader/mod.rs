@@ -5,6 +5,8 @@ mod allocate;
 mod changes;
 mod chunkds;
 mod commit;
+mod compact;
+mod drafts;
 mod jobs;
 mod leases;
 mod members;
@@ -12,11 +14,13 @@ mod merge;
 mod mounts;
 mod questions;
 mod rebalance;
+mod repack;
 mod repair;
 mod room;
 mod schedules;
 mod seal;
 mod sessions;
+mod snapshots;
 mod space;
 mod status;
 mod upgrade;
@@ -88,12 +92,17 @@ pub struct Leader {
     busy: Turns<ChunkId>,
     /// Shared to add a chunk; a snapshot takes it alone. It is taken before any of `files`.
     adding_chunks: RwLock<()>,
-    /// Held to make or delete a snapshot, so that two do not count on the same room. It is taken last.
+    /// Held to take the unfinished snapshot through its steps. It is taken first.
     stepping: tokio::sync::Mutex<()>,
+    /// Held for a step that is not small, so that two do not count on the same room. It is taken last.
+    large_step: tokio::sync::Mutex<()>,
+    draft_calls: drafts::DraftCalls,
     claims: Mutex<sessions::Claims>,
     orphans: Mutex<Orphans>,
     /// Every file that had lost its last name before this tick has since been freed, or been seen open.
     orphans_swept: AtomicU64,
+    /// Compaction has dealt with the chunks whose reviews have numbers up to this, as far as it can.
+    reviewed: AtomicU64,
     promises: Mutex<Promises>,
     locks_changed: Notify,
     /// Open chunks that could not be sealed: why, and the chunkds that they wait for.
@@ -150,9 +159,12 @@ impl Leader {
             busy: Turns::default(),
             adding_chunks: RwLock::default(),
             stepping: tokio::sync::Mutex::default(),
+            large_step: tokio::sync::Mutex::default(),
+            draft_calls: drafts::DraftCalls::default(),
             claims: Mutex::default(),
             orphans: Mutex::new(Orphans::new(is_first_era)),
             orphans_swept: AtomicU64::new(0),
+            reviewed: AtomicU64::new(0),
             promises: Mutex::default(),
             locks_changed: Notify::new(),
             blocked: Mutex::default(),
@@ -169,11 +181,15 @@ impl Leader {
         });
         drop(state);
         tracing::info!("leading, in era {}", leader.era);
-        master.leader.send_replace(Some(leader.clone()));
         // Tasks of their own, so that a commit does not wake every job. Dropping the set stops them.
         let mut tasks = tokio::task::JoinSet::new();
         let (committer, worker) = (leader.clone(), leader.clone());
         tasks.spawn(async move { committer.commit_in_batches(queue).await });
+        if is_first_era {
+            // So that a new cluster's first call finds everything turned on.
+            drop(leader.raise_level().await);
+        }
+        master.leader.send_replace(Some(leader.clone()));
         tasks.spawn(async move { worker.work_in_background().await });
         tasks.spawn(async move { leader.keep_time().await });
         tasks.join_next().await;

@@ -5,7 +5,8 @@ use crate::{
     plan::fleet::Fleet,
     state::{
         State,
-        rows::{CHUNKS, Chunk, EXTENTS, INLINE, NAMES, Node, XATTRS},
+        rows::{CHUNKS, Chunk, INLINE, NAMES, Node, Slice, XATTRS},
+        start_of,
     },
 };
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use cairn_wire::{
     node::{Entry, Extent, Kind, Lock, Place, View},
     refusal::Refusal,
     status::Space,
+    version::Level,
 };
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
@@ -25,15 +27,25 @@ const PAGE_ENTRIES: usize = 2048;
 /// How long a question waits for a lock to go before the client asks again.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
-pub fn extent(fleet: &Fleet, start: u64, chunk: ChunkId, row: &Chunk) -> Extent {
+fn extent(fleet: &Fleet, start: u64, Slice { chunk, offset, len }: Slice, row: &Chunk) -> Extent {
     let mut replicas = row.replicas.clone();
     replicas.sort_by_key(|server| !row.is_open() && row.damaged.contains(server));
-    Extent {
-        start,
-        len: row.len,
-        chunk,
-        replicas: replicas.into_iter().map(|server| fleet.locate(server)).collect(),
+    let replicas = replicas.into_iter().map(|server| fleet.locate(server)).collect();
+    Extent { start, len, chunk, replicas, offset }
+}
+
+pub fn open_extent(fleet: &Fleet, start: u64, chunk: ChunkId, row: &Chunk) -> Extent {
+    extent(fleet, start, Slice { chunk, offset: 0, len: 0 }, row)
+}
+
+/// An asker that knows no offsets would read the wrong bytes. Without replicas it gives an error instead.
+fn fit_for(level: Level, mut view: Box<View>) -> Reply {
+    if level < Level::SLICES {
+        for extent in view.extents.iter_mut().filter(|extent| extent.offset > 0) {
+            extent.replicas.clear();
+        }
     }
+    Reply::View(view)
 }
 
 impl Leader {
@@ -49,16 +61,16 @@ impl Leader {
         self.confirm().await?;
         let state = self.state().await;
         Ok(match question {
-            Question::Lookup { place, lease } => {
-                Reply::View(self.view(&state, state.lookup(&place)?, 0, lease, Some(place)))
+            Question::Lookup { place, lease, level } => {
+                fit_for(level, self.view(&state, state.lookup(&place)?, 0, lease, Some(place)))
             }
-            Question::View { inode, offset, lease, guard } => {
+            Question::View { inode, offset, lease, guard, level } => {
                 state.check_guard(guard)?;
                 let node = state.node(inode)?;
                 if node.attr.links == 0 && !self.orphans.lock().claim(inode, self.tick()) {
                     return Err(Refusal::NotFound.into());
                 }
-                Reply::View(self.view(&state, node, offset, lease, None))
+                fit_for(level, self.view(&state, node, offset, lease, None))
             }
             Question::List { inode, after } => list(&state, inode, after)?,
             Question::Xattrs { inode } => {
@@ -105,25 +117,25 @@ impl Leader {
             self.orphans.lock().hear(client, self.tick());
         }
         let (inode, fleet) = (node.attr.inode, self.fleet.lock());
-        let inline_len = node.inline.map_or(0, |inline| inline.len.into());
+        let inline_len = node.inline_len();
         let offset = if offset < inline_len { 0 } else { offset };
         let mut extents = Vec::new();
         if node.attr.kind == Kind::File && node.attr.size > inline_len {
-            let rows = state.kv.under(EXTENTS, inode, offset.saturating_add(1)).take(VIEW_EXTENTS);
-            extents.extend(rows.filter_map(|(end, chunk)| {
-                state.kv.get(CHUNKS, &chunk).map(|row| extent(&fleet, end - u64::from(row.len), chunk, &row))
+            extents.extend(state.slices(inode, offset).take(VIEW_EXTENTS).filter_map(|placed| {
+                let row = state.kv.get(CHUNKS, &placed.1.chunk)?;
+                Some(extent(&fleet, start_of(placed), placed.1, &row))
             }));
         }
         let covers = offset..extents.get(VIEW_EXTENTS - 1).map_or(u64::MAX, Extent::end);
         let inline = node.inline.filter(|_| offset == 0).and_then(|inline| state.kv.get(INLINE, &inline.id));
-        let open = node
-            .open
-            .and_then(|chunk| Some(extent(&fleet, node.attr.size, chunk, &state.kv.get(CHUNKS, &chunk)?)));
+        let open = node.open.and_then(|chunk| {
+            Some(open_extent(&fleet, node.attr.size, chunk, &state.kv.get(CHUNKS, &chunk)?))
+        });
         let leased = lease.is_some_and(|client| self.leases.grant(client, &node.attr, place));
         // After the grant: a second writer is noted before it recalls leases.
         let sole_writer =
             leased && node.open.is_some_and(|chunk| self.sole_writers.lock().get(&chunk) == lease.as_ref());
-        let Node { attr, stamped, .. } = node;
+        let Node { attr, stamped, draft, .. } = node;
         Box::new(View {
             attr,
             stamped,
@@ -133,6 +145,7 @@ impl Leader {
             open,
             leased,
             sole_writer,
+            draft,
         })
     }
 }

@@ -2,13 +2,17 @@
 //! so the one with the least room decides.
 
 use super::{Leader, Result};
-use crate::{room::Usage, state::rows::NODE_BYTES};
+use crate::{
+    room::Usage,
+    state::{command::FEW_PIECES, rows::NODE_BYTES},
+};
 use cairn_wire::{
     host::offload,
     master_api::Change,
     node::LockMode,
     refusal::Refusal,
     status::{Room, Status},
+    version::Level,
 };
 use futures::{FutureExt, StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
@@ -24,6 +28,8 @@ const ASK_EVERY: Duration = Duration::from_millis(400);
 const STORING_TIME: Duration = Duration::from_secs(10);
 /// No snapshot costs more than this many times the database: its own rows, and the pages that it edits.
 const SNAPSHOT_DATABASES: u64 = 4;
+/// What a piece may take in the log and the database, with the slice that it splits.
+const PIECE_BYTES: u64 = 512;
 
 /// By id, what the other masters last said. One that does not answer is left out, and holds up nothing.
 pub type Rooms = Mutex<BTreeMap<u64, Room>>;
@@ -51,6 +57,10 @@ fn growth(change: &Change) -> Growth {
         Change::Lock { .. }
         | Change::OpenSession { .. }
         | Change::Rename { .. }
+        | Change::ClaimDraft { .. }
+        | Change::CreatePack { .. }
+        // Its writes have been accepted.
+        | Change::Publish { .. }
         | Change::SetReplicas { .. } => Growth::Slight,
         Change::Unlink { .. }
         | Change::RemoveDirectory { .. }
@@ -62,6 +72,8 @@ fn growth(change: &Change) -> Growth {
         | Change::SetLostWrite { .. }
         | Change::DeleteSnapshot { .. }
         | Change::SetSchedule { schedule: None, .. }
+        | Change::EndDraft { .. }
+        | Change::ReleasePack { .. }
         | Change::SetRole { .. } => Growth::None,
     }
 }
@@ -85,13 +97,21 @@ impl Leader {
         if is_refused { Err(Refusal::NoSpace.into()) } else { Ok(()) }
     }
 
-    /// A snapshot is made or deleted in one step, however large it is, and a master that could not store that
-    /// step would never start again. Call it once the files are sealed, and keep what it returns until the commit.
+    /// A master that could not store a step would never start again. Most are small, but a draft is published in
+    /// one, and so is a snapshot made or deleted below `Level::SLICES`. Call it once the files are sealed, and keep
+    /// what it returns until the commit.
     pub(super) async fn make_sure_step_fits(&self, change: &Change) -> Result<Option<MutexGuard<'_, ()>>> {
-        if !matches!(change, Change::Snapshot { .. } | Change::DeleteSnapshot { .. }) {
-            return Ok(None);
+        match change {
+            Change::Publish { pieces, .. } if pieces.len() > FEW_PIECES => {
+                let alone = self.large_step.lock().await;
+                let fits = pieces.len() as u64 * PIECE_BYTES <= self.room_for_step(change);
+                return if fits { Ok(Some(alone)) } else { Err(Refusal::NoSpace.into()) };
+            }
+            Change::Snapshot { .. } | Change::DeleteSnapshot { .. }
+                if self.master.machine.level.get() < Level::SLICES => {}
+            _ => return Ok(None),
         }
-        let alone = self.stepping.lock().await;
+        let alone = self.large_step.lock().await;
         let most_bytes = self.master.machine.database_bytes() + self.master.gauge.read().owed_bytes();
         if self.room_for_step(change) > SNAPSHOT_DATABASES * most_bytes {
             return Ok(Some(alone));

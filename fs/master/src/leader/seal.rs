@@ -98,7 +98,7 @@ impl Leader {
             let (holdings, complete): (Vec<_>, _) =
                 (frozen.answers.iter().map(|(_, holding)| holding).collect(), frozen.awaited.is_empty());
             let any_unread = holdings.iter().any(|holding| holding.unread);
-            let Some(len) = length::decide(&holdings, complete) else {
+            let Some(len) = length::decide(&holdings, complete).map(|len| len.max(row.published)) else {
                 *awaited = frozen.awaited;
                 let why = "only a chunkd that is down may have all of the last writes";
                 return later(if any_unread { UNREAD } else { why }.into());

@@ -8,7 +8,7 @@ use crate::{
     },
     state::{
         command::Command,
-        rows::{GARBAGE, ORPHANS},
+        rows::{GARBAGE, ORPHANS, TO_DISMANTLE},
     },
 };
 use cairn_wire::{
@@ -31,7 +31,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const REAPING_TICKS: u64 = ticks(Duration::from_secs(2));
 const REAPED_AT_ONCE: usize = 256;
 /// Bounds the memory that a huge deletion takes here. The rest waits its turn.
-const ORPHANS_WATCHED: usize = 1_000_000;
+const ORPHANS_WATCHED: usize = 250_000;
 
 fn is_serving(member: &Member) -> bool {
     member.row.role == Role::Serving
@@ -123,6 +123,8 @@ impl Leader {
             state.kv.under(GARBAGE, server, ChunkId(0)).any(|(chunk, ())| !self.busy.is_taken(chunk))
         };
         swept <= asked && state.kv.all(ORPHANS, Inode(0)).next().is_some()
+            || state.kv.all(TO_DISMANTLE, Inode(0)).next().is_some()
+            || state.meta.last_review > self.reviewed.load(Relaxed)
             || willing.into_iter().any(has_garbage)
             || self.promises.lock().is_unreported(asked)
             || self.room_may_return()
@@ -153,8 +155,9 @@ impl Leader {
         *next = now + REAPING_TICKS;
         let all_listed = Some(self.orphans.lock().all_listed(now)).filter(|_| is_short);
         let (mut doomed, mut seen, mut swept) = (Vec::new(), 0, now);
-        self.for_each(ORPHANS, Inode(0), |_, inode, ()| {
-            match self.orphans.lock().judge(inode, all_listed, self.tick()) {
+        self.for_each(ORPHANS, Inode(0), |state, inode, ()| {
+            let is_pack = || state.node(inode).is_ok_and(|node| node.is_pack);
+            match self.orphans.lock().judge(inode, is_pack, all_listed, self.tick()) {
                 Some(needed) => swept = swept.min(needed),
                 None => doomed.push(inode),
             }

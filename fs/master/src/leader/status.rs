@@ -84,12 +84,11 @@ impl Leader {
         let mut status = Status { masters, chunks: counts, jobs: self.jobs.list(), ..Status::default() };
         (status.mounts, status.level) = (self.live_mounts(), self.master.machine.level.get());
         let state = self.state().await;
-        let path = |inode| String::from_utf8_lossy(&state.path(inode)).into_owned();
         (status.chunks.total, status.space) = (state.meta.chunks, self.space(&state));
         for ((copies, chunk), row) in worst {
             status.at_risk.push(AtRisk {
                 chunk: chunk.to_string(),
-                path: path(row.inode),
+                path: state.path_of_chunk(chunk, &row),
                 copies: copies as u8,
                 wanted: row.wanted,
             });
@@ -107,7 +106,7 @@ impl Leader {
         for (chunk, (why, awaited)) in blocked.into_iter().take(LISTED) {
             let Some(row) = state.kv.get(CHUNKS, &chunk) else { continue };
             let waiting_for = awaited.into_iter().map(|server| self.name_of(server)).collect();
-            status.blocked.push(Blocked { path: path(row.inode), why, waiting_for });
+            status.blocked.push(Blocked { path: state.path_of_chunk(chunk, &row), why, waiting_for });
         }
         for (id, member) in &self.fleet.lock().0 {
             status.chunkds.push(ChunkdStatus {

@@ -5,6 +5,7 @@ pub mod fleet;
 pub mod length;
 pub mod orphans;
 pub mod placement;
+pub mod repack;
 pub mod repair;
 pub mod room;
 pub mod survey;

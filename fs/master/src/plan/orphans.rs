@@ -8,6 +8,8 @@ use std::collections::BTreeMap;
 
 /// Long enough for a mount to find a new leader, and short enough to free space within a minute.
 const SILENT_TICKS: u64 = 40;
+/// A pack may hold a draft's revisions, which a mount that was cut off can still publish when it is back.
+const PACK_TICKS: u64 = 1200;
 /// A client may open a file on what it was told under a lease, so a list says nothing until that has ended.
 const LEASE_TICKS: u64 = 3;
 
@@ -16,6 +18,8 @@ struct Orphan {
     claimed: u64,
     /// At this time it was open, or still had a name.
     needed: u64,
+    /// For how long after that it is kept, unless space is short.
+    kept_for: u64,
     /// Whether it is being freed.
     is_doomed: bool,
 }
@@ -47,6 +51,11 @@ impl Orphans {
 
     pub fn hear(&mut self, client: ClientId, now: u64) {
         self.clients.entry(client).or_insert(Client { heard: now, listed: 0 }).heard = now;
+    }
+
+    /// 0 for a client that is not known.
+    pub fn last_heard(&self, client: ClientId) -> u64 {
+        self.clients.get(&client).map_or(0, |client| client.heard)
     }
 
     /// Takes a client's list of its open files, which it made after the time `listed`.
@@ -87,10 +96,18 @@ impl Orphans {
 
     /// Dooms a file if its time has come, and otherwise returns when it was last known to be needed.
     /// `all_listed` is given when space is short.
-    pub fn judge(&mut self, inode: Inode, all_listed: Option<u64>, now: u64) -> Option<u64> {
-        let orphan =
-            self.files.entry(inode).or_insert(Orphan { claimed: now, needed: self.looked, is_doomed: false });
-        orphan.is_doomed = now >= orphan.claimed + SILENT_TICKS
+    pub fn judge(
+        &mut self,
+        inode: Inode,
+        is_pack: impl FnOnce() -> bool,
+        all_listed: Option<u64>,
+        now: u64,
+    ) -> Option<u64> {
+        let orphan = self.files.entry(inode).or_insert_with(|| {
+            let kept_for = if is_pack() { PACK_TICKS } else { SILENT_TICKS };
+            Orphan { claimed: now, needed: self.looked, kept_for, is_doomed: false }
+        });
+        orphan.is_doomed = now >= orphan.claimed + orphan.kept_for
             || all_listed.is_some_and(|listed| listed >= orphan.claimed + LEASE_TICKS);
         (!orphan.is_doomed).then_some(orphan.needed)
     }
@@ -105,7 +122,7 @@ mod tests {
 
     fn is_freed_early(orphans: &mut Orphans, now: u64) -> bool {
         let all_listed = orphans.all_listed(now);
-        orphans.judge(FILE, Some(all_listed), now).is_none()
+        orphans.judge(FILE, || false, Some(all_listed), now).is_none()
     }
 
     #[test]
@@ -120,7 +137,7 @@ mod tests {
         orphans.take_list(CLIENTS[1], &[FILE], 7, 8);
         assert!(!is_freed_early(&mut orphans, 8), "it has the file open");
         CLIENTS.into_iter().for_each(|client| orphans.take_list(client, &[], 11, 12));
-        assert!(orphans.judge(FILE, None, 12).is_some(), "there is no hurry");
+        assert!(orphans.judge(FILE, || false, None, 12).is_some(), "there is no hurry");
         assert!(is_freed_early(&mut orphans, 12));
         assert!(!orphans.claim(FILE, 12));
     }
@@ -129,7 +146,7 @@ mod tests {
     fn a_file_that_is_seen_late_does_not_count_as_needed_until_then() {
         let mut orphans = Orphans::new(true);
         orphans.finish_look(4);
-        assert_eq!(orphans.judge(FILE, None, 6), Some(4));
+        assert_eq!(orphans.judge(FILE, || false, None, 6), Some(4));
     }
 
     #[test]

@@ -8,12 +8,13 @@ use super::{
 };
 use bytes::Bytes;
 use cairn_wire::{
-    ids::Inode,
+    ids::{ClientId, Inode},
     limits::{NAME_BYTES, REPLICAS, XATTR_BYTES},
     master_api::Changed,
     node::{AttrChange, Mutability},
     refusal::Refusal,
 };
+use std::collections::BTreeSet;
 
 impl State {
     fn node_to_change(&self, inode: Inode) -> Result<Node> {
@@ -63,12 +64,15 @@ impl State {
             return Err(Refusal::Invalid(format!("a file can have at most {REPLICAS} replicas")));
         }
         node.attr.replicas = replicas;
-        let wanted = if replicas == 0 { default } else { replicas };
-        for chunk in self.extents(inode).into_iter().map(|(_, chunk)| chunk).chain(node.open) {
-            // A snapshot keeps the copies that it was taken with.
+        let wanted = node.wanted(default);
+        let chunks: BTreeSet<_> =
+            self.slices(inode, 0).map(|(_, slice)| slice.chunk).chain(node.open).collect();
+        for chunk in chunks {
+            // Other files keep their copies. A review finds out how many they need, and may move this one's slices.
             self.edit_chunk(chunk, |row| {
                 row.wanted = if row.sharers > 1 { row.wanted.max(wanted) } else { wanted }
             });
+            self.ask_for_review(chunk);
         }
         Ok(self.touch(node))
     }
@@ -79,8 +83,8 @@ impl State {
         Ok(self.touch(node))
     }
 
-    pub(super) fn make_immutable(&mut self, inode: Inode) -> Result<Changed> {
-        let mut node = match self.settled_file(inode) {
+    pub(super) fn make_immutable(&mut self, writer: Option<ClientId>, inode: Inode) -> Result<Changed> {
+        let mut node = match self.file_to_finish(inode, writer) {
             Err(Refusal::Immutable) => self.node(inode)?,
             other => other.and_then(|node| check_nothing_lost(&node).map(|()| node))?,
         };

@@ -2,16 +2,26 @@
 
 use super::{
     State,
-    rows::{CHUNKS, Chunk, GARBAGE, HOLDS, HOT, NEEDY, OPEN},
+    rows::{CHUNKS, Chunk, GARBAGE, HOLDS, HOT, NEEDY, OPEN, TO_REVIEW},
 };
 use crate::storage::kv::Table;
 use cairn_wire::ids::{ChunkId, ServerId};
+
+/// Most of a chunk's files have a name, unless it is about to go.
+const USERS_TRIED: usize = 64;
 
 fn is_needy(chunk: &Chunk) -> bool {
     !chunk.is_open() && (chunk.replicas.len() != chunk.target() || !chunk.damaged.is_empty())
 }
 
 impl State {
+    /// One of the paths of a file that has the chunk, for a message.
+    pub fn path_of_chunk(&self, id: ChunkId, row: &Chunk) -> String {
+        let users = self.users(id, 0).take(USERS_TRIED).map(|(inode, _)| inode);
+        let named = users.chain([row.inode]).find(|inode| self.has_name(*inode));
+        String::from_utf8_lossy(&self.path(named.unwrap_or(row.inode))).into_owned()
+    }
+
     /// The one way to write `CHUNKS`. It keeps the indexes, and makes garbage of replicas that go.
     pub(super) fn set_chunk(&mut self, id: ChunkId, new: Option<Chunk>) {
         let old = self.kv.get(CHUNKS, &id);
@@ -39,7 +49,12 @@ impl State {
         self.meta.chunks = self.meta.chunks + u64::from(new.is_some()) - u64::from(old.is_some());
         match &new {
             Some(row) => self.kv.put(CHUNKS, &id, row),
-            None => self.kv.remove(CHUNKS, &id),
+            None => {
+                self.kv.remove(CHUNKS, &id);
+                if self.kv.get(TO_REVIEW, &id).is_some() {
+                    self.kv.remove(TO_REVIEW, &id);
+                }
+            }
         }
     }
 
@@ -49,10 +64,6 @@ impl State {
             edit(&mut row);
             self.set_chunk(id, Some(row).filter(|row| row.sharers > 0));
         }
-    }
-
-    pub(super) fn release_chunk(&mut self, id: ChunkId) {
-        self.edit_chunk(id, |row| row.sharers -= 1);
     }
 
     pub(super) fn discard(&mut self, server: ServerId, chunk: ChunkId) {

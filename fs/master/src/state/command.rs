@@ -1,11 +1,12 @@
 //! What the Raft log holds. These types are a stored format.
 
-use super::rows::Server;
+use super::rows::{Server, Slice};
 use bytes::Bytes;
 use cairn_wire::{
     chunk_api::Summary,
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     master_api::{Change, Changed, Guard, RequestId},
+    node::Place,
     refusal::Refusal,
     time::Time,
     version::Level,
@@ -68,7 +69,8 @@ pub enum Command {
         chunk: ChunkId,
         extra: u8,
     },
-    /// Puts one chunk in the place of the run that ends at each of `parts`, if the file still has it.
+    /// Puts one chunk in the place of the run that ends at each of `parts`, if the file still has it. Only
+    /// earlier releases log it.
     Merge {
         inode: Inode,
         parts: Vec<(u64, ChunkId)>,
@@ -112,7 +114,53 @@ pub enum Command {
         chunk: ChunkId,
         server: ServerId,
     },
+    /// Several in a row may name one chunk. `replicas` is the cluster's default.
+    Move {
+        to: NewChunk,
+        moves: Vec<Move>,
+        replicas: u8,
+    },
+    /// The chunk may stay as it is, with `wanted` replicas, unless it has changed since it got `number`.
+    Reviewed {
+        chunk: ChunkId,
+        number: u64,
+        wanted: u8,
+    },
+    /// The outcome is remembered under `id` once the snapshot is finished.
+    BeginSnapshot {
+        id: Option<RequestId>,
+        inode: Inode,
+        to: Place,
+        replicas: u8,
+    },
+    /// The next step of the unfinished snapshot or, with `why_not`, its end.
+    ContinueSnapshot {
+        why_not: Option<Refusal>,
+    },
+    /// The next step in taking apart what has been deleted.
+    Dismantle,
 }
+
+/// A sealed chunk that `replicas` hold stably.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct NewChunk {
+    pub chunk: ChunkId,
+    pub len: u32,
+    pub blocks: u32,
+    pub replicas: Vec<ServerId>,
+}
+
+/// The slice that ends at `end` in a file is also at `offset` in a new chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub inode: Inode,
+    pub end: u64,
+    pub from: Slice,
+    pub offset: u32,
+}
+
+/// Publishing more pieces than this takes over a few milliseconds.
+pub const FEW_PIECES: usize = 512;
 
 impl Command {
     /// The level that a cluster must be at before this is logged.
@@ -136,15 +184,21 @@ impl Command {
             | Command::ForgetSlots { .. }
             | Command::RaiseLevel { .. }
             | Command::Salvaged { .. } => Level::FIRST,
+            Command::Move { .. }
+            | Command::Reviewed { .. }
+            | Command::BeginSnapshot { .. }
+            | Command::ContinueSnapshot { .. }
+            | Command::Dismantle => Level::SLICES,
         }
     }
 
     /// Whether applying it may take long enough to hold up heartbeats.
     pub fn is_heavy(&self) -> bool {
-        matches!(
-            self,
-            Command::Change { change: Change::Snapshot { .. } | Change::DeleteSnapshot { .. }, .. }
-        )
+        match self {
+            Command::Change { change: Change::Snapshot { .. } | Change::DeleteSnapshot { .. }, .. } => true,
+            Command::Change { change: Change::Publish { pieces, .. }, .. } => pieces.len() > FEW_PIECES,
+            _ => false,
+        }
     }
 }
 
@@ -153,6 +207,12 @@ pub struct Applied {
     pub changed: Changed,
     /// The nodes of which a leased view is now out of date.
     pub affected: Vec<Inode>,
+}
+
+impl From<Changed> for Applied {
+    fn from(changed: Changed) -> Applied {
+        Applied { changed, affected: Vec::new() }
+    }
 }
 
 pub type Outcome = Result<Applied, Refusal>;

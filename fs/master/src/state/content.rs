@@ -1,11 +1,14 @@
-//! What files hold: extents, holes, inline blocks and the open chunk.
+//! What files hold: slices, holes, inline blocks and the open chunk.
 
 use super::{
     Result, State,
+    drafts::check_no_other_draft,
+    moves::{TINY_BYTES, TINY_RUN},
     rows::{
-        CHUNKS, Chunk, EXTENTS, FRAGMENTED, INLINE, INLINE_SHARERS, Inline, MARKS, NODES, Node, ORPHANS,
-        SCHEDULES, XATTRS,
+        Authors, CHUNKS, Chunk, FRAGMENTED, HELD_INLINE, INLINE, INLINE_SHARERS, Inline, MARKS, NODES, Node,
+        ORPHANS, SCHEDULES, TO_DISMANTLE, XATTRS,
     },
+    slices::Placed,
 };
 use bytes::Bytes;
 use cairn_wire::{
@@ -16,32 +19,13 @@ use cairn_wire::{
     master_api::{Changed, Mark},
     node::{AttrChange, INLINE_CHUNK, Kind, Mutability, NewNode, Place},
     refusal::Refusal,
+    version::Level,
 };
 
-/// A chunk below this costs more to track and to fetch than its data is worth.
-const TINY_BYTES: u32 = 1 << 20;
-/// So many tiny chunks in a row are worth merging.
-const TINY_RUN: usize = 8;
-/// A chunk of at least so many blocks, of at most this size on average, is worth packing anew.
-const SPLINTERS: (u32, u32) = (256, 4 << 10);
 /// As many as the chunks that a handle remembers having read.
 const CUTS: usize = 64;
-
-fn is_splintered(chunk: &Chunk) -> bool {
-    chunk.blocks >= SPLINTERS.0 && chunk.len / chunk.blocks <= SPLINTERS.1
-}
-
-/// Whether adjacent fragments would gain by becoming one chunk.
-pub fn is_worth_merging(run: &[Chunk]) -> bool {
-    run.len() >= TINY_RUN || run.iter().any(is_splintered)
-}
-
-impl Chunk {
-    /// Whether it belongs in a run to merge. Merging a shared chunk would copy it.
-    pub fn is_fragment(&self) -> bool {
-        self.sharers == 1 && (self.len < TINY_BYTES || is_splintered(self))
-    }
-}
+/// A deleted file with more slices than this loses them in later steps.
+const SLICES_AT_ONCE: usize = 16;
 
 /// The leader seals first, so this refuses only a change that raced with a rename.
 pub(super) fn check_no_open_chunk(node: &Node) -> Result<()> {
@@ -78,8 +62,25 @@ impl State {
         self.file_to_write(inode).and_then(|node| check_no_open_chunk(&node).map(|()| node))
     }
 
-    pub(super) fn extents(&self, inode: Inode) -> Vec<(u64, ChunkId)> {
-        self.kv.under(EXTENTS, inode, 0).collect()
+    /// As `settled_file`, for a change that replaces the content or makes it final. No draft survives that.
+    pub(super) fn file_to_finish(&self, inode: Inode, writer: Option<ClientId>) -> Result<Node> {
+        let mut node = self.settled_file(inode)?;
+        check_no_other_draft(&node, writer)?;
+        node.draft = None;
+        Ok(node)
+    }
+
+    pub(super) fn all_slices(&self, inode: Inode) -> Vec<Placed> {
+        self.slices(inode, 0).collect()
+    }
+
+    /// Has the file looked at for slices to merge, once it has gained enough tiny ones.
+    pub(super) fn note_tiny_slices(&mut self, node: &mut Node, count: u32, at_once: bool) {
+        node.tiny_chunks += count;
+        if node.tiny_chunks as usize >= TINY_RUN || at_once {
+            node.tiny_chunks = 0;
+            self.kv.put(FRAGMENTED, &node.attr.inode, &());
+        }
     }
 
     pub fn mark(&self, inode: Inode, writer: ClientId) -> Mark {
@@ -95,6 +96,7 @@ impl State {
 
     pub(super) fn write_inline(
         &mut self,
+        writer: Option<ClientId>,
         inode: Inode,
         blocks: &Bytes,
         change: &AttrChange,
@@ -103,9 +105,11 @@ impl State {
         if node.attr.size > 0 || node.open.is_some() {
             return Err(Refusal::Exists);
         }
+        check_no_other_draft(&node, writer)?;
         let len = (1..=INLINE_BYTES).contains(&blocks.len()).then(|| inline_len(blocks)).flatten();
         let len = len.ok_or_else(|| Refusal::Invalid("the blocks are damaged or too large".into()))?;
         self.keep_inline(&mut node, blocks, len);
+        self.note_author(&mut node, writer);
         node.attr.mtime = self.now;
         change.apply_to(&mut node.attr);
         Ok(self.touch(node))
@@ -141,22 +145,21 @@ impl State {
         node.cuts.extend(in_doubt.then_some((chunk, summary.tail.len)));
         node.cuts.drain(..node.cuts.len().saturating_sub(CUTS));
         for (writer, last) in &summary.writers {
-            self.kv.put(
-                MARKS,
-                &(inode, *writer),
-                &Mark { seq: last.seq, end: node.attr.size + u64::from(last.end) },
-            );
+            let mark = Mark { seq: last.seq, end: node.attr.size + u64::from(last.end) };
+            self.kv.put(MARKS, &(inode, *writer), &mark);
+            self.note_author(&mut node, Some(*writer));
         }
-        node.attr.add_tail(summary.tail.len, summary.tail.time, node.stamped.take());
+        // Only damage can have taken published bytes, and their files must then give errors.
+        let len = summary.tail.len.max(open.published);
+        node.attr.add_tail(len, summary.tail.time, node.stamped.take());
         node.open = None;
-        let damaged = if whole { Vec::new() } else { replicas.clone() };
-        let sealed = Chunk { len: summary.tail.len, blocks: summary.blocks, replicas, damaged, ..open };
-        if sealed.len > 0 {
-            self.kv.put(EXTENTS, &(inode, node.attr.size), &chunk);
-            node.tiny_chunks += u32::from(sealed.is_fragment());
-            if node.tiny_chunks as usize >= TINY_RUN || is_splintered(&sealed) {
-                node.tiny_chunks = 0;
-                self.kv.put(FRAGMENTED, &inode, &());
+        let damaged = if whole && len == summary.tail.len { Vec::new() } else { replicas.clone() };
+        let sealed = Chunk { len, blocks: summary.blocks, replicas, damaged, ..open };
+        if len > 0 {
+            self.add_sealed(&node, chunk, len);
+            let is_splintered = sealed.is_splintered(len);
+            if !node.is_pack {
+                self.note_tiny_slices(&mut node, u32::from(len < TINY_BYTES || is_splintered), is_splintered);
             }
         }
         self.put(&node);
@@ -164,64 +167,42 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn merge(
-        &mut self,
-        inode: Inode,
-        parts: &[(u64, ChunkId)],
-        chunk: ChunkId,
-        blocks: u32,
-        replicas: Vec<ServerId>,
-    ) -> Result<()> {
-        let row = |(end, part): &(u64, ChunkId)| {
-            self.kv
-                .get(EXTENTS, &(inode, *end))
-                .filter(|found| found == part)
-                .and_then(|_| self.kv.get(CHUNKS, part))
-        };
-        let rows: Vec<Chunk> = parts.iter().map(row).collect::<Option<_>>().ok_or(Refusal::NotFound)?;
-        let (end, _) = parts.last().ok_or(Refusal::NotFound)?;
-        let len = rows.iter().map(|row| row.len).sum();
-        let wanted = rows.iter().map(|row| row.wanted).max().unwrap_or(1);
-        for (end, part) in parts {
-            self.kv.remove(EXTENTS, &(inode, *end));
-            self.release_chunk(*part);
+    pub(super) fn share_inline(&mut self, id: u64) {
+        self.kv.put(INLINE_SHARERS, &id, &(self.kv.get(INLINE_SHARERS, &id).unwrap_or(0) + 1));
+    }
+
+    pub(super) fn unshare_inline(&mut self, id: u64) {
+        match self.kv.get(INLINE_SHARERS, &id) {
+            None => self.kv.remove(INLINE, &id),
+            Some(1) => self.kv.remove(INLINE_SHARERS, &id),
+            Some(others) => self.kv.put(INLINE_SHARERS, &id, &(others - 1)),
         }
-        self.kv.put(EXTENTS, &(inode, *end), &chunk);
-        self.set_chunk(
-            chunk,
-            Some(Chunk { inode, len, blocks, sharers: 1, wanted, replicas, ..Chunk::default() }),
-        );
-        Ok(())
+    }
+
+    pub(super) fn release_inline(&mut self, node: &mut Node) {
+        let Some(Inline { id, .. }) = node.inline.take() else { return };
+        if self.kv.has_past(node.attr.inode) && self.kv.get(HELD_INLINE, &id).is_none() {
+            self.kv.put(HELD_INLINE, &id, &());
+        } else {
+            self.unshare_inline(id);
+        }
     }
 
     /// Empties a node, which the caller then stores. Marks stay: their writers may still ask.
     fn clear(&mut self, node: &mut Node) {
-        for (end, chunk) in self.extents(node.attr.inode) {
-            self.kv.remove(EXTENTS, &(node.attr.inode, end));
-            self.release_chunk(chunk);
-        }
-        if let Some(chunk) = node.open.take() {
-            self.release_chunk(chunk);
-        }
-        if let Some(Inline { id, .. }) = node.inline.take() {
-            match self.kv.get(INLINE_SHARERS, &id) {
-                None => self.kv.remove(INLINE, &id),
-                Some(1) => self.kv.remove(INLINE_SHARERS, &id),
-                Some(others) => self.kv.put(INLINE_SHARERS, &id, &(others - 1)),
-            }
-        }
+        self.remove_range(node.attr.inode, 0..u64::MAX);
+        self.release_inline(node);
         (node.attr.size, node.attr.holes, node.attr.mtime) = (0, 0, self.now);
-        node.attr.lost_write = false;
+        (node.attr.lost_write, node.authors) = (false, Authors::Nobody);
     }
 
     /// Gives an empty node the content of one that has no open chunk, and copies no data.
     pub(super) fn share(&mut self, from: &Node, to: &mut Node) {
-        for (end, chunk) in self.extents(from.attr.inode) {
-            self.kv.put(EXTENTS, &(to.attr.inode, end), &chunk);
-            self.edit_chunk(chunk, |row| row.sharers += 1);
+        for placed in self.all_slices(from.attr.inode) {
+            self.add_slice(to.attr.inode, placed, 0);
         }
         if let Some(Inline { id, .. }) = from.inline {
-            self.kv.put(INLINE_SHARERS, &id, &(self.kv.get(INLINE_SHARERS, &id).unwrap_or(0) + 1));
+            self.share_inline(id);
         }
         (to.inline, to.attr.size, to.attr.holes) = (from.inline, from.attr.size, from.attr.holes);
         to.attr.lost_write = from.attr.lost_write;
@@ -230,18 +211,27 @@ impl State {
     /// Moves one node's content to an empty one, and stores the first.
     fn transfer(&mut self, mut from: Node, to: &mut Node) {
         self.share(&from, to);
+        self.note_author(to, None);
         self.clear(&mut from);
-        for (_, chunk) in self.extents(to.attr.inode) {
-            self.edit_chunk(chunk, |row| row.inode = to.attr.inode);
+        for (_, slice) in self.all_slices(to.attr.inode) {
+            self.edit_chunk(slice.chunk, |row| {
+                if !row.is_open() {
+                    row.inode = to.attr.inode;
+                }
+            });
         }
         self.touch(from);
     }
 
-    pub(super) fn truncate(&mut self, inode: Inode, size: u64) -> Result<Changed> {
+    pub(super) fn truncate(&mut self, writer: Option<ClientId>, inode: Inode, size: u64) -> Result<Changed> {
         let mut node = self.settled_file(inode)?;
+        check_no_other_draft(&node, writer)?;
         match size.checked_sub(node.attr.size) {
             _ if size > FILE_BYTES => return Err(Refusal::TooLarge),
-            _ if size == 0 => self.clear(&mut node),
+            _ if size == 0 => {
+                self.clear(&mut node);
+                node.draft.take_if(|lease| lease.ended_at.is_some());
+            }
             None => return Err(Refusal::AppendOnly),
             Some(0) => return Ok(Changed { node: Some(node.attr), parent: None }),
             Some(hole) => {
@@ -251,8 +241,14 @@ impl State {
         Ok(self.touch(node))
     }
 
-    pub(super) fn replace(&mut self, inode: Inode, with: Inode, must_cover: bool) -> Result<Changed> {
-        let (mut node, with) = (self.settled_file(inode)?, self.settled_file(with)?);
+    pub(super) fn replace(
+        &mut self,
+        writer: Option<ClientId>,
+        inode: Inode,
+        with: Inode,
+        must_cover: bool,
+    ) -> Result<Changed> {
+        let (mut node, with) = (self.file_to_finish(inode, writer)?, self.file_to_finish(with, writer)?);
         if with.attr.inode == inode || must_cover && with.attr.size < node.attr.size {
             return Err(Refusal::AppendOnly);
         }
@@ -262,9 +258,9 @@ impl State {
         Ok(self.touch(node))
     }
 
-    pub(super) fn rotate(&mut self, inode: Inode, to: &Place) -> Result<Changed> {
+    pub(super) fn rotate(&mut self, writer: Option<ClientId>, inode: Inode, to: &Place) -> Result<Changed> {
         self.parent_to_add(to)?;
-        let log = self.settled_file(inode)?;
+        let log = self.file_to_finish(inode, writer)?;
         let like =
             NewNode { mode: log.attr.mode, uid: log.attr.uid, gid: log.attr.gid, ..NewNode::default() };
         let mut old = self.new_node(&like, log.attr.replicas);
@@ -273,11 +269,30 @@ impl State {
         self.attach(to, old)
     }
 
+    /// Whether a node that has no name must stay for now: only a file's chunk can be sealed, and only a
+    /// directory's names dismantled.
+    fn is_still_needed(&self, node: &Node) -> bool {
+        let open = node.open.and_then(|chunk| self.kv.get(CHUNKS, &chunk));
+        open.is_some_and(|open| open.sharers > 1) || node.entries > 0
+    }
+
     /// Deletes a node that has no name.
     pub(super) fn reap(&mut self, inode: Inode) {
+        let node = self.node(inode).ok().filter(|node| node.attr.links == 0);
+        if node.as_ref().is_some_and(|node| self.is_still_needed(node)) {
+            return;
+        }
         self.kv.remove(ORPHANS, &inode);
-        let Some(mut node) = self.node(inode).ok().filter(|node| node.attr.links == 0) else { return };
-        self.clear(&mut node);
+        let Some(mut node) = node else { return };
+        if self.has_level(Level::SLICES) && self.slices(inode, 0).nth(SLICES_AT_ONCE).is_some() {
+            self.kv.put(TO_DISMANTLE, &inode, &());
+        } else {
+            self.remove_range(inode, 0..u64::MAX);
+        }
+        self.release_inline(&mut node);
+        if let Some(chunk) = node.open {
+            self.release_chunk(chunk);
+        }
         for (writer, _) in self.kv.under(MARKS, inode, ClientId(0)).collect::<Vec<_>>() {
             self.kv.remove(MARKS, &(inode, writer));
         }

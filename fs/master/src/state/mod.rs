@@ -8,24 +8,34 @@ mod chunks;
 mod clock;
 pub mod command;
 mod content;
+mod drafts;
 mod locks;
+mod moves;
 mod names;
 mod needs;
 pub mod rows;
+mod schedules;
+mod slices;
 mod snapshots;
+mod whole_snapshots;
 
-pub use content::is_worth_merging;
+pub use drafts::check_no_other_draft;
+pub use moves::{TINY_BYTES, TINY_RUN};
+pub use needs::demand_of;
+pub use slices::{Placed, start_of};
 
 use crate::storage::kv::Kv;
 use cairn_wire::{
-    ids::{Era, Inode},
+    draft::DraftLease,
+    ids::{ClientId, Era, Inode},
     master_api::{Change, Changed, Guard, RequestId},
     node::{Kind, NewNode},
     refusal::Refusal,
     time::Time,
+    version::Level,
 };
 use command::{Applied, Command, Outcome};
-use rows::{FRAGMENTED, GARBAGE, HOLDS, META, Meta, NODES, Node, SERVERS, SLOTS, Server, Slot};
+use rows::{FRAGMENTED, GARBAGE, HOLDS, META, Meta, NODES, Node, SERVERS, SLOTS, Server, Slot, Unfinished};
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -34,11 +44,16 @@ pub struct State {
     pub meta: Meta,
     /// When the entry that is being applied was made.
     now: Time,
+    tally: slices::Tally,
 }
 
 impl State {
-    pub fn new(kv: Kv) -> State {
-        State { meta: kv.get(META, &0).unwrap_or_default(), kv, now: Time::default() }
+    pub fn new(mut kv: Kv) -> State {
+        let meta: Meta = kv.get(META, &0).unwrap_or_default();
+        if let Some(Unfinished::Copying(copying)) = &meta.snapshot {
+            kv.keep_past(Some(copying.last_inode));
+        }
+        State { meta, kv, now: Time::default(), tally: slices::Tally::new() }
     }
 
     pub fn node(&self, inode: Inode) -> Result<Node> {
@@ -76,6 +91,12 @@ impl State {
 
     pub fn apply(&mut self, now: Time, command: Command) -> Outcome {
         self.set_time(now);
+        let outcome = self.carry_out(command);
+        self.write_tally();
+        outcome
+    }
+
+    fn carry_out(&mut self, command: Command) -> Outcome {
         match command {
             Command::Change { id, guard, change, replicas } => {
                 return self.change_once(id, guard, change, replicas);
@@ -101,6 +122,15 @@ impl State {
             Command::Merge { inode, parts, chunk, blocks, replicas } => {
                 self.merge(inode, &parts, chunk, blocks, replicas)?;
             }
+            Command::Move { to, moves, replicas } => self.move_slices(to, &moves, replicas),
+            Command::Reviewed { chunk, number, wanted } => self.end_review(chunk, number, wanted),
+            Command::BeginSnapshot { id, inode, to, replicas } => {
+                return self.begin_snapshot(id, inode, to, replicas).map(Applied::from);
+            }
+            Command::ContinueSnapshot { why_not } => {
+                return self.continue_snapshot(why_not).map(Applied::from);
+            }
+            Command::Dismantle => self.dismantle_some(),
             Command::Merged { inode } => self.kv.remove(FRAGMENTED, &inode),
             Command::Register { id, server } => {
                 let role = self.kv.get(SERVERS, &id).unwrap_or_default().role;
@@ -135,17 +165,23 @@ impl State {
             return outcome.map(|changed| Applied { changed, affected: Vec::new() });
         }
         let affected = self.affected_by(&change);
-        let outcome = self.check_guard(guard).and_then(|()| self.change(change, replicas));
+        let client = id.map(|id| id.client);
+        let outcome = self.check_guard(guard).and_then(|()| self.change(client, change, replicas));
+        self.remember_outcome(id, &outcome);
+        outcome.map(|changed| Applied { changed, affected })
+    }
+
+    fn remember_outcome(&mut self, id: Option<RequestId>, outcome: &Result<Changed>) {
         if let Some(id) = id
             && !matches!(outcome, Err(Refusal::Later(_)))
+            && self.earlier_outcome(id).is_none()
         {
             let slot = Slot { seq: id.seq, time: self.meta.clock.now(), outcome: outcome.clone() };
             self.kv.put(SLOTS, &(id.client, id.slot.into()), &slot);
         }
-        outcome.map(|changed| Applied { changed, affected })
     }
 
-    fn change(&mut self, change: Change, default_replicas: u8) -> Result<Changed> {
+    fn change(&mut self, client: Option<ClientId>, change: Change, default_replicas: u8) -> Result<Changed> {
         match change {
             Change::Create { place, node } => self.create(&place, &node),
             Change::CreateUnnamed { like, node } => self.create_unnamed(like, &node),
@@ -155,16 +191,29 @@ impl State {
             Change::RemoveDirectory { place } => self.remove(&place, true),
             Change::Rename { from, to, mode } => self.rename(&from, &to, mode),
             Change::SetAttr { inode, change, size } => self.set_attr(inode, &change, size),
-            Change::WriteInline { inode, blocks, change } => self.write_inline(inode, &blocks, &change),
-            Change::Truncate { inode, size } => self.truncate(inode, size),
-            Change::Replace { inode, with, must_cover } => self.replace(inode, with, must_cover),
+            Change::WriteInline { inode, blocks, change } => {
+                self.write_inline(client, inode, &blocks, &change)
+            }
+            Change::Truncate { inode, size } => self.truncate(client, inode, size),
+            Change::Replace { inode, with, must_cover } => self.replace(client, inode, with, must_cover),
             Change::SetXattr { inode, name, value, exists } => self.set_xattr(inode, name, value, exists),
             Change::SetReplicas { inode, replicas } => self.set_replicas(inode, replicas, default_replicas),
-            Change::MakeImmutable { inode } => self.make_immutable(inode),
+            Change::MakeImmutable { inode } => self.make_immutable(client, inode),
             Change::SetLostWrite { inode, lost } => self.set_lost_write(inode, lost),
-            Change::Rotate { inode, to } => self.rotate(inode, &to),
-            Change::Snapshot { inode, to } => self.snapshot(inode, &to),
-            Change::DeleteSnapshot { place } => self.delete_snapshot(&place),
+            Change::Rotate { inode, to } => self.rotate(client, inode, &to),
+            Change::Snapshot { inode, to } => self.snapshot_whole(inode, &to),
+            Change::DeleteSnapshot { place } if self.has_level(Level::SLICES) => self.delete_snapshot(&place),
+            Change::DeleteSnapshot { place } => self.delete_snapshot_whole(&place),
+            Change::CreatePack { replicas } => self.create_pack(replicas),
+            Change::ReleasePack { inode } => self.release_pack(inode),
+            Change::ClaimDraft { inode, author, size, is_mappable, is_writing: _ } => {
+                let lease = DraftLease { holder: client.unwrap_or(author), is_mappable, ended_at: None };
+                self.claim_draft(inode, author, size, lease)
+            }
+            Change::EndDraft { inode, holder, keeps_mapping } => self.end_draft(inode, holder, keeps_mapping),
+            Change::Publish { inode, pieces, right, change } => {
+                self.publish(client, inode, (&pieces, right), &change, default_replicas)
+            }
             Change::SetSchedule { directory, schedule } => self.set_schedule(directory, schedule),
             Change::OpenSession { session } => self.open_session(session),
             Change::Lock { inode, lock } => self.lock(inode, lock),

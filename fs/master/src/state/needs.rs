@@ -5,10 +5,25 @@ use super::{
     rows::{CHUNKS, OPEN},
 };
 use cairn_wire::{
+    draft::{Demand, Right},
     ids::{ChunkId, Inode},
     master_api::Change,
     node::RenameMode,
 };
+
+/// The file whose draft is in a change's way if it is another client's, and what that client must do.
+pub fn demand_of(change: &Change) -> Option<(Inode, Demand)> {
+    match change {
+        Change::MakeImmutable { inode } | Change::Rotate { inode, .. } => Some((*inode, Demand::Surrender)),
+        Change::WriteInline { inode, .. }
+        | Change::Truncate { inode, .. }
+        | Change::Replace { inode, .. }
+        | Change::Publish { inode, right: Right::Vacancy, .. }
+        | Change::ClaimDraft { inode, is_writing: true, .. } => Some((*inode, Demand::End)),
+        Change::ClaimDraft { inode, size: Some(_), .. } => Some((*inode, Demand::CatchUp)),
+        _ => None,
+    }
+}
 
 impl State {
     /// The nodes whose leases must end first.
@@ -21,6 +36,16 @@ impl State {
     pub fn to_seal_for(&self, change: &Change) -> Vec<Inode> {
         let mut files = match change {
             Change::Truncate { inode, .. } | Change::MakeImmutable { inode } => vec![*inode],
+            Change::ReleasePack { inode } | Change::EndDraft { inode, keeps_mapping: true, .. } => {
+                vec![*inode]
+            }
+            // Only a seal shows who has written to a file, and how much.
+            Change::ClaimDraft { inode, .. } => vec![*inode],
+            Change::Publish { inode, right: Right::Revision { .. }, .. } => vec![*inode],
+            Change::Publish { inode, right: Right::Vacancy, pieces, .. } => {
+                let size = self.node(*inode).map_or(0, |node| node.attr.size);
+                Vec::from_iter(pieces.last().filter(|last| last.end() > size).map(|_| *inode))
+            }
             Change::GiveName { inode, place } if self.find(place).is_none() => vec![*inode],
             Change::Rotate { inode, to } if self.find(to).is_none() => vec![*inode],
             Change::Replace { inode, with, .. } => vec![*inode, *with],
@@ -40,7 +65,7 @@ impl State {
     }
 
     /// A file with names that its node does not know might be anywhere, so it counts.
-    fn being_written_under(&self, top: Inode) -> Vec<Inode> {
+    pub(super) fn being_written_under(&self, top: Inode) -> Vec<Inode> {
         let open = self.kv.all(OPEN, ChunkId(0)).filter_map(|(chunk, ())| self.kv.get(CHUNKS, &chunk));
         let nodes = open.filter_map(|chunk| self.node(chunk.inode).ok());
         let under = nodes.filter(|node| {

@@ -7,8 +7,9 @@ use crate::storage::{
 };
 use bytes::Bytes;
 use cairn_wire::{
+    draft::DraftLease,
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
-    master_api::{Changed, Mark, Role},
+    master_api::{Changed, Mark, RequestId, Role},
     node::{Attr, Kind, Lock, Place},
     refusal::Refusal,
     status::Schedule,
@@ -22,16 +23,16 @@ use serde::{Deserialize, Serialize};
 pub const NODE_BYTES: u64 = 512;
 
 pub const META: Table<u64, Meta> = Table::new(0);
-pub const NODES: Table<Inode, Node> = Table::new(1);
-pub const NAMES: Table<(Inode, Bytes), (Inode, Kind)> = Table::new(2);
+pub const NODES: Table<Inode, Node> = Table::with_past(1);
+pub const NAMES: Table<(Inode, Bytes), (Inode, Kind)> = Table::with_past(2);
 /// A small file's blocks, or a link's target.
 pub const INLINE: Table<u64, Bytes> = Table::new(3);
 /// How many nodes beyond the first share a row of `INLINE`.
 pub const INLINE_SHARERS: Table<u64, u64> = Table::new(4);
-/// By where they end, so that a scan from an offset begins with the extent that holds it.
-pub const EXTENTS: Table<(Inode, u64), ChunkId> = Table::new(5);
+/// By where they end in their file, so that a scan from an offset begins with the slice that holds it.
+pub const SLICES: Table<(Inode, u64), SliceRow> = Table::with_past(5);
 pub const MARKS: Table<(Inode, ClientId), Mark> = Table::new(6);
-pub const XATTRS: Table<Inode, Vec<(Bytes, Bytes)>> = Table::new(7);
+pub const XATTRS: Table<Inode, Vec<(Bytes, Bytes)>> = Table::with_past(7);
 /// Nodes without a name, which go once nobody has them open.
 pub const ORPHANS: Table<Inode, ()> = Table::new(8);
 pub const CHUNKS: Table<ChunkId, Chunk> = Table::new(9);
@@ -45,7 +46,7 @@ pub const NEEDY: Table<ChunkId, ()> = Table::new(12);
 pub const HOT: Table<ChunkId, ()> = Table::new(13);
 /// Replicas to delete. Nothing else lets a chunkd delete one.
 pub const GARBAGE: Table<(ServerId, ChunkId), ()> = Table::new(14);
-/// Files whose chunks may be worth merging.
+/// Files whose slices may be worth merging.
 pub const FRAGMENTED: Table<Inode, ()> = Table::new(15);
 pub const SERVERS: Table<ServerId, Server> = Table::new(16);
 /// Whether each session still lives. One that has expired stays until its locks are gone.
@@ -56,6 +57,23 @@ pub const LOCKED: Table<(SessionId, Inode), ()> = Table::new(19);
 pub const SLOTS: Table<(ClientId, u64), Slot> = Table::new(20);
 /// By the directory that they fill.
 pub const SCHEDULES: Table<Inode, Schedule> = Table::new(21);
+/// Index of `SLICES`, but for its `Whole` rows: each slice's length, by its chunk and offset, and its key there.
+pub const USERS: Table<(ChunkId, UserKey), u32> = Table::new(22);
+/// Chunks that may have dead bytes, or more replicas than their files want, with `Meta::last_review` as it
+/// was at their last change.
+pub const TO_REVIEW: Table<ChunkId, u64> = Table::new(23);
+/// Directories of deleted snapshots that still have names, and deleted files that still have slices.
+pub const TO_DISMANTLE: Table<Inode, ()> = Table::new(24);
+/// The twins in the unfinished snapshot that still lack names or slices, with the original and the first key
+/// that is left.
+pub const TO_COPY: Table<Inode, (Inode, Bytes)> = Table::new(25);
+/// The twins in the unfinished snapshot of files that have several names.
+pub const TWINS: Table<Inode, Inode> = Table::new(26);
+/// What the unfinished snapshot may yet need, and so counts as a sharer of.
+pub const HELD_CHUNKS: Table<ChunkId, ()> = Table::new(27);
+pub const HELD_INLINE: Table<u64, ()> = Table::new(28);
+
+pub type UserKey = (u64, (Inode, u64));
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Meta {
@@ -72,6 +90,31 @@ pub struct Meta {
     pub level: Level,
     #[serde(default)]
     pub clock: SteadyClock,
+    #[serde(default)]
+    pub last_review: u64,
+    #[serde(default)]
+    pub snapshot: Option<Unfinished>,
+}
+
+/// The snapshot that is being made. There is one at a time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Unfinished {
+    Copying(Copying),
+    /// It has been given its name, or given up. What was kept for it is being let go.
+    Clearing,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Copying {
+    pub id: Option<RequestId>,
+    pub root: Inode,
+    pub to: Place,
+    /// The newest node when it began.
+    pub last_inode: Inode,
+    /// Whether it is a copy of another snapshot.
+    pub is_of_snapshot: bool,
+    /// The cluster's default.
+    pub replicas: u8,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,6 +135,55 @@ pub struct Node {
     /// can lack bytes that were once read.
     #[serde(default)]
     pub cuts: Vec<(ChunkId, u32)>,
+    #[serde(default)]
+    pub authors: Authors,
+    #[serde(default)]
+    pub draft: Option<DraftLease>,
+    /// See `Change::CreatePack`.
+    #[serde(default)]
+    pub is_pack: bool,
+}
+
+impl Node {
+    /// How many replicas its chunks must have.
+    pub fn wanted(&self, default: u8) -> u8 {
+        if self.attr.replicas == 0 { default } else { self.attr.replicas }
+    }
+
+    pub fn inline_len(&self) -> u64 {
+        self.inline.map_or(0, |inline| inline.len.into())
+    }
+}
+
+/// Who has stored bytes in a file since it was last empty. Only a sole author may go on to revise it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Authors {
+    #[default]
+    Nobody,
+    Only(ClientId),
+    Several,
+}
+
+/// A part of a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slice {
+    pub chunk: ChunkId,
+    pub offset: u32,
+    pub len: u32,
+}
+
+impl Slice {
+    pub fn end(&self) -> u32 {
+        self.offset + self.len
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum SliceRow {
+    /// The only kind below `Level::SLICES`.
+    Whole(ChunkId),
+    Part(Slice),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -108,7 +200,7 @@ pub struct Chunk {
     /// 0 while it is open.
     pub len: u32,
     pub blocks: u32,
-    /// The files that have it: more than one after a snapshot.
+    /// Its slices, and one more while it is open or a snapshot holds it.
     pub sharers: u32,
     pub wanted: u8,
     /// More replicas, while it is read heavily.
@@ -117,6 +209,12 @@ pub struct Chunk {
     pub replicas: Vec<ServerId>,
     /// Those of `replicas` that are not known to be whole.
     pub damaged: Vec<ServerId>,
+    /// Those of `sharers` that are in `USERS`.
+    #[serde(default)]
+    pub users: u32,
+    /// How far slices reached into it while it was open. It is never sealed shorter.
+    #[serde(default)]
+    pub published: u32,
 }
 
 impl Chunk {

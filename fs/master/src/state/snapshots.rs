@@ -1,28 +1,33 @@
-//! Snapshots: read-only copies of a tree that share its chunks.
+//! Snapshots: read-only copies of a tree that share its slices.
+//!
+//! A snapshot is of the instant at which it began, and is copied in small steps while the tree goes on changing.
+//! Until it is finished, the rows that change are kept as they were, and their chunks are held. It gets its name
+//! last. Deleting one takes its name away first, and dismantles the rest in steps.
 
 use super::{
     Result, State,
-    content::check_no_open_chunk,
     names::is_directory,
-    rows::{NAMES, NODE_BYTES, Node, ORPHANS, SCHEDULES, XATTRS},
+    rows::{
+        Copying, HELD_CHUNKS, HELD_INLINE, NAMES, NODES, Node, ORPHANS, SLICES, TO_COPY, TO_DISMANTLE, TWINS,
+        Unfinished, XATTRS,
+    },
 };
-use crate::storage::backend::PAGE_BYTES;
+use crate::storage::kv::{Key, PAST, Table};
 use bytes::Bytes;
 use cairn_wire::{
-    ids::Inode,
-    master_api::{Change, Changed},
+    ids::{ChunkId, Inode},
+    master_api::{Changed, RequestId},
     node::{Mutability, Place},
     refusal::Refusal,
-    status::Schedule,
 };
-use std::collections::BTreeMap;
+use serde::de::DeserializeOwned;
 
-/// A snapshot is one step, whose rows all wait in memory for the next checkpoint.
-const MOST_NAMES: usize = 1_000_000;
-/// What one of a file's chunks takes in the list of its extents.
-const EXTENT_BYTES: u64 = 64;
+/// The names and slices in one step, which then takes a few milliseconds.
+const STEP_ROWS: usize = 256;
+/// Extended attributes count as one more row for each so many bytes.
+const ROW_BYTES: usize = 4096;
 
-fn is_snapshot(node: &Node) -> bool {
+pub(super) fn is_snapshot(node: &Node) -> bool {
     node.attr.mutability == Mutability::Snapshot
 }
 
@@ -31,136 +36,251 @@ impl State {
         self.node(inode).is_ok_and(|node| node.attr.links > 0)
     }
 
-    /// The names under `top`, each directory's before its own, leaving out snapshots nested in it.
-    fn walk(&self, top: &Node) -> Result<Vec<(Place, Inode)>> {
-        let (mut names, mut directories) = (Vec::new(), vec![top.attr.inode]);
-        check_no_open_chunk(top)?;
-        while let Some(parent) = directories.pop() {
-            for (name, (inode, _)) in self.kv.under(NAMES, parent, Bytes::new()) {
-                let node = self.node(inode)?;
-                if is_snapshot(&node) != is_snapshot(top) {
-                    continue;
-                }
-                check_no_open_chunk(&node)?;
-                if names.len() == MOST_NAMES {
-                    return Err(Refusal::Invalid(format!(
-                        "a snapshot holds at most {MOST_NAMES} names; take one of each subdirectory"
-                    )));
-                }
-                directories.extend(is_directory(&node).then_some(inode));
-                names.push((Place { parent, name }, inode));
-            }
-        }
-        Ok(names)
-    }
-
-    /// About how much disk the next checkpoint takes, if `change` makes or deletes a snapshot.
-    pub fn snapshot_cost(&self, change: &Change, database_bytes: u64) -> Result<u64> {
-        let (top, is_copied) = match change {
-            Change::Snapshot { inode, .. } => (self.node(*inode)?, true),
-            Change::DeleteSnapshot { place } => (self.lookup(place)?, false),
-            _ => return Ok(0),
-        };
-        let (mut new_bytes, mut edited_rows) = (0, 0);
-        for (place, inode) in self.walk(&top)? {
-            new_bytes += NODE_BYTES + 2 * place.name.len() as u64;
-            if !is_copied {
-                continue;
-            }
-            let xattrs = self.kv.get(XATTRS, &inode).unwrap_or_default();
-            // A large row gets a page of its own, whose size is a power of two.
-            new_bytes +=
-                2 * xattrs.iter().map(|(name, value)| (name.len() + value.len()) as u64).sum::<u64>();
-            let extents = self.extents(inode).len() as u64;
-            new_bytes += extents * EXTENT_BYTES;
-            edited_rows += extents;
-        }
-        Ok(new_bytes + (edited_rows * PAGE_BYTES).min(database_bytes))
-    }
-
-    /// A read-only twin, not stored yet, of a node without its entries.
-    fn twin(&mut self, of: &Node) -> Node {
-        let mut twin = Node { attr: of.attr.clone(), ..Node::default() };
+    /// A read-only twin, not stored yet, of a node without its names and slices.
+    pub(super) fn twin(&mut self, of: &Node, xattrs: Option<Vec<(Bytes, Bytes)>>) -> Node {
+        let mut twin = Node { attr: of.attr.clone(), inline: of.inline, ..Node::default() };
         twin.attr.inode = self.new_inode();
-        (twin.attr.mutability, twin.attr.links) =
-            (Mutability::Snapshot, if is_directory(of) { 2 } else { 1 });
-        self.share(of, &mut twin);
-        if let Some(xattrs) = of.attr.has_xattrs.then(|| self.kv.get(XATTRS, &of.attr.inode)).flatten() {
+        twin.attr.mutability = Mutability::Snapshot;
+        twin.attr.links = if is_directory(of) { 2 } else { 1 };
+        if let Some(inline) = of.inline {
+            self.share_inline(inline.id);
+        }
+        if let Some(xattrs) = xattrs {
             self.kv.put(XATTRS, &twin.attr.inode, &xattrs);
         }
         twin
     }
 
-    pub(super) fn snapshot(&mut self, inode: Inode, to: &Place) -> Result<Changed> {
-        self.parent_to_add(to)?;
+    /// Returns the twin, and what it has cost. Its names or slices come later.
+    fn begin_twin(&mut self, of: &Node) -> (Node, usize) {
+        let xattrs = if of.attr.has_xattrs { self.kv.past_get(XATTRS, &of.attr.inode) } else { None };
+        let bytes: usize = xattrs.iter().flatten().map(|(name, value)| name.len() + value.len()).sum();
+        let twin = self.twin(of, xattrs);
+        let has_slices = !is_directory(of) && of.attr.size - of.attr.holes > of.inline_len();
+        if of.entries > 0 || has_slices {
+            self.kv.put(TO_COPY, &twin.attr.inode, &(of.attr.inode, Bytes::new()));
+        }
+        (twin, bytes / ROW_BYTES)
+    }
+
+    /// Takes the first step too, which finishes a small snapshot.
+    pub(super) fn begin_snapshot(
+        &mut self,
+        id: Option<RequestId>,
+        inode: Inode,
+        to: Place,
+        replicas: u8,
+    ) -> Result<Changed> {
+        if self.meta.snapshot.is_some() {
+            return Err(Refusal::Later("another snapshot is being taken".into()));
+        }
+        self.parent_to_add(&to)?;
         let top = Some(self.node(inode)?).filter(|top| top.attr.links > 0).ok_or(Refusal::NotFound)?;
-        let names = self.walk(&top)?;
-        let root = self.twin(&top);
+        let is_open = |inode: &Inode| self.node(*inode).is_ok_and(|node| node.open.is_some());
+        if self.being_written_under(inode).iter().any(is_open) {
+            return Err(Refusal::Later("the file is being written".into()));
+        }
+        let last_inode = Inode(self.meta.last_inode);
+        self.kv.keep_past(Some(last_inode));
+        let (root, _) = self.begin_twin(&top);
         self.put(&root);
-        // Of directories, and of files that may be met again under another name.
-        let mut twins = BTreeMap::from([(inode, root.attr.inode)]);
-        for (Place { parent, name }, inode) in names {
-            let original = self.node(inode)?;
-            let mut twin = match twins.get(&inode) {
-                Some(twin) => self.node(*twin)?,
-                None => self.twin(&original),
-            };
-            if original.attr.links > 1 && twins.insert(inode, twin.attr.inode).is_some() {
-                twin.attr.links += 1;
+        let (root, is_of_snapshot) = (root.attr.inode, is_snapshot(&top));
+        let copying = Copying { id, root, to, last_inode, is_of_snapshot, replicas };
+        self.meta.snapshot = Some(Unfinished::Copying(copying));
+        self.continue_snapshot(None)
+    }
+
+    /// Says what was made, if this step has finished it. With `why_not`, gives it up.
+    pub(super) fn continue_snapshot(&mut self, why_not: Option<Refusal>) -> Result<Changed> {
+        let Some(Unfinished::Copying(copying)) = self.meta.snapshot.clone() else {
+            self.clear_up_after_snapshot();
+            return Ok(Changed::default());
+        };
+        if why_not.is_none() && !self.copy_some(&copying)? {
+            return Ok(Changed::default());
+        }
+        self.kv.keep_past(None);
+        self.meta.snapshot = Some(Unfinished::Clearing);
+        let root = self.node(copying.root)?;
+        let outcome = match why_not.or(self.parent_to_add(&copying.to).err()) {
+            None => self.attach(&copying.to, root),
+            Some(refusal) => {
+                self.orphan_twin(root);
+                Err(refusal)
             }
-            let mut parent = self.node(twins[&parent])?;
+        };
+        self.remember_outcome(copying.id, &outcome);
+        self.clear_up_after_snapshot();
+        outcome
+    }
+
+    /// Says whether all has been copied.
+    fn copy_some(&mut self, copying: &Copying) -> Result<bool> {
+        let mut rows = 0;
+        while rows < STEP_ROWS {
+            let Some((twin, (original, from))) = self.kv.all(TO_COPY, Inode(0)).next() else {
+                return Ok(true);
+            };
+            let (node, most) = (self.node(twin)?, STEP_ROWS - rows);
+            let (copied, next) = match is_directory(&node) {
+                true => self.copy_names(node, original, from, most, copying)?,
+                false => self.copy_slices(&node, original, from, most, copying),
+            };
+            match next {
+                Some(next) => self.kv.put(TO_COPY, &twin, &(original, next)),
+                None => self.kv.remove(TO_COPY, &twin),
+            }
+            rows += copied.max(1);
+        }
+        Ok(false)
+    }
+
+    /// Returns how many rows it took, and the key to go on from.
+    fn copy_slices(
+        &mut self,
+        twin: &Node,
+        original: Inode,
+        from: Bytes,
+        most: usize,
+        copying: &Copying,
+    ) -> (usize, Option<Bytes>) {
+        let from = u64::read(&mut &from[..]).unwrap_or(0);
+        let rows: Vec<_> = self.kv.past_under(SLICES, original, from).take(most + 1).collect();
+        for (end, row) in rows.iter().take(most) {
+            if let Some(slice) = self.slice(*row) {
+                self.add_slice(twin.attr.inode, (*end, slice), twin.wanted(copying.replicas));
+            }
+        }
+        (rows.len(), rows.get(most).map(|(end, _)| Bytes::copy_from_slice(&end.to_be_bytes())))
+    }
+
+    /// The same for a directory. Snapshots that are nested in it are left out.
+    fn copy_names(
+        &mut self,
+        mut parent: Node,
+        original: Inode,
+        from: Bytes,
+        most: usize,
+        copying: &Copying,
+    ) -> Result<(usize, Option<Bytes>)> {
+        let names: Vec<_> = self.kv.past_under(NAMES, original, from).take(most + 1).collect();
+        let (mut rows, mut next) = (0, None);
+        for (name, (inode, _)) in names {
+            if rows >= most {
+                next = Some(name);
+                break;
+            }
+            rows += 1;
+            let node = self.kv.past_get(NODES, &inode).ok_or(Refusal::NotFound)?;
+            if is_snapshot(&node) != copying.is_of_snapshot {
+                continue;
+            }
+            let has_other_names = !is_directory(&node) && node.attr.links > 1;
+            let mut twin = match self.kv.get(TWINS, &inode).filter(|_| has_other_names) {
+                Some(twin) => {
+                    let mut twin = self.node(twin)?;
+                    twin.attr.links += 1;
+                    twin
+                }
+                None => {
+                    let (twin, cost) = self.begin_twin(&node);
+                    if has_other_names {
+                        self.kv.put(TWINS, &inode, &twin.attr.inode);
+                    }
+                    rows += cost;
+                    twin
+                }
+            };
             parent.entries += 1;
             parent.attr.links += u32::from(is_directory(&twin));
             self.kv.put(NAMES, &(parent.attr.inode, name.clone()), &(twin.attr.inode, twin.attr.kind));
             twin.place = Some(Place { parent: parent.attr.inode, name });
             self.put(&twin);
-            self.put(&parent);
         }
-        self.attach(to, self.node(root.attr.inode)?)
+        self.put(&parent);
+        Ok((rows, next))
+    }
+
+    fn clear_up_after_snapshot(&mut self) {
+        let chunks = self.take_rows(HELD_CHUNKS, ChunkId(0));
+        let inline = self.take_rows(HELD_INLINE, 0);
+        let others = [
+            self.take_rows(PAST, Bytes::new()).len(),
+            self.take_rows(TWINS, Inode(0)).len(),
+            self.take_rows(TO_COPY, Inode(0)).len(),
+        ];
+        if others.into_iter().chain([chunks.len(), inline.len()]).all(|taken| taken < STEP_ROWS) {
+            self.meta.snapshot = None;
+        }
+        chunks.into_iter().for_each(|chunk| self.release_chunk(chunk));
+        inline.into_iter().for_each(|id| self.unshare_inline(id));
+    }
+
+    /// Removes one step's worth of a table's rows, and returns their keys.
+    fn take_rows<K: Key, V: DeserializeOwned>(&mut self, table: Table<K, V>, first: K) -> Vec<K> {
+        let keys: Vec<K> = self.kv.all(table, first).take(STEP_ROWS).map(|(key, _)| key).collect();
+        keys.iter().for_each(|key| self.kv.remove(table, key));
+        keys
+    }
+
+    pub(super) fn snapshot_to_delete(&self, place: &Place) -> Result<Node> {
+        self.parent_to_change(place)?;
+        Some(self.lookup(place)?).filter(is_snapshot).ok_or_else(|| Refusal::Invalid("not a snapshot".into()))
     }
 
     pub(super) fn delete_snapshot(&mut self, place: &Place) -> Result<Changed> {
-        self.parent_to_change(place)?;
-        let top = self.lookup(place)?;
-        if !is_snapshot(&top) {
-            return Err(Refusal::Invalid("not a snapshot".into()));
+        let top = self.snapshot_to_delete(place)?;
+        if top.entries > 0 {
+            self.kv.put(TO_DISMANTLE, &top.attr.inode, &());
         }
-        for (Place { parent, name }, inode) in self.walk(&top)? {
-            let mut node = self.node(inode)?;
-            (node.attr.links, node.entries, node.place) = (0, 0, None);
-            self.put(&node);
-            self.kv.remove(NAMES, &(parent, name));
-            self.kv.put(ORPHANS, &inode, &());
-        }
-        self.drop_name(place, Node { entries: 0, ..top })
+        let changed = self.drop_name(place, top)?;
+        self.dismantle_some();
+        Ok(changed)
     }
 
-    pub(super) fn set_schedule(&mut self, directory: Inode, schedule: Option<Schedule>) -> Result<Changed> {
-        super::names::check_not_snapshot(&self.directory(directory)?)?;
-        let present = self.kv.get(SCHEDULES, &directory);
-        match schedule {
-            Some(Schedule { every_seconds: 0, .. } | Schedule { keep: 0, .. }) => {
-                return Err(Refusal::Invalid("a schedule needs a period and a count of at least 1".into()));
-            }
-            Some(schedule) => {
-                self.node(schedule.source)?;
-                // The new schedule would delete the other's snapshots as its own oldest.
-                if let Some(Schedule { source, .. }) = present
-                    && source != schedule.source
-                    && self.has_name(source)
-                {
-                    return Err(Refusal::Invalid(format!(
-                        "that directory takes the snapshots of {}; use another, or end them with --stop",
-                        String::from_utf8_lossy(&self.path(source))
-                    )));
-                }
-                self.kv.put(SCHEDULES, &directory, &schedule);
-            }
-            None if present.is_none() => {
-                return Err(Refusal::Invalid("it has none; cairn status lists the schedules".into()));
-            }
-            None => self.kv.remove(SCHEDULES, &directory),
+    /// Its files go once nobody has them open, as other deleted files do.
+    fn orphan_twin(&mut self, mut node: Node) {
+        (node.attr.links, node.place) = (0, None);
+        self.kv.put(ORPHANS, &node.attr.inode, &());
+        if node.entries > 0 {
+            self.kv.put(TO_DISMANTLE, &node.attr.inode, &());
         }
-        Ok(Changed::default())
+        self.put(&node);
+    }
+
+    pub(super) fn dismantle_some(&mut self) {
+        let mut rows = 0;
+        while rows < STEP_ROWS {
+            let Some((inode, ())) = self.kv.all(TO_DISMANTLE, Inode(0)).next() else { return };
+            let most = STEP_ROWS - rows;
+            let removed = match self.node(inode) {
+                Ok(directory) => self.dismantle_names(directory, most),
+                Err(_) => {
+                    let ends: Vec<u64> =
+                        self.kv.under(SLICES, inode, 0).take(most).map(|(end, _)| end).collect();
+                    ends.iter().for_each(|end| self.remove_slice(inode, *end));
+                    ends.len()
+                }
+            };
+            if removed < most {
+                self.kv.remove(TO_DISMANTLE, &inode);
+            }
+            rows += removed.max(1);
+        }
+    }
+
+    fn dismantle_names(&mut self, mut directory: Node, most: usize) -> usize {
+        let parent = directory.attr.inode;
+        let names: Vec<_> = self.kv.under(NAMES, parent, Bytes::new()).take(most).collect();
+        for (name, (inode, _)) in &names {
+            self.kv.remove(NAMES, &(parent, name.clone()));
+            // A file with several names may have gone with the first.
+            if let Ok(node) = self.node(*inode) {
+                self.orphan_twin(node);
+            }
+        }
+        directory.entries -= names.len() as u64;
+        self.put(&directory);
+        names.len()
     }
 }

@@ -78,7 +78,14 @@ impl<A: Key, B: Key> Key for (A, B) {
 }
 
 /// The rows whose keys start with one byte.
-pub struct Table<K, V>(u8, PhantomData<fn() -> (K, V)>);
+pub struct Table<K, V> {
+    tag: u8,
+    has_past: bool,
+    rows: PhantomData<fn() -> (K, V)>,
+}
+
+/// By their whole keys, what some rows were before they first changed. See `Kv::keep_past`.
+pub const PAST: Table<Bytes, Option<Bytes>> = Table::new(254);
 
 impl<K, V> Clone for Table<K, V> {
     fn clone(&self) -> Table<K, V> {
@@ -90,12 +97,17 @@ impl<K, V> Copy for Table<K, V> {}
 
 impl<K, V> Table<K, V> {
     pub const fn new(tag: u8) -> Table<K, V> {
-        Table(tag, PhantomData)
+        Table { tag, has_past: false, rows: PhantomData }
+    }
+
+    /// A table whose keys start with an inode, and that can be read as it was. See `Kv::keep_past`.
+    pub const fn with_past(tag: u8) -> Table<K, V> {
+        Table { tag, has_past: true, rows: PhantomData }
     }
 
     fn key(&self, key: &impl Key) -> Vec<u8> {
         let mut out = Vec::with_capacity(17);
-        out.push(self.0);
+        out.push(self.tag);
         key.write(&mut out);
         out
     }
@@ -111,9 +123,10 @@ pub struct Kv {
     /// `None` while the database is being compacted, and for good if that fails.
     stored: Option<Arc<Rows>>,
     failure: OnceLock<String>,
+    past_up_to: Option<Inode>,
 }
 
-type Changes<'a> = Peekable<Box<dyn Iterator<Item = (Vec<u8>, Option<Bytes>)> + 'a>>;
+type Changes<'a> = Box<dyn Iterator<Item = (Vec<u8>, Option<Bytes>)> + 'a>;
 
 impl Kv {
     pub fn new(stored: Arc<Rows>) -> Kv {
@@ -124,6 +137,7 @@ impl Kv {
             storing: Arc::default(),
             stored: Some(stored),
             failure: OnceLock::new(),
+            past_up_to: None,
         }
     }
 
@@ -174,11 +188,57 @@ impl Kv {
     pub fn put<K: Key, V: Serialize>(&mut self, table: Table<K, V>, key: &K, value: &V) {
         let key = table.key(key);
         let value = codec::encode_checked(&key, value).into_boxed_slice();
+        self.save_past(table, &key);
         self.set(key, Some(value.into()));
     }
 
     pub fn remove<K: Key, V>(&mut self, table: Table<K, V>, key: &K) {
-        self.set(table.key(key), None);
+        let key = table.key(key);
+        self.save_past(table, &key);
+        self.set(key, None);
+    }
+
+    /// From now on, the rows of inodes up to this one can also be read as they are now. Before it is turned on
+    /// again, `PAST` must be emptied.
+    pub fn keep_past(&mut self, up_to: Option<Inode>) {
+        self.past_up_to = up_to;
+    }
+
+    pub fn has_past(&self, inode: Inode) -> bool {
+        self.past_up_to.is_some_and(|last| inode <= last)
+    }
+
+    fn save_past<K, V>(&mut self, table: Table<K, V>, key: &[u8]) {
+        if !table.has_past || !Inode::read(&mut &key[1..]).is_some_and(|inode| self.has_past(inode)) {
+            return;
+        }
+        let key = Bytes::copy_from_slice(key);
+        if self.get(PAST, &key).is_none() {
+            let row = self.raw_scan(key.to_vec(), [&key[..], &[0]].concat()).next();
+            self.put(PAST, &key, &row.and_then(|(_, value)| value));
+        }
+    }
+
+    pub fn past_get<K: Key, V: DeserializeOwned>(&self, table: Table<K, V>, key: &K) -> Option<V> {
+        let whole_key = Bytes::from(table.key(key));
+        match self.get(PAST, &whole_key) {
+            Some(value) => self.sound(codec::decode_checked(&whole_key, &value?)),
+            None => self.get(table, key),
+        }
+    }
+
+    pub fn past_under<A: Key, B: Key, V: DeserializeOwned>(
+        &self,
+        table: Table<(A, B), V>,
+        first: A,
+        from: B,
+    ) -> impl Iterator<Item = (B, V)> + use<'_, A, B, V> {
+        let prefix = table.key(&first);
+        let (start, end) = (table.key(&(first, from)), successor(&prefix));
+        let in_past = |key: &[u8]| PAST.key(&Bytes::copy_from_slice(key));
+        let past = self.scan::<Bytes, Option<Bytes>>(in_past(&start), in_past(&end), 1);
+        let past: Changes<'_> = Box::new(past.map(|(key, value)| (key.to_vec(), value)));
+        self.decode_rows(overlay([past, self.raw_scan(start, end)]), prefix.len())
     }
 
     fn set(&mut self, key: Vec<u8>, value: Option<Bytes>) {
@@ -199,7 +259,7 @@ impl Kv {
         table: Table<K, V>,
         from: K,
     ) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
-        self.scan(table.key(&from), vec![table.0 + 1], 1)
+        self.scan(table.key(&from), vec![table.tag + 1], 1)
     }
 
     /// The rows whose keys start with `first`, from a second part on.
@@ -209,11 +269,8 @@ impl Kv {
         first: A,
         from: B,
     ) -> impl Iterator<Item = (B, V)> + use<'_, A, B, V> {
-        let mut end = table.key(&first);
-        let prefix = end.len();
-        while end.pop_if(|last| *last == u8::MAX).is_some() {}
-        end.iter_mut().rev().take(1).for_each(|last| *last += 1);
-        self.scan(table.key(&(first, from)), end, prefix)
+        let prefix = table.key(&first);
+        self.scan(table.key(&(first, from)), successor(&prefix), prefix.len())
     }
 
     fn scan<K: Key, V: DeserializeOwned>(
@@ -222,20 +279,31 @@ impl Kv {
         end: Vec<u8>,
         prefix: usize,
     ) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
+        self.decode_rows(self.raw_scan(start, end), prefix)
+    }
+
+    /// Rows that were removed lately come too, without a value.
+    fn raw_scan(&self, start: Vec<u8>, end: Vec<u8>) -> Changes<'_> {
         let stored = self.sound(self.stored()).and_then(|rows| self.sound(rows.range(&start[..]..&end[..])));
         let stored = stored.into_iter().flatten().map_while(|row| {
             let (key, value) = self.sound(row)?;
             Some((key.value().to_vec(), Some(Bytes::copy_from_slice(value.value()))))
         });
         let owned = |(key, value): (&Vec<u8>, &Option<Bytes>)| (key.clone(), value.clone());
-        let newest_first: [Box<dyn Iterator<Item = _>>; 3] = [
+        overlay([
             Box::new(self.recent.range(start.clone()..end.clone()).map(owned)),
             Box::new(self.storing.range(start.clone()..end.clone()).map(owned)),
             Box::new(stored),
-        ];
-        let mut layers = newest_first.map(Iterator::peekable);
-        let present =
-            std::iter::from_fn(move || merge(&mut layers)).filter_map(|(key, value)| Some((key, value?)));
+        ])
+    }
+
+    /// Leaves the first `prefix` bytes out of each key.
+    fn decode_rows<'a, K: Key, V: DeserializeOwned>(
+        &'a self,
+        rows: Changes<'a>,
+        prefix: usize,
+    ) -> impl Iterator<Item = (K, V)> + use<'a, K, V> {
+        let present = rows.filter_map(|(key, value)| Some((key, value?)));
         present.map_while(move |(key, value)| {
             let value = self.sound(codec::decode_checked(&key, &value))?;
             Some((K::read(&mut &key[prefix..])?, value))
@@ -247,8 +315,24 @@ impl Kv {
     }
 }
 
+/// The first key after all that start with `prefix`.
+fn successor(prefix: &[u8]) -> Vec<u8> {
+    let mut end = prefix.to_vec();
+    while end.pop_if(|last| *last == u8::MAX).is_some() {}
+    if let Some(last) = end.last_mut() {
+        *last += 1;
+    }
+    end
+}
+
+/// The rows of several layers, of which the first is the newest.
+fn overlay<const N: usize>(layers: [Changes<'_>; N]) -> Changes<'_> {
+    let mut layers = layers.map(Iterator::peekable);
+    Box::new(std::iter::from_fn(move || merge(&mut layers)))
+}
+
 /// The next key of any layer, as the newest layer that has it says.
-fn merge(layers: &mut [Changes<'_>]) -> Option<(Vec<u8>, Option<Bytes>)> {
+fn merge(layers: &mut [Peekable<Changes<'_>>]) -> Option<(Vec<u8>, Option<Bytes>)> {
     let heads = layers.iter_mut().enumerate().filter_map(|(age, layer)| Some((&layer.peek()?.0, age)));
     let (_, newest) = heads.min()?;
     let next = layers[newest].next()?;

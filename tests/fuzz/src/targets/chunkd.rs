@@ -42,9 +42,22 @@ pub fn calls() -> Vec<(Request, Vec<u8>)> {
         (CHUNK, Op::Verify, vec![]),
         (
             other,
-            Op::Repack { parts: vec![Part { chunk: CHUNK, len: LEN, sources: vec![peer()] }; 2] },
+            Op::Repack {
+                parts: vec![
+                    Part {
+                        chunk: CHUNK,
+                        offset: 1,
+                        len: LEN - 1,
+                        starts_block: true,
+                        sources: vec![peer()]
+                    };
+                    2
+                ],
+            },
             vec![],
         ),
+        (ChunkId(8), Op::Create { overdraw: true }, vec![]),
+        (ChunkId(8), Op::Pack { chain: vec![] }, wire::blocks()),
         (other, Op::FindMissing { chunks: vec![CHUNK, ChunkId(9)] }, vec![]),
     ];
     calls.map(|(chunk, op, payload)| (Request { server: ServerId(SERVER), chunk, op }, payload)).into()

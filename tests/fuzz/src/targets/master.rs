@@ -10,11 +10,13 @@ use cairn_simulation::disk::SimDisk;
 use cairn_wire::{
     block::{self, Origin},
     codec,
+    draft::{Piece, Right},
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     master_api::{Answer, Change, Heartbeat, Load, Question, Reply, Request, RequestId, Role, Wish},
     masters::Masters,
     node::{AttrChange, INLINE_CHUNK, Kind, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
     status::Schedule,
+    version::Level,
 };
 use std::time::Duration;
 use tokio::time::{sleep, timeout};
@@ -63,12 +65,19 @@ pub fn stories() -> Vec<Vec<Request>> {
     let load = Load { free_bytes: 1 << 30, used_bytes: 1 << 20, ..Load::default() };
     let beat = Heartbeat { server: ServerId(8), address: CHUNKD.into(), load, ..Heartbeat::default() };
     let schedule = Some(Schedule { source: inode, every_seconds: 1, keep: 1 });
+    let pack = Inode(4);
+    let publish = |right, at, from| Change::Publish {
+        inode,
+        pieces: [Piece { at, len: 20, from }].into(),
+        right,
+        change: AttrChange::default(),
+    };
     let stories = [
         vec![
             change(Change::Link { inode, place: place("g") }),
             change(Change::Create { place: place("l"), node: link }),
             change(Change::Rename { from: place("g"), to: place("l"), mode: RenameMode::Exchange }),
-            Request::Ask(Question::Lookup { place: place("g"), lease }),
+            Request::Ask(Question::Lookup { place: place("g"), lease, level: Level::FIRST }),
             Request::Ask(Question::List { inode: DIRECTORY, after: "f".into() }),
             Request::Ask(Question::Path { inode }),
             change(Change::Unlink { place: place("f") }),
@@ -82,7 +91,7 @@ pub fn stories() -> Vec<Vec<Request>> {
                 change: AttrChange { mtime: Some(Default::default()), ..Default::default() },
                 size: 100,
             }),
-            Request::Ask(Question::View { inode, offset: 7, lease, guard: None }),
+            Request::Ask(Question::View { inode, offset: 7, lease, guard: None, level: Level::OWN }),
             change(Change::CreateUnnamed { like: inode, node: NewNode::default() }),
             change(Change::GiveName { inode, place: cairn_wire::node::Place::new(Inode::ROOT, "named") }),
             change(Change::Replace { inode: Inode(4), with: inode, must_cover: true }),
@@ -101,6 +110,29 @@ pub fn stories() -> Vec<Vec<Request>> {
             change(Change::Snapshot { inode: DIRECTORY, to: place("s") }),
             change(Change::DeleteSnapshot { place: place("s") }),
             change(Change::SetSchedule { directory: DIRECTORY, schedule }),
+        ],
+        vec![
+            change(Change::ClaimDraft {
+                inode,
+                author: CLIENT,
+                size: Some(0),
+                is_mappable: true,
+                is_writing: true,
+            }),
+            change(Change::CreatePack { replicas: 1 }),
+            Request::NextChunk {
+                inode: pack,
+                after: None,
+                writer: CLIENT,
+                host: "bench".into(),
+                guard: None,
+            },
+            change(publish(Right::Vacancy, 10, Some((pack, 3)))),
+            change(publish(Right::Revision { old_size: 30, size: 40 }, 15, None)),
+            change(Change::EndDraft { inode, holder: CLIENT, keeps_mapping: true }),
+            change(publish(Right::Mapping, 0, Some((inode, 5)))),
+            Request::DraftAnswer { number: (Era(1), 1), is_mapped: false },
+            change(Change::ReleasePack { inode: pack }),
         ],
         vec![
             change(Change::OpenSession { session: SESSION }),

@@ -113,7 +113,7 @@ fn replies() -> Vec<Vec<u8>> {
         rack: "r".into(),
         up: true,
     };
-    let extent = Extent { start: 9, len: 70, chunk: CHUNK, replicas: vec![location; 2] };
+    let extent = Extent { start: 9, len: 70, chunk: CHUNK, replicas: vec![location; 2], offset: 3 };
     let view = View {
         attr: Attr::default(),
         stamped: Some(4),
@@ -123,6 +123,7 @@ fn replies() -> Vec<Vec<u8>> {
         open: Some(extent.clone()),
         leased: true,
         sole_writer: false,
+        draft: None,
     };
     let status = Status {
         masters: vec![Default::default()],

@@ -6,15 +6,17 @@ use bytes::Bytes;
 use cairn_wire::{
     block,
     chunk_api::{self, Fault, Op, Peer, Reply as ChunkReply},
-    ids::{ChunkId, ClientId, Inode},
+    ids::{ChunkId, ClientId, Inode, ServerId},
     master_api::{Question, Reply, Request},
     node::{Extent, INLINE_CHUNK, Location, View},
+    turns::Turns,
+    version::Level,
 };
 use futures::{StreamExt, TryStreamExt, future::join_all, stream};
 use serde::Serialize;
 use std::{
     cell::{Cell, RefCell},
-    collections::HashSet,
+    collections::HashMap,
     ops::Range,
     time::Duration,
 };
@@ -51,14 +53,15 @@ pub struct Finding {
 
 pub struct Verifier<'a> {
     admin: &'a Admin,
-    /// Sealed chunks found whole, which snapshots and hard links then need not have read again.
-    whole: RefCell<HashSet<ChunkId>>,
+    /// What each replica that has been read has sound. The many files that may share it need not read it again.
+    sound: RefCell<HashMap<(ChunkId, ServerId), Vec<Range<u32>>>>,
+    reading: Turns<ChunkId>,
     pub replicas_read: Cell<u64>,
 }
 
 impl<'a> Verifier<'a> {
     pub fn new(admin: &'a Admin) -> Verifier<'a> {
-        Verifier { admin, whole: RefCell::default(), replicas_read: Cell::new(0) }
+        Verifier { admin, sound: RefCell::default(), reading: Turns::default(), replicas_read: Cell::new(0) }
     }
 
     /// The file's size, less any open chunk, and what is wrong with it.
@@ -92,7 +95,13 @@ impl<'a> Verifier<'a> {
     async fn view(&self, inode: Inode, offset: u64) -> Result<View> {
         match self
             .admin
-            .call(&Request::Ask(Question::View { inode, offset, lease: None, guard: None }))
+            .call(&Request::Ask(Question::View {
+                inode,
+                offset,
+                lease: None,
+                guard: None,
+                level: Level::OWN,
+            }))
             .await?
         {
             Reply::View(view) => Ok(*view),
@@ -157,30 +166,46 @@ impl<'a> Verifier<'a> {
         Ok(chunk_api::call(&self.admin.pool, &replica.into(), chunk, op, Bytes::new()).await?.0)
     }
 
+    /// The ranges that a replica has sound. It is read again only if it was shorter than `end` the last time.
+    async fn read(&self, replica: &Location, chunk: ChunkId, end: u32) -> Result<Vec<Range<u32>>, Fault> {
+        let known = self.sound.borrow().get(&(chunk, replica.server)).cloned();
+        if let Some(known) = known.filter(|known| known.last().is_some_and(|last| last.end >= end)) {
+            return Ok(known);
+        }
+        match self.ask(replica, chunk, Op::Verify).await? {
+            ChunkReply::Holding(holding) => {
+                self.replicas_read.set(self.replicas_read.get() + 1);
+                self.sound.borrow_mut().insert((chunk, replica.server), holding.ranges.clone());
+                Ok(holding.ranges)
+            }
+            other => Err(other.unexpected()),
+        }
+    }
+
     async fn check(&self, extent: &Extent, len: u32) -> Vec<Finding> {
-        let chunk = extent.chunk;
-        if len == 0 || self.whole.borrow().contains(&chunk) {
+        let (chunk, slice) = (extent.chunk, extent.offset..extent.offset + len);
+        if len == 0 {
             return Vec::new();
         }
+        let in_file = |offset: u32| extent.start + u64::from(offset - extent.offset);
         let finding = |harm, part: Range<u32>, replica: Option<&Location>, detail: &str| Finding {
             harm,
-            range: extent.start + u64::from(part.start)..extent.start + u64::from(part.end),
+            range: in_file(part.start)..in_file(part.end),
             chunkd: replica.map(|replica| replica.address.clone()),
             detail: format!("chunk {chunk}: {detail}"),
         };
+        let _first_reader = self.reading.take(chunk).await;
         let answers =
-            join_all(extent.replicas.iter().map(|replica| self.ask(replica, chunk, Op::Verify))).await;
+            join_all(extent.replicas.iter().map(|replica| self.read(replica, chunk, slice.end))).await;
         let (mut findings, mut sound) = (Vec::new(), Vec::new());
         for (replica, answer) in extent.replicas.iter().zip(answers) {
             match answer {
-                Ok(ChunkReply::Holding(holding)) => {
-                    self.replicas_read.set(self.replicas_read.get() + 1);
+                Ok(ranges) => {
                     let damaged = |gap| finding(Harm::Damaged, gap, Some(replica), "the replica is damaged");
-                    findings.extend(gaps(holding.ranges.clone(), len).into_iter().map(damaged));
-                    sound.extend(holding.ranges);
+                    findings.extend(gaps(ranges.clone(), &slice).into_iter().map(damaged));
+                    sound.extend(ranges);
                 }
-                answer => {
-                    let fault = answer.map_or_else(|fault| fault, |reply| reply.unexpected());
+                Err(fault) => {
                     let harm = if matches!(fault, Fault::Missing | Fault::Damaged) {
                         // A chunkd reports damage by itself, but cannot know what it should have had.
                         drop(self.admin.call(&Request::Suspect { chunk, server: replica.server }).await);
@@ -188,18 +213,15 @@ impl<'a> Verifier<'a> {
                     } else {
                         Harm::Unchecked
                     };
-                    findings.push(finding(harm, 0..len, Some(replica), &fault.to_string()));
+                    findings.push(finding(harm, slice.clone(), Some(replica), &fault.to_string()));
                 }
             }
         }
         findings.extend(
-            gaps(sound, len)
+            gaps(sound, &slice)
                 .into_iter()
                 .map(|gap| finding(Harm::Lost, gap, None, "no sound copy can be reached")),
         );
-        if findings.is_empty() && extent.len > 0 {
-            self.whole.borrow_mut().insert(chunk);
-        }
         findings
     }
 }
@@ -225,11 +247,11 @@ fn check_inline(view: &View) -> Option<Finding> {
     None
 }
 
-/// The parts of `0..len` that none of the ranges covers.
-fn gaps(mut ranges: Vec<Range<u32>>, len: u32) -> Vec<Range<u32>> {
-    ranges.push(len..u32::MAX);
+/// The parts of `within` that none of the ranges covers.
+fn gaps(mut ranges: Vec<Range<u32>>, within: &Range<u32>) -> Vec<Range<u32>> {
+    ranges.push(within.end..u32::MAX);
     ranges.sort_by_key(|range| range.start);
-    let (mut gaps, mut covered) = (Vec::new(), 0);
+    let (mut gaps, mut covered) = (Vec::new(), within.start);
     for range in ranges {
         if range.start > covered {
             gaps.push(covered..range.start);
@@ -246,9 +268,10 @@ mod tests {
 
     #[test]
     fn gaps_are_what_no_range_covers_below_the_length() {
-        assert_eq!(gaps(vec![20..30, 5..10, 8..12, 50..60], 40), [0..5, 12..20, 30..40]);
-        assert_eq!(gaps(vec![0..20, 10..50], 40), []);
-        assert_eq!(gaps(Vec::new(), 40), vec![Range { start: 0, end: 40 }]);
+        assert_eq!(gaps(vec![20..30, 5..10, 8..12, 50..60], &(0..40)), [0..5, 12..20, 30..40]);
+        assert_eq!(gaps(vec![0..20, 10..50], &(0..40)), []);
+        assert_eq!(gaps(vec![0..5, 12..20], &(10..30)), [10..12, 20..30]);
+        assert_eq!(gaps(Vec::new(), &(0..40)), vec![Range { start: 0, end: 40 }]);
     }
 
     #[test]
@@ -265,6 +288,7 @@ mod tests {
             open: None,
             leased: false,
             sole_writer: false,
+            draft: None,
         };
         assert!(check_inline(&view(&blocks)).is_none());
         *blocks.last_mut().unwrap() ^= 1;

@@ -265,7 +265,15 @@ impl<'a> Launch<'a> {
         }
         let up = status.chunkds.iter().filter(|chunkd| chunkd.up).count();
         let needed = self.admin.cluster.min_replicas;
-        (up < needed.into()).then(|| format!("writes need {needed} chunkds, and {up} are up"))
+        if up < needed.into() {
+            return Some(format!("writes need {needed} chunkds, and {up} are up"));
+        }
+        // After an upgrade, the first program must already find what this release turns on.
+        let masters = status.masters.iter().map(|master| master.version.as_ref());
+        let chunkds = status.chunkds.iter().filter(|chunkd| chunkd.role != Role::GivenUp);
+        let mut versions = masters.chain(chunkds.map(|chunkd| chunkd.version.as_ref().filter(|_| chunkd.up)));
+        let is_due = versions.all(|version| version.is_some_and(|version| version.level > status.level));
+        is_due.then(|| format!("the cluster is still at level {}", status.level))
     }
 
     /// Whether too many servers have failed for the rest to serve. Other machines may make up for any.

@@ -141,7 +141,7 @@ async fn finish_writing(client: &Client, keeper: &mut Link, stop: impl Future<Ou
     let nodes = client.nodes();
     let told_to_leave = async { while !matches!(keeper.receive().await, None | Some(Order::Leave)) {} };
     tokio::select! {
-        () = nodes.settle_all() => {}
+        () = nodes.settle_all() => nodes.release_packs().await,
         () = told_to_leave => nodes.leave(SENDING_TIME).await,
         () = stop => nodes.leave(SENDING_TIME).await,
     }

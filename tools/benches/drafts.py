@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures what drafts, shared slices, packed chunks and snapshots cost, and checks what they store.
 
-    tests/semantics/drafts_bench.py target/release
-    tests/semantics/drafts_bench.py target/release header copy --large-mib 1024
+    tools/benches/drafts.py target/release
+    tools/benches/drafts.py target/release header copy --large-mib 1024
 
 Each part starts a cluster of its own, with three replicas, in a temporary directory. Storage is what the
 chunkds' files take on the disk, counting every replica. The exit status is 1 if a target is missed or a part

@@ -3,17 +3,19 @@
 //! Whatever goes wrong on the chain, the cure is the same: have the chunk sealed, learn from the
 //! writer's mark which blocks it holds, and send the rest to the next chunk.
 
+mod detours;
+
 use crate::{Error, Result, open_files::Hold, stream::Batch, tail::append, witness::Position};
 use bytes::Bytes;
 use cairn_wire::{
     block,
     chunk_api::{Fault, Tail},
     ids::ChunkId,
-    limits::INLINE_BYTES,
     master_api::{Change, Guard, Mark, Reply, Request},
-    node::{Extent, INLINE_CHUNK},
+    node::Extent,
     refusal::Refusal,
 };
+use detours::{PACKED_AT_ONCE, Route};
 use futures::{
     FutureExt, StreamExt,
     future::{BoxFuture, OptionFuture},
@@ -103,12 +105,8 @@ impl Sender {
                     !stream.queue.is_empty(),
                 )
             };
-            let is_whole_file =
-                flight.batch.at == Some(0) && self.flights.len() == 1 && !more_to_come && !more_queued;
-            let inline = self.may_inline
-                && is_whole_file
-                && flight.blocks.len() <= INLINE_BYTES
-                && self.to_seal.is_none();
+            let is_last = self.flights.len() == 1 && !more_to_come && !more_queued;
+            let route = if self.to_seal.is_some() { Route::Chain } else { self.route(flight, is_last) };
             let place = self.target.as_ref().and_then(|target| match flight.batch.at {
                 Some(at) => Some((target, Some(u32::try_from(at.checked_sub(target.start)?).ok()?))),
                 None => Some((target, None)),
@@ -116,7 +114,7 @@ impl Sender {
             // A mark gives the end of the last block only, so nothing may follow one whose end is wanted.
             let may_follow = before.is_none_or(|before| before.batch.report_end.is_none());
             match (doomed, place) {
-                (None, Some((target, at))) if may_follow && !inline => {
+                (None, Some((target, at))) if may_follow && route == Route::Chain => {
                     let (after, blocks) = (before.map(|before| before.last_seq), flight.blocks.clone());
                     self.answers.push_back(
                         append(&self.hold.shared, target, (after, at), flight.batch.sync, blocks).boxed(),
@@ -124,7 +122,15 @@ impl Sender {
                 }
                 _ if before.is_some() => return,
                 (Some(error), _) => self.finish(Err(error)),
-                _ if inline => self.write_inline(guard).await,
+                _ if route == Route::Master => self.write_inline(guard).await,
+                // The next batch is ready, and can share the step.
+                _ if route == Route::Pack
+                    && (more_to_come || more_queued)
+                    && self.flights.len() < PACKED_AT_ONCE =>
+                {
+                    return;
+                }
+                _ if route == Route::Pack => self.write_packed(guard, is_last).await,
                 _ => match self.target.as_ref().map(|target| target.start) {
                     Some(start) => self.misfit(start).await,
                     None => self.find_target(guard).await,
@@ -200,36 +206,21 @@ impl Sender {
             Ok(_) => Err(Refusal::AppendOnly.into()),
             Err(error) => Err(error),
         };
-        if let Err(error) = hole {
-            self.finish(Err(error));
+        match hole {
+            // Another mount has written further on, and may have left a hole here.
+            Err(Error::Refused(Refusal::AppendOnly)) => {
+                self.hold.file.stream.lock().end = None;
+                for flight in self.flights.iter_mut().take_while(|flight| flight.batch.at.is_some()) {
+                    flight.batch.fills_hole = true;
+                }
+            }
+            Err(error) => self.finish(Err(error)),
+            Ok(()) => {}
         }
     }
 
     async fn change(&mut self, guard: Guard, change: Change) -> Result<()> {
         self.hold.shared.note_expiry(guard, self.hold.shared.change(guard, change).await).map(drop)
-    }
-
-    /// Gives a small file to the master. If the file turns out not to be empty, or the master has no
-    /// room, the flight stays.
-    async fn write_inline(&mut self, guard: Guard) {
-        self.may_inline = false;
-        let (mut blocks, mut end) = (self.flights[0].blocks.to_vec(), 0);
-        for (position, header) in block::headers(&blocks).unwrap_or_default() {
-            block::place(&mut blocks[position..], INLINE_CHUNK, end);
-            end += header.raw_len;
-        }
-        let (inode, rider) = (self.hold.file.inode, self.hold.file.stream.lock().rider.take());
-        let change = rider.as_ref().map(|rider| rider.change.clone()).unwrap_or_default();
-        match self.change(guard, Change::WriteInline { inode, blocks: blocks.into(), change }).await {
-            Ok(()) => {
-                if let Some(rider) = rider {
-                    _ = rider.applied.send(());
-                }
-                self.finish(Ok(end.into()));
-            }
-            Err(Error::Refused(Refusal::Exists | Refusal::NoSpace)) => {}
-            Err(error) => self.finish(Err(error)),
-        }
     }
 
     async fn find_target(&mut self, guard: Guard) {

@@ -1,0 +1,166 @@
+//! Writes at an offset, and changes of size: a draft takes any, and another file those that change no stored byte.
+
+use crate::{Error, File, Result, open_files::Hold, stream::WRITE_BYTES};
+use cairn_wire::{limits::FILE_BYTES, master_api::Change, refusal::Refusal};
+use std::{
+    cmp::Ordering::{Equal, Greater, Less},
+    ops::Range,
+};
+
+#[doc(hidden)]
+impl File {
+    /// As `write_from`, if that needs no waiting. Otherwise returns false and does nothing.
+    pub fn try_write(&self, at: Option<u64>, data: &[u8]) -> Result<bool> {
+        if !(1..=WRITE_BYTES).contains(&data.len()) {
+            return Ok(false);
+        }
+        let Some(at) = at else { return Ok(self.offer(None, data, None)?.is_none()) };
+        let Ok(_turn) = self.hold.file.turn.try_lock() else { return Ok(false) };
+        let goes_on =
+            at < FILE_BYTES / 2 && self.hold.file.stream.lock().goes_on_with(at..at + data.len() as u64);
+        Ok(goes_on && self.offer(Some(at), data, None)?.is_none())
+    }
+
+    /// Appends, or writes at an offset.
+    pub async fn write_from(&self, at: Option<u64>, data: &[u8]) -> Result<()> {
+        let Some(at) = at else { return self.writing(self.stream(None, data)).await };
+        let end =
+            at.checked_add(data.len() as u64).filter(|end| *end <= FILE_BYTES).ok_or(Refusal::TooLarge)?;
+        self.writing(async {
+            let turn = self.take_turn().await;
+            let may_stream = self.hold.file.stream.lock().may_stream(Some(at));
+            if !may_stream && self.begin_revising(&turn).await? {
+                return self.revise(at, data, Some(self.hold.shared.host.now()), &turn).await;
+            }
+            let goes_on = self.hold.file.stream.lock().goes_on_with(at..end);
+            if !goes_on {
+                self.make_place(at..end).await?;
+            }
+            self.stream(Some(at), data).await
+        })
+        .await
+    }
+
+    async fn stream(&self, mut at: Option<u64>, data: &[u8]) -> Result<()> {
+        for piece in data.chunks(WRITE_BYTES) {
+            self.when_there_is_room(|| self.offer(at, piece, None)).await?;
+            at = at.map(|at| at + piece.len() as u64);
+        }
+        Ok(())
+    }
+
+    /// Sets the stream up for a write at the end, past it after a hole, or into a hole.
+    async fn make_place(&self, range: Range<u64>) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
+        loop {
+            match range.start.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
+                Less => break,
+                Equal => {
+                    file.stream.lock().hole_end = None;
+                    return Ok(());
+                }
+                Greater => self.check_fate()?,
+            }
+            self.with_draft(|draft| draft.skips += 1);
+            match self.resize(range.start).await {
+                // Another mount has written further on meanwhile.
+                Err(Error::Refused(Refusal::AppendOnly)) => {}
+                resized => return resized,
+            }
+        }
+        let hole_end = self.next_stored(range.start).await?;
+        if hole_end < range.end {
+            return Err(Refusal::AppendOnly.into());
+        }
+        file.stream.lock().hole_end = Some(hole_end);
+        Ok(())
+    }
+
+    /// The first stored byte from an offset on, or `u64::MAX`.
+    pub async fn next_stored(&self, offset: u64) -> Result<u64> {
+        let Hold { shared, file } = &self.hold;
+        file.settle(shared).await;
+        let (leased, tail) = shared.view_to_end(file.inode, Some(offset), self.guard()?, false).await?;
+        let view = leased.view;
+        if offset < view.inline_len() {
+            return Ok(offset);
+        }
+        let open = view.open.iter().filter(|open| tail.len > 0 && offset < open.start + u64::from(tail.len));
+        let mut stored = view.extents.iter().filter(|extent| offset < extent.end()).chain(open);
+        Ok(stored.next().map_or(u64::MAX, |extent| extent.start.max(offset)))
+    }
+
+    /// Empties the file, or grows it by a hole. A draft can be given any size.
+    pub async fn truncate(&self, size: u64) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
+        let truncate = async {
+            let turn = self.take_turn().await;
+            file.settle(shared).await;
+            if size == 0 {
+                return self.resize(0).await;
+            }
+            let draft = file.stream.lock().open_draft().map(|draft| (draft.size, draft.revision.is_some()));
+            match draft {
+                Some((present, true)) if size == present => return Ok(()),
+                Some((present, is_revised))
+                    if (is_revised || size < present) && self.begin_revising(&turn).await? =>
+                {
+                    return self.cut_draft(size.min(present)..FILE_BYTES, Some(size), &turn).await;
+                }
+                _ => {}
+            }
+            // Settled here if it can be, since the master would seal the file first.
+            match size.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
+                Less => Err(Refusal::AppendOnly.into()),
+                Equal => Ok(()),
+                Greater => self.resize(size).await,
+            }
+        };
+        shared.patiently(truncate).await
+    }
+
+    async fn resize(&self, size: u64) -> Result<()> {
+        self.change(Change::Truncate { inode: self.inode(), size }).await?;
+        if size == 0 {
+            self.forget_old_content();
+        }
+        self.note_size(size);
+        Ok(())
+    }
+
+    /// What becomes of writes to content that is gone no longer matters.
+    fn forget_old_content(&self) {
+        let Hold { shared, file } = &self.hold;
+        let revision = self.with_draft(|draft| draft.revision.take()).flatten();
+        if let Some(mut revision) = revision {
+            revision.finish(0);
+        }
+        file.stream.lock().draft.take_if(|draft| !draft.is_open());
+        let mut files = shared.files.lock();
+        if let Some(write) = files.unsynced(self.inode()) {
+            files.forget_unsynced(write);
+        }
+    }
+
+    /// Tells the handle how long the file has just been made, which saves the next write from asking.
+    pub fn note_size(&self, size: u64) {
+        self.hold.file.stream.lock().note_size(size);
+    }
+
+    /// Gives the file the content of `with`; if `must_cover`, only if that is no shorter.
+    pub async fn replace(&self, with: &File, must_cover: bool) -> Result<()> {
+        with.flush().await?;
+        self.flush().await?;
+        let (shared, guard) = (&self.hold.shared, self.guard()?);
+        let change = Change::Replace { inode: self.inode(), with: with.inode(), must_cover };
+        let replace = async {
+            let turn = self.take_turn().await;
+            self.end_draft(true, &turn).await?;
+            shared.finish_files(&[with.inode()], guard, change).await?;
+            self.forget_old_content();
+            self.hold.file.stream.lock().end = None;
+            Ok(())
+        };
+        shared.note_expiry(guard, self.writing(replace).await)
+    }
+}

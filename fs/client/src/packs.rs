@@ -1,0 +1,192 @@
+//! Packs: chunks of this client's own, into which it writes bytes that it then publishes as slices of files.
+//!
+//! A write to a pack returns once every replica has synced it, so no published slice can be taken back by
+//! power loss. One that fails is written again to a new pack. It may then be in both, which harms nothing,
+//! so a pack never has to wait for a seal.
+
+use crate::{Error, File, Result, Shared};
+use bytes::Bytes;
+use cairn_wire::{
+    chunk_api::{self, Fault, Op, Peer, Tail},
+    ids::Inode,
+    limits::CHUNK_BYTES,
+    master_api::{Change, Reply, Request},
+    node::Extent,
+    refusal::Refusal,
+};
+use futures::future::join_all;
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep};
+
+/// A pack keeps all its bytes from being freed. So it is given up after this long without use.
+const IDLE_TIME: Duration = Duration::from_secs(10);
+/// While space is short, it is given up at this age.
+const SHORT_LIFE: Duration = Duration::from_millis(500);
+/// After each pack that fails a write, the pause grows by the first of these up to the second.
+const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+
+/// A file without a name that has one chunk. It is released when this is dropped.
+pub struct Pack(Option<File>);
+
+impl Pack {
+    pub fn new(shared: &Arc<Shared>, inode: Inode) -> Arc<Pack> {
+        Arc::new(Pack(Some(File::new(shared, inode))))
+    }
+
+    pub fn file(&self) -> &File {
+        self.0.as_ref().expect("a pack has its file until it is released")
+    }
+}
+
+/// If the master does not hear, it frees the pack as it does any file that has no name.
+async fn release(file: File) {
+    let shared = &file.hold.shared;
+    drop(shared.patiently(shared.change(None, Change::ReleasePack { inode: file.inode() })).await);
+}
+
+impl Drop for Pack {
+    fn drop(&mut self) {
+        if let Some(file) = self.0.take() {
+            file.hold.shared.runtime.clone().spawn(release(file));
+        }
+    }
+}
+
+/// Where bytes were put.
+#[derive(Clone)]
+pub struct Packed {
+    pub pack: Arc<Pack>,
+    pub offset: u64,
+}
+
+impl Packed {
+    pub fn source(&self) -> (Inode, u64) {
+        (self.pack.file().inode(), self.offset)
+    }
+}
+
+struct Filling {
+    pack: Arc<Pack>,
+    chunk: Arc<Extent>,
+    /// What has been sent to it.
+    len: u32,
+    made: Instant,
+    used: Instant,
+}
+
+/// Fills one pack after another.
+pub struct Packer {
+    replicas: u8,
+    filling: Mutex<Option<Filling>>,
+    making: tokio::sync::Mutex<()>,
+}
+
+/// The packers that all files share, by their number of replicas.
+pub type Packers = Mutex<BTreeMap<u8, Arc<Packer>>>;
+
+impl Packer {
+    pub fn new(replicas: u8) -> Arc<Packer> {
+        Arc::new(Packer { replicas, filling: Mutex::default(), making: tokio::sync::Mutex::default() })
+    }
+
+    /// Stores blocks that hold `len` bytes. `turn` is dropped once they have been queued behind all before
+    /// them. Sets no time limit.
+    pub async fn store(
+        &self,
+        shared: &Arc<Shared>,
+        blocks: Bytes,
+        len: u32,
+        turn: impl Send,
+    ) -> Result<Packed> {
+        let (mut turn, mut failures) = (Some(turn), 0);
+        loop {
+            let (pack, chunk) = self.make_room(shared, len).await?;
+            let answer = send(shared, &chunk, blocks.clone());
+            drop(turn.take());
+            match answer.await {
+                Ok(tail) if tail.len >= len => {
+                    pack.file().hold.file.note_tail(chunk.chunk, tail);
+                    return Ok(Packed { pack, offset: (tail.len - len).into() });
+                }
+                failed => tracing::debug!("pack {}: {failed:?}", chunk.chunk),
+            }
+            self.give_up(&pack);
+            sleep((PAUSE.0 * failures).min(PAUSE.1)).await;
+            failures += 1;
+        }
+    }
+
+    pub fn give_up(&self, pack: &Arc<Pack>) {
+        let given_up = self.filling.lock().take_if(|filling| Arc::ptr_eq(&filling.pack, pack));
+        drop(given_up);
+    }
+
+    async fn make_room(&self, shared: &Arc<Shared>, len: u32) -> Result<(Arc<Pack>, Arc<Extent>)> {
+        let _alone = self.making.lock().await;
+        if let Some(filling) = &mut *self.filling.lock()
+            && filling.len + len <= CHUNK_BYTES
+        {
+            (filling.len, filling.used) = (filling.len + len, Instant::now());
+            return Ok((filling.pack.clone(), filling.chunk.clone()));
+        }
+        let made = shared.change(None, Change::CreatePack { replicas: self.replicas }).await?;
+        let inode = made.node.ok_or(Refusal::NotFound)?.inode;
+        let (pack, host) = (Pack::new(shared, inode), shared.host_name.clone());
+        let request = Request::NextChunk { inode, after: None, writer: shared.id, host, guard: None };
+        let chunk = match shared.masters.call(&request).await? {
+            // This client was cut off for so long that the pack has been freed.
+            Reply::Chunk { open: Err(Refusal::NotFound), .. } => return Err(Refusal::SourceGone.into()),
+            Reply::Chunk { open, .. } => Arc::new(open.map_err(Error::from)?),
+            other => return Err(other.into()),
+        };
+        let now = Instant::now();
+        let filling = Filling { pack: pack.clone(), chunk: chunk.clone(), len, made: now, used: now };
+        let full = self.filling.lock().replace(filling);
+        drop(full);
+        Ok((pack, chunk))
+    }
+}
+
+/// Queues the blocks at once.
+fn send(
+    shared: &Shared,
+    chunk: &Extent,
+    blocks: Bytes,
+) -> impl Future<Output = std::result::Result<Tail, Fault>> + use<> {
+    let answer = chunk.replicas.split_first().map(|(primary, rest)| {
+        let op = Op::Pack { chain: rest.iter().map(Peer::from).collect() };
+        chunk_api::call(&shared.pool, &primary.into(), chunk.chunk, op, blocks)
+    });
+    async move {
+        match answer.ok_or(Fault::Closed)?.await? {
+            (chunk_api::Reply::Tail(tail), _) => Ok(tail),
+            (other, _) => Err(other.unexpected()),
+        }
+    }
+}
+
+impl Shared {
+    pub fn packer(&self, replicas: u8) -> Arc<Packer> {
+        self.packers.lock().entry(replicas).or_insert_with(|| Packer::new(replicas)).clone()
+    }
+
+    fn take_packs(&self, is_due: impl Fn(&Filling) -> bool) -> Vec<Arc<Pack>> {
+        let packers = self.packers.lock();
+        let taken =
+            packers.values().filter_map(|packer| packer.filling.lock().take_if(|filling| is_due(filling)));
+        taken.map(|filling| filling.pack).collect()
+    }
+
+    pub fn give_up_old_packs(&self, is_short_of_space: bool) {
+        drop(self.take_packs(|filling| {
+            filling.used.elapsed() >= IDLE_TIME || is_short_of_space && filling.made.elapsed() >= SHORT_LIFE
+        }));
+    }
+
+    /// For a process that is about to end. Packs that drafts still need stay.
+    pub async fn release_packs(&self) {
+        let unused = self.take_packs(|_| true).into_iter().filter_map(Arc::into_inner);
+        join_all(unused.filter_map(|mut pack| pack.0.take()).map(release)).await;
+    }
+}

@@ -1,0 +1,140 @@
+//! The batches that do not go to their file's own chunk: a small file, and what fills a hole.
+
+use super::{Flight, PAUSE, Sender};
+use crate::{Error, Result, stream::BATCH_BYTES};
+use cairn_wire::{
+    block,
+    draft::{Piece, Right},
+    limits::INLINE_BYTES,
+    master_api::{Change, Guard},
+    node::INLINE_CHUNK,
+    refusal::Refusal,
+};
+use futures::future::join_all;
+use tokio::time::sleep;
+
+/// A file that is still small after this many batches is a slow writer's, and gets a chunk of its own.
+const PACKED_BATCHES: usize = 4;
+/// The most batches that are published in one step.
+pub const PACKED_AT_ONCE: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// To the end of the file's open chunk.
+    Chain,
+    /// Into the master's state.
+    Master,
+    /// To a pack, from which it is published.
+    Pack,
+}
+
+impl Flight {
+    fn len(&self) -> u64 {
+        (self.batch.len - self.landed) as u64
+    }
+}
+
+impl Sender {
+    /// `is_last` says that it is all that the file has waiting.
+    pub(super) fn route(&self, flight: &Flight, is_last: bool) -> Route {
+        let Some(at) = flight.batch.at else { return Route::Chain };
+        if flight.batch.fills_hole {
+            return Route::Pack;
+        }
+        if self.may_inline && at == 0 && is_last && flight.blocks.len() <= INLINE_BYTES {
+            return Route::Master;
+        }
+        let stream = self.hold.file.stream.lock();
+        let is_small = stream.written_whole && is_last && at + (flight.batch.len as u64) < BATCH_BYTES as u64;
+        if is_small && self.target.is_none() && stream.packed < PACKED_BATCHES {
+            Route::Pack
+        } else {
+            Route::Chain
+        }
+    }
+
+    /// Gives a small file to the master. If the file turns out not to be empty, or the master has no
+    /// room, the flight stays.
+    pub(super) async fn write_inline(&mut self, guard: Guard) {
+        self.may_inline = false;
+        let (mut blocks, mut end) = (self.flights[0].blocks.to_vec(), 0);
+        for (position, header) in block::headers(&blocks).unwrap_or_default() {
+            block::place(&mut blocks[position..], INLINE_CHUNK, end);
+            end += header.raw_len;
+        }
+        let (inode, rider) = (self.hold.file.inode, self.hold.file.stream.lock().take_rider(true));
+        let change = rider.as_ref().map(|rider| rider.change.clone()).unwrap_or_default();
+        match self.change(guard, Change::WriteInline { inode, blocks: blocks.into(), change }).await {
+            Ok(()) => {
+                if let Some(rider) = rider {
+                    _ = rider.applied.send(());
+                }
+                self.finish(Ok(end.into()));
+            }
+            Err(Error::Refused(Refusal::Exists | Refusal::NoSpace)) => {}
+            Err(error) => self.finish(Err(error)),
+        }
+    }
+
+    /// Publishes the oldest flight from a pack, with those that go on from it. If a small file cannot be, the
+    /// flight stays.
+    pub(super) async fn write_packed(&mut self, guard: Guard, is_last: bool) {
+        let first = &self.flights[0].batch;
+        let (fills_hole, mut end) = (first.fills_hole, first.at);
+        let goes_on = |flight: &&Flight| {
+            let is_alike = flight.batch.epoch == first.epoch && flight.batch.fills_hole == fills_hole;
+            let has_failed = flight.batch.handles.iter().any(|fate| fate.get().is_some());
+            let follows = flight.batch.at.is_some() && flight.batch.at == end;
+            end = flight.batch.at.map(|at| at + flight.len());
+            is_alike && follows && !has_failed
+        };
+        let count = self.flights.iter().take_while(goes_on).count().max(1);
+        self.hold.file.stream.lock().packed += 1;
+        match self.publish(count, guard, is_last).await {
+            Ok(ends) => {
+                self.target = None;
+                ends.into_iter().for_each(|end| self.finish(Ok(end)));
+            }
+            Err(Error::Refused(Refusal::NoSpace | Refusal::SourceGone | Refusal::NeedsNewer(_)))
+                if !fills_hole =>
+            {
+                self.hold.file.stream.lock().packed = PACKED_BATCHES;
+            }
+            Err(Error::Refused(Refusal::NoSpace | Refusal::SourceGone)) => sleep(PAUSE.1).await,
+            Err(Error::Refused(Refusal::NeedsNewer(_))) => self.finish(Err(Refusal::AppendOnly.into())),
+            Err(error) => self.finish(Err(error)),
+        }
+    }
+
+    /// Returns where each of the first `count` flights ends.
+    async fn publish(&mut self, count: usize, guard: Guard, is_last: bool) -> Result<Vec<u64>> {
+        let (shared, file) = (self.hold.shared.clone(), self.hold.file.clone());
+        let packer = shared.packer(file.stream.lock().replicas);
+        let flights: Vec<_> = self.flights.iter().take(count).collect();
+        let places: Vec<(u64, u64)> =
+            flights.iter().map(|flight| (flight.batch.at.unwrap_or(0), flight.len())).collect();
+        let stores: Vec<_> = flights
+            .iter()
+            .map(|flight| packer.store(&shared, flight.blocks.clone(), flight.len() as u32, ()))
+            .collect();
+        let stored = join_all(stores).await.into_iter().collect::<Result<Vec<_>>>()?;
+        let pieces = places.iter().zip(&stored).map(|(&(at, len), packed)| Piece {
+            at,
+            len,
+            from: Some(packed.source()),
+        });
+        let rider = file.stream.lock().take_rider(is_last);
+        let change = rider.as_ref().map(|rider| rider.change.clone()).unwrap_or_default();
+        let publish =
+            Change::Publish { inode: file.inode, pieces: pieces.collect(), right: Right::Vacancy, change };
+        let published = self.change(guard, publish).await;
+        if published == Err(Refusal::SourceGone.into()) {
+            stored.iter().for_each(|packed| packer.give_up(&packed.pack));
+        }
+        published?;
+        if let Some(rider) = rider {
+            _ = rider.applied.send(());
+        }
+        Ok(places.iter().map(|(at, len)| at + len).collect())
+    }
+}

@@ -1,0 +1,140 @@
+//! `mmap`: any file can be read through it, and a draft written. No store is taken and then dropped.
+
+use crate::{calls::*, mounts::Mounts};
+use libc::{
+    EBUSY, EIO, ENODEV, MAP_PRIVATE, MAP_SHARED, O_CREAT, O_RDONLY, O_RDWR, O_WRONLY, PROT_READ, PROT_WRITE,
+};
+use rustix::fs::{XattrFlags, setxattr};
+use std::{fs::File, os::unix::fs::FileExt, path::Path};
+
+const LEN: usize = 300_001;
+
+fn mapped_draft(path: &Path) -> (File, Mapping) {
+    let file = open(path, O_RDWR | O_CREAT);
+    file.set_len(LEN as u64).unwrap();
+    let mapping = Mapping::new(&file, LEN, PROT_READ | PROT_WRITE, MAP_SHARED).unwrap();
+    (file, mapping)
+}
+
+#[test]
+fn any_file_can_be_mapped_for_reading() {
+    let mounts = Mounts::start();
+    let bytes = noise(1, LEN);
+    put(&mounts.a.join("copied"), &bytes);
+    append(&mounts.a.join("appended"), &bytes);
+    put(&mounts.a.join("sealed"), &bytes);
+    mounts.sh("cairn seal a/sealed");
+    for (a, b) in ["copied", "appended", "sealed"].map(|name| mounts.both(name)) {
+        for path in [a, b] {
+            assert_same(
+                Mapping::new(&open(&path, O_RDONLY), LEN, PROT_READ, MAP_SHARED).unwrap().bytes(),
+                &bytes,
+            );
+        }
+    }
+}
+
+#[test]
+fn a_finished_file_cannot_be_mapped_for_writing() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    put(&a, "stored");
+    for path in [&a, &b] {
+        assert_fails(
+            Mapping::new(&open(path, O_RDWR), 6, PROT_READ | PROT_WRITE, MAP_SHARED).map(drop),
+            ENODEV,
+        );
+    }
+}
+
+#[test]
+fn stores_through_a_private_mapping_stay_private() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    put(&a, "stored");
+    let mut mapping = Mapping::new(&open(&b, O_RDONLY), 6, PROT_READ | PROT_WRITE, MAP_PRIVATE).unwrap();
+    mapping.bytes()[0] = b'S';
+    assert_eq!(mapping.bytes(), b"Stored");
+    assert_eq!(text(&b), "stored");
+}
+
+#[test]
+fn stores_land_however_the_program_ends() {
+    let mounts = Mounts::start();
+    for round in 0..30 {
+        let ((a, b), bytes) = (mounts.both(format!("f{round}")), noise(round, LEN));
+        let (file, mut mapping) = mapped_draft(&a);
+        let file = if round % 3 == 0 { close(file).map(|()| None).unwrap() } else { Some(file) };
+        mapping.bytes().copy_from_slice(&bytes);
+        match file {
+            // Nothing is left to close, so the file is published only after this has returned.
+            None => drop(mapping),
+            Some(file) if round % 3 == 1 => close(file).unwrap(),
+            Some(_open) => mapping.sync().unwrap(),
+        }
+        assert_holds(&b, &bytes);
+    }
+}
+
+#[test]
+fn stores_and_writes_see_each_other() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let earlier = open(&a, O_WRONLY | O_CREAT);
+    let (file, mut mapping) = mapped_draft(&a);
+    let (later, reader, mut expected) = (open(&a, O_WRONLY), open(&a, O_RDONLY), vec![0; LEN]);
+    for (step, writer) in [&earlier, &file, &later].into_iter().enumerate() {
+        let at = 20 * step;
+        mapping.bytes()[at..at + 6].copy_from_slice(b"stored");
+        writer.write_all_at(b"written", at as u64 + 6).unwrap();
+        expected[at..at + 13].copy_from_slice(b"storedwritten");
+        assert_same(mapping.bytes(), &expected);
+        assert_same(&read_at(&reader, 0, LEN).unwrap(), &expected);
+    }
+    mapping.sync().unwrap();
+    assert_holds(&b, &expected);
+}
+
+#[test]
+fn stores_still_land_below_where_the_draft_ended() {
+    let mounts = Mounts::start();
+    for (round, appender) in [&mounts.a, &mounts.b].into_iter().enumerate() {
+        let (name, bytes) = (format!("f{round}"), noise(1, LEN));
+        let (file, mut mapping) = mapped_draft(&mounts.a.join(&name));
+        mapping.bytes()[..1000].copy_from_slice(&bytes[..1000]);
+        append(&appender.join(&name), "record");
+        assert_eq!(read_at(&file, LEN as u64, 9).unwrap(), b"record");
+        mapping.bytes()[1000..].copy_from_slice(&bytes[1000..]);
+        mapping.sync().unwrap();
+        assert_holds(&mounts.b.join(&name), &[&bytes[..], b"record"].concat());
+    }
+}
+
+#[test]
+fn a_store_that_cannot_land_is_reported() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let (file, mut mapping) = mapped_draft(&a);
+    append(&b, "record");
+    put(&b, noise(1, LEN));
+    mapping.bytes()[0] ^= 1;
+    assert!(mapping.sync().is_err());
+    assert_fails(close(file), EIO);
+    assert_holds(&b, &noise(1, LEN));
+}
+
+#[test]
+fn a_draft_that_can_be_mapped_cannot_be_sealed() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let seal = |path| setxattr(path, "user.cairn.sealed", b"1", XattrFlags::empty());
+    let (file, mut mapping) = mapped_draft(&a);
+    close(file).unwrap();
+    for path in [&a, &b] {
+        assert_fails(seal(path), EBUSY);
+    }
+    mapping.bytes().fill(1);
+    drop(mapping);
+    seal(&b).unwrap();
+    assert_holds(&b, &[1; LEN]);
+}
