@@ -55,7 +55,7 @@ fn metrics_follow_the_cluster_and_are_all_documented() {
 fn a_new_leader_reports_nothing_as_well_that_it_does_not_know() {
     let port = free_ports(13);
     let cluster = Cluster::start(&["--http", &port.to_string(), "--grace", "1h"]);
-    cluster.sh("head -c 1M /dev/urandom > a/noise; cairn seal a/noise");
+    cluster.sh("head -c 1M /dev/urandom >> a/noise; cairn seal a/noise");
     let used = || cluster.sh("df --output=used -B1 a | tail -n 1").trim().parse::<u64>().unwrap();
     wait_until("df to show the file", || used() >= 1 << 20);
     cluster.chunkds()[0].pause();

@@ -203,6 +203,7 @@ fn a_swap_carries_a_revision_over_without_publishing_it() {
         assert_holds(&a, &old);
         assert_same(&read_at(&file, 0, 3 * MIB).unwrap(), &new);
         file.write_all_at(b"R", 0).unwrap();
+        assert_holds(&a, &old);
         close(file).unwrap();
         new[0] = b'R';
         assert_holds(&a, &new);
@@ -257,4 +258,18 @@ fn a_revision_may_have_more_pieces_than_one_step_takes() {
     }
     close(file).unwrap();
     assert_holds(&b, &bytes);
+}
+
+#[test]
+fn the_next_process_does_not_take_up_a_draft_that_has_ended() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    let file = open(&b, O_WRONLY | O_CREAT);
+    write(&file, b"first").unwrap();
+    file.write_all_at(b"F", 0).unwrap();
+    mounts.sh("cairn rotate b/log b/old");
+    append(&b, "a record");
+    mounts.swap_b("");
+    assert_fails(write(&file, b"!"), EPERM);
+    assert_eq!(text(&a), "a record");
 }

@@ -133,7 +133,12 @@ fn a_file_that_another_mount_keeps_rewriting_never_reads_as_zeros() {
         let read = || {
             let file = open(&b, O_RDONLY);
             while !stop.load(Relaxed) {
-                assert!(!read_at(&file, 0, MIB).unwrap().contains(&0));
+                match read_at(&file, 0, MIB) {
+                    Ok(bytes) => {
+                        assert_eq!(bytes.iter().position(|byte| *byte == 0), None, "of {}", bytes.len())
+                    }
+                    Err(error) => assert_eq!(error.kind(), std::io::ErrorKind::Interrupted),
+                }
             }
         };
         let readers = [(); 3].map(|()| scope.spawn(read));

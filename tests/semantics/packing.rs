@@ -29,7 +29,7 @@ fn dead_space_comes_back_and_what_a_snapshot_has_stays() {
     assert_holds(&mounts.b.join("snapshot"), &noise(1, LEN));
     assert_holds(&mounts.b.join("copy"), &noise(2, LEN));
     assert_same(&read_at(&reader, 0, LEN).unwrap(), &noise(190, LEN));
-    mounts.sh("cairn fsck a");
+    mounts.sh("cairn fsck --dir data");
 }
 
 #[test]

@@ -7,12 +7,13 @@
 
 use crate::{Error, File, Result, open_files::Hold, revision::Revision, stream::Stream};
 use cairn_wire::{ids::ClientId, master_api::Change, refusal::Refusal};
-use std::sync::atomic::Ordering::Relaxed;
-use tokio::sync::MutexGuard;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::{sync::MutexGuard, time::sleep};
 
 /// Each hole in a stream costs a seal, so a draft that leaves more than this many is taken for revised. A log
 /// that is emptied under its writer leaves one, and must go on showing.
 const MOST_SKIPS: usize = 4;
+const FINISH_AGAIN: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Draft {
@@ -88,6 +89,7 @@ impl File {
     /// has been claimed.
     pub(crate) async fn take_turn(&self) -> Turn<'_> {
         let turn = self.hold.file.turn.lock().await;
+        drop(self.hold.file.publishing.lock().await);
         let lost = {
             let stream = self.hold.file.stream.lock();
             let Some(draft) = &stream.draft else { return turn };
@@ -261,6 +263,14 @@ impl File {
         }
     }
 
+    /// An append does this by itself too.
+    pub async fn end_draft_for_append(&self) -> Result<()> {
+        if self.hold.file.stream.lock().may_stream(None) {
+            return Ok(());
+        }
+        self.writing(async { self.end_draft(true, &self.take_turn().await).await }).await
+    }
+
     /// Whether the file can be revised.
     pub fn is_draft(&self) -> bool {
         self.hold.file.stream.lock().open_draft().is_some_and(|draft| !draft.is_released)
@@ -294,6 +304,12 @@ impl File {
         }
         file.progress.notify_waiters();
         let last = File::new(shared, file.inode);
-        shared.runtime.spawn(async move { drop(last.take_turn().await) });
+        shared.runtime.spawn(async move {
+            drop(last.take_turn().await);
+            while last.with_draft(|draft| draft.is_released) == Some(true) {
+                sleep(FINISH_AGAIN).await;
+                drop(last.take_turn().await);
+            }
+        });
     }
 }

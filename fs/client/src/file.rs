@@ -19,6 +19,7 @@ use cairn_wire::{
     node::Attr,
     refusal::Refusal,
 };
+use futures::FutureExt;
 use parking_lot::Mutex;
 use std::sync::{
     Arc,
@@ -118,6 +119,15 @@ impl File {
     /// As [`flush`](File::flush), and returns only once all that this handle wrote or read, and all
     /// before it in the file, survives a power cut.
     pub async fn sync(&self) -> Result<()> {
+        if self.hold.file.has_unpublished() {
+            self.flush().await?;
+        }
+        self.sync_stream().await
+    }
+
+    /// As `sync`, but it leaves a draft's revision unpublished.
+    #[doc(hidden)]
+    pub async fn sync_stream(&self) -> Result<()> {
         let Hold { shared, file } = &self.hold;
         let seen = self.seen.lock().clone();
         let by_last_batch = {
@@ -125,10 +135,13 @@ impl File {
             stream.is_filled_by(&self.fate) && stream.close(shared, |batch| batch.sync = true)
         };
         file.work.notify_one();
-        self.flush().await?;
-        // The last batch made all before it in its own chunk stable.
-        let last_chunk = file.stream.lock().target.as_ref().map(|target| target.chunk);
-        if by_last_batch && seen.is_within(last_chunk) {
+        self.writing(file.settle(shared).map(|()| self.check_fate())).await?;
+        // The last batch made all before it in its own chunk stable, if that is where it went.
+        let (last_chunk, unsynced) = {
+            let stream = file.stream.lock();
+            (stream.target.as_ref().map(|target| target.chunk), stream.unsynced)
+        };
+        if by_last_batch && unsynced.is_none() && seen.is_within(last_chunk) {
             return Ok(());
         }
         self.writing(async {
@@ -265,7 +278,7 @@ impl OpenFile {
         let (leased, tail) = shared.view_to_end(self.inode, None, guard, false).await?;
         leased.view.open.iter().for_each(|open| self.note_tail(open.chunk, tail));
         let mut attr = attr_with(&leased.view, tail);
-        self.add_revision_to(&mut attr);
+        self.add_revision_to(&mut attr, &leased.view, shared.id);
         Ok(attr)
     }
 }

@@ -155,6 +155,7 @@ mod tests {
             leased: true,
             sole_writer: false,
             draft: None,
+            level: Default::default(),
         };
         // From the future, so that it outlasts a slow test.
         leases.accept(Moment { time: Instant::now() + 100 * LEASE, recalls: 0 }, view, Some(&place));

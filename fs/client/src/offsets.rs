@@ -1,7 +1,7 @@
 //! Writes at an offset, and changes of size: a draft takes any, and another file those that change no stored byte.
 
 use crate::{Error, File, Result, open_files::Hold, stream::WRITE_BYTES};
-use cairn_wire::{limits::FILE_BYTES, master_api::Change, refusal::Refusal};
+use cairn_wire::{limits::FILE_BYTES, master_api::Change, refusal::Refusal, version::Level};
 use std::{
     cmp::Ordering::{Equal, Greater, Less},
     ops::Range,
@@ -69,7 +69,7 @@ impl File {
             }
         }
         let hole_end = self.next_stored(range.start).await?;
-        if hole_end < range.end {
+        if hole_end < range.end || shared.any_view(file.inode, None).await?.view.level < Level::SLICES {
             return Err(Refusal::AppendOnly.into());
         }
         file.stream.lock().hole_end = Some(hole_end);

@@ -30,6 +30,8 @@ pub struct OpenFile {
     pub stream: Mutex<Stream>,
     /// See `draft::Turn`.
     pub turn: tokio::sync::Mutex<()>,
+    /// Held while a revision is on its way to the master, which goes on if the holder of the turn gives up.
+    pub publishing: Arc<tokio::sync::Mutex<()>>,
     /// Wakes the sender.
     pub work: Notify,
     /// Wakes those who wait for batches to land.
@@ -101,6 +103,7 @@ impl Hold {
                 handles: AtomicUsize::new(0),
                 stream: Mutex::default(),
                 turn: tokio::sync::Mutex::default(),
+                publishing: Arc::default(),
                 work: Notify::new(),
                 progress: Notify::new(),
                 tail: Mutex::default(),

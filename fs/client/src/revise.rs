@@ -12,9 +12,10 @@ use crate::{
 use bytes::Bytes;
 use cairn_wire::{
     draft::Right,
+    ids::ClientId,
     limits::{BLOCK_BYTES, CHUNK_BYTES, FILE_BYTES, PIECES},
     master_api::Change,
-    node::{Attr, AttrChange},
+    node::{Attr, AttrChange, View},
     refusal::Refusal,
     time::Time,
 };
@@ -52,11 +53,13 @@ impl OpenFile {
     }
 
     /// Shows what has not been published. Where its holes are is not worked out until then.
-    pub fn add_revision_to(&self, attr: &mut Attr) {
+    pub fn add_revision_to(&self, attr: &mut Attr, view: &View, client: ClientId) {
+        // The view may be from just before the last revision was published.
+        let is_leased = view.draft.is_some_and(|lease| lease.holder == client && lease.ended_at.is_none());
         if let Some(Draft { size, revision: Some(revision), .. }) = self.stream.lock().open_draft()
-            && revision.is_changed()
+            && (is_leased || revision.is_changed())
         {
-            (attr.size, attr.holes) = (*size, 0);
+            (attr.size, attr.holes) = (*size, if revision.is_changed() { 0 } else { attr.holes.min(*size) });
             if let Some(mtime) = revision.mtime {
                 attr.mtime = mtime;
             }
@@ -291,6 +294,17 @@ impl File {
         let right = if ended_at.is_some() { Right::Mapping } else { Right::Revision { old_size, size } };
         let change = AttrChange { mtime, ..AttrChange::default() };
         let publish = Change::Publish { inode, pieces: pieces.into(), right, change };
+        let (publisher, publishing) = (File::new(shared, inode), file.publishing.clone().lock_owned().await);
+        Effects::note();
+        let commit = shared.runtime.spawn(async move {
+            let _publishing = publishing;
+            publisher.commit_revision(publish, epoch, size).await
+        });
+        commit.await.unwrap_or(Err(Error::Leaving))
+    }
+
+    async fn commit_revision(&self, publish: Change, epoch: u64, size: u64) -> Result<()> {
+        let Hold { shared, file } = &self.hold;
         loop {
             let guard = {
                 let stream = file.stream.lock();
@@ -347,9 +361,10 @@ impl File {
             if above.iter().all(|byte| *byte == 0) {
                 return Ok(());
             }
-            // The page at which the draft ended also has what was appended since.
+            // The page at which the draft ended also has what was appended since, or zeros if it was read before.
             let appended = self.read(at + below.len() as u64, above.len()).await?;
-            let is_unchanged = above.iter().zip(&appended).all(|(new, old)| new == old || *new == 0);
+            let old = appended.iter().chain(std::iter::repeat(&0));
+            let is_unchanged = above.iter().zip(old).all(|(new, old)| new == old || *new == 0);
             if is_unchanged { Ok(()) } else { Err(Refusal::AppendOnly.into()) }
         })
         .await

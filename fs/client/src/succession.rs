@@ -132,9 +132,12 @@ impl File {
         self.with_draft(|draft| (draft.size, draft.revision) = (unpublished.size, Some(revision)));
     }
 
-    /// The handle's witness has been told of writes that the adopted revision has.
-    pub fn adopt_authorship(&self) {
-        self.with_draft(|draft| draft.revision.as_mut().map(|revision| revision.add_author(self, true)));
+    /// The handle answers for the adopted revision, whose author may have been released. `is_counted` says that
+    /// its witness has been told of writes in it.
+    pub fn adopt_authorship(&self, is_counted: bool) {
+        self.with_draft(|draft| {
+            draft.revision.as_mut().map(|revision| revision.add_author(self, is_counted))
+        });
     }
 
     /// Claims a draft that was taken up.

@@ -64,8 +64,10 @@ impl OpenFile {
     pub async fn stat(&self, shared: &Shared) -> Result<Attr> {
         // On a full disk the file must still be listed and deleted, so writes that wait for space are counted in.
         if let Some(waiting) = self.settle_unless_full(shared).await {
-            let mut attr = shared.any_view(self.inode, None).await?.view.attr.clone();
+            let view = shared.any_view(self.inode, None).await?.view;
+            let mut attr = view.attr.clone();
             attr.size += waiting;
+            self.add_revision_to(&mut attr, &view, shared.id);
             return Ok(attr);
         }
         let leased = shared.leases.lock().view(self.inode).filter(|leased| leased.view.sole_writer);

@@ -349,19 +349,18 @@ impl fuser::Filesystem for Dispatch {
         let handle = self.0.handles.lock().file(fh);
         // Only reads into the page cache come without an owner.
         let call = if owner.is_none() { Fill } else { Repeatable };
-        let caller = Caller(req.pid());
         let read = |_| async move {
             let handle = handle?;
             let filling = (call == Fill && !handle.slot.has(Flag::Immutable)).then(|| {
-                handle.note_thread(caller);
-                Filling::begin(&handle.opened, offset.saturating_add(size.into()))
+                handle.note_thread(Caller::current());
+                Filling::begin(&handle.opened, offset..offset.saturating_add(size.into()))
             });
             let parts = handle.file.read_parts(offset, size as usize).await?;
             let len = parts.iter().map(Bytes::len).sum::<usize>() as u64;
             if let Some(filling) = &filling
                 && len < size.into()
             {
-                filling.met_end(offset + len);
+                filling.met_end(offset + len).await?;
             }
             Ok((if parts.len() > MOST_PARTS { vec![parts.concat().into()] } else { parts }, filling))
         };
@@ -379,24 +378,26 @@ impl fuser::Filesystem for Dispatch {
         data: &[u8],
         how: WriteFlags,
         flags: OpenFlags,
-        _: Option<LockOwner>,
+        owner: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
         // With O_APPEND the offset is only the kernel's guess.
         let at = (flags.0 & libc::O_APPEND == 0).then_some(offset);
         let (handle, len) = (self.0.handles.lock().file(fh), data.len() as u32);
-        let is_cached =
-            handle.as_ref().is_ok_and(|handle| handle.is_cached()) && flags.0 & libc::O_DIRECT == 0;
+        // Only writes from the page cache come without an owner.
+        let is_cached = owner.is_none();
         let write = Write {
             at,
             is_cached,
             drop_privileges: how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
             sync: flags.0 & libc::O_DSYNC != 0,
         };
+        let (caller, end) = (Caller(req.pid()), offset.saturating_add(len.into()));
         let through_mapping = how.contains(WriteFlags::FUSE_WRITE_CACHE);
         if !through_mapping && let Ok(handle) = &handle {
             let _unanswered = handle.slot.begin_write();
             if handle.try_write(write, data) {
+                handle.opened.page_cache.note_written(caller, end, is_cached);
                 return reply.written(len);
             }
         }
@@ -413,6 +414,9 @@ impl fuser::Filesystem for Dispatch {
                 false => fs.write(&handle, write, data).await,
             };
             fs.explain(&handle, written).await?;
+            if !through_mapping {
+                handle.opened.page_cache.note_written(caller, end, is_cached);
+            }
             Ok(unanswered)
         };
         let call = if through_mapping { Persistent } else { Repeatable };

@@ -35,7 +35,9 @@ impl Filesystem {
     /// Lets the next process take the draft up. If the ledger is full, the draft ends with this one.
     pub fn record_draft(&self, handle: &Handle) {
         let mut record = handle.opened.draft_record.lock();
-        if record.is_none() && handle.file.has_draft() {
+        if !handle.file.has_draft() {
+            *record = None;
+        } else if record.is_none() {
             *record = self.ledger.add(Kind::Draft, handle.opened.inode);
             record.iter().for_each(|slot| slot.set_author(self.nodes.client_id()));
         }

@@ -17,6 +17,7 @@ mod handles;
 mod handover;
 mod holes;
 mod intake;
+mod kernel_size;
 mod ledger;
 mod locks;
 mod names;

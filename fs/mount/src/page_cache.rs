@@ -7,7 +7,13 @@
 //! page first and looks at the size afterwards. So the page is dropped, and every thread that may have it in
 //! hand is seen to have moved on, before the kernel is given a larger size.
 
-use crate::{Filesystem, callers::Caller, handles::Opened};
+use crate::{
+    Filesystem, Result,
+    callers::Caller,
+    errno::Failure,
+    handles::Opened,
+    kernel_size::{KernelSize, Moment, Verdict},
+};
 use bytes::Bytes;
 use cairn_client::{Attr, internal::Effects};
 use parking_lot::Mutex;
@@ -17,6 +23,7 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
+use tokio::{sync::MutexGuard, time::sleep};
 
 /// No machine's pages are larger.
 const PAGE_BYTES: u64 = 64 << 10;
@@ -26,6 +33,7 @@ const MOST_THREADS: usize = 64;
 const MOVING_ON: Duration = Duration::from_secs(2);
 /// What a thread is given whose state cannot be seen.
 const UNSEEN_MOVING_ON: Duration = Duration::from_millis(10);
+const LOOK_EVERY: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct PageCache {
@@ -44,6 +52,7 @@ struct State {
     /// The lowest offset at which a page may go on in zeros because the file ended there.
     short_at: Option<u64>,
     shown: Option<Attr>,
+    size: KernelSize,
 }
 
 #[derive(Default)]
@@ -56,6 +65,10 @@ struct Reader {
 impl State {
     fn note_short(&mut self, at: u64) {
         self.short_at = Some(self.short_at.map_or(at, |before| before.min(at)));
+    }
+
+    fn threads(&self) -> Vec<Caller> {
+        self.readers.values().flat_map(|reader| reader.threads.iter().copied()).collect()
     }
 
     fn is_in_use(&self) -> bool {
@@ -78,24 +91,49 @@ fn may_differ(before: &Attr, now: &Attr) -> bool {
         || before.ctime != now.ctime && rest(before) == rest(now)
 }
 
+fn await_moving_on(threads: &[Caller]) {
+    let began = Instant::now();
+    for thread in threads {
+        thread.await_moving_on(began + if thread.is_visible() { MOVING_ON } else { UNSEEN_MOVING_ON });
+    }
+}
+
 /// A read into the page cache, until it has been answered.
-pub struct Filling(Arc<Opened>);
+pub struct Filling {
+    opened: Arc<Opened>,
+    range: Range<u64>,
+    made: Option<Moment>,
+}
 
 impl Filling {
-    pub fn begin(opened: &Arc<Opened>, end: u64) -> Filling {
+    pub fn begin(opened: &Arc<Opened>, range: Range<u64>) -> Filling {
         let mut state = opened.page_cache.state.lock();
-        (state.filling, state.filled_to) = (state.filling + 1, state.filled_to.max(end));
-        Filling(opened.clone())
+        (state.filling, state.filled_to) = (state.filling + 1, state.filled_to.max(range.end));
+        Filling { opened: opened.clone(), made: state.size.date_read(Caller::current(), range.start), range }
     }
 
-    pub fn met_end(&self, at: u64) {
-        self.0.page_cache.state.lock().note_short(at);
+    /// Fails unless the kernel may be told that the file ends here.
+    pub async fn met_end(&self, at: u64) -> Result<()> {
+        let state = &self.opened.page_cache.state;
+        let (told, judged) = {
+            let mut state = state.lock();
+            match state.size.judge_short_read(self.made, at) {
+                Verdict::Fail(told, judged) => (told, judged),
+                Verdict::Answer => {
+                    state.note_short(at);
+                    return Ok(());
+                }
+            }
+        };
+        drop(tokio::task::spawn_blocking(move || await_moving_on(&told)).await);
+        state.lock().size.expect_retry(Caller::current(), self.range.clone(), judged);
+        Err(Failure::Errno(libc::EINTR))
     }
 }
 
 impl Drop for Filling {
     fn drop(&mut self) {
-        self.0.page_cache.state.lock().filling -= 1;
+        self.opened.page_cache.state.lock().filling -= 1;
     }
 }
 
@@ -124,12 +162,16 @@ impl PageCache {
         (state.short_at, state.filled_to, state.shown) = (Some(0), u64::MAX, Some(Attr::default()));
     }
 
-    /// The kernel has written a range through the cache, and so keeps the pages right by itself.
-    pub fn note_written(&self, range: Range<u64>) {
+    /// A thread's write is about to be answered. For an append, `end` is the kernel's guess. If the write went
+    /// through the cache, the kernel keeps the pages right by itself.
+    pub fn note_written(&self, thread: Caller, end: u64, is_cached: bool) {
         let mut state = self.state.lock();
-        state.filled_to = state.filled_to.max(range.end.next_multiple_of(PAGE_BYTES));
-        if let Some(shown) = &mut state.shown {
-            shown.size = shown.size.max(range.end);
+        state.size.write(thread, end);
+        if is_cached {
+            state.filled_to = state.filled_to.max(end.next_multiple_of(PAGE_BYTES));
+            if let Some(shown) = &mut state.shown {
+                shown.size = shown.size.max(end);
+            }
         }
     }
 
@@ -140,16 +182,27 @@ impl PageCache {
             state.note_short(attr.size);
         }
         state.shown = Some(attr.clone());
+        state.size.reset(attr.size);
+    }
+
+    /// Returns once the kernel may be told about the file, and keeps others from doing so.
+    async fn take_turn(&self) -> MutexGuard<'_, ()> {
+        let turn = self.dropping.lock().await;
+        while self.state.lock().size.is_retry_awaited() {
+            sleep(LOOK_EVERY).await;
+        }
+        turn
     }
 
     /// Whether a write that goes round the cache, at an offset or else at the end, leaves it right.
     pub fn is_harmless(&self, at: Option<u64>) -> bool {
-        self.state.lock().stale_from(at).is_none() && self.dropping.try_lock().is_ok()
+        let state = self.state.lock();
+        state.stale_from(at).is_none() && !state.size.is_retry_awaited() && self.dropping.try_lock().is_ok()
     }
 }
 
 impl Filesystem {
-    /// Call it with `dropping`. Afterwards it has the kernel take a size, with the byte before that.
+    /// Call it with the turn. Afterwards it has the kernel take a size, with the byte before that.
     async fn drop_pages(&self, opened: &Opened, from: u64, last_byte: Option<(u64, Bytes)>) {
         let (inode, from) = (opened.inode, from / PAGE_BYTES * PAGE_BYTES);
         let threads: Vec<Caller> = {
@@ -162,29 +215,28 @@ impl Filesystem {
             if let Some((size, _)) = last_byte.as_ref().filter(|(size, _)| (size - 1).is_multiple_of(4096)) {
                 state.note_short(*size);
             }
-            state.readers.values().flat_map(|reader| reader.threads.iter().copied()).collect()
+            state.size.begin_notices(last_byte.as_ref().map_or(0, |(size, _)| *size));
+            state.threads()
         };
         // What was known about the pages has been taken, so this must not be cut short.
         Effects::note();
         let job = self.notices.send(move |kernel| {
+            // One that has been given a short read must act on it before the kernel hears anything else.
+            await_moving_on(&threads);
             kernel.drop_pages(inode, from);
-            let dropped = Instant::now();
-            for thread in threads {
-                thread.await_moving_on(
-                    dropped + if thread.is_visible() { MOVING_ON } else { UNSEEN_MOVING_ON },
-                );
-            }
+            await_moving_on(&threads);
             if let Some((size, byte)) = last_byte {
                 kernel.store(inode, size - 1, &byte);
             }
         });
         job.await;
+        opened.page_cache.state.lock().size.end_notices();
     }
 
     /// For a write that goes round the cache. It must not be called for one that goes through it, as the kernel
     /// has that one's page locked until it is answered.
     pub async fn drop_stale_pages(&self, opened: &Opened, at: Option<u64>) {
-        let _alone = opened.page_cache.dropping.lock().await;
+        let _alone = opened.page_cache.take_turn().await;
         let from = opened.page_cache.state.lock().stale_from(at);
         if let Some(from) = from {
             self.drop_pages(opened, from, None).await;
@@ -192,20 +244,20 @@ impl Filesystem {
     }
 
     pub async fn before_showing(&self, opened: &Opened, attr: &Attr) {
-        let _alone = opened.page_cache.dropping.lock().await;
+        let (state, _alone) = (&opened.page_cache.state, opened.page_cache.take_turn().await);
         let (before, stale_from) = {
-            let state = opened.page_cache.state.lock();
+            let state = state.lock();
             let stale_from = state.stale_from(None).filter(|from| *from < attr.size);
             (state.shown.clone().filter(|_| state.is_in_use()), stale_from)
         };
         let file = || self.nodes.open(opened.inode);
         // A draft changes only through this kernel. A smaller size makes the kernel drop the pages by itself.
-        let changed = before
-            .filter(|before| may_differ(before, attr) && attr.size >= before.size && !file().is_draft());
-        if let Some(before) = changed {
+        let is_changed =
+            |before: &Attr| may_differ(before, attr) && (attr.size >= before.size || stale_from.is_some());
+        if let Some(before) = before.filter(|before| is_changed(before) && !file().is_draft()) {
             // Dropping pages makes the kernel ignore this answer, and so does another answer that overtakes it.
             // A reader would then see the old end once more. Storing the last byte raises the size another way.
-            let last_byte = match attr.size > before.size {
+            let last_byte = match attr.size > before.size || stale_from.is_some() && !file().has_draft() {
                 true => file().read(attr.size - 1, 1).await.ok().filter(|byte| !byte.is_empty()),
                 false => None,
             };
@@ -213,6 +265,16 @@ impl Filesystem {
         } else if let Some(from) = stale_from {
             self.drop_pages(opened, from, None).await;
         }
-        opened.page_cache.state.lock().shown = Some(attr.clone());
+        // A kernel that lowers the size puts zeros into the page that is then the last, even while it is being read.
+        let threads = {
+            let state = state.lock();
+            (state.size.may_exceed(attr.size) && state.filled_to > 0).then(|| state.threads())
+        };
+        if let Some(threads) = threads {
+            drop(tokio::task::spawn_blocking(move || await_moving_on(&threads)).await);
+        }
+        let mut state = state.lock();
+        state.shown = Some(attr.clone());
+        state.size.show(Caller::current(), attr.size);
     }
 }

@@ -25,7 +25,14 @@ const FENCE_AGAIN: Duration = Duration::from_secs(1);
 fn write_off(slots: &[Arc<Slot>]) {
     let locked: HashSet<Inode> =
         slots.iter().filter(|slot| slot.has(Flag::Locked)).map(|slot| slot.inode()).collect();
+    // The kernel writes a page back through any one of the handles that have the file mapped.
+    let is_storing =
+        |slot: &&Arc<Slot>| slot.has(Flag::Mapper) && (slot.has_unsettled_writes() || slot.has(Flag::Failed));
+    let stored_to: HashSet<Inode> = slots.iter().filter(is_storing).map(|slot| slot.inode()).collect();
     for slot in slots {
+        if slot.has(Flag::Mapper) && stored_to.contains(&slot.inode()) {
+            slot.set(Flag::Failed);
+        }
         if slot.has_unsettled_writes() || slot.has(Flag::Replacing) {
             tracing::warn!(
                 "writes to inode {} may have been lost with the mount's last process",
@@ -98,11 +105,22 @@ impl Filesystem {
                     &Unpublished { old_size, size, mtime, pieces: state.pieces.clone() },
                     &mut packs,
                 );
-                for author in writers.iter().filter(|writer| writer.slot.has_unsettled_writes()) {
-                    author.file.adopt_authorship();
+                for writer in writers {
+                    writer.file.adopt_authorship(writer.slot.has_unsettled_writes());
                 }
             }
             *opened.draft_record.lock() = Some(record);
+        }
+        for inode in handover.iter().flat_map(|handover| handover.revisions.keys()).map(|inode| Inode(*inode))
+        {
+            if !self.nodes.open(inode).has_draft() {
+                self.ledger.note_loss(inode);
+                writers
+                    .get(&inode)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|writer| writer.file.fail(Error::Orphaned));
+            }
         }
     }
 
@@ -207,7 +225,7 @@ impl Filesystem {
         if !handle.is_inherited.load(Relaxed) {
             return Ok(());
         }
-        let (inode, synced) = (handle.opened.inode, handle.file.sync().await);
+        let (inode, synced) = (handle.opened.inode, handle.file.sync_stream().await);
         if synced == Err(Error::WritesLost) {
             self.nodes.note_lost_write(inode);
             self.ledger.note_loss(inode);

@@ -1,6 +1,6 @@
 //! What comes before and after a write, whichever way it then goes: privileges, the page cache, and refusals.
 
-use crate::{Filesystem, Result, errno::Failure, handles::Handle, ledger::Flag, sqlite};
+use crate::{Filesystem, Result, callers::Caller, errno::Failure, handles::Handle, ledger::Flag, sqlite};
 use cairn_client::{File, Refusal};
 use std::{
     sync::atomic::Ordering::Relaxed,
@@ -55,13 +55,10 @@ impl Handle {
             || self.slot.has(Flag::MayReplace)
             || self.slot.has(Flag::Replacing)
             || write.drop_privileges && self.opened.is_privileged.load(Relaxed)
+            || write.at.is_none() && self.opened.draft_record.lock().is_some()
             || write.at == Some(0) && sqlite::suffix_for(data).is_some()
             || !write.is_cached && !self.opened.page_cache.is_harmless(write.at);
-        let is_taken = !must_wait && self.file.try_write(write.at, data) == Ok(true);
-        if let (true, true, Some(at)) = (is_taken, write.is_cached, write.at) {
-            self.opened.page_cache.note_written(at..at + data.len() as u64);
-        }
-        is_taken
+        !must_wait && self.file.try_write(write.at, data) == Ok(true)
     }
 }
 
@@ -83,7 +80,8 @@ impl Filesystem {
         let taken = self.take(handle, write, Payload::Bytes(data.as_ref())).await;
         // What follows may wait for requests that are not read while too many bytes are kept.
         drop(data);
-        self.finish_write(handle, write, taken?).await
+        taken?;
+        self.finish_write(handle, write).await
     }
 
     async fn take(&self, handle: &Handle, write: Write, payload: Payload<'_>) -> Result<u64> {
@@ -105,26 +103,24 @@ impl Filesystem {
         }
         // The next process must not take up a draft that a record has ended.
         if write.at.is_none() {
-            *handle.opened.draft_record.lock() = None;
+            handle.file.end_draft_for_append().await?;
+            self.record_draft(handle);
         }
         let taken = match handle.replacement() {
             Some(new) => handle.write_to_replacement(&new, write.at, payload).await,
             None => payload.put(&handle.file, write.at).await,
         };
         handle.slot.clear(Flag::MayReplace);
-        self.record_draft(handle);
         taken
     }
 
-    async fn finish_write(&self, handle: &Handle, write: Write, len: u64) -> Result<()> {
+    async fn finish_write(&self, handle: &Handle, write: Write) -> Result<()> {
         if write.sync {
             let replacement = handle.replacement();
             replacement.as_ref().map_or(&handle.file, |new| &new.file).sync().await?;
         }
-        match (write.is_cached, write.at) {
-            (true, Some(at)) => handle.opened.page_cache.note_written(at..at + len),
-            (true, None) => {}
-            (false, at) => self.drop_stale_pages(&handle.opened, at).await,
+        if !write.is_cached {
+            self.drop_stale_pages(&handle.opened, write.at).await;
         }
         Ok(())
     }
@@ -164,7 +160,8 @@ impl Filesystem {
                 Ok(copied) => done += copied,
             }
         }
-        self.finish_write(to, write, done).await?;
+        self.finish_write(to, write).await?;
+        to.opened.page_cache.note_written(Caller::current(), at + done, false);
         Ok(done as u32)
     }
 }

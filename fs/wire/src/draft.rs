@@ -37,6 +37,8 @@ pub struct DraftLease {
     pub is_mappable: bool,
     /// Set once someone else may write. Only `Right::Mapping` is then left to the holder.
     pub ended_at: Option<u64>,
+    /// The start and end of the range in which others have filled holes since. The first writer wins there too.
+    pub filled: Option<(u64, u64)>,
 }
 
 impl DraftLease {

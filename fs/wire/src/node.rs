@@ -4,6 +4,7 @@ use crate::{
     draft::DraftLease,
     ids::{ChunkId, Inode, ServerId, SessionId},
     time::Time,
+    version::Level,
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -199,6 +200,9 @@ pub struct View {
     pub sole_writer: bool,
     #[serde(default)]
     pub draft: Option<DraftLease>,
+    /// The cluster's.
+    #[serde(default)]
+    pub level: Level,
 }
 
 impl View {

@@ -65,11 +65,17 @@ impl Site {
         holders.len() == chunks && holders.values().all(|holders| holders.len() == copies)
     }
 
-    /// Writes a file of noise and seals it, so that none of its chunks is open.
+    /// Writes a file of noise and seals it, so that its chunks are its own and none is open.
     #[track_caller]
     pub fn store(&self, path: &str, seed: u64, len: usize) -> Vec<u8> {
         let data = noise(seed, len);
-        File::create_new(self.path(path)).unwrap().write_all(&data).unwrap();
+        File::options()
+            .append(true)
+            .create_new(true)
+            .open(self.path(path))
+            .unwrap()
+            .write_all(&data)
+            .unwrap();
         crate::harness::succeed(&mut self.cairn(&["seal", path]));
         data
     }

@@ -5,20 +5,30 @@ use crate::{
     plan::repack::{self, Repacking, User},
     state::{
         command::Command,
-        rows::{CHUNKS, Chunk, Slice, TO_REVIEW, USERS},
+        rows::{CHUNKS, Slice, TO_REVIEW, USERS},
     },
 };
-use cairn_wire::ids::{ChunkId, Inode};
+use cairn_wire::{
+    ids::{ChunkId, Inode},
+    master_api::Failure,
+};
 use futures::future::join_all;
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::Ordering::Relaxed,
+};
+
+/// The wait after a failure doubles this often, to about two minutes.
+const MOST_DOUBLINGS: u32 = 8;
 
 /// What a round remembers for the next.
 #[derive(Default)]
 pub struct Compaction {
     /// A chunk that has changed since this number is left for later, as more of it may be about to go.
     rested: u64,
-    /// A round failed, perhaps for one chunk that cannot be read. Until one succeeds, each is rewritten by itself.
-    is_wary: bool,
+    /// The chunks that were in a rewrite that failed, perhaps for one of them that cannot be read: how often, and
+    /// the tick of the next try. Each is then rewritten by itself.
+    setbacks: BTreeMap<ChunkId, (u32, u64)>,
 }
 
 /// What a round has yet to do.
@@ -28,6 +38,8 @@ struct Round {
     repackings: BTreeMap<u8, Repacking>,
     reviewed: Vec<Command>,
     rewritten: usize,
+    setbacks: BTreeMap<ChunkId, (u32, u64)>,
+    failure: Option<Failure>,
 }
 
 impl Leader {
@@ -35,57 +47,74 @@ impl Leader {
         let last = self.state().await.meta.last_review;
         let rested = if self.is_short_of_space() { last } else { memory.rested };
         memory.rested = last;
-        let (mut round, mut from, mut outcome) = (Round::default(), ChunkId(0), Ok(()));
-        loop {
+        let mut round = Round { setbacks: std::mem::take(&mut memory.setbacks), ..Round::default() };
+        let mut from = ChunkId(0);
+        while self.may_move_slices().await {
             let page: Vec<_> = self.state().await.kv.all(TO_REVIEW, from).take(PAGE_ROWS).collect();
             let Some((last, _)) = page.last() else { break };
             from = ChunkId(last.0 + 1);
-            for (chunk, number) in page.into_iter().filter(|(_, number)| *number <= rested) {
-                outcome = outcome.and(self.review(chunk, number, &mut round).await);
-                if memory.is_wary {
-                    outcome = outcome.and(self.finish_repackings(&mut round).await);
+            for (chunk, number) in page {
+                let setback = round.setbacks.get(&chunk).copied();
+                if number > rested || setback.is_some_and(|(_, until)| self.tick() < until) {
+                    continue;
+                }
+                if setback.is_some() {
+                    self.finish_repackings(&mut round).await;
+                }
+                self.review(chunk, number, &mut round).await;
+                if setback.is_some() {
+                    self.finish_repackings(&mut round).await;
                 }
             }
             for reviewed in join_all(round.reviewed.drain(..).map(|command| self.commit(command))).await {
                 reviewed?;
             }
         }
-        outcome = outcome.and(self.finish_repackings(&mut round).await);
-        memory.is_wary = outcome.is_err();
+        self.finish_repackings(&mut round).await;
         self.reviewed.store(rested, Relaxed);
-        outcome.map(|()| round.rewritten)
+        let state = self.state().await;
+        round.setbacks.retain(|chunk, _| state.kv.get(TO_REVIEW, chunk).is_some());
+        memory.setbacks = round.setbacks;
+        round.failure.map_or(Ok(round.rewritten), Err)
     }
 
-    async fn review(&self, chunk: ChunkId, number: u64, round: &mut Round) -> Result<()> {
+    async fn review(&self, chunk: ChunkId, number: u64, round: &mut Round) {
         let row = self.state().await.kv.get(CHUNKS, &chunk);
-        let Some(row) = row.filter(|row| !row.is_open()) else { return Ok(()) };
+        let Some(row) = row.filter(|row| !row.is_open()) else { return };
         // A sharer that is not in the index has all of the chunk, and asks for another review when it goes.
         let users = if row.users == row.sharers { self.users_of(chunk).await } else { Vec::new() };
         let stretches = repack::stretches(users);
-        let is_left_alone = |row: &Chunk| stretches.is_empty() || row.sound().next().is_none();
-        let verdict = if is_left_alone(&row) { Some(row.wanted) } else { repack::judge(row.len, &stretches) };
+        let verdict =
+            if stretches.is_empty() { Some(row.wanted) } else { repack::judge(row.len, &stretches) };
         if let Some(wanted) = verdict {
-            round.reviewed.push(Command::Reviewed { chunk, number, wanted });
-            return Ok(());
+            return round.reviewed.push(Command::Reviewed { chunk, number, wanted });
         }
         round.rewritten += 1;
         for stretch in stretches {
-            let repacking = round.repackings.entry(stretch.wanted()).or_default();
-            if !repacking.has_room(&stretch) {
-                self.repack(std::mem::take(repacking), Purpose::Space).await?;
+            let wanted = stretch.wanted();
+            if round.repackings.get(&wanted).is_some_and(|repacking| !repacking.has_room(&stretch)) {
+                self.finish_repacking(wanted, round).await;
             }
-            repacking.add(stretch);
+            round.repackings.entry(wanted).or_default().add(stretch);
         }
-        Ok(())
     }
 
-    async fn finish_repackings(&self, round: &mut Round) -> Result<()> {
-        for repacking in std::mem::take(&mut round.repackings).into_values() {
-            if !repacking.parts.is_empty() {
-                self.repack(repacking, Purpose::Space).await?;
+    async fn finish_repackings(&self, round: &mut Round) {
+        while let Some(wanted) = round.repackings.keys().next().copied() {
+            self.finish_repacking(wanted, round).await;
+        }
+    }
+
+    async fn finish_repacking(&self, wanted: u8, round: &mut Round) {
+        let Some(repacking) = round.repackings.remove(&wanted) else { return };
+        let chunks: BTreeSet<ChunkId> = repacking.parts.iter().map(|(slice, _)| slice.chunk).collect();
+        if let Err(failure) = self.repack(repacking, Purpose::Space).await {
+            round.failure = Some(failure);
+            for chunk in chunks {
+                let (failures, until) = round.setbacks.entry(chunk).or_default();
+                (*failures, *until) = (*failures + 1, self.tick() + (1 << MOST_DOUBLINGS.min(*failures)));
             }
         }
-        Ok(())
     }
 
     /// In the order of the chunk. A deleted file that is being dismantled is left out.

@@ -9,7 +9,7 @@ use crate::{
         rows::{CHUNKS, FRAGMENTED, SLICES, Slice, SliceRow},
     },
 };
-use cairn_wire::{ids::Inode, version::Level};
+use cairn_wire::ids::Inode;
 
 /// A slice that more files share than this is not worth looking into.
 const MOST_SHARERS: usize = 64;
@@ -50,7 +50,7 @@ impl Leader {
     /// `next` is the file to go on from, so that one which cannot be merged holds up no other.
     pub(super) async fn merge_fragments(&self, next: &mut Inode) -> Result<usize> {
         let mut merged = 0;
-        while self.master.machine.level.get() >= Level::SLICES {
+        while self.may_move_slices().await {
             let found = self.state().await.kv.all(FRAGMENTED, *next).next();
             *next = Inode(found.map_or(0, |(inode, ())| inode.0 + 1));
             let Some((inode, ())) = found else { break };

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use cairn_wire::{
     ids::{ChunkId, ClientId, Inode},
     master_api::{Answer, Question, Reply},
-    node::{Entry, Extent, Kind, Lock, Place, View},
+    node::{Entry, Extent, INLINE_CHUNK, Kind, Lock, Place, View},
     refusal::Refusal,
     status::Space,
     version::Level,
@@ -38,11 +38,11 @@ pub fn open_extent(fleet: &Fleet, start: u64, chunk: ChunkId, row: &Chunk) -> Ex
     extent(fleet, start, Slice { chunk, offset: 0, len: 0 }, row)
 }
 
-/// An asker that knows no offsets would read the wrong bytes. Without replicas it gives an error instead.
+/// An asker that knows no offsets would read the wrong bytes. For a chunk that nobody has, it gives an error instead.
 fn fit_for(level: Level, mut view: Box<View>) -> Reply {
     if level < Level::SLICES {
         for extent in view.extents.iter_mut().filter(|extent| extent.offset > 0) {
-            extent.replicas.clear();
+            (extent.chunk, extent.replicas) = (INLINE_CHUNK, Vec::new());
         }
     }
     Reply::View(view)
@@ -146,6 +146,7 @@ impl Leader {
             leased,
             sole_writer,
             draft,
+            level: state.meta.level,
         })
     }
 }

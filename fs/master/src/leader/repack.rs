@@ -5,12 +5,14 @@ use crate::{
     plan::{placement, repack::Repacking},
     state::{
         command::{Command, NewChunk},
-        rows::CHUNKS,
+        rows::{CHUNKS, Unfinished},
     },
 };
 use cairn_wire::{
     chunk_api::{self, Fault, Op, Part},
     ids::{ChunkId, ServerId},
+    refusal::Refusal,
+    version::Level,
 };
 
 /// The moves in one command, which then takes a few milliseconds.
@@ -29,7 +31,6 @@ impl Leader {
         let Repacking { parts, moves, len, wanted, .. } = repacking;
         let chunk = self.new_chunk_id()?;
         let _busy = self.busy.take(chunk).await;
-        self.pace(len).await;
         let (mut sources, mut safest) = (Vec::new(), 0);
         {
             let (state, fleet) = (self.state().await, self.fleet.lock());
@@ -42,6 +43,7 @@ impl Leader {
             }
         }
         let replicas = self.place_repacked(chunk, len, safest.clamp(1, wanted.into()), purpose)?;
+        self.pace(len).await;
         self.commit(Command::Discard { replicas: replicas.iter().map(|server| (*server, chunk)).collect() })
             .await?;
         let blocks = match self.call(replicas[0], chunk, Op::Repack { parts: sources }).await {
@@ -56,11 +58,21 @@ impl Leader {
             }
         }
         let to = NewChunk { chunk, len, blocks, replicas };
+        // If a snapshot has begun meanwhile, the new chunk is garbage, and the work is done again later.
+        if !self.may_move_slices().await {
+            return Err(Refusal::Later("a snapshot is being taken".into()).into());
+        }
         for moves in moves.chunks(MOVES_AT_ONCE) {
             let replicas = self.master.cluster.replicas;
             self.commit(Command::Move { to: to.clone(), moves: moves.to_vec(), replicas }).await?;
         }
         Ok(())
+    }
+
+    /// A snapshot takes slices from where they were when it began, so one that moved would be stored twice.
+    pub(super) async fn may_move_slices(&self) -> bool {
+        let state = self.state().await;
+        state.has_level(Level::SLICES) && !matches!(state.meta.snapshot, Some(Unfinished::Copying(_)))
     }
 
     /// With fewer than `count` replicas, the data would be less safe than it is.

@@ -4,7 +4,7 @@
 use super::{Leader, Result};
 use crate::{
     room::Usage,
-    state::{command::FEW_PIECES, rows::NODE_BYTES},
+    state::{FEW_SLICES, rows::NODE_BYTES},
 };
 use cairn_wire::{
     host::offload,
@@ -28,8 +28,8 @@ const ASK_EVERY: Duration = Duration::from_millis(400);
 const STORING_TIME: Duration = Duration::from_secs(10);
 /// No snapshot costs more than this many times the database: its own rows, and the pages that it edits.
 const SNAPSHOT_DATABASES: u64 = 4;
-/// What a piece may take in the log and the database, with the slice that it splits.
-const PIECE_BYTES: u64 = 512;
+/// What changing a slice may take in the log and the database, with one that it splits.
+const SLICE_BYTES: u64 = 512;
 
 /// By id, what the other masters last said. One that does not answer is left out, and holds up nothing.
 pub type Rooms = Mutex<BTreeMap<u64, Room>>;
@@ -97,19 +97,20 @@ impl Leader {
         if is_refused { Err(Refusal::NoSpace.into()) } else { Ok(()) }
     }
 
-    /// A master that could not store a step would never start again. Most are small, but a draft is published in
-    /// one, and so is a snapshot made or deleted below `Level::SLICES`. Call it once the files are sealed, and keep
+    /// A master that could not store a step would never start again. Most are small, but one may change all of
+    /// a file's slices, or all of a snapshot below `Level::SLICES`. Call it once the files are sealed, and keep
     /// what it returns until the commit.
     pub(super) async fn make_sure_step_fits(&self, change: &Change) -> Result<Option<MutexGuard<'_, ()>>> {
         match change {
-            Change::Publish { pieces, .. } if pieces.len() > FEW_PIECES => {
-                let alone = self.large_step.lock().await;
-                let fits = pieces.len() as u64 * PIECE_BYTES <= self.room_for_step(change);
-                return if fits { Ok(Some(alone)) } else { Err(Refusal::NoSpace.into()) };
-            }
             Change::Snapshot { .. } | Change::DeleteSnapshot { .. }
                 if self.master.machine.level.get() < Level::SLICES => {}
-            _ => return Ok(None),
+            _ if self.state().await.slices_in_step(change, FEW_SLICES) <= FEW_SLICES => return Ok(None),
+            _ => {
+                let alone = self.large_step.lock().await;
+                let most = (self.room_for_step(change) / SLICE_BYTES) as usize;
+                let fits = self.state().await.slices_in_step(change, most) <= most;
+                return if fits { Ok(Some(alone)) } else { Err(Refusal::NoSpace.into()) };
+            }
         }
         let alone = self.large_step.lock().await;
         let most_bytes = self.master.machine.database_bytes() + self.master.gauge.read().owed_bytes();
@@ -127,11 +128,11 @@ impl Leader {
         if cost.is_ok_and(|cost| cost > room) { Err(Refusal::NoSpace.into()) } else { Ok(Some(alone)) }
     }
 
-    /// Deleting may use the reserve, less what earlier changes may yet take from it.
+    /// Deleting, and writes that have been accepted, may use the reserve, less what earlier changes may yet take from it.
     fn room_for_step(&self, change: &Change) -> u64 {
         let owed_bytes = self.master.gauge.read().owed_bytes();
         let available = |room: &Room| match change {
-            Change::DeleteSnapshot { .. } => {
+            Change::DeleteSnapshot { .. } | Change::Truncate { .. } | Change::Publish { .. } => {
                 (room.growth_bytes + room.reserve_bytes).saturating_sub(owed_bytes)
             }
             _ => room.growth_bytes,

@@ -136,7 +136,7 @@ impl Machine {
                 Batch::Commands { time, commands, .. } => {
                     let commands: Vec<Command> =
                         commands.iter().map(|bytes| codec::decode(bytes)).collect::<io::Result<_>>()?;
-                    let heavy = commands.iter().any(Command::is_heavy);
+                    let heavy = commands.iter().any(|command| state.is_heavy(command));
                     let apply = move || {
                         (commands.into_iter().map(|command| state.apply(time, command)).collect(), state)
                     };

@@ -159,9 +159,6 @@ pub struct Move {
     pub offset: u32,
 }
 
-/// Publishing more pieces than this takes over a few milliseconds.
-pub const FEW_PIECES: usize = 512;
-
 impl Command {
     /// The level that a cluster must be at before this is logged.
     pub fn level(&self) -> Level {
@@ -189,15 +186,6 @@ impl Command {
             | Command::BeginSnapshot { .. }
             | Command::ContinueSnapshot { .. }
             | Command::Dismantle => Level::SLICES,
-        }
-    }
-
-    /// Whether applying it may take long enough to hold up heartbeats.
-    pub fn is_heavy(&self) -> bool {
-        match self {
-            Command::Change { change: Change::Snapshot { .. } | Change::DeleteSnapshot { .. }, .. } => true,
-            Command::Change { change: Change::Publish { pieces, .. }, .. } => pieces.len() > FEW_PIECES,
-            _ => false,
         }
     }
 }

@@ -108,8 +108,8 @@ impl State {
         check_no_other_draft(&node, writer)?;
         let len = (1..=INLINE_BYTES).contains(&blocks.len()).then(|| inline_len(blocks)).flatten();
         let len = len.ok_or_else(|| Refusal::Invalid("the blocks are damaged or too large".into()))?;
-        self.keep_inline(&mut node, blocks, len);
         self.note_author(&mut node, writer);
+        self.keep_inline(&mut node, blocks, len);
         node.attr.mtime = self.now;
         change.apply_to(&mut node.attr);
         Ok(self.touch(node))

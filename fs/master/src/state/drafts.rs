@@ -50,10 +50,12 @@ fn replaces_inline(node: &Node, pieces: &[Piece], size: u64) -> Result<bool> {
 }
 
 impl State {
+    /// Call it before the bytes are added.
     pub(super) fn note_author(&self, node: &mut Node, author: Option<ClientId>) {
         if self.has_level(Level::SLICES) {
             node.authors = match (node.authors, author) {
-                (Authors::Nobody, Some(author)) => Authors::Only(author),
+                // Otherwise it has bytes from before authors were noted.
+                (Authors::Nobody, Some(author)) if node.attr.size == node.attr.holes => Authors::Only(author),
                 (Authors::Only(only), Some(author)) if only == author => Authors::Only(only),
                 _ => Authors::Several,
             };
@@ -90,7 +92,7 @@ impl State {
             // Whoever asks for a size wants to revise, and a draft that has ended does not allow that.
             Some(held) if held.holder == author && (held.ended_at.is_none() || size.is_none()) => {
                 lease.is_mappable |= held.is_mappable;
-                lease.ended_at = held.ended_at;
+                (lease.ended_at, lease.filled) = (held.ended_at, held.filled);
             }
             Some(held) if held.ended_at.is_none() => return Err(Refusal::AppendOnly),
             _ => {
@@ -142,6 +144,7 @@ impl State {
         let drops_inline = replaces_inline(&node, pieces, size)?;
         let slices = self.find_slices(pieces)?;
 
+        self.note_author(&mut node, publisher);
         let mut stored = node.attr.size - node.attr.holes;
         if drops_inline {
             stored -= node.inline_len();
@@ -162,12 +165,13 @@ impl State {
         }
         (node.attr.size, node.attr.holes, node.attr.mtime) = (size, size - stored, self.now);
         change.apply_to(&mut node.attr);
-        self.note_author(&mut node, publisher);
-        // The first writer of a hole wins, also against a page that an ended draft has mapped.
-        if let (Right::Vacancy, Some(first), Some(DraftLease { ended_at: Some(ended_at), .. })) =
-            (right, pieces.first(), &mut node.draft)
-        {
-            *ended_at = first.at.min(*ended_at);
+        if let (Right::Vacancy, Some(lease)) = (right, &mut node.draft) {
+            for piece in
+                pieces.iter().filter(|piece| lease.ended_at.is_some_and(|ended_at| piece.at < ended_at))
+            {
+                let (start, end) = lease.filled.unwrap_or((piece.at, piece.end()));
+                lease.filled = Some((start.min(piece.at), end.max(piece.end())));
+            }
         }
         Ok(self.touch(node))
     }
@@ -210,10 +214,15 @@ impl State {
                 }
                 Ok(size)
             }
-            Right::Mapping => match own_lease.and_then(|lease| lease.ended_at) {
-                Some(ended_at) if end <= ended_at => Ok(node.attr.size),
-                _ => Err(Refusal::DraftLost),
-            },
+            Right::Mapping => {
+                let lease = own_lease.ok_or(Refusal::DraftLost)?;
+                let (start, filled_to) = lease.filled.unwrap_or_default();
+                let is_filled = |piece: &Piece| piece.at < filled_to && start < piece.end();
+                if lease.ended_at.is_none_or(|ended_at| end > ended_at) || pieces.iter().any(is_filled) {
+                    return Err(Refusal::DraftLost);
+                }
+                Ok(node.attr.size)
+            }
         }
     }
 

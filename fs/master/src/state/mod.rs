@@ -21,7 +21,7 @@ mod whole_snapshots;
 
 pub use drafts::check_no_other_draft;
 pub use moves::{TINY_BYTES, TINY_RUN};
-pub use needs::demand_of;
+pub use needs::{FEW_SLICES, demand_of};
 pub use slices::{Placed, start_of};
 
 use crate::storage::kv::Kv;
@@ -207,7 +207,12 @@ impl State {
             Change::CreatePack { replicas } => self.create_pack(replicas),
             Change::ReleasePack { inode } => self.release_pack(inode),
             Change::ClaimDraft { inode, author, size, is_mappable, is_writing: _ } => {
-                let lease = DraftLease { holder: client.unwrap_or(author), is_mappable, ended_at: None };
+                let lease = DraftLease {
+                    holder: client.unwrap_or(author),
+                    is_mappable,
+                    ended_at: None,
+                    filled: None,
+                };
                 self.claim_draft(inode, author, size, lease)
             }
             Change::EndDraft { inode, holder, keeps_mapping } => self.end_draft(inode, holder, keeps_mapping),

@@ -2,7 +2,8 @@
 
 use super::{
     State,
-    rows::{CHUNKS, OPEN},
+    command::Command,
+    rows::{CHUNKS, OPEN, SLICES},
 };
 use cairn_wire::{
     draft::{Demand, Right},
@@ -25,7 +26,39 @@ pub fn demand_of(change: &Change) -> Option<(Inode, Demand)> {
     }
 }
 
+/// Changing more slices than this takes over a few milliseconds.
+pub const FEW_SLICES: usize = 512;
+
 impl State {
+    /// About how many slices a change adds, removes or looks at. It stops counting soon after `most`.
+    pub fn slices_in_step(&self, change: &Change, most: usize) -> usize {
+        let count = |inode: Inode, from: u64| self.kv.under(SLICES, inode, from).take(most + 1).count();
+        match change {
+            Change::Truncate { inode, size: 0 } | Change::SetReplicas { inode, .. } => count(*inode, 0),
+            Change::Rotate { inode, .. } => 2 * count(*inode, 0),
+            Change::Replace { inode, with, .. } => count(*inode, 0) + 2 * count(*with, 0),
+            Change::Publish { inode, pieces, right: Right::Revision { old_size, size }, .. } => {
+                let holes =
+                    pieces.iter().filter(|piece| piece.from.is_none()).map(|piece| piece.at..piece.end());
+                let removed =
+                    holes.chain(std::iter::once(*size..*old_size)).filter(|range| !range.is_empty());
+                let slices = |range| self.slices_in(*inode, &range).take(most + 1).count();
+                pieces.len() + if pieces.len() > most { 0 } else { removed.map(slices).sum() }
+            }
+            Change::Publish { pieces, .. } => pieces.len(),
+            _ => 0,
+        }
+    }
+
+    /// Whether applying a command may take long enough to hold up heartbeats.
+    pub fn is_heavy(&self, command: &Command) -> bool {
+        match command {
+            Command::Change { change: Change::Snapshot { .. } | Change::DeleteSnapshot { .. }, .. } => true,
+            Command::Change { change, .. } => self.slices_in_step(change, FEW_SLICES) > FEW_SLICES,
+            _ => false,
+        }
+    }
+
     /// The nodes whose leases must end first.
     pub fn affected_by(&self, change: &Change) -> Vec<Inode> {
         let named = change.places_left().into_iter().filter_map(|place| self.find(place));

@@ -96,9 +96,10 @@ impl State {
             self.clear_up_after_snapshot();
             return Ok(Changed::default());
         };
-        if why_not.is_none() && !self.copy_some(&copying)? {
-            return Ok(Changed::default());
-        }
+        let why_not = match why_not.map_or_else(|| self.copy_some(&copying), Err) {
+            Ok(false) => return Ok(Changed::default()),
+            copied => copied.err(),
+        };
         self.kv.keep_past(None);
         self.meta.snapshot = Some(Unfinished::Clearing);
         let root = self.node(copying.root)?;
@@ -116,11 +117,11 @@ impl State {
 
     /// Says whether all has been copied.
     fn copy_some(&mut self, copying: &Copying) -> Result<bool> {
-        let mut rows = 0;
+        // Twins that are added have higher numbers.
+        let (mut rows, mut first) = (0, Inode(0));
         while rows < STEP_ROWS {
-            let Some((twin, (original, from))) = self.kv.all(TO_COPY, Inode(0)).next() else {
-                return Ok(true);
-            };
+            let Some((twin, (original, from))) = self.kv.all(TO_COPY, first).next() else { return Ok(true) };
+            first = twin;
             let (node, most) = (self.node(twin)?, STEP_ROWS - rows);
             let (copied, next) = match is_directory(&node) {
                 true => self.copy_names(node, original, from, most, copying)?,
@@ -171,7 +172,8 @@ impl State {
                 break;
             }
             rows += 1;
-            let node = self.kv.past_get(NODES, &inode).ok_or(Refusal::NotFound)?;
+            // A snapshot that is being dismantled can have names of files that are gone.
+            let Some(node) = self.kv.past_get(NODES, &inode) else { continue };
             if is_snapshot(&node) != copying.is_of_snapshot {
                 continue;
             }
@@ -250,8 +252,10 @@ impl State {
 
     pub(super) fn dismantle_some(&mut self) {
         let mut rows = 0;
-        while rows < STEP_ROWS {
-            let Some((inode, ())) = self.kv.all(TO_DISMANTLE, Inode(0)).next() else { return };
+        for (inode, ()) in self.kv.all(TO_DISMANTLE, Inode(0)).take(STEP_ROWS).collect::<Vec<_>>() {
+            if rows >= STEP_ROWS {
+                return;
+            }
             let most = STEP_ROWS - rows;
             let removed = match self.node(inode) {
                 Ok(directory) => self.dismantle_names(directory, most),

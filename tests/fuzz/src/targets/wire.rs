@@ -124,6 +124,7 @@ fn replies() -> Vec<Vec<u8>> {
         leased: true,
         sole_writer: false,
         draft: None,
+        level: Default::default(),
     };
     let status = Status {
         masters: vec![Default::default()],

@@ -289,6 +289,7 @@ mod tests {
             leased: false,
             sole_writer: false,
             draft: None,
+            level: Default::default(),
         };
         assert!(check_inline(&view(&blocks)).is_none());
         *blocks.last_mut().unwrap() ^= 1;
