@@ -96,7 +96,6 @@ def tables():
     paths["vendors"] = Path("/usr/share/ieee-data/oui36.csv")
     paths["oui"] = Path("/usr/share/ieee-data/oui.csv")
     db = duckdb.connect()
-    db.execute("set async_threads = 0")  # or it writes out of order, which the mount refuses
     for name, path in paths.items():
         db.execute(f"create table {name} as from read_csv('{path}', header = true, all_varchar = true)")
     db.execute(

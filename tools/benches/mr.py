@@ -38,7 +38,6 @@ AS_LINES = "(format csv, header false, delimiter '\t', quote '', escape '')"
 DUCKDB = """
 import duckdb, os
 db = duckdb.connect(config={{"temp_directory": {temporary!r}}})
-db.execute("set async_threads = 0")  # or it writes out of order, which the mount refuses
 db.execute({query!r})
 os.fsync(os.open({output!r}, os.O_RDONLY))
 """

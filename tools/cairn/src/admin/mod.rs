@@ -17,7 +17,7 @@ use cairn_wire::{
     masters::{CallError, Masters},
     os::OsHost,
     rpc::{Credentials, Pool},
-    status::Status,
+    status::{COPYING_SNAPSHOTS, Status},
 };
 use futures::future::join_all;
 use std::{
@@ -32,7 +32,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// Several elections long.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// The largest snapshot is one long step for the masters.
+/// A snapshot that is still being copied by then is waited for again.
 const CHANGING_TIME: Duration = Duration::from_secs(120);
 /// If not one master can be reached after this long, there is no election to wait for.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -176,9 +176,20 @@ impl Admin {
 
     pub async fn change(&self, change: Change) -> Result<()> {
         let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1 };
-        self.call_within(CHANGING_TIME, &Request::Change { id, guard: None, change, unsynced: Vec::new() })
-            .await
-            .map(drop)
+        let is_snapshot = matches!(change, Change::Snapshot { .. });
+        let (request, mut steps) = (Request::Change { id, guard: None, change, unsynced: Vec::new() }, None);
+        loop {
+            let began = Instant::now();
+            let Err(error) = self.call_within(CHANGING_TIME, &request).await else { return Ok(()) };
+            if !is_snapshot || began.elapsed() < CHANGING_TIME {
+                return Err(error);
+            }
+            let jobs = self.status().await.map(|status| status.jobs).unwrap_or_default();
+            let now = jobs.iter().find(|job| job.name == COPYING_SNAPSHOTS && job.done > 0).map(|job| job.done);
+            if now.is_none() || std::mem::replace(&mut steps, now) == now {
+                return Err(error);
+            }
+        }
     }
 
     /// Asks one master, leader or not, who it is.
