@@ -70,3 +70,24 @@ fn bytes_that_are_damaged_everywhere_give_eio() {
     assert_same(&read_at(&file, 0, 4096).unwrap(), &bytes[..4096]);
     assert_same(&read_at(&file, 290_000, 4096).unwrap(), &bytes[290_000..][..4096]);
 }
+
+#[test]
+fn pages_that_are_kept_between_opens_are_never_stale() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let time = std::time::SystemTime::UNIX_EPOCH;
+    for (seed, mode) in [0o644, 0o644, 0o600, 0o600].into_iter().enumerate() {
+        // Only the ctime shows that the content is new.
+        let bytes = noise(seed as u64, 100_000);
+        put(&a, &bytes);
+        let file = open(&a, libc::O_RDONLY);
+        file.set_modified(time).unwrap();
+        file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+        for _ in 0..2 {
+            let mut mapping =
+                Mapping::new(&open(&b, libc::O_RDONLY), bytes.len(), libc::PROT_READ, libc::MAP_SHARED);
+            assert_same(mapping.as_mut().unwrap().bytes(), &bytes);
+            assert_holds(&b, &bytes);
+        }
+    }
+}

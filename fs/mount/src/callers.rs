@@ -42,21 +42,7 @@ impl Stat {
     }
 }
 
-tokio::task_local! {
-    static CURRENT: Caller;
-}
-
 impl Caller {
-    /// Runs the work of its request.
-    pub fn behind<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
-        CURRENT.scope(self, work)
-    }
-
-    /// Whose request is being worked on.
-    pub fn current() -> Caller {
-        CURRENT.try_with(|caller| *caller).unwrap_or(Caller(0))
-    }
-
     /// A thread outside the mount's namespace of processes has no number.
     pub fn is_visible(self) -> bool {
         self.0 != 0

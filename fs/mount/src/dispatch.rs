@@ -10,6 +10,7 @@ use crate::{
     page_cache::Filling,
     replay::{self, Switch},
     replies::{attributes, created, done, entry, space, xattr},
+    request,
     stat::kind_of,
     waiting::{
         Call::{self, Fill, Once, Persistent, Repeatable},
@@ -351,8 +352,8 @@ impl fuser::Filesystem for Dispatch {
         let call = if owner.is_none() { Fill } else { Repeatable };
         let read = |_| async move {
             let handle = handle?;
-            let filling = (call == Fill && !handle.slot.has(Flag::Immutable)).then(|| {
-                handle.note_thread(Caller::current());
+            let filling = (call == Fill).then(|| {
+                handle.note_thread(request::caller());
                 Filling::begin(&handle.opened, offset..offset.saturating_add(size.into()))
             });
             let parts = handle.file.read_parts(offset, size as usize).await?;
@@ -397,7 +398,7 @@ impl fuser::Filesystem for Dispatch {
         if !through_mapping && let Ok(handle) = &handle {
             let _unanswered = handle.slot.begin_write();
             if handle.try_write(write, data) {
-                handle.opened.page_cache.note_written(caller, end, is_cached);
+                let _unsent = self.0.note_written(&handle.opened, caller, end, is_cached);
                 return reply.written(len);
             }
         }
@@ -415,7 +416,7 @@ impl fuser::Filesystem for Dispatch {
             };
             fs.explain(&handle, written).await?;
             if !through_mapping {
-                handle.opened.page_cache.note_written(caller, end, is_cached);
+                request::keep_until_answered(fs.note_written(&handle.opened, caller, end, is_cached));
             }
             Ok(unanswered)
         };

@@ -21,7 +21,7 @@ use cairn_client::{
 use fuser::{FileHandle, FopenFlags};
 use parking_lot::Mutex;
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, VecDeque},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -29,6 +29,8 @@ use std::{
     time::Duration,
 };
 
+/// The pages of files that were closed before these are dropped when they are next opened.
+const MOST_CLOSED: usize = 16_384;
 const TOO_MANY: Failure = Failure::Errno(libc::ENFILE);
 
 /// What all handles on one file share.
@@ -63,6 +65,8 @@ pub struct Handle {
     pub is_inherited: AtomicBool,
     /// Whether the file had extended attributes when it was opened, and has not been changed through it.
     pub may_have_capabilities: AtomicBool,
+    /// Whether the pages that the kernel had when it was opened are still right.
+    pub keeps_pages: AtomicBool,
     pub replacement: Mutex<Option<Arc<Replacement>>>,
     /// Those who have taken locks through it, or `None` once it is released.
     pub lock_owners: Mutex<Option<BTreeSet<(LockFamily, u64)>>>,
@@ -74,7 +78,10 @@ impl Handle {
     }
 
     pub fn open_flags(&self) -> FopenFlags {
-        if self.is_cached() { FopenFlags::empty() } else { FopenFlags::FOPEN_DIRECT_IO }
+        let mut flags = FopenFlags::empty();
+        flags.set(FopenFlags::FOPEN_DIRECT_IO, !self.is_cached());
+        flags.set(FopenFlags::FOPEN_KEEP_CACHE, self.keeps_pages.load(Relaxed));
+        flags
     }
 
     pub fn note_thread(&self, thread: Caller) {
@@ -112,6 +119,8 @@ pub struct Handles {
     listed_entries: Arc<AtomicUsize>,
     opened: HashMap<Inode, Weak<Opened>>,
     opened_when_swept: usize,
+    /// Closed files whose pages the kernel may still have, oldest first. A file may be here more than once.
+    closed: VecDeque<Arc<Opened>>,
 }
 
 impl Handles {
@@ -157,6 +166,12 @@ impl Handles {
         handle.slot.clear(Flag::Held);
         // At once, so that an `open` that follows finds the file finished.
         handle.stop_writing();
+        if handle.opened.page_cache.is_worth_keeping() {
+            if self.closed.len() == MOST_CLOSED {
+                self.closed.pop_front();
+            }
+            self.closed.push_back(handle.opened.clone());
+        }
         Some(handle)
     }
 
@@ -193,6 +208,7 @@ impl Filesystem {
             slot,
             is_inherited: false.into(),
             may_have_capabilities: false.into(),
+            keeps_pages: false.into(),
             replacement: Mutex::default(),
             lock_owners: Mutex::new(Some(BTreeSet::new())),
         })
@@ -232,8 +248,15 @@ impl Filesystem {
         if may_cache && self.terms.checks_cached_reads() {
             handle.slot.set(Flag::Cached);
         }
-        if access != libc::O_WRONLY && !handle.slot.has(Flag::Immutable) {
-            handle.opened.page_cache.add_reader(handle.slot.number(), handle.is_cached());
+        let Opened { inode, page_cache, .. } = &*handle.opened;
+        if access != libc::O_RDONLY || flags & libc::O_TRUNC != 0 {
+            page_cache.doubt();
+        }
+        if access != libc::O_WRONLY {
+            page_cache.add_reader(handle.slot.number(), handle.is_cached());
+        }
+        if page_cache.is_worth_keeping() && self.terms.checks_cached_reads() {
+            handle.keeps_pages.store(page_cache.is_true_to(&self.nodes.stat(*inode).await?.attr), Relaxed);
         }
         Ok(())
     }

@@ -28,9 +28,14 @@ pub struct KernelSize {
     now: Moment,
     /// The threads that were given a size, and may not have acted on it yet.
     told: Vec<Caller>,
-    /// Reads that are made from now on: by these threads, in these ranges.
-    coming: Vec<(Caller, Range<u64>)>,
-    is_being_notified: bool,
+    /// Reads that are made from now on: those of a thread that alone was told, and those of pages that failed.
+    alone: Option<Caller>,
+    failed: Vec<Range<u64>>,
+    /// Whether a notice or an answer is being prepared.
+    is_being_told: bool,
+    /// Whether a short read has been answered, and the kernel may not have acted on it yet.
+    is_being_lowered: bool,
+    lowered_at: Moment,
     /// The last notice or write. Either makes the kernel ignore the size in an answer to an earlier request.
     disturbed: Option<Instant>,
     retry_until: Option<Instant>,
@@ -38,8 +43,10 @@ pub struct KernelSize {
 
 pub enum Verdict {
     Answer,
-    /// Wait for these threads to move on, call `expect_retry` with the moment, and fail the read.
-    Fail(Vec<Caller>, Moment),
+    /// Let the kernel act on all that it has been told, and judge the read again.
+    Wait,
+    /// The same, but then call `expect_retry` and fail the read.
+    Fail,
 }
 
 impl KernelSize {
@@ -54,7 +61,8 @@ impl KernelSize {
 
     fn advance(&mut self, size: u64) {
         (self.at_most, self.now) = (self.at_most.max(size), Moment(self.now.0 + 1));
-        self.coming.clear();
+        self.alone = None;
+        self.failed.clear();
     }
 
     fn tell(&mut self, thread: Caller, size: u64) {
@@ -65,7 +73,7 @@ impl KernelSize {
         }
         self.told.push(thread);
         if self.told.len() == 1 {
-            self.coming.push((thread, 0..u64::MAX));
+            self.alone = Some(thread);
         }
     }
 
@@ -83,14 +91,36 @@ impl KernelSize {
         self.tell(thread, end);
     }
 
-    pub fn begin_notices(&mut self, size: u64) {
-        self.is_being_notified = true;
+    /// The kernel may be told of sizes up to this one, until `end_telling`.
+    pub fn begin_telling(&mut self, size: u64) {
+        self.is_being_told = true;
         self.advance(size);
     }
 
-    pub fn end_notices(&mut self) {
-        (self.is_being_notified, self.disturbed) = (false, Some(Instant::now()));
+    pub fn end_telling(&mut self) {
+        self.is_being_told = false;
+    }
+
+    pub fn note_notice(&mut self) {
+        self.disturbed = Some(Instant::now());
         self.advance(0);
+    }
+
+    pub fn is_being_told(&self) -> bool {
+        self.is_being_told
+    }
+
+    pub fn is_being_lowered(&self) -> bool {
+        self.is_being_lowered
+    }
+
+    pub fn told(&self) -> (Vec<Caller>, Moment) {
+        (self.told.clone(), self.now)
+    }
+
+    /// The kernel has acted on all that it was told up to a moment.
+    pub fn note_acted(&mut self, up_to: Moment) {
+        self.is_being_lowered &= self.lowered_at.0 > up_to.0;
     }
 
     pub fn is_retry_awaited(&self) -> bool {
@@ -99,28 +129,31 @@ impl KernelSize {
 
     /// When a read that has just come was made, if that is known.
     pub fn date_read(&self, thread: Caller, offset: u64) -> Option<Moment> {
-        let is_coming = self.coming.iter().any(|(known, range)| *known == thread && range.contains(&offset));
-        Some(self.now).filter(|_| is_coming && !self.is_being_notified)
+        let is_coming = self.alone == Some(thread) || self.failed.iter().any(|range| range.contains(&offset));
+        Some(self.now).filter(|_| is_coming && !self.is_being_told)
     }
 
     /// For a read that has found the file to end at `end`.
-    pub fn judge_short_read(&mut self, made: Option<Moment>, end: u64) -> Verdict {
+    pub fn judge_short_read(&mut self, thread: Caller, made: Option<Moment>, end: u64) -> Verdict {
         if end >= self.at_most {
-            return Verdict::Answer;
+            // If it overtook that answer, the kernel would take this end and ignore the lower one.
+            return if self.is_being_lowered { Verdict::Wait } else { Verdict::Answer };
         }
         if made == Some(self.now) {
-            self.advance(0);
-            (self.at_most, self.retry_until) = (end, None);
+            self.tell(thread, 0);
+            self.alone = None;
+            self.lowered_at = self.now;
+            (self.at_most, self.is_being_lowered, self.retry_until) = (end, true, None);
             return Verdict::Answer;
         }
         self.retry_until = Some(Instant::now() + RETRY_TIME);
-        Verdict::Fail(self.told.clone(), self.now)
+        Verdict::Fail
     }
 
-    pub fn expect_retry(&mut self, thread: Caller, range: Range<u64>, judged: Moment) {
-        if judged == self.now {
+    pub fn expect_retry(&mut self, range: Range<u64>, judged: Moment) {
+        if judged == self.now && !self.is_being_told {
             self.told.clear();
-            self.coming.push((thread, range));
+            self.failed.push(range);
             self.retry_until = Some(Instant::now() + RETRY_TIME);
         }
     }

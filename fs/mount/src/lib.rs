@@ -27,6 +27,7 @@ mod recovery;
 mod replacing;
 mod replay;
 mod replies;
+mod request;
 mod sqlite;
 mod stat;
 mod waiting;

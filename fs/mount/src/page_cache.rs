@@ -13,6 +13,7 @@ use crate::{
     errno::Failure,
     handles::Opened,
     kernel_size::{KernelSize, Moment, Verdict},
+    request,
 };
 use bytes::Bytes;
 use cairn_client::{Attr, internal::Effects};
@@ -23,7 +24,7 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tokio::{sync::MutexGuard, time::sleep};
+use tokio::{sync::MutexGuard, task::spawn_blocking, time::sleep};
 
 /// No machine's pages are larger.
 const PAGE_BYTES: u64 = 64 << 10;
@@ -33,12 +34,17 @@ const MOST_THREADS: usize = 64;
 const MOVING_ON: Duration = Duration::from_secs(2);
 /// What a thread is given whose state cannot be seen.
 const UNSEEN_MOVING_ON: Duration = Duration::from_millis(10);
+/// The kernel drops the pages that were written through the cache at the next `stat`, which for a large file takes
+/// long. So they are dropped whenever there are this many more.
+const WRITTEN_BYTES: u64 = 64 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct PageCache {
     state: Mutex<State>,
-    dropping: tokio::sync::Mutex<()>,
+    turn: tokio::sync::Mutex<()>,
+    /// Has a clone for each answer that tells the kernel a size, until it has been sent.
+    unsent: Arc<()>,
 }
 
 #[derive(Default)]
@@ -53,6 +59,11 @@ struct State {
     short_at: Option<u64>,
     shown: Option<Attr>,
     size: KernelSize,
+    is_dropping: bool,
+    /// Whether the pages may have anything but what `shown` describes, as they may once this mount has written.
+    is_doubted: bool,
+    /// How far the file had been written through the cache when its pages were last dropped for that.
+    written_behind: u64,
 }
 
 #[derive(Default)]
@@ -109,31 +120,51 @@ impl Filling {
     pub fn begin(opened: &Arc<Opened>, range: Range<u64>) -> Filling {
         let mut state = opened.page_cache.state.lock();
         (state.filling, state.filled_to) = (state.filling + 1, state.filled_to.max(range.end));
-        Filling { opened: opened.clone(), made: state.size.date_read(Caller::current(), range.start), range }
+        Filling { opened: opened.clone(), made: state.size.date_read(request::caller(), range.start), range }
     }
 
     /// Fails unless the kernel may be told that the file ends here.
     pub async fn met_end(&self, at: u64) -> Result<()> {
-        let state = &self.opened.page_cache.state;
-        let (told, judged) = {
-            let mut state = state.lock();
-            match state.size.judge_short_read(self.made, at) {
-                Verdict::Fail(told, judged) => (told, judged),
-                Verdict::Answer => {
+        let (cache, thread) = (&self.opened.page_cache, request::caller());
+        loop {
+            let verdict = {
+                let mut state = cache.state.lock();
+                let verdict = state.size.judge_short_read(thread, self.made, at);
+                if let Verdict::Answer = verdict {
                     state.note_short(at);
+                    request::keep_until_answered(cache.unsent.clone());
                     return Ok(());
                 }
+                verdict
+            };
+            // Pages that are being dropped may be waiting for this read.
+            while cache.is_told_without_drop() {
+                sleep(LOOK_EVERY).await;
             }
-        };
-        drop(tokio::task::spawn_blocking(move || await_moving_on(&told)).await);
-        state.lock().size.expect_retry(Caller::current(), self.range.clone(), judged);
-        Err(Failure::Errno(libc::EINTR))
+            let acted = cache.await_acting().await;
+            if let Verdict::Fail = verdict {
+                cache.state.lock().size.expect_retry(self.range.clone(), acted);
+                return Err(Failure::Errno(libc::EINTR));
+            }
+        }
     }
 }
 
 impl Drop for Filling {
     fn drop(&mut self) {
         self.opened.page_cache.state.lock().filling -= 1;
+    }
+}
+
+/// The right to tell the kernel about a file.
+struct Turn<'a> {
+    cache: &'a PageCache,
+    _alone: MutexGuard<'a, ()>,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.cache.state.lock().size.end_telling();
     }
 }
 
@@ -156,23 +187,27 @@ impl PageCache {
         }
     }
 
+    pub fn doubt(&self) {
+        self.state.lock().is_doubted = true;
+    }
+
+    /// Whether there are pages that a later `open` may be able to keep.
+    pub fn is_worth_keeping(&self) -> bool {
+        let state = self.state.lock();
+        state.filled_to > 0 && !state.is_doubted
+    }
+
+    /// Whether the pages are those of the file as it is now.
+    pub fn is_true_to(&self, attr: &Attr) -> bool {
+        let version = |attr: &Attr| (attr.size, attr.mtime, attr.ctime);
+        self.is_worth_keeping() && self.state.lock().shown.as_ref().map(version) == Some(version(attr))
+    }
+
     /// For a file whose pages an earlier process may have filled.
     pub fn suspect_all(&self) {
         let mut state = self.state.lock();
+        state.is_doubted = true;
         (state.short_at, state.filled_to, state.shown) = (Some(0), u64::MAX, Some(Attr::default()));
-    }
-
-    /// A thread's write is about to be answered. For an append, `end` is the kernel's guess. If the write went
-    /// through the cache, the kernel keeps the pages right by itself.
-    pub fn note_written(&self, thread: Caller, end: u64, is_cached: bool) {
-        let mut state = self.state.lock();
-        state.size.write(thread, end);
-        if is_cached {
-            state.filled_to = state.filled_to.max(end.next_multiple_of(PAGE_BYTES));
-            if let Some(shown) = &mut state.shown {
-                shown.size = shown.size.max(end);
-            }
-        }
     }
 
     /// The kernel is about to cut or grow the pages to this size.
@@ -185,11 +220,38 @@ impl PageCache {
         state.size.reset(attr.size);
     }
 
-    /// Returns once the kernel may be told about the file, and keeps others from doing so.
-    async fn take_turn(&self) -> MutexGuard<'_, ()> {
-        let turn = self.dropping.lock().await;
-        while self.state.lock().size.is_retry_awaited() {
+    fn is_told_without_drop(&self) -> bool {
+        let state = self.state.lock();
+        state.size.is_being_told() && !state.is_dropping
+    }
+
+    /// Returns once the kernel has acted on the sizes that it had been given, and says when that was.
+    async fn await_acting(&self) -> Moment {
+        let ((told, moment), began) = (self.state.lock().size.told(), Instant::now());
+        while Arc::strong_count(&self.unsent) > 1 && began.elapsed() < MOVING_ON {
             sleep(LOOK_EVERY).await;
+        }
+        drop(spawn_blocking(move || await_moving_on(&told)).await);
+        self.state.lock().size.note_acted(moment);
+        moment
+    }
+
+    /// Returns once the kernel may be told about the file, and of sizes up to `size`.
+    async fn take_turn(&self, size: u64) -> Turn<'_> {
+        let alone = self.turn.lock().await;
+        let is_being_lowered = loop {
+            {
+                let known = &mut self.state.lock().size;
+                if !known.is_retry_awaited() {
+                    known.begin_telling(size);
+                    break known.is_being_lowered();
+                }
+            }
+            sleep(LOOK_EVERY).await;
+        };
+        let turn = Turn { cache: self, _alone: alone };
+        if is_being_lowered {
+            self.await_acting().await;
         }
         turn
     }
@@ -197,16 +259,37 @@ impl PageCache {
     /// Whether a write that goes round the cache, at an offset or else at the end, leaves it right.
     pub fn is_harmless(&self, at: Option<u64>) -> bool {
         let state = self.state.lock();
-        state.stale_from(at).is_none() && !state.size.is_retry_awaited() && self.dropping.try_lock().is_ok()
+        state.stale_from(at).is_none() && !state.size.is_retry_awaited() && self.turn.try_lock().is_ok()
     }
 }
 
 impl Filesystem {
+    /// A thread's write is about to be answered. For an append, `end` is the kernel's guess. If the write went
+    /// through the cache, the kernel keeps the pages right by itself. Keep what it returns until the answer is sent.
+    pub fn note_written(&self, opened: &Opened, thread: Caller, end: u64, is_cached: bool) -> Arc<()> {
+        let (mut state, unsent) = (opened.page_cache.state.lock(), opened.page_cache.unsent.clone());
+        state.size.write(thread, end);
+        if !is_cached {
+            return unsent;
+        }
+        state.filled_to = state.filled_to.max(end.next_multiple_of(PAGE_BYTES));
+        if let Some(shown) = &mut state.shown {
+            shown.size = shown.size.max(end);
+        }
+        if end >= state.written_behind + WRITTEN_BYTES {
+            let inode = opened.inode;
+            state.written_behind = end;
+            drop(self.notices.send(move |kernel| kernel.drop_pages(inode, 0)));
+        }
+        unsent
+    }
+
     /// Call it with the turn. Afterwards it has the kernel take a size, with the byte before that.
     async fn drop_pages(&self, opened: &Opened, from: u64, last_byte: Option<(u64, Bytes)>) {
         let (inode, from) = (opened.inode, from / PAGE_BYTES * PAGE_BYTES);
         let threads: Vec<Caller> = {
             let mut state = opened.page_cache.state.lock();
+            state.is_dropping = true;
             state.short_at.take_if(|short_at| *short_at >= from);
             if state.filling == 0 {
                 state.filled_to = state.filled_to.min(from);
@@ -215,14 +298,11 @@ impl Filesystem {
             if let Some((size, _)) = last_byte.as_ref().filter(|(size, _)| (size - 1).is_multiple_of(4096)) {
                 state.note_short(*size);
             }
-            state.size.begin_notices(last_byte.as_ref().map_or(0, |(size, _)| *size));
             state.threads()
         };
         // What was known about the pages has been taken, so this must not be cut short.
         Effects::note();
         let job = self.notices.send(move |kernel| {
-            // One that has been given a short read must act on it before the kernel hears anything else.
-            await_moving_on(&threads);
             kernel.drop_pages(inode, from);
             await_moving_on(&threads);
             if let Some((size, byte)) = last_byte {
@@ -230,13 +310,15 @@ impl Filesystem {
             }
         });
         job.await;
-        opened.page_cache.state.lock().size.end_notices();
+        let mut state = opened.page_cache.state.lock();
+        state.is_dropping = false;
+        state.size.note_notice();
     }
 
     /// For a write that goes round the cache. It must not be called for one that goes through it, as the kernel
     /// has that one's page locked until it is answered.
     pub async fn drop_stale_pages(&self, opened: &Opened, at: Option<u64>) {
-        let _alone = opened.page_cache.take_turn().await;
+        let _turn = opened.page_cache.take_turn(0).await;
         let from = opened.page_cache.state.lock().stale_from(at);
         if let Some(from) = from {
             self.drop_pages(opened, from, None).await;
@@ -244,9 +326,11 @@ impl Filesystem {
     }
 
     pub async fn before_showing(&self, opened: &Opened, attr: &Attr) {
-        let (state, _alone) = (&opened.page_cache.state, opened.page_cache.take_turn().await);
+        let (state, _turn) = (&opened.page_cache.state, opened.page_cache.take_turn(attr.size).await);
         let (before, stale_from) = {
-            let state = state.lock();
+            let mut state = state.lock();
+            // They were read through a mapping, at a time that is not known.
+            state.is_doubted |= state.shown.is_none() && state.filled_to > 0;
             let stale_from = state.stale_from(None).filter(|from| *from < attr.size);
             (state.shown.clone().filter(|_| state.is_in_use()), stale_from)
         };
@@ -254,6 +338,7 @@ impl Filesystem {
         // A draft changes only through this kernel. A smaller size makes the kernel drop the pages by itself.
         let is_changed =
             |before: &Attr| may_differ(before, attr) && (attr.size >= before.size || stale_from.is_some());
+        let is_newer = before.as_ref().is_some_and(|before| before.ctime != attr.ctime);
         if let Some(before) = before.filter(|before| is_changed(before) && !file().is_draft()) {
             // Dropping pages makes the kernel ignore this answer, and so does another answer that overtakes it.
             // A reader would then see the old end once more. Storing the last byte raises the size another way.
@@ -262,8 +347,11 @@ impl Filesystem {
                 false => None,
             };
             self.drop_pages(opened, 0, last_byte.map(|byte| (attr.size, byte))).await;
-        } else if let Some(from) = stale_from {
-            self.drop_pages(opened, from, None).await;
+        } else {
+            state.lock().is_doubted |= is_newer;
+            if let Some(from) = stale_from {
+                self.drop_pages(opened, from, None).await;
+            }
         }
         // A kernel that lowers the size puts zeros into the page that is then the last, even while it is being read.
         let threads = {
@@ -271,10 +359,11 @@ impl Filesystem {
             (state.size.may_exceed(attr.size) && state.filled_to > 0).then(|| state.threads())
         };
         if let Some(threads) = threads {
-            drop(tokio::task::spawn_blocking(move || await_moving_on(&threads)).await);
+            drop(spawn_blocking(move || await_moving_on(&threads)).await);
         }
         let mut state = state.lock();
         state.shown = Some(attr.clone());
-        state.size.show(Caller::current(), attr.size);
+        state.size.show(request::caller(), attr.size);
+        request::keep_until_answered(opened.page_cache.unsent.clone());
     }
 }

@@ -148,7 +148,9 @@ impl Filesystem {
         handle.may_have_capabilities.store(true, Relaxed);
         handle.opened.is_privileged.store(true, Relaxed);
         handle.opened.is_unnamed.fetch_or(slot.has(Flag::Unnamed), Relaxed);
-        if !slot.has(Flag::Immutable) {
+        if slot.has(Flag::Immutable) {
+            handle.opened.page_cache.doubt();
+        } else {
             handle.opened.page_cache.suspect_all();
             handle.opened.page_cache.add_reader(slot.number(), handle.is_cached());
         }

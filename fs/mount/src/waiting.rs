@@ -193,7 +193,7 @@ impl Filesystem {
             Err(failure) => reply.fail(failure.into()),
         };
         let (_in_runtime, effects) = (self.runtime.enter(), Effects::default());
-        let mut work = Box::pin(effects.of(Caller(request.pid()).behind(work(self.clone()))));
+        let mut work = Box::pin(effects.of(crate::request::serve(Caller(request.pid()), work(self.clone()))));
         if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             return finish(reply, result, self);
         }

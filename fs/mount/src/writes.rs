@@ -1,6 +1,6 @@
 //! What comes before and after a write, whichever way it then goes: privileges, the page cache, and refusals.
 
-use crate::{Filesystem, Result, callers::Caller, errno::Failure, handles::Handle, ledger::Flag, sqlite};
+use crate::{Filesystem, Result, errno::Failure, handles::Handle, ledger::Flag, request, sqlite};
 use cairn_client::{File, Refusal};
 use std::{
     sync::atomic::Ordering::Relaxed,
@@ -161,7 +161,7 @@ impl Filesystem {
             }
         }
         self.finish_write(to, write).await?;
-        to.opened.page_cache.note_written(Caller::current(), at + done, false);
+        request::keep_until_answered(self.note_written(&to.opened, request::caller(), at + done, false));
         Ok(done as u32)
     }
 }

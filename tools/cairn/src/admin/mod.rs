@@ -185,7 +185,8 @@ impl Admin {
                 return Err(error);
             }
             let jobs = self.status().await.map(|status| status.jobs).unwrap_or_default();
-            let now = jobs.iter().find(|job| job.name == COPYING_SNAPSHOTS && job.done > 0).map(|job| job.done);
+            let now =
+                jobs.iter().find(|job| job.name == COPYING_SNAPSHOTS && job.done > 0).map(|job| job.done);
             if now.is_none() || std::mem::replace(&mut steps, now) == now {
                 return Err(error);
             }
