@@ -1,7 +1,10 @@
 //! Chooses operations, mostly ones that succeed, among so few names that they collide.
 
 use super::{Data, Name, Op, Rename, Slot, naive::Naive};
-use libc::{O_APPEND, O_CREAT, O_EXCL, O_SYNC, O_TRUNC};
+use libc::{
+    FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE, FALLOC_FL_ZERO_RANGE, O_APPEND, O_CREAT, O_EXCL, O_SYNC,
+    O_TRUNC,
+};
 use rand::{RngExt, rngs::StdRng};
 
 /// Even slots are open on the first mount, odd ones on the second.
@@ -9,10 +12,24 @@ const SLOTS: usize = 6;
 
 /// An operation, and the mount to run it on.
 pub fn next(random: &mut StdRng, naive: &Naive) -> (usize, Op) {
+    loop {
+        let (mount, op) = any_op(random, naive);
+        if naive.settles(mount, &op) {
+            return (mount, op);
+        }
+    }
+}
+
+fn any_op(random: &mut StdRng, naive: &Naive) -> (usize, Op) {
     let slot = random.random_range(0..SLOTS);
+    let hiding = naive.names_hiding_from(slot % 2);
     let op = match naive.size_of(slot) {
-        _ if random.random_bool(0.35) => on_names(random, naive),
-        Some(size) => on_handle(random, slot, size),
+        _ if !hiding.is_empty() && random.random_bool(0.2) => Op::Inspect(pick(random, &hiding)),
+        Some(size) if naive.has_draft(slot) && random.random_bool(0.3) => {
+            Op::Write { slot, offset: random.random_range(0..=size), data: data(random) }
+        }
+        _ if random.random_bool(0.25) => on_names(random, naive),
+        Some(size) => on_handle(random, naive, slot, size),
         None => {
             let how = pick(random, &[0, 0, O_CREAT, O_CREAT, O_CREAT | O_EXCL, O_CREAT | O_TRUNC, O_TRUNC]);
             let flags = how | pick(random, &[0, 0, 0, O_APPEND, O_APPEND, O_SYNC]);
@@ -42,11 +59,11 @@ fn on_names(random: &mut StdRng, naive: &Naive) -> Op {
     }
 }
 
-fn on_handle(random: &mut StdRng, slot: Slot, size: usize) -> Op {
+fn on_handle(random: &mut StdRng, naive: &Naive, slot: Slot, size: usize) -> Op {
     let (within, beyond) = (random.random_range(0..=size), size + length(random));
-    match random.random_range(0..24) {
+    match random.random_range(0..29) {
         0..9 => {
-            let offset = pick(random, &[size, size, size, size, size, size, within, beyond]);
+            let offset = pick(random, &[size, size, size, size, within, within, within, beyond, beyond]);
             Op::Write { slot, offset, data: data(random) }
         }
         9..14 => {
@@ -58,6 +75,20 @@ fn on_handle(random: &mut StdRng, slot: Slot, size: usize) -> Op {
         17 => Op::SetXattr { slot, value: random.random_bool(0.7).then(|| random.random()) },
         18..20 => Op::Stat(slot),
         20 => Op::Sync(slot),
+        21..23 => {
+            let (start, keep) = (pick(random, &[0, within, within, size, beyond]), FALLOC_FL_KEEP_SIZE);
+            let mode = pick(random, &[0, 0, keep, FALLOC_FL_PUNCH_HOLE | keep, FALLOC_FL_ZERO_RANGE]);
+            Op::Allocate { slot, range: start..start + length(random), mode }
+        }
+        23..26 => {
+            let mut sources = naive.slots();
+            sources.retain(|source| source % 2 == slot % 2);
+            let from = pick(random, &sources);
+            let skipped = random.random_range(0..=naive.size_of(from).unwrap());
+            let (offset, at) = (pick(random, &[0, skipped]), pick(random, &[size, size, within, beyond]));
+            let len = if random.random() { length(random) } else { 1 << 20 };
+            Op::Copy { from, offset, to: slot, at, len }
+        }
         _ => Op::Close(slot),
     }
 }

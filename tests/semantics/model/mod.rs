@@ -2,6 +2,7 @@
 //!
 //! `MODEL_SEEDS=100..200 cargo test --test semantics model` tries other seeds.
 
+mod content;
 mod generate;
 mod naive;
 mod real;
@@ -10,9 +11,12 @@ use crate::mounts::Mounts;
 use naive::Naive;
 use rand::{SeedableRng, rngs::StdRng};
 use real::Real;
-use std::{env, fs, ops::Range};
+use std::{collections::BTreeSet, env, fs, ops::Range};
 
-const STEPS: usize = 500;
+const STEPS: usize = 800;
+
+/// How many `Naive::circumstance` knows.
+const CIRCUMSTANCES: usize = 7;
 
 /// A path below the directory under test.
 type Name = String;
@@ -80,6 +84,20 @@ enum Op {
         slot: Slot,
         size: usize,
     },
+    /// `fallocate`.
+    Allocate {
+        slot: Slot,
+        range: Range<usize>,
+        mode: i32,
+    },
+    /// `copy_file_range`, until all is copied or the source ends.
+    Copy {
+        from: Slot,
+        offset: usize,
+        to: Slot,
+        at: usize,
+        len: usize,
+    },
     Chmod {
         slot: Slot,
         mode: u32,
@@ -90,6 +108,8 @@ enum Op {
     },
     Stat(Slot),
     Sync(Slot),
+    /// Closes a duplicate.
+    Flush(Slot),
     Close(Slot),
 }
 
@@ -98,6 +118,7 @@ enum Op {
 enum Seen {
     Nothing,
     Bytes(Digest),
+    Copied(usize),
     Attributes(Attributes),
     File(Attributes, Digest),
     Directory(Vec<String>),
@@ -144,23 +165,50 @@ fn compare(seed: u64, history: &[(usize, Op)], got: Outcome, expected: Outcome) 
 #[test]
 fn two_mounts_behave_as_one_naive_filesystem() {
     let mounts = Mounts::start();
-    let mut models = Vec::new();
+    let (mut models, mut met) = (Vec::new(), BTreeSet::new());
     for seed in seeds() {
         let (a, b) = mounts.both(seed.to_string());
         fs::create_dir(&a).unwrap();
         let (mut random, mut naive, mut real) =
             (StdRng::seed_from_u64(seed), Naive::new(), Real::new([a, b]));
-        let mut history = Vec::new();
+        let mut history: Vec<(usize, Op)> = Vec::new();
         for _ in 0..STEPS {
             let (mount, op) = generate::next(&mut random, &naive);
-            let (mut got, expected) = (real.apply(mount, &op), naive.apply(&op));
-            if let (Op::Write { slot, .. }, Ok(_), Err(_)) = (&op, &got, &expected) {
+            // A write is promised to its own mount at once, but to the other only after a `close`.
+            while let Some(slot) = naive
+                .slot_to_flush(1 - mount)
+                .filter(|_| history.last().is_some_and(|(last, _)| *last != mount))
+            {
+                history.push((1 - mount, Op::Flush(slot)));
+                compare(
+                    seed,
+                    &history,
+                    real.apply(1 - mount, &Op::Flush(slot)),
+                    naive.apply(1 - mount, &Op::Flush(slot)),
+                );
+            }
+            let circumstance = naive.circumstance(mount, &op);
+            let (mut got, expected) = (real.apply(mount, &op), naive.apply(mount, &op));
+            if let (Op::Write { slot, .. } | Op::Copy { to: slot, .. }, Ok(_), Err(_)) =
+                (&op, &got, &expected)
+            {
                 // A write at an end that the other mount has moved may be refused as late as `close`.
                 got = real.apply(mount, &Op::Close(*slot));
-                naive.apply(&Op::Close(*slot)).unwrap();
+                naive.note_lost_write(*slot);
+                naive.apply(mount, &Op::Close(*slot)).unwrap();
             }
+            met.extend(circumstance.filter(|_| got.is_ok()));
             history.push((mount, op));
             compare(seed, &history, got, expected);
+        }
+        for slot in naive.slots() {
+            history.push((slot % 2, Op::Close(slot)));
+            compare(
+                seed,
+                &history,
+                real.apply(slot % 2, &Op::Close(slot)),
+                naive.apply(slot % 2, &Op::Close(slot)),
+            );
         }
         models.push((seed, naive, history));
     }
@@ -173,10 +221,11 @@ fn two_mounts_behave_as_one_naive_filesystem() {
         let root = mounts.a.join(seed.to_string());
         let mut real = Real::new([root.clone(), root]);
         for op in naive.names().into_iter().map(Op::Inspect) {
-            let (got, expected) = (real.apply(0, &op), naive.apply(&op));
+            let (got, expected) = (real.apply(0, &op), naive.apply(0, &op));
             history.push((0, op));
             compare(seed, &history, got, expected);
         }
     }
     mounts.admin(&["fsck"]);
+    assert_eq!(met.len(), CIRCUMSTANCES, "too few seeds: calls have succeeded only for {met:?}");
 }

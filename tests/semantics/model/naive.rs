@@ -1,11 +1,14 @@
-//! The model: a map from whole paths to nodes, and a byte vector for each file.
+//! The model: a map from whole paths to nodes, and a table of open files.
 
-use super::{Attributes, Digest, Name, Op, Outcome, Rename, Seen, Slot};
-use libc::{
-    EEXIST, EINVAL, EISDIR, ELOOP, ENODATA, ENOENT, ENOTDIR, ENOTEMPTY, EPERM, O_APPEND, O_CREAT, O_EXCL,
-    O_TRUNC,
+use super::{
+    Attributes, Data, Digest, Name, Op, Outcome, Rename, Seen, Slot,
+    content::{self, Cell, Content, Mount},
 };
-use std::collections::BTreeMap;
+use libc::{
+    EBADF, EEXIST, EINVAL, EISDIR, ELOOP, ENODATA, ENOENT, ENOTDIR, ENOTEMPTY, EPERM, O_APPEND, O_CREAT,
+    O_EXCL, O_SYNC, O_TRUNC,
+};
+use std::{collections::BTreeMap, ops::Range};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Node {
@@ -17,7 +20,9 @@ enum Node {
 }
 
 struct File {
-    bytes: Vec<u8>,
+    content: Content,
+    /// Whether a write to it returned and was then refused. Some renames then fail.
+    has_lost_write: bool,
     mode: u32,
     xattr: Option<u8>,
 }
@@ -25,6 +30,7 @@ struct File {
 struct Handle {
     file: usize,
     appends: bool,
+    syncs: bool,
     was_refused: bool,
 }
 
@@ -43,6 +49,10 @@ fn fail_if(condition: bool, errno: i32) -> Result<(), i32> {
     if condition { Err(errno) } else { Ok(()) }
 }
 
+fn cells(data: Data) -> Vec<Cell> {
+    data.bytes().into_iter().map(Cell::Stored).collect()
+}
+
 impl Naive {
     pub fn new() -> Naive {
         Naive { tree: BTreeMap::new(), files: Vec::new(), symlinks: 0, handles: BTreeMap::new() }
@@ -58,10 +68,103 @@ impl Naive {
 
     /// The size of the file that is open in the slot.
     pub fn size_of(&self, slot: Slot) -> Option<usize> {
-        Some(self.files[self.handles.get(&slot)?.file].bytes.len())
+        Some(self.files[self.handles.get(&slot)?.file].content.seen_by(slot % 2).len())
     }
 
-    pub fn apply(&mut self, op: &Op) -> Outcome {
+    fn content(&self, slot: Slot) -> &Content {
+        &self.files[self.handles[&slot].file].content
+    }
+
+    fn content_at(&self, name: &str) -> Option<&Content> {
+        let Ok(Node::File(file)) = self.get(name) else { return None };
+        Some(&self.files[file].content)
+    }
+
+    /// A slot of the mount whose file has writes that the other mount may or may not see.
+    pub fn slot_to_flush(&self, mount: Mount) -> Option<Slot> {
+        self.handles.keys().copied().find(|slot| slot % 2 == mount && self.content(*slot).needs_flush())
+    }
+
+    /// The names of the files that have a revision which the mount must not see.
+    pub fn names_hiding_from(&self, mount: Mount) -> Vec<Name> {
+        let hides =
+            |name: &Name| self.content_at(name).is_some_and(|content| content.hides_revision_from(mount));
+        self.names().into_iter().filter(hides).collect()
+    }
+
+    pub fn has_draft(&self, slot: Slot) -> bool {
+        self.content(slot).is_draft_of(slot % 2)
+    }
+
+    pub fn note_lost_write(&mut self, slot: Slot) {
+        self.held(slot).1.has_lost_write = true;
+    }
+
+    pub fn slots(&self) -> Vec<Slot> {
+        self.handles.keys().copied().collect()
+    }
+
+    /// What is of note about the file that an operation is about to use.
+    pub fn circumstance(&self, mount: Mount, op: &Op) -> Option<&'static str> {
+        let content = match op {
+            Op::Inspect(name) => self.content_at(name)?,
+            Op::Read { slot, .. } | Op::Write { slot, .. } | Op::Stat(slot) => self.content(*slot),
+            Op::Copy { .. } => return Some("a copy"),
+            Op::Allocate { .. } => return Some("fallocate"),
+            _ => return None,
+        };
+        let Op::Write { slot, offset, .. } = op else {
+            return content.hides_revision_from(mount).then_some("a look at a file with an unseen revision");
+        };
+        match (self.handles[slot].appends, *offset < content.seen_by(mount).len()) {
+            _ if content.is_draft_of(1 - mount) => Some("a write to the other mount's draft"),
+            (true, _) => content.is_draft_of(mount).then_some("an append to a draft"),
+            (false, true) if content.is_draft_of(mount) => Some("a revision"),
+            (false, true) => Some("a write into a hole"),
+            (false, false) => None,
+        }
+    }
+
+    fn settles_write(&self, slot: Slot, range: Range<usize>) -> bool {
+        let (content, mount) = (self.content(slot), slot % 2);
+        let would_show = self.handles[&slot].syncs || content.is_draft_of(1 - mount);
+        !(would_show && content.may_refuse_late(mount, range.start)) && content.settles_write(mount, range)
+    }
+
+    /// Whether the rules allow the operation only one outcome.
+    pub fn settles(&self, mount: Mount, op: &Op) -> bool {
+        match op {
+            Op::Open { name, flags, .. } => {
+                self.content_at(name).is_none_or(|content| match flags & O_TRUNC {
+                    0 => flags & O_APPEND != 0 || content.settles_open(mount),
+                    _ => content.settles_resize(mount),
+                })
+            }
+            Op::Rewrite { name, data, .. } => {
+                self.content_at(name).is_none_or(|content| content.settles_rewrite(mount, data.len))
+            }
+            Op::Write { slot, offset, data } => {
+                self.handles[slot].appends || self.settles_write(*slot, *offset..offset + data.len)
+            }
+            Op::Truncate { slot, .. } => self.content(*slot).settles_resize(mount),
+            Op::Allocate { slot, range, .. } => {
+                let content = self.content(*slot);
+                content.settles_resize(mount) && content.settles_zeroing(mount, range.clone())
+            }
+            Op::Copy { from, to, at, len, .. } => {
+                let content = self.content(*to);
+                self.handles[from].file != self.handles[to].file
+                    && content.settles_resize(mount)
+                    && self.settles_write(*to, *at..at + len)
+            }
+            Op::Rename(from, to, _) => [from, to].iter().all(
+                |name| !matches!(self.get(name), Ok(Node::File(file)) if self.files[file].has_lost_write),
+            ),
+            _ => true,
+        }
+    }
+
+    pub fn apply(&mut self, mount: Mount, op: &Op) -> Outcome {
         match op {
             Op::MakeDirectory(name) => self.add(name, Node::Directory)?,
             Op::Symlink(name) => {
@@ -75,47 +178,89 @@ impl Naive {
             }
             Op::RemoveDirectory(name) => self.remove(name, true)?,
             Op::Unlink(name) => self.remove(name, false)?,
-            Op::Rename(from, to, how) => self.rename(from, to, *how)?,
-            Op::Inspect(name) => return self.inspect(name),
+            Op::Rename(from, to, how) => {
+                for name in [from, to] {
+                    if let Ok(Node::File(file)) = self.get(name) {
+                        self.files[file].content.may_flush(mount);
+                    }
+                }
+                self.rename(from, to, *how)?;
+            }
+            Op::Inspect(name) => return self.inspect(mount, name),
             Op::Rewrite { name, data, cut } => {
-                let file = self.open(name, 0)?;
-                fail_if(!cut && data.len < self.files[file].bytes.len(), EPERM)?;
-                self.files[file].bytes = data.bytes();
+                let file = self.open(mount, name, 0)?;
+                self.files[file].content.rewrite(mount, &cells(*data), *cut)?;
+                self.close(mount, file);
             }
             Op::Open { slot, name, flags } => {
-                let file = self.open(name, *flags)?;
-                self.handles
-                    .insert(*slot, Handle { file, appends: flags & O_APPEND != 0, was_refused: false });
-            }
-            Op::Write { slot, offset, data } => {
-                let (handle, file) = self.held(*slot);
-                if !handle.appends {
-                    handle.was_refused |= *offset < file.bytes.len();
-                    fail_if(*offset < file.bytes.len(), EPERM)?;
-                    file.bytes.resize(*offset, 0);
+                let gets_lease = flags & O_TRUNC != 0 || self.content_at(name).is_none();
+                let (file, appends) = (self.open(mount, name, *flags)?, flags & O_APPEND != 0);
+                if !appends {
+                    self.files[file].content.join_draft(mount, gets_lease);
                 }
-                file.bytes.extend(data.bytes());
+                self.handles
+                    .insert(*slot, Handle { file, appends, syncs: flags & O_SYNC != 0, was_refused: false });
+            }
+            Op::Write { slot, offset, data } => self.write(*slot, *offset, &cells(*data))?,
+            Op::Copy { from, offset, to, at, len } => {
+                fail_if(self.handles[to].appends, EBADF)?;
+                let copy = |cell: &Cell| if *cell == Cell::Hole { Cell::Zero } else { *cell };
+                let source = content::part(self.content(*from).seen_by(mount), *offset..offset + len);
+                let cells: Vec<Cell> = source.iter().map(copy).collect();
+                if !cells.is_empty() {
+                    self.write(*to, *at, &cells)?;
+                    self.held(*to).1.content.may_flush(mount);
+                }
+                return Ok(Seen::Copied(cells.len()));
             }
             Op::Read { slot, offset, len } => {
-                let rest = self.held(*slot).1.bytes.get(*offset..).unwrap_or_default();
-                return Ok(Seen::Bytes(Digest::of(&rest[..rest.len().min(*len)])));
+                let read = content::part(self.content(*slot).seen_by(mount), *offset..offset + len);
+                return Ok(Seen::Bytes(Digest::of(&content::bytes(read))));
             }
             Op::Truncate { slot, size } => {
                 let (handle, file) = self.held(*slot);
-                handle.was_refused |= (1..file.bytes.len()).contains(size);
+                handle.was_refused = handle.was_refused || file.content.truncate(mount, *size).is_err();
                 fail_if(handle.was_refused, EPERM)?;
-                file.bytes.resize(*size, 0);
+                if *size == 0 && !handle.appends {
+                    file.content.join_draft(mount, false);
+                }
+            }
+            Op::Allocate { slot, range, mode } => {
+                self.held(*slot).1.content.allocate(mount, range.clone(), *mode)?
             }
             Op::Chmod { slot, mode } => self.held(*slot).1.mode = *mode,
             Op::SetXattr { slot, value } => {
                 let old = std::mem::replace(&mut self.held(*slot).1.xattr, *value);
                 fail_if(old.or(*value).is_none(), ENODATA)?;
             }
-            Op::Stat(slot) => return Ok(Seen::Attributes(self.attributes(self.handles[slot].file))),
-            Op::Sync(_) => {}
-            Op::Close(slot) => drop(self.handles.remove(slot)),
+            Op::Stat(slot) => return Ok(Seen::Attributes(self.attributes(mount, self.handles[slot].file))),
+            Op::Sync(slot) | Op::Flush(slot) => self.held(*slot).1.content.flush(mount),
+            Op::Close(slot) => {
+                let file = self.handles.remove(slot).unwrap().file;
+                self.close(mount, file);
+            }
         }
         Ok(Seen::Nothing)
+    }
+
+    fn close(&mut self, mount: Mount, file: usize) {
+        self.files[file].content.flush(mount);
+        if !self.handles.iter().any(|(slot, handle)| slot % 2 == mount && handle.file == file) {
+            self.files[file].content.release(mount);
+        }
+    }
+
+    fn write(&mut self, slot: Slot, offset: usize, cells: &[Cell]) -> Result<(), i32> {
+        let (handle, File { content, .. }) = self.held(slot);
+        if handle.appends {
+            content.append(cells);
+        } else {
+            content.write(slot % 2, offset, cells).inspect_err(|_| handle.was_refused = true)?;
+        }
+        if handle.syncs {
+            content.flush(slot % 2);
+        }
+        Ok(())
     }
 
     fn held(&mut self, slot: Slot) -> (&mut Handle, &mut File) {
@@ -174,33 +319,46 @@ impl Naive {
         Ok(())
     }
 
-    fn open(&mut self, name: &str, flags: i32) -> Result<usize, i32> {
+    fn open(&mut self, mount: Mount, name: &str, flags: i32) -> Result<usize, i32> {
         if flags & O_CREAT != 0 && (flags & O_EXCL != 0 || self.find(name)?.is_none()) {
             self.add(name, Node::File(self.files.len()))?;
-            self.files.push(File { bytes: Vec::new(), mode: 0o600, xattr: None });
+            self.files.push(File {
+                content: Content::default(),
+                has_lost_write: false,
+                mode: 0o600,
+                xattr: None,
+            });
         }
         match self.get(name)? {
             Node::Directory => Err(EISDIR),
             Node::Symlink(_) => Err(ELOOP),
             Node::File(file) => {
                 if flags & O_TRUNC != 0 {
-                    self.files[file].bytes.clear();
+                    self.files[file].content.truncate(mount, 0)?;
                 }
                 Ok(file)
             }
         }
     }
 
-    fn attributes(&self, number: usize) -> Attributes {
-        let File { bytes, mode, xattr } = &self.files[number];
+    fn attributes(&self, mount: Mount, number: usize) -> Attributes {
+        let File { content, mode, xattr, .. } = &self.files[number];
         let links = self.tree.values().filter(|node| **node == Node::File(number)).count();
-        Attributes { size: bytes.len() as u64, links: links as u64, mode: *mode, xattr: *xattr }
+        Attributes {
+            size: content.seen_by(mount).len() as u64,
+            links: links as u64,
+            mode: *mode,
+            xattr: *xattr,
+        }
     }
 
-    fn inspect(&self, name: &str) -> Outcome {
+    fn inspect(&self, mount: Mount, name: &str) -> Outcome {
         Ok(match self.get(name)? {
             Node::Symlink(_) => Seen::Symlink,
-            Node::File(file) => Seen::File(self.attributes(file), Digest::of(&self.files[file].bytes)),
+            Node::File(file) => Seen::File(
+                self.attributes(mount, file),
+                Digest::of(&content::bytes(self.files[file].content.seen_by(mount))),
+            ),
             Node::Directory => {
                 let places = self.tree.keys().map(|path| path.rsplit_once('/').unwrap_or((".", path)));
                 Seen::Directory(

@@ -4,7 +4,10 @@ use super::{Attributes, Digest, Op, Outcome, Rename, Seen, Slot};
 use crate::calls::{close, flush, list, read_at};
 use libc::{ELOOP, O_CLOEXEC, O_NOFOLLOW, O_RDONLY, O_RDWR, O_WRONLY};
 use rustix::{
-    fs::{CWD, Mode, OFlags, RenameFlags, XattrFlags, fgetxattr, fremovexattr, fsetxattr, renameat_with},
+    fs::{
+        CWD, FallocateFlags, Mode, OFlags, RenameFlags, XattrFlags, copy_file_range, fallocate, fgetxattr,
+        fremovexattr, fsetxattr, renameat_with,
+    },
     io::Errno,
 };
 use std::{
@@ -20,26 +23,17 @@ const XATTR: &str = "user.model";
 pub struct Real {
     roots: [PathBuf; 2],
     handles: BTreeMap<Slot, File>,
-    /// The slots written to since the mount last changed.
-    written: Vec<Slot>,
     mount: usize,
 }
 
 impl Real {
     pub fn new(roots: [PathBuf; 2]) -> Real {
-        Real { roots, handles: BTreeMap::new(), written: Vec::new(), mount: 0 }
+        Real { roots, handles: BTreeMap::new(), mount: 0 }
     }
 
     pub fn apply(&mut self, mount: usize, op: &Op) -> Outcome {
-        self.turn_to(mount).and_then(|()| self.run(op)).map_err(|error| error.raw_os_error().unwrap())
-    }
-
-    /// A write is promised to its own mount at once, but to the other only after a `close`.
-    fn turn_to(&mut self, mount: usize) -> io::Result<()> {
-        if std::mem::replace(&mut self.mount, mount) != mount {
-            self.written.drain(..).filter_map(|slot| self.handles.get(&slot)).try_for_each(flush)?;
-        }
-        Ok(())
+        self.mount = mount;
+        self.run(op).map_err(|error| error.raw_os_error().unwrap())
     }
 
     /// Whether this mount has a file open and one of the names is a directory. It calls `stat` on both.
@@ -82,13 +76,30 @@ impl Real {
                 drop(self.handles.insert(*slot, open(&at(name), O_RDWR | flags)?))
             }
             Op::Write { slot, offset, data } => {
-                self.written.push(*slot);
                 self.handles[slot].write_all_at(&data.bytes(), *offset as u64)?;
             }
             Op::Read { slot, offset, len } => {
                 return Ok(Seen::Bytes(Digest::of(&read_at(&self.handles[slot], *offset as u64, *len)?)));
             }
             Op::Truncate { slot, size } => self.handles[slot].set_len(*size as u64)?,
+            Op::Allocate { slot, range, mode } => {
+                let mode = FallocateFlags::from_bits_retain(*mode as u32);
+                fallocate(&self.handles[slot], mode, range.start as u64, range.len() as u64)?;
+            }
+            Op::Copy { from, offset, to, at, len } => {
+                let (from, to, mut done) = (&self.handles[from], &self.handles[to], 0);
+                // The kernel copies no further than the size that it last heard of. `cp` asks first too.
+                from.metadata()?;
+                let (mut offset, mut at) = (*offset as u64, *at as u64);
+                while done < *len {
+                    match copy_file_range(from, Some(&mut offset), to, Some(&mut at), len - done)? {
+                        0 => break,
+                        copied => done += copied,
+                    }
+                }
+                return Ok(Seen::Copied(done));
+            }
+            Op::Flush(slot) => flush(&self.handles[slot])?,
             Op::Chmod { slot, mode } => self.handles[slot].set_permissions(Permissions::from_mode(*mode))?,
             Op::SetXattr { slot, value: Some(value) } => {
                 fsetxattr(&self.handles[slot], XATTR, &[*value], XattrFlags::empty())?;

@@ -16,8 +16,22 @@ fn two_hundred_seeds_keep_every_promise() {
     println!("{report}");
     let faults = "Crash PowerLoss Blackout Pause Isolation Partition ConnectionReset FailedSync TornWrite \
                   FullDisk ReadErrors BitFlip LostDisk ClockJump";
-    let work = ["repair", "seal", "merge", "delete replicas", "free deleted files"];
+    let work = ["repair", "seal", "merge", "compact", "dismantle", "delete replicas", "free deleted files"];
     assert!(report.contains("errors: no space"), "no write was ever refused");
+    let deeds = [
+        "copies",
+        "small files",
+        "changes of a replica count",
+        "drafts ended by an append or a seal",
+        "calls refused to a draft that had ended",
+        "fills that came second",
+        "snapshots of a tree that was changing",
+        "runs that ended with no space wasted",
+    ];
+    for what in deeds {
+        let has_met = |line: &str| line.trim().strip_suffix(what).is_some_and(|count| count != "0 ");
+        assert!(report.lines().any(has_met), "no seed has met {what}");
+    }
     let faults = faults.split(' ').map(|fault| format!("faults: {fault}"));
     for what in faults.chain(work.map(|job| format!("work: {job}"))) {
         assert!(report.lines().any(|line| line.ends_with(&what)), "no seed has met {what}");

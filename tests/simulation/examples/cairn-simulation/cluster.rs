@@ -112,9 +112,15 @@ impl Sim {
                 }
             })
         });
-        let chunkds = chunkds.collect();
+        let chunkds: Vec<_> = chunkds.collect();
 
-        let stage = Arc::new(Stage { fragmenting: dice.one_in(4), ..Stage::default() });
+        let stage = Arc::new(Stage {
+            fragmenting: dice.one_in(4),
+            packing: dice.one_in(3),
+            gardening: dice.one_in(10),
+            most_replicas: chunkds.len().min(4),
+            ..Stage::default()
+        });
         let clients = names("client", dice.within(2..4)).into_iter().map(|name| {
             let (cluster, stage) = (cluster.clone(), stage.clone());
             let options = Options { cache_bytes: dice.pick(&[0, 1 << 20]), ..Options::default() };

@@ -72,6 +72,11 @@ impl Faults {
         self.kinds.contains(&FullDisk) || self.kinds.contains(&TornWrite)
     }
 
+    /// Whether a client that lives may go unheard for long enough to lose a draft.
+    pub fn may_silence_a_client(&self) -> bool {
+        [Pause, Isolation, Partition].iter().any(|kind| self.kinds.contains(kind))
+    }
+
     /// Mostly short, and now and then longer than a session lasts.
     fn time_away(&mut self) -> Duration {
         if self.dice.one_in(16) { self.dice.millis(8000..16_000) } else { self.dice.millis(20..6000) }

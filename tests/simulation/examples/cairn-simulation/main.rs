@@ -7,6 +7,7 @@ mod entropy;
 mod faults;
 mod operator;
 mod run;
+mod stock;
 mod transcript;
 
 use cairn_simulation::{check, history, record};

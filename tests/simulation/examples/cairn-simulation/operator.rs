@@ -1,32 +1,33 @@
 //! After the faults: does what only a person can do, waits for the cluster to heal, and reads it all back.
 
 use crate::{
-    actors::{self, ROTATED, SHARED, Stage},
-    history::{Call, NAMES, Operation, Reading},
+    actors::{
+        self, ROTATED, SHARED, Stage,
+        garden::{self, GARDEN},
+    },
+    history::{
+        Call, History, Moment, NAMES, Operation, Reading,
+        files::{Sighting, Tree, TreeState},
+    },
+    stock::{Disks, Stock},
 };
 use cairn_client::{Client, Options, Refusal};
-use cairn_simulation::{disk::SimDisk, world::SimHost};
+use cairn_simulation::world::SimHost;
 use cairn_wire::{
-    block,
     cluster::Cluster,
     disk::Disk,
     ids::Inode,
     master_api::{Answer, Change, Reply, Request, Role},
     masters::Masters,
-    node::Extent,
     rpc::{Credentials, Pool},
     status::Status,
 };
 use parking_lot::Mutex;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    error::Error,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 use tokio::time::sleep;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+const LOOK_FOR_WASTE_EVERY: Duration = Duration::from_secs(20);
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -34,8 +35,9 @@ pub struct Operator {
     pub host: SimHost,
     pub cluster: Arc<Cluster>,
     pub stage: Arc<Stage>,
-    /// The chunkds' disks, by address.
-    pub disks: BTreeMap<String, SimDisk>,
+    pub disks: Disks,
+    /// Whether it also waits until all space that no file needs has come back, which can take a quarter of an hour.
+    pub awaits_tidiness: bool,
     /// What has not healed yet.
     pub awaiting: Arc<Mutex<String>>,
 }
@@ -67,11 +69,11 @@ impl Operator {
                 () if status.chunks.under_replicated + status.chunks.lost > 0 => {
                     Some(format!("{:?}", status.at_risk))
                 }
-                () => self.find_unsound_replica(&client).await?,
+                () => self.find_fault_on_disks(&client).await?,
             };
             let Some(trouble) = trouble else { break status };
             *self.awaiting.lock() = format!("{trouble}; problems: {:?}", status.problems);
-            sleep(LOOK_EVERY).await;
+            sleep(if sealed && self.awaits_tidiness { LOOK_FOR_WASTE_EVERY } else { LOOK_EVERY }).await;
         };
         *self.awaiting.lock() = "the last reads".into();
         self.read_back(&client).await.map(|()| *status)
@@ -126,35 +128,15 @@ impl Operator {
         Ok(())
     }
 
-    /// Looks at the disks themselves: every replica that a file counts on must be whole and stable.
-    async fn find_unsound_replica(&self, client: &Client) -> Result<Option<String>> {
-        let mut seen = BTreeSet::new();
-        for (name, inode) in files(client).await? {
-            let mut offset = 0;
-            while let extents @ [.., last] = &client.nodes().extents(inode, offset).await?[..] {
-                offset = last.end();
-                for Extent { chunk, len, replicas, .. } in
-                    extents.iter().filter(|extent| seen.insert(extent.chunk))
-                {
-                    let is_whole = |address: &str| {
-                        let stable =
-                            self.disks[address].stable(&format!("{chunk}.chunk")).unwrap_or_default();
-                        let blocks = block::salvage(*chunk, &stable)
-                            .into_iter()
-                            .filter(|(_, block)| block.end() <= *len);
-                        blocks.map(|(_, block)| block.raw_len).sum::<u32>() == *len
-                    };
-                    let whole: Vec<_> = replicas
-                        .iter()
-                        .map(|replica| (&replica.address, is_whole(&replica.address)))
-                        .collect();
-                    if whole.len() != self.cluster.replicas.into() || whole.iter().any(|(_, whole)| !whole) {
-                        return Ok(Some(format!("chunk {chunk} of {name} is whole on {whole:?}")));
-                    }
-                }
-            }
+    /// Looks at the disks themselves.
+    async fn find_fault_on_disks(&self, client: &Client) -> Result<Option<String>> {
+        let stock = Stock::take(client, &files(client).await?, &self.disks).await?;
+        if self.awaits_tidiness {
+            return Ok(stock.find_waste()?.or_else(|| stock.find_unsound_replica(0)));
         }
-        Ok(None)
+        // A file that has been deleted, or a pack, keeps its count on the chunks that it shares until it is freed.
+        let is_recounted = self.stage.history.lock().counts.contains_key(actors::RECOUNTS);
+        Ok(stock.find_unsound_replica(if is_recounted { self.stage.most_replicas } else { 0 }))
     }
 
     async fn read_back(&self, client: &Client) -> Result<()> {
@@ -189,15 +171,39 @@ impl Operator {
             let bytes = if log == ROTATED { [&rotated[..], &present].concat() } else { present };
             history.readings.push(Reading { log, begun: moment, ended: moment, bytes, synced: false });
         }
-        Ok(())
+        note_files(history, &contents, moment)
     }
 }
 
-/// The logs, their snapshots and their rotated parts, in the order that they were made.
+/// Adds the last read of each file that is not a log to the history.
+fn note_files(history: &mut History, contents: &Tree, moment: Moment) -> Result<()> {
+    let read = |name: &str| contents.get(name).cloned().ok_or_else(|| format!("{name} is lost"));
+    for story in &mut history.stories {
+        let is_gone = story.is_doomed && !contents.contains_key(&story.name);
+        let last = (!is_gone).then(|| (story.name.clone(), moment, moment));
+        for (name, begun, ended) in story.snapshots.iter().cloned().chain(last) {
+            story.sightings.push(Sighting { begun, ended, bytes: read(&name)?, is_by_author: false });
+        }
+    }
+    for sieve in &mut history.sieves {
+        sieve.last_read = read(&sieve.name)?;
+    }
+    let garden = &mut history.garden;
+    let last = (!garden.states.is_empty()).then(|| (GARDEN.to_owned(), moment, moment));
+    for (name, begun, ended) in garden.snapshots.iter().cloned().chain(last) {
+        let below = |(path, bytes): (&String, &Vec<u8>)| {
+            Some((path.strip_prefix(&name)?.strip_prefix('/')?.to_owned(), bytes.clone()))
+        };
+        let tree = contents.iter().filter_map(below).collect();
+        garden.sightings.push(TreeState { tree, begun, ended: Some(ended) });
+    }
+    Ok(())
+}
+
+/// Every file but those with the contested names, in the order that they were made.
 async fn files(client: &Client) -> Result<Vec<(String, Inode)>> {
-    let entries = client.list("/").await?.into_iter().filter(|entry| entry.name.starts_with(b"log-"));
-    let mut files: Vec<_> =
-        entries.map(|entry| (String::from_utf8_lossy(&entry.name).into_owned(), entry.inode)).collect();
+    let mut files = garden::walk(client, "").await?;
+    files.retain(|(path, _)| path.parse::<usize>().is_err());
     files.sort_by_key(|(_, inode)| *inode);
     Ok(files)
 }

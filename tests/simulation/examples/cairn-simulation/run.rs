@@ -15,7 +15,7 @@ use cairn_simulation::{
     dice::Dice,
     world::{self, Outage},
 };
-use cairn_wire::status::Status;
+use cairn_wire::{disk::Disk, status::Status};
 use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,6 +25,11 @@ use std::{
 
 /// A disk that gave an error takes no new replica for 60 s, and a repair that failed waits up to 128 s.
 const HEALING_TIME: Duration = Duration::from_secs(300);
+
+/// A dead client's pack is kept for 10 minutes, and its chunk is compacted after that.
+const TIDYING_TIME: Duration = Duration::from_secs(900);
+/// By then deleted files have been freed, and the packs that they were in have been sealed and compacted.
+const LULL: Duration = Duration::from_secs(60);
 
 /// How often each thing of note happened.
 pub type Tally = BTreeMap<String, u64>;
@@ -59,7 +64,12 @@ pub fn run(seed: u64, print: bool) -> Result<(u64, Tally), String> {
         }
         sim.world.run_for(dice.millis(10..3000));
     }
-    let status = heal(&mut sim, &mut dice)?;
+    if sim.stage.packing && dice.one_in(4) {
+        strike_background_work(&mut sim, &mut faults, &mut dice, &mut tally);
+    }
+    let awaits_tidiness = dice.one_in(16);
+    let status = heal(&mut sim, &mut dice, awaits_tidiness)?;
+    tally.insert("runs that ended with no space wasted".into(), awaits_tidiness.into());
     judge(&sim, &faults, &mut tally)?;
     for job in status.jobs.iter().filter(|job| job.done > 0) {
         tally.insert(format!("last leader's work: {}", job.name), job.done);
@@ -71,13 +81,35 @@ pub fn run(seed: u64, print: bool) -> Result<(u64, Tally), String> {
     Ok((fingerprint, tally))
 }
 
+/// Lets the clients rest, and aims faults at the making of replicas, which is then compaction or repair.
+fn strike_background_work(sim: &mut Sim, faults: &mut Faults, dice: &mut Dice, tally: &mut Tally) {
+    let end = sim.world.now() + LULL;
+    for _ in 0..4 {
+        let disks: Vec<_> = sim.chunkds.iter().map(|chunkd| sim.world.disk(*chunkd).clone()).collect();
+        let files = || disks.iter().map(|disk| disk.list().map_or(0, |files| files.len())).sum::<usize>();
+        let (mut before, mut has_grown, stride) = (files(), false, dice.within(8..24));
+        sim.world.run_while(end.saturating_sub(sim.world.now()), |count| {
+            if count % stride == 0 {
+                let now = files();
+                has_grown = now > std::mem::replace(&mut before, now);
+            }
+            !has_grown
+        });
+        if !has_grown {
+            return;
+        }
+        faults.strike(sim, tally);
+        sim.world.run_for(dice.millis(500..8000));
+    }
+}
+
 fn give(sim: &mut Sim, cue: Cue) {
     sim.world.announce(format_args!("cue: {cue:?}"));
     sim.stage.cue.send_replace(cue);
     sim.clients.iter().for_each(|client| sim.world.wake(*client));
 }
 
-fn heal(sim: &mut Sim, dice: &mut Dice) -> Result<Status, String> {
+fn heal(sim: &mut Sim, dice: &mut Dice, awaits_tidiness: bool) -> Result<Status, String> {
     sim.world.set_slowness(None);
     for machine in sim.machines() {
         sim.world.disk(machine).spare();
@@ -103,11 +135,13 @@ fn heal(sim: &mut Sim, dice: &mut Dice) -> Result<Status, String> {
         cluster: sim.cluster.clone(),
         stage: sim.stage.clone(),
         disks: sim.chunkds.iter().map(disk).collect(),
+        awaits_tidiness,
         awaiting: awaiting.clone(),
     };
     let (report, mut outcome) = tokio::sync::oneshot::channel();
     sim.world.spawn(sim.operator, async { drop(report.send(operator.see_it_through().await)) });
-    sim.world.run_while(HEALING_TIME, |_| outcome.is_empty());
+    let limit = if awaits_tidiness { HEALING_TIME + TIDYING_TIME } else { HEALING_TIME };
+    sim.world.run_while(limit, |_| outcome.is_empty());
     match (sim.world.unprovoked_exits.first(), outcome.try_recv()) {
         (Some(exit), _) => Err(exit.clone()),
         (None, Ok(outcome)) => {
@@ -136,6 +170,19 @@ fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
         count("writes that returned and had to land", check_accepted(sim, &history)?);
     }
     check::names::check(&history.operations)?;
+    for story in &history.stories {
+        check::files::check(story, &risks).map_err(|fault| format!("{}: {fault}", story.name))?;
+        count("drafts", 1);
+        count("edits of drafts", story.versions.len() - 1);
+        count("readings of drafts", story.sightings.len());
+    }
+    for sieve in &history.sieves {
+        let refused = check::holes::check(sieve).map_err(|fault| format!("{}: {fault}", sieve.name))?;
+        count("fills of a hole", sieve.fills.len());
+        count("fills that came second", refused);
+    }
+    count("snapshots of a tree that was changing", check::trees::check(&history.garden)?);
+    history.counts.iter().for_each(|(what, times)| count(what, *times));
     count("readings", history.readings.len());
     count("calls on names", history.operations.len());
     for error in &history.errors {
@@ -144,6 +191,7 @@ fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
             Error::Refused(Refusal::LostWrite) if risks.excuse(Duration::ZERO, sim.world.now()) => {
                 "marked as lost"
             }
+            Error::Refused(Refusal::DraftLost) if faults.may_silence_a_client() => "drafts lost",
             Error::Refused(Refusal::NoSpace) if faults.may_fill_a_disk() => "no space",
             Error::Refused(Refusal::Unreadable) => "every replica down",
             Error::Refused(Refusal::SessionExpired) => "locks lost",

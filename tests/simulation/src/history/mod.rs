@@ -1,7 +1,12 @@
 //! What the clients did and saw, for the checks to judge afterwards.
 
+pub mod files;
+
 use crate::{record::RecordId, world::Machine};
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// A point in the run. The count orders points that fall at the same time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,6 +84,11 @@ pub struct History {
     pub snapshots: Vec<(String, Moment, Moment)>,
     /// Each record whose write returned, with the machine that wrote it.
     pub accepted: Vec<(Machine, RecordId)>,
+    pub stories: Vec<files::Story>,
+    pub sieves: Vec<files::Sieve>,
+    pub garden: files::Garden,
+    /// How often each thing of note was done.
+    pub counts: BTreeMap<&'static str, usize>,
     pub errors: Vec<cairn_client::Error>,
     moments: u64,
 }

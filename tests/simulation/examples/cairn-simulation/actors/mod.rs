@@ -1,5 +1,9 @@
 //! What clients do. Each runs several actors, which act for a moment whenever the stage gives a cue.
 
+mod drafts;
+pub mod garden;
+mod holes;
+
 use crate::{
     history::{Call, History, Moment, NAMES, Operation, Outcome, Reading, Writer, Written},
     record::{self, RecordId},
@@ -26,6 +30,11 @@ pub const LOCKED: usize = 2;
 /// No client can have been silent for long enough to lose a deleted file sooner than this.
 const KEPT_FOR: Duration = Duration::from_secs(19);
 
+/// A client that cannot publish a draft, for lack of chunkds or of space, has this long before it is taken away.
+const PUBLISHING_TIME: Duration = Duration::from_secs(40);
+
+pub const RECOUNTS: &str = "changes of a replica count";
+
 pub fn path(log: usize) -> String {
     format!("log-{log}")
 }
@@ -46,6 +55,12 @@ pub struct Stage {
     pub present: Arc<()>,
     /// Whether appenders seal often and nobody takes snapshots, which leaves runs of chunks to merge.
     pub fragmenting: bool,
+    /// Whether authors make small files, and delete most of them.
+    pub packing: bool,
+    /// Whether there is a large tree to take snapshots of.
+    pub gardening: bool,
+    /// The most replicas that a file is given.
+    pub most_replicas: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -57,13 +72,20 @@ enum Role {
     Copier,
     Keeper,
     Namer,
+    Author,
+    Visitor,
+    Intruder,
+    Filler,
+    Gardener,
 }
 
 /// Runs a client's actors.
 pub async fn act(stage: Arc<Stage>, host: SimHost, client: Client) -> io::Result<()> {
     use Role::*;
     let log = Dice::new(host.random()).pick(&[SHARED, ROTATED]);
-    for role in [Appender(SHARED), Appender(log), Reader, Archivist, Locker, Copier, Keeper, Namer, Namer] {
+    let on_logs = [Appender(SHARED), Appender(log), Reader, Archivist, Locker, Copier];
+    for role in on_logs.into_iter().chain([Keeper, Namer, Namer, Author, Visitor, Intruder, Filler, Gardener])
+    {
         let (dice, present) = (Dice::new(host.random()), stage.present.clone());
         let actor = Actor {
             stage: stage.clone(),
@@ -72,6 +94,8 @@ pub async fn act(stage: Arc<Stage>, host: SimHost, client: Client) -> io::Result
             dice,
             handle: None,
             kept: None,
+            desk: drafts::Desk::default(),
+            beds: None,
         };
         tokio::spawn(async move { (actor.play(role).await, drop(present)) });
     }
@@ -86,6 +110,8 @@ struct Actor {
     handle: Option<Handle>,
     /// A file that is open and has no name, and when it lost that.
     kept: Option<(File, Duration)>,
+    desk: drafts::Desk,
+    beds: Option<garden::Beds>,
 }
 
 /// An open log, and the number of the writer that it stands for.
@@ -107,10 +133,19 @@ impl Actor {
                 Role::Copier if self.dice.one_in(10) => self.copy_in().await,
                 Role::Keeper if self.dice.one_in(2) => self.keep_deleted_file().await,
                 Role::Namer if self.dice.one_in(3) => self.use_names().await,
+                Role::Author if self.stage.packing && self.dice.one_in(6) => self.write_small_files().await,
+                Role::Author if self.dice.one_in(5) => self.tend_shelf().await,
+                Role::Author if !self.dice.one_in(3) => self.write_draft().await,
+                Role::Visitor => self.visit().await,
+                Role::Intruder if self.dice.one_in(4) => self.intrude().await,
+                Role::Filler if self.dice.one_in(4) => self.fill_hole().await,
+                Role::Gardener if self.stage.gardening && self.dice.one_in(2) => self.tend_garden().await,
                 _ => Ok(()),
             };
             self.note(done);
         }
+        let cleared = self.clear_desk().await;
+        self.note(cleared);
         if let Role::Appender(log) = role {
             self.client.nodes().settle_all().await;
             // The first handle may yet turn out to have lost writes, and a disk still be taken for full.
@@ -128,8 +163,15 @@ impl Actor {
     fn note(&mut self, done: Result<()>) {
         if let Err(error) = done {
             tracing::info!("fails: {error}");
+            if error == Refusal::DraftLost.into() && self.host.elapsed() > PUBLISHING_TIME {
+                return self.count("errors: drafts lost late in a run");
+            }
             self.stage.history.lock().errors.push(error);
         }
+    }
+
+    fn count(&self, what: &'static str) {
+        *self.stage.history.lock().counts.entry(what).or_default() += 1;
     }
 
     fn now(&self) -> Moment {
