@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep};
 const SYNC_EVERY: Duration = Duration::from_millis(900);
 const SYNCS_AT_ONCE: usize = 16;
 /// A replica that has had no append for this long may belong to no chunk.
-const UNUSED_AFTER: Duration = Duration::from_secs(45);
+pub const UNUSED_AFTER: Duration = Duration::from_secs(45);
 /// The most blocks in the indexes of growing replicas together, which is 64 MiB, or 16 chunks of short lines.
 const GROWING_BLOCKS: usize = 4 << 20;
 

@@ -1,6 +1,6 @@
 //! Reports to the leading master, and deletes what it says to.
 
-use crate::{Chunkd, IDENTITY, IDENTITY_FILE, Identity};
+use crate::{Chunkd, IDENTITY, IDENTITY_FILE, Identity, chain::UNUSED_AFTER};
 use cairn_wire::{
     disk,
     host::offload,
@@ -70,13 +70,20 @@ impl Chunkd {
             ..Heartbeat::default()
         };
         let mut window_began = Instant::now();
+        // The leader passes over a chunk that it is still making, so what was found empty at the start is told twice.
+        let mut reminder = Some((Instant::now() + UNUSED_AFTER, self.news.lock().unused.clone()));
         loop {
             let began = Instant::now();
             self.store.measure_space();
             beat.load = self.load();
             {
                 let mut news = self.news.lock();
+                // One that has been filled again is not gone, and the master must go on ordering that.
+                beat.deleted.retain(|chunk| !news.touched.contains(chunk));
                 news.touched.clear();
+                if let Some((_, found_empty)) = reminder.take_if(|(due, _)| began >= *due) {
+                    news.unused.extend(found_empty);
+                }
                 beat.damaged = take(&mut news.damaged).into_iter().collect();
                 let kept = news.unused.len().saturating_sub(REPORTED);
                 beat.unused = news.unused.split_off(kept);

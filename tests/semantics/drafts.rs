@@ -273,3 +273,17 @@ fn the_next_process_does_not_take_up_a_draft_that_has_ended() {
     assert_fails(write(&file, b"!"), EPERM);
     assert_eq!(text(&a), "a record");
 }
+
+#[test]
+fn a_write_that_is_refused_does_not_stay_in_the_page_cache() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    let file = open(&a, O_RDWR | O_CREAT);
+    write(&file, b"draft ").unwrap();
+    flush(&file).unwrap();
+    append(&b, "record");
+    for _ in 0..3 {
+        assert_eq!(read_at(&file, 0, 99).unwrap(), b"draft record");
+        assert_fails(file.write_at(b"refused", 2), EPERM);
+    }
+}

@@ -204,13 +204,16 @@ impl File {
     /// Begins a draft if the file has no stored bytes.
     async fn begin_draft(&self, _: &Turn<'_>) -> Result<()> {
         let Hold { shared, file } = &self.hold;
-        let last_batch = {
-            let mut stream = file.stream.lock();
-            if stream.open_draft().is_some() {
-                return Ok(());
+        let draft = file.stream.lock().open_draft().map(|draft| (draft.lease, draft.size));
+        match draft {
+            // Without a lease, it does not hear that another mount has written.
+            Some((Lease::Unclaimed, size)) if file.attr_now(shared, self.guard()?).await?.size != size => {
+                file.stream.lock().draft = None;
             }
-            stream.last_batch
-        };
+            Some(_) => return Ok(()),
+            None => {}
+        }
+        let last_batch = file.stream.lock().last_batch;
         let known = shared.any_view(self.inode(), self.guard()?).await?.view;
         if known.attr.size > known.attr.holes {
             return Ok(());

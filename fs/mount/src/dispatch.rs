@@ -3,17 +3,13 @@
 use crate::{
     Filesystem,
     callers::Caller,
-    errno::Failure,
-    ledger::Flag,
     locks::{self, WHOLE_FILE},
     names::Asking,
-    page_cache::Filling,
     replay::{self, Switch},
     replies::{attributes, created, done, entry, space, xattr},
-    request,
     stat::kind_of,
     waiting::{
-        Call::{self, Fill, Once, Persistent, Repeatable},
+        Call::{self, Once, Persistent, Repeatable},
         first_number, is_asked_again,
     },
     writes::Write,
@@ -33,17 +29,7 @@ use fuser::{
     ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow,
     WriteFlags,
 };
-use std::{
-    ffi::OsStr,
-    io::{self, IoSlice},
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    sync::Arc,
-    time::SystemTime,
-};
-
-/// One call to the kernel takes at most 1,024 buffers.
-const MOST_PARTS: usize = 1000;
+use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::SystemTime};
 
 pub struct Dispatch(pub Arc<Filesystem>, pub Switch);
 
@@ -347,27 +333,8 @@ impl fuser::Filesystem for Dispatch {
         owner: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        let handle = self.0.handles.lock().file(fh);
         // Only reads into the page cache come without an owner.
-        let call = if owner.is_none() { Fill } else { Repeatable };
-        let read = |_| async move {
-            let handle = handle?;
-            let filling = (call == Fill).then(|| {
-                handle.note_thread(request::caller());
-                Filling::begin(&handle.opened, offset..offset.saturating_add(size.into()))
-            });
-            let parts = handle.file.read_parts(offset, size as usize).await?;
-            let len = parts.iter().map(Bytes::len).sum::<usize>() as u64;
-            if let Some(filling) = &filling
-                && len < size.into()
-            {
-                filling.met_end(offset + len).await?;
-            }
-            Ok((if parts.len() > MOST_PARTS { vec![parts.concat().into()] } else { parts }, filling))
-        };
-        self.0.run(req, call, reply, read, |reply, (parts, _filling), _| {
-            reply.data_vectored(&parts.iter().map(|part| IoSlice::new(part)).collect::<Vec<_>>());
-        });
+        self.0.answer_read(req, fh, offset..offset.saturating_add(size.into()), owner.is_none(), reply);
     }
 
     fn write(
@@ -382,60 +349,24 @@ impl fuser::Filesystem for Dispatch {
         owner: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        // With O_APPEND the offset is only the kernel's guess.
-        let at = (flags.0 & libc::O_APPEND == 0).then_some(offset);
-        let (handle, len) = (self.0.handles.lock().file(fh), data.len() as u32);
-        // Only writes from the page cache come without an owner.
-        let is_cached = owner.is_none();
+        if how.contains(WriteFlags::FUSE_WRITE_CACHE) {
+            return self.0.answer_store(req, fh, offset, data, reply);
+        }
         let write = Write {
-            at,
-            is_cached,
+            // With O_APPEND the offset is only the kernel's guess.
+            at: (flags.0 & libc::O_APPEND == 0).then_some(offset),
+            // Only writes from the page cache come without an owner.
+            is_cached: owner.is_none(),
             drop_privileges: how.contains(WriteFlags::FUSE_WRITE_KILL_SUIDGID),
             sync: flags.0 & libc::O_DSYNC != 0,
         };
-        let (caller, end) = (Caller(req.pid()), offset.saturating_add(len.into()));
-        let through_mapping = how.contains(WriteFlags::FUSE_WRITE_CACHE);
-        if !through_mapping && let Ok(handle) = &handle {
-            let _unanswered = handle.slot.begin_write();
-            if handle.try_write(write, data) {
-                let _unsent = self.0.note_written(&handle.opened, caller, end, is_cached);
-                return reply.written(len);
-            }
-        }
-        let data = self.0.intake.keep(data);
-        let write = |fs: Arc<Filesystem>| async move {
-            let handle = handle?;
-            // The kernel may be waiting for these pages before it lets anything else be done to the file.
-            if !through_mapping {
-                fs.explain(&handle, fs.confirm(&handle).await).await?;
-            }
-            let unanswered = handle.slot.begin_write();
-            let written = match through_mapping {
-                true => fs.store(&handle, offset, data.as_ref()).await,
-                false => fs.write(&handle, write, data).await,
-            };
-            fs.explain(&handle, written).await?;
-            if !through_mapping {
-                request::keep_until_answered(fs.note_written(&handle.opened, caller, end, is_cached));
-            }
-            Ok(unanswered)
-        };
-        let call = if through_mapping { Persistent } else { Repeatable };
-        self.0.run(req, call, reply, write, move |reply, _unanswered, _| reply.written(len));
+        self.0.answer_write(req, fh, (write, offset), data, reply);
     }
 
     /// It comes with every `close`, of a duplicate too, and is the last call that the kernel waits for.
     fn flush(&self, req: &Request, _: INodeNo, fh: FileHandle, owner: LockOwner, reply: ReplyEmpty) {
         let handle = self.0.handles.lock().file(fh);
-        let flush = |fs: Arc<Filesystem>| async move {
-            let handle = handle?;
-            let (replaced, mut flushed) = (handle.finish_replacing().await, Ok(()));
-            if handle.slot.has(Flag::Writable) || handle.slot.has(Flag::Broken) {
-                flushed = handle.file.flush().await.map_err(Failure::from);
-            }
-            let unlocked = handle.free_locks_of(owner.0).await;
-            replaced.and(fs.explain(&handle, flushed).await).and(unlocked)
-        };
+        let flush = |fs: Arc<Filesystem>| async move { fs.flush(&*handle?, owner.0).await };
         self.0.run(req, Persistent, reply, flush, done);
     }
 
@@ -450,24 +381,13 @@ impl fuser::Filesystem for Dispatch {
         reply: ReplyEmpty,
     ) {
         let Some(handle) = self.0.handles.lock().remove_file(fh) else { return reply.ok() };
-        let release = |fs: Arc<Filesystem>| async move {
-            let unlocked = handle.free_own_locks().await;
-            if handle.replacement().is_some() {
-                // Its `close` was refused, and now it is certain that this was the last.
-                drop(fs.explain::<()>(&handle, Err(Failure::APPEND_ONLY)).await);
-            }
-            unlocked
-        };
+        let release = |fs: Arc<Filesystem>| async move { fs.release(&handle).await };
         self.0.run(req, Persistent, reply, release, done);
     }
 
     fn fsync(&self, req: &Request, _: INodeNo, fh: FileHandle, _: bool, reply: ReplyEmpty) {
         let handle = self.0.handles.lock().file(fh);
-        let sync = |fs: Arc<Filesystem>| async move {
-            let handle = handle?;
-            handle.finish_replacing().await?;
-            fs.explain(&handle, handle.file.sync().await.map_err(Failure::from)).await
-        };
+        let sync = |fs: Arc<Filesystem>| async move { fs.sync(&*handle?).await };
         self.0.run(req, Persistent, reply, sync, done);
     }
 

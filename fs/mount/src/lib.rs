@@ -30,6 +30,7 @@ mod replies;
 mod request;
 mod sqlite;
 mod stat;
+mod transfers;
 mod waiting;
 mod writes;
 mod xattrs;

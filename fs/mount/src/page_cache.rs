@@ -55,7 +55,7 @@ struct State {
     filling: usize,
     /// The cache has nothing from here on.
     filled_to: u64,
-    /// The lowest offset at which a page may go on in zeros because the file ended there.
+    /// The lowest offset at which a page may go on in zeros because the file ended there, or in a refused write.
     short_at: Option<u64>,
     shown: Option<Attr>,
     size: KernelSize,
@@ -284,6 +284,13 @@ impl Filesystem {
         unsent
     }
 
+    /// The kernel may keep the bytes of a write through the cache even though it is refused.
+    pub fn note_refused(&self, opened: &Opened, at: u64) {
+        let inode = opened.inode;
+        opened.page_cache.state.lock().note_short(at);
+        drop(self.notices.send(move |kernel| kernel.drop_pages(inode, at / PAGE_BYTES * PAGE_BYTES)));
+    }
+
     /// Call it with the turn. Afterwards it has the kernel take a size, with the byte before that.
     async fn drop_pages(&self, opened: &Opened, from: u64, last_byte: Option<(u64, Bytes)>) {
         let (inode, from) = (opened.inode, from / PAGE_BYTES * PAGE_BYTES);
@@ -335,23 +342,23 @@ impl Filesystem {
             (state.shown.clone().filter(|_| state.is_in_use()), stale_from)
         };
         let file = || self.nodes.open(opened.inode);
-        // A draft changes only through this kernel. A smaller size makes the kernel drop the pages by itself.
-        let is_changed =
-            |before: &Attr| may_differ(before, attr) && (attr.size >= before.size || stale_from.is_some());
-        let is_newer = before.as_ref().is_some_and(|before| before.ctime != attr.ctime);
-        if let Some(before) = before.filter(|before| is_changed(before) && !file().is_draft()) {
-            // Dropping pages makes the kernel ignore this answer, and so does another answer that overtakes it.
-            // A reader would then see the old end once more. Storing the last byte raises the size another way.
-            let last_byte = match attr.size > before.size || stale_from.is_some() && !file().has_draft() {
+        // A smaller size makes the kernel drop the pages by itself. A draft that can be mapped has its lease, and so
+        // changes only through this kernel.
+        let changed = before.as_ref().filter(|before| may_differ(before, attr) && attr.size >= before.size);
+        let is_changed = changed.is_some() && !(file().can_be_mapped() && file().is_draft());
+        if !is_changed && before.as_ref().is_some_and(|before| before.ctime != attr.ctime) {
+            state.lock().is_doubted = true;
+        }
+        if let Some(from) = if is_changed { Some(0) } else { stale_from } {
+            // Dropping pages makes the kernel ignore this answer, and so does another answer that overtakes it. A
+            // reader would then see the old end once more. Storing the last byte raises the size another way, but
+            // could undo a store through a mapping.
+            let has_grown = is_changed && before.is_some_and(|before| attr.size > before.size);
+            let last_byte = match attr.size > 0 && (has_grown || !file().can_be_mapped()) {
                 true => file().read(attr.size - 1, 1).await.ok().filter(|byte| !byte.is_empty()),
                 false => None,
             };
-            self.drop_pages(opened, 0, last_byte.map(|byte| (attr.size, byte))).await;
-        } else {
-            state.lock().is_doubted |= is_newer;
-            if let Some(from) = stale_from {
-                self.drop_pages(opened, from, None).await;
-            }
+            self.drop_pages(opened, from, last_byte.map(|byte| (attr.size, byte))).await;
         }
         // A kernel that lowers the size puts zeros into the page that is then the last, even while it is being read.
         let threads = {

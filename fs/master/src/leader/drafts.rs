@@ -17,8 +17,8 @@ use tokio::{
 
 /// A holder that has missed two keep-alives, and is late with the third, loses a draft that is in the way.
 const SILENT_TICKS: u64 = ticks(Duration::from_secs(6));
-/// One that lives has this long to publish. Its caller has not given up by then.
-const PUBLISHING_TICKS: u64 = ticks(Duration::from_secs(40));
+/// One that lives never does. After this long, whoever waits for it is told why, and asks again.
+const PUBLISHING_TICKS: u64 = ticks(Duration::from_secs(20));
 const CALL_AGAIN: Duration = Duration::from_secs(1);
 
 struct Pending {
@@ -129,7 +129,12 @@ impl Leader {
             return self.await_draft(inode).await.map(drop);
         }
         let ((posted, mut answer), began) = (self.draft_calls.post(holder, inode, demand), self.tick());
-        while !self.is_silent(holder) && self.tick() < began + PUBLISHING_TICKS {
+        while !self.is_silent(holder) {
+            if self.tick() >= began + PUBLISHING_TICKS {
+                return Err(
+                    Refusal::Later("another mount cannot publish its draft of the file yet".into()).into()
+                );
+            }
             match timeout(CALL_AGAIN, &mut answer).await {
                 Ok(Ok(true)) => return Err(Refusal::Mapped.into()),
                 // The state refuses the change if the draft has not ended after all.
@@ -137,7 +142,7 @@ impl Leader {
                 Err(_) => self.draft_calls.repeat(posted.1),
             }
         }
-        tracing::warn!("client {holder} has not published its draft of inode {inode}, and loses it");
+        tracing::warn!("client {holder} is silent, and loses its draft of inode {inode}");
         let _bar = self.leases.recall(vec![Subject::Node(inode)], Some(holder)).await;
         let change = Change::EndDraft { inode, holder, keeps_mapping: false };
         self.commit(Command::Change { id: None, guard: None, change, replicas: 0 }).await.map(drop)

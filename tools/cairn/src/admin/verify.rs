@@ -51,10 +51,12 @@ pub struct Finding {
     pub detail: String,
 }
 
+type Ranges = Vec<Range<u32>>;
+
 pub struct Verifier<'a> {
     admin: &'a Admin,
     /// What each replica that has been read has sound. The many files that may share it need not read it again.
-    sound: RefCell<HashMap<(ChunkId, ServerId), Vec<Range<u32>>>>,
+    sound: RefCell<HashMap<(ChunkId, ServerId), Ranges>>,
     reading: Turns<ChunkId>,
     pub replicas_read: Cell<u64>,
 }

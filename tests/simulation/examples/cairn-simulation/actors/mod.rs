@@ -30,9 +30,6 @@ pub const LOCKED: usize = 2;
 /// No client can have been silent for long enough to lose a deleted file sooner than this.
 const KEPT_FOR: Duration = Duration::from_secs(19);
 
-/// A client that cannot publish a draft, for lack of chunkds or of space, has this long before it is taken away.
-const PUBLISHING_TIME: Duration = Duration::from_secs(40);
-
 pub const RECOUNTS: &str = "changes of a replica count";
 
 pub fn path(log: usize) -> String {
@@ -163,9 +160,6 @@ impl Actor {
     fn note(&mut self, done: Result<()>) {
         if let Err(error) = done {
             tracing::info!("fails: {error}");
-            if error == Refusal::DraftLost.into() && self.host.elapsed() > PUBLISHING_TIME {
-                return self.count("errors: drafts lost late in a run");
-            }
             self.stage.history.lock().errors.push(error);
         }
     }
