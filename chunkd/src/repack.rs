@@ -81,7 +81,7 @@ impl Chunkd {
             at += part.len as usize;
         }
         ends.push(at);
-        let data = self.gather(placed, vec![0; at]).await?;
+        let data = self.gather(placed, at).await?;
 
         let origin = Origin { time: self.host.now(), ..Origin::default() };
         let mut blocks = Blocks::default();
@@ -94,8 +94,9 @@ impl Chunkd {
         written.map(|()| Reply::Filled { summary, whole: true })
     }
 
-    /// Fills in `data`, going through each source chunk once and in order.
-    async fn gather(&self, mut placed: Vec<Placed<'_>>, mut data: Vec<u8>) -> Result<Vec<u8>, Fault> {
+    /// Puts the new chunk's data together, going through each source chunk once and in order.
+    async fn gather(&self, mut placed: Vec<Placed<'_>>, len: usize) -> Result<Vec<u8>, Fault> {
+        let mut data = Vec::new();
         placed.sort_by_key(|placed| (placed.part.chunk, placed.part.offset));
         let are_near = |a: &Placed<'_>, b: &Placed<'_>| {
             a.part.chunk == b.part.chunk && b.part.offset <= a.part.offset + a.part.len + NEAR_BYTES
@@ -104,6 +105,10 @@ impl Chunkd {
         for group in groups {
             let mut blocks = Blocks::default();
             self.fetch(group[0].part.chunk, span(group), &group[0].part.sources, &mut blocks).await;
+            if blocks.0.is_empty() {
+                return Err(Fault::Damaged);
+            }
+            data.resize(len, 0);
             let ranges: Vec<_> =
                 group.iter().map(|Placed { part, at }| (part.offset..part.offset + part.len, *at)).collect();
             data = offload(&self.host, move || unpack(&blocks, &ranges, &mut data).map(|()| data)).await?;

@@ -20,10 +20,13 @@ fn addresses(status: &Value, kind: &str, field: &str, value: impl Into<Value>) -
     addresses
 }
 
-/// Enough files, of a chunk each, that every disk gets some.
+/// Enough files, of a chunk each, that every disk gets some. Appended files are not packed together.
 fn store_files(site: &Site) {
     site.sh("a", "mkdir files; for n in {1..24}; do head -c 100K /dev/urandom > files/$n; done");
-    site.sh("a", "cp -r files /srv/mnt/; sync /srv/mnt/files/*");
+    site.sh(
+        "a",
+        "mkdir /srv/mnt/files; for f in files/*; do cat $f >> /srv/mnt/$f; done; sync /srv/mnt/files/*",
+    );
 }
 
 #[track_caller]

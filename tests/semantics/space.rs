@@ -105,3 +105,30 @@ fn data_that_compresses_is_charged_for_what_it_takes() {
     put(&mounts.a.join("log"), &lines);
     assert_holds(&mounts.b.join("log"), &lines);
 }
+
+#[test]
+fn a_draft_that_is_rewritten_does_not_fill_the_cluster_with_its_past() {
+    let mounts = Mounts::with(&["--capacity", "24MiB"], &[]);
+    let (a, b) = mounts.both("f");
+    let file = open(&a, libc::O_RDWR | libc::O_CREAT);
+    for pass in 0..20 {
+        std::os::unix::fs::FileExt::write_all_at(&file, &noise(pass, 3 * MIB), 0).unwrap();
+        if pass >= 10 {
+            file.sync_all().unwrap();
+        }
+    }
+    assert_holds(&b, &noise(19, 3 * MIB));
+}
+
+#[test]
+fn deleting_a_few_of_the_small_files_that_fill_a_cluster_makes_room() {
+    let mounts = Mounts::with(&["--capacity", "24MiB"], &[]);
+    let path = |number: u64| mounts.a.join(number.to_string());
+    let count =
+        (0..).take_while(|number| fs::write(path(*number), noise(*number, 100_000)).is_ok()).count() as u64;
+    (0..count).step_by(6).for_each(|number| fs::remove_file(path(number)).unwrap());
+    put(&mounts.b.join("new"), noise(0, MIB));
+    for number in (0..count).filter(|number| number % 6 > 0) {
+        assert_holds(&path(number), &noise(number, 100_000));
+    }
+}

@@ -105,6 +105,9 @@ def patch(files):
 
 def write_source(files, copy):
     """Leaves alone what has not changed, so that Cargo does not build it again."""
+    for path in copy.rglob("*.rs"):
+        if str(path.relative_to(copy)) not in files:
+            path.unlink()
     for name, text in files.items():
         path = copy / name
         if not path.exists() or path.read_text() != text:

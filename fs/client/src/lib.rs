@@ -137,7 +137,7 @@ struct Shared {
     nearness: Mutex<fetch::Nearness>,
     backlog: backlog::Backlog,
     promises: promises::Promises,
-    packers: packs::Packers,
+    packers: Mutex<packs::Packers>,
     /// The master's calls that are being answered.
     draft_calls: Turns<(Inode, u64)>,
     /// Whether it takes no more writes, because its process is about to end.

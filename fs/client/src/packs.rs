@@ -16,7 +16,11 @@ use cairn_wire::{
 };
 use futures::future::join_all;
 use parking_lot::Mutex;
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 use tokio::time::{Instant, sleep};
 
 /// A pack keeps all its bytes from being freed. So it is given up after this long without use.
@@ -82,14 +86,25 @@ pub struct Packer {
     making: tokio::sync::Mutex<()>,
 }
 
-/// The packers that all files share, by their number of replicas.
-pub type Packers = Mutex<BTreeMap<u8, Arc<Packer>>>;
+#[derive(Default)]
+pub struct Packers {
+    /// Those that all files share, by their number of replicas.
+    shared: BTreeMap<u8, Arc<Packer>>,
+    /// Those, and the ones that a draft has to itself.
+    all: Vec<Weak<Packer>>,
+}
+
+impl Packers {
+    pub fn add(&mut self, replicas: u8) -> Arc<Packer> {
+        let packer =
+            Arc::new(Packer { replicas, filling: Mutex::default(), making: tokio::sync::Mutex::default() });
+        self.all.retain(|packer| packer.strong_count() > 0);
+        self.all.push(Arc::downgrade(&packer));
+        packer
+    }
+}
 
 impl Packer {
-    pub fn new(replicas: u8) -> Arc<Packer> {
-        Arc::new(Packer { replicas, filling: Mutex::default(), making: tokio::sync::Mutex::default() })
-    }
-
     /// Stores blocks that hold `len` bytes. `turn` is dropped once they have been queued behind all before
     /// them. Sets no time limit.
     pub async fn store(
@@ -168,13 +183,18 @@ fn send(
 
 impl Shared {
     pub fn packer(&self, replicas: u8) -> Arc<Packer> {
-        self.packers.lock().entry(replicas).or_insert_with(|| Packer::new(replicas)).clone()
+        let mut packers = self.packers.lock();
+        if !packers.shared.contains_key(&replicas) {
+            let packer = packers.add(replicas);
+            packers.shared.insert(replicas, packer);
+        }
+        packers.shared[&replicas].clone()
     }
 
     fn take_packs(&self, is_due: impl Fn(&Filling) -> bool) -> Vec<Arc<Pack>> {
-        let packers = self.packers.lock();
+        let packers: Vec<Arc<Packer>> = self.packers.lock().all.iter().filter_map(Weak::upgrade).collect();
         let taken =
-            packers.values().filter_map(|packer| packer.filling.lock().take_if(|filling| is_due(filling)));
+            packers.iter().filter_map(|packer| packer.filling.lock().take_if(|filling| is_due(filling)));
         taken.map(|filling| filling.pack).collect()
     }
 
@@ -184,9 +204,10 @@ impl Shared {
         }));
     }
 
-    /// For a process that is about to end. Packs that drafts still need stay.
-    pub async fn release_packs(&self) {
+    /// Returns once the master has freed the packs that no draft needs, and says whether there were any.
+    pub async fn release_packs(&self) -> bool {
         let unused = self.take_packs(|_| true).into_iter().filter_map(Arc::into_inner);
-        join_all(unused.filter_map(|mut pack| pack.0.take()).map(release)).await;
+        let releases: Vec<_> = unused.filter_map(|mut pack| pack.0.take()).map(release).collect();
+        !join_all(releases).await.is_empty()
     }
 }

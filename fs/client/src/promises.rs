@@ -92,7 +92,7 @@ impl Shared {
     /// Returns once `bytes` were promised, though another write may have taken them since. Sets no time limit.
     pub async fn await_promise(&self, replicas: u8, bytes: usize) -> Result<()> {
         let _turn = self.promises.asking.take(replicas).await;
-        let mut unsent_to = None;
+        let (mut unsent_to, mut has_packs) = (None, true);
         while !self.promises.covers(replicas, bytes) {
             let wish = self.wish(replicas, bytes as u64);
             if self.ask_promise(wish).await? > wish.taken {
@@ -100,6 +100,10 @@ impl Shared {
             }
             let unsent_to = *unsent_to.get_or_insert(wish.taken);
             if wish.settled >= unsent_to || !self.settles_past(replicas, wish.settled).await {
+                // This client's packs may be all that keeps dead bytes from being freed.
+                if std::mem::take(&mut has_packs) && self.release_packs().await {
+                    continue;
+                }
                 return Err(Refusal::NoSpace.into());
             }
         }

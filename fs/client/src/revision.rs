@@ -218,7 +218,7 @@ impl Revision {
         self.sent_bytes += data.len();
         let shared = charge.shared.clone();
         let packer = match self.sent_bytes > SHARING_BYTES {
-            true => self.own_packer.get_or_insert_with(|| Packer::new(charge.replicas)).clone(),
+            true => self.own_packer.get_or_insert_with(|| shared.packers.lock().add(charge.replicas)).clone(),
             false => shared.packer(charge.replicas),
         };
         let (turn, next) = oneshot::channel();

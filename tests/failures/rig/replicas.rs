@@ -69,13 +69,10 @@ impl Site {
     #[track_caller]
     pub fn store(&self, path: &str, seed: u64, len: usize) -> Vec<u8> {
         let data = noise(seed, len);
-        File::options()
-            .append(true)
-            .create_new(true)
-            .open(self.path(path))
-            .unwrap()
-            .write_all(&data)
-            .unwrap();
+        let mut file = File::options().append(true).create_new(true).open(self.path(path)).unwrap();
+        // A record is never split, so each of these is a block.
+        data.chunks(64 << 10).for_each(|record| file.write_all(record).unwrap());
+        drop(file);
         crate::harness::succeed(&mut self.cairn(&["seal", path]));
         data
     }

@@ -38,6 +38,7 @@ struct Round {
     repackings: BTreeMap<u8, Repacking>,
     reviewed: Vec<Command>,
     rewritten: usize,
+    is_short_of_space: bool,
     setbacks: BTreeMap<ChunkId, (u32, u64)>,
     failure: Option<Failure>,
 }
@@ -45,9 +46,11 @@ struct Round {
 impl Leader {
     pub(super) async fn compact(&self, memory: &mut Compaction) -> Result<usize> {
         let last = self.state().await.meta.last_review;
-        let rested = if self.is_short_of_space() { last } else { memory.rested };
+        let is_short_of_space = self.is_short_of_space();
+        let rested = if is_short_of_space { last } else { memory.rested };
         memory.rested = last;
-        let mut round = Round { setbacks: std::mem::take(&mut memory.setbacks), ..Round::default() };
+        let mut round =
+            Round { setbacks: std::mem::take(&mut memory.setbacks), is_short_of_space, ..Round::default() };
         let mut from = ChunkId(0);
         while self.may_move_slices().await {
             let page: Vec<_> = self.state().await.kv.all(TO_REVIEW, from).take(PAGE_ROWS).collect();
@@ -84,8 +87,11 @@ impl Leader {
         // A sharer that is not in the index has all of the chunk, and asks for another review when it goes.
         let users = if row.users == row.sharers { self.users_of(chunk).await } else { Vec::new() };
         let stretches = repack::stretches(users);
-        let verdict =
-            if stretches.is_empty() { Some(row.wanted) } else { repack::judge(row.len, &stretches) };
+        let verdict = if stretches.is_empty() {
+            Some(row.wanted)
+        } else {
+            repack::judge(row.len, &stretches, round.is_short_of_space)
+        };
         if let Some(wanted) = verdict {
             return round.reviewed.push(Command::Reviewed { chunk, number, wanted });
         }

@@ -181,6 +181,12 @@ impl Leader {
             problems
                 .push(format!("{path} is blocked: {why}{}", if commands.is_empty() { "" } else { &way_out }));
         }
+        for mount in status.mounts.iter().filter(|mount| mount.version.level < status.level) {
+            problems.push(format!(
+                "the mount at {} on {} is too old to read every file; run its cairn mount command again with this release",
+                mount.point, mount.host
+            ));
+        }
         let mut members = self.fleet.lock().0.clone();
         members.retain(|_, member| !member.is_eligible());
         for ((id, member), name) in members.iter().map(|entry| (entry, self.name_of(*entry.0))) {

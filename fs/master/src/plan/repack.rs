@@ -10,6 +10,8 @@ const MOST_PARTS: usize = 4096;
 /// A chunk is rewritten once more than one part in this many is dead. Stored bytes thus stay within a third
 /// above what is live, and each byte that is freed costs at most three of copying.
 const DEAD_SHARE: u64 = 4;
+/// The same while space is short, when whoever deletes a file is waiting for its room.
+const DEAD_SHARE_WHEN_SHORT: u64 = 32;
 
 /// A file's slice, and how many replicas that file wants.
 #[derive(Clone, Copy, Debug)]
@@ -49,10 +51,11 @@ pub fn stretches(users: Vec<User>) -> Vec<Stretch> {
 }
 
 /// The number of replicas with which a chunk of `len` bytes may stay as it is, or `None` if it is to be rewritten.
-pub fn judge(len: u32, stretches: &[Stretch]) -> Option<u8> {
+pub fn judge(len: u32, stretches: &[Stretch], is_short_of_space: bool) -> Option<u8> {
+    let dead_share = if is_short_of_space { DEAD_SHARE_WHEN_SHORT } else { DEAD_SHARE };
     let wanted = stretches.iter().map(Stretch::wanted).max()?;
     let live: u64 = stretches.iter().map(|stretch| u64::from(stretch.part.len)).sum();
-    let is_wasteful = u64::from(len).saturating_sub(live) * DEAD_SHARE > u64::from(len);
+    let is_wasteful = u64::from(len).saturating_sub(live) * dead_share > u64::from(len);
     let is_mixed = stretches.iter().any(|stretch| stretch.wanted() != wanted);
     if is_wasteful || is_mixed { None } else { Some(wanted) }
 }
@@ -108,10 +111,11 @@ mod tests {
 
     #[test]
     fn a_chunk_is_rewritten_if_much_is_dead_or_its_files_want_different_counts() {
-        assert_eq!(judge(100, &found(&[(0, 50, 3), (75, 25, 3)])), Some(3));
-        assert_eq!(judge(100, &found(&[(0, 50, 3), (0, 50, 3), (76, 24, 3)])), None);
-        assert_eq!(judge(100, &found(&[(0, 50, 3), (50, 50, 1)])), None);
-        assert_eq!(judge(100, &found(&[(0, 100, 3), (0, 100, 1)])), Some(3));
+        assert_eq!(judge(100, &found(&[(0, 50, 3), (75, 25, 3)]), false), Some(3));
+        assert_eq!(judge(100, &found(&[(0, 50, 3), (0, 50, 3), (76, 24, 3)]), false), None);
+        assert_eq!(judge(100, &found(&[(0, 50, 3), (75, 25, 3)]), true), None);
+        assert_eq!(judge(100, &found(&[(0, 50, 3), (50, 50, 1)]), false), None);
+        assert_eq!(judge(100, &found(&[(0, 100, 3), (0, 100, 1)]), false), Some(3));
     }
 
     #[test]

@@ -51,6 +51,15 @@ impl State {
         twin
     }
 
+    /// Stores a twin under a name in another, which the caller then stores. No time changes.
+    pub(super) fn name_twin(&mut self, parent: &mut Node, name: Bytes, mut twin: Node) {
+        parent.entries += 1;
+        parent.attr.links += u32::from(is_directory(&twin));
+        self.kv.put(NAMES, &(parent.attr.inode, name.clone()), &(twin.attr.inode, twin.attr.kind));
+        twin.place = Some(Place { parent: parent.attr.inode, name });
+        self.put(&twin);
+    }
+
     /// Returns the twin, and what it has cost. Its names or slices come later.
     fn begin_twin(&mut self, of: &Node) -> (Node, usize) {
         let xattrs = if of.attr.has_xattrs { self.kv.past_get(XATTRS, &of.attr.inode) } else { None };
@@ -178,7 +187,7 @@ impl State {
                 continue;
             }
             let has_other_names = !is_directory(&node) && node.attr.links > 1;
-            let mut twin = match self.kv.get(TWINS, &inode).filter(|_| has_other_names) {
+            let twin = match self.kv.get(TWINS, &inode).filter(|_| has_other_names) {
                 Some(twin) => {
                     let mut twin = self.node(twin)?;
                     twin.attr.links += 1;
@@ -193,11 +202,7 @@ impl State {
                     twin
                 }
             };
-            parent.entries += 1;
-            parent.attr.links += u32::from(is_directory(&twin));
-            self.kv.put(NAMES, &(parent.attr.inode, name.clone()), &(twin.attr.inode, twin.attr.kind));
-            twin.place = Some(Place { parent: parent.attr.inode, name });
-            self.put(&twin);
+            self.name_twin(&mut parent, name, twin);
         }
         self.put(&parent);
         Ok((rows, next))

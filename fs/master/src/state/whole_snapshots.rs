@@ -97,11 +97,7 @@ impl State {
                 twin.attr.links += 1;
             }
             let mut parent = self.node(twins[&parent])?;
-            parent.entries += 1;
-            parent.attr.links += u32::from(is_directory(&twin));
-            self.kv.put(NAMES, &(parent.attr.inode, name.clone()), &(twin.attr.inode, twin.attr.kind));
-            twin.place = Some(Place { parent: parent.attr.inode, name });
-            self.put(&twin);
+            self.name_twin(&mut parent, name, twin);
             self.put(&parent);
         }
         self.attach(to, self.node(root.attr.inode)?)
