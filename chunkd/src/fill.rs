@@ -225,6 +225,7 @@ impl Chunkd {
         before: Holding,
         old_file: OldFile,
     ) -> Result<(), Fault> {
+        self.news.lock().doubt(chunk);
         let whole = blocks.gaps(&(0..len)).is_empty();
         let boot = if whole || before.trusted { self.host.boot() } else { !self.host.boot() };
         let claimed = if whole { len } else { before.presumed_synced.unwrap_or(0).min(len) };

@@ -10,7 +10,7 @@ use cairn_wire::{
     version::Version,
 };
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     io,
     mem::take,
     time::Duration,
@@ -28,6 +28,8 @@ const REPORTED: usize = 10_000;
 pub struct News {
     pub damaged: BTreeSet<ChunkId>,
     pub unused: Vec<ChunkId>,
+    /// Replicas that count as unused from some time on, oldest first. The leader passes over those that it needs.
+    pub doubted: VecDeque<(Instant, ChunkId)>,
     pub read_bytes: BTreeMap<ChunkId, u64>,
     /// Replicas that were filled. An order to delete one may be older than the order to fill it.
     pub touched: BTreeSet<ChunkId>,
@@ -44,6 +46,13 @@ impl News {
     pub fn note_damaged(&mut self, chunk: ChunkId) {
         if self.damaged.len() < REPORTED {
             self.damaged.insert(chunk);
+        }
+    }
+
+    /// The order that made the replica may have been held up until after the order to delete it.
+    pub fn doubt(&mut self, chunk: ChunkId) {
+        if self.doubted.len() < REPORTED {
+            self.doubted.push_back((Instant::now() + UNUSED_AFTER, chunk));
         }
     }
 
@@ -71,7 +80,8 @@ impl Chunkd {
         };
         let mut window_began = Instant::now();
         // The leader passes over a chunk that it is still making, so what was found empty at the start is told twice.
-        let mut reminder = Some((Instant::now() + UNUSED_AFTER, self.news.lock().unused.clone()));
+        let found_empty = self.news.lock().unused.clone();
+        found_empty.into_iter().for_each(|chunk| self.news.lock().doubt(chunk));
         loop {
             let began = Instant::now();
             self.store.measure_space();
@@ -81,8 +91,8 @@ impl Chunkd {
                 // One that has been filled again is not gone, and the master must go on ordering that.
                 beat.deleted.retain(|chunk| !news.touched.contains(chunk));
                 news.touched.clear();
-                if let Some((_, found_empty)) = reminder.take_if(|(due, _)| began >= *due) {
-                    news.unused.extend(found_empty);
+                while let Some((_, chunk)) = news.doubted.pop_front_if(|(due, _)| began >= *due) {
+                    news.unused.push(chunk);
                 }
                 beat.damaged = take(&mut news.damaged).into_iter().collect();
                 let kept = news.unused.len().saturating_sub(REPORTED);

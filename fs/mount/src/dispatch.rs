@@ -120,6 +120,9 @@ impl fuser::Filesystem for Dispatch {
             reader.note_thread(Caller(req.pid()));
         }
         let stat = |fs: Arc<Filesystem>| async move {
+            if let Some(reader) = &reader {
+                reader.opened.page_cache.make_way_for_writers().await;
+            }
             let found = fs.show(fs.nodes.stat(Inode(ino.0)).await?).await?;
             if let Some(reader) = reader {
                 reader.file.note_all_read()?;

@@ -24,7 +24,11 @@ use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
-use tokio::{sync::MutexGuard, task::spawn_blocking, time::sleep};
+use tokio::{
+    sync::MutexGuard,
+    task::spawn_blocking,
+    time::{sleep, sleep_until},
+};
 
 /// No machine's pages are larger.
 const PAGE_BYTES: u64 = 64 << 10;
@@ -37,6 +41,9 @@ const UNSEEN_MOVING_ON: Duration = Duration::from_millis(10);
 /// The kernel drops the pages that were written through the cache at the next `stat`, which for a large file takes
 /// long. So they are dropped whenever there are this many more.
 const WRITTEN_BYTES: u64 = 64 << 20;
+/// A follower reads the last page again after each append, and the next append must wait until that is dropped.
+/// When those waits come close together, followers rest for this many times as long, up to a limit.
+const REST: (u32, Duration) = (8, Duration::from_millis(100));
 const LOOK_EVERY: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
@@ -60,6 +67,9 @@ struct State {
     shown: Option<Attr>,
     size: KernelSize,
     is_dropping: bool,
+    /// When a write last had to wait for pages to be dropped, and until when readers are held back for that.
+    write_waited: Option<Instant>,
+    resting_until: Option<Instant>,
     /// Whether the pages may have anything but what `shown` describes, as they may once this mount has written.
     is_doubted: bool,
     /// How far the file had been written through the cache when its pages were last dropped for that.
@@ -184,6 +194,14 @@ impl PageCache {
                 threads.remove(0);
             }
             threads.push(thread);
+        }
+    }
+
+    /// Call it before a reader is told what the file is like now.
+    pub async fn make_way_for_writers(&self) {
+        let until = self.state.lock().resting_until.filter(|until| Instant::now() < *until);
+        if let Some(until) = until {
+            sleep_until(until.into()).await;
         }
     }
 
@@ -325,10 +343,18 @@ impl Filesystem {
     /// For a write that goes round the cache. It must not be called for one that goes through it, as the kernel
     /// has that one's page locked until it is answered.
     pub async fn drop_stale_pages(&self, opened: &Opened, at: Option<u64>) {
-        let _turn = opened.page_cache.take_turn(0).await;
-        let from = opened.page_cache.state.lock().stale_from(at);
-        if let Some(from) = from {
-            self.drop_pages(opened, from, None).await;
+        let (cache, began) = (&opened.page_cache, Instant::now());
+        let _turn = cache.take_turn(0).await;
+        let Some(from) = cache.state.lock().stale_from(at) else { return };
+        self.drop_pages(opened, from, None).await;
+        let (mut state, now) = (cache.state.lock(), Instant::now());
+        let rest = ((now - began) * REST.0).min(REST.1);
+        if state
+            .write_waited
+            .replace(now)
+            .is_some_and(|last| began.saturating_duration_since(last) < 2 * rest)
+        {
+            state.resting_until = Some(now + rest);
         }
     }
 
