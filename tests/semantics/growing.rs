@@ -58,8 +58,11 @@ fn a_follower_reads_only_what_was_written() {
     let all = all_records();
     while_it_grows(|_, path| {
         let (mut file, mut got) = (open(path, O_RDONLY), Vec::new());
+        // Unlike `read_to_end`, this does not pass over `EINTR`.
+        let mut buffer = vec![0; MIB];
         for _ in 0..200 {
-            file.read_to_end(&mut got).unwrap();
+            let len = file.read(&mut buffer).unwrap();
+            got.extend(&buffer[..len]);
         }
         assert_is_a_start(&got, &all);
     });

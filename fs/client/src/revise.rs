@@ -294,28 +294,28 @@ impl File {
         let right = if ended_at.is_some() { Right::Mapping } else { Right::Revision { old_size, size } };
         let change = AttrChange { mtime, ..AttrChange::default() };
         let publish = Change::Publish { inode, pieces: pieces.into(), right, change };
-        let (publisher, publishing) = (File::new(shared, inode), file.publishing.clone().lock_owned().await);
-        Effects::note();
-        let commit = shared.runtime.spawn(async move {
-            let _publishing = publishing;
-            publisher.commit_revision(publish, epoch, size).await
-        });
-        commit.await.unwrap_or(Err(Error::Leaving))
+        loop {
+            let (publisher, publish) = (File::new(shared, inode), publish.clone());
+            let publishing = file.publishing.clone().lock_owned().await;
+            Effects::note();
+            let commit = shared.runtime.spawn(async move {
+                let _publishing = publishing;
+                publisher.commit_revision(publish, epoch, size).await
+            });
+            match commit.await.unwrap_or(Err(Error::Leaving)) {
+                Err(Error::Refused(Refusal::NoSpace)) => sleep(AWAIT_SPACE).await,
+                committed => return committed,
+            }
+        }
     }
 
     async fn commit_revision(&self, publish: Change, epoch: u64, size: u64) -> Result<()> {
         let Hold { shared, file } = &self.hold;
-        loop {
-            let guard = {
-                let stream = file.stream.lock();
-                stream.check_epoch(epoch).map(|()| stream.guard)?
-            };
-            match shared.note_expiry(guard, shared.change(guard, publish.clone()).await) {
-                Err(Error::Refused(Refusal::NoSpace)) => sleep(AWAIT_SPACE).await,
-                Err(error) => return Err(error),
-                Ok(_) => break,
-            }
-        }
+        let guard = {
+            let stream = file.stream.lock();
+            stream.check_epoch(epoch).map(|()| stream.guard)?
+        };
+        shared.note_expiry(guard, shared.change(guard, publish).await)?;
         file.with_revision(|revision| revision.finish(size));
         let mut stream = file.stream.lock();
         (stream.end, stream.target) = (None, None);

@@ -55,8 +55,8 @@ impl KernelSize {
         self.at_most = size;
     }
 
-    pub fn may_exceed(&self, size: u64) -> bool {
-        self.at_most > size
+    pub fn at_most(&self) -> u64 {
+        self.at_most
     }
 
     fn advance(&mut self, size: u64) {

@@ -124,26 +124,34 @@ pub struct Filling {
     opened: Arc<Opened>,
     range: Range<u64>,
     made: Option<Moment>,
+    /// The largest size that the kernel may have had when the file was last looked at.
+    size_before: u64,
 }
 
 impl Filling {
     pub fn begin(opened: &Arc<Opened>, range: Range<u64>) -> Filling {
         let mut state = opened.page_cache.state.lock();
         (state.filling, state.filled_to) = (state.filling + 1, state.filled_to.max(range.end));
-        Filling { opened: opened.clone(), made: state.size.date_read(request::caller(), range.start), range }
+        let made = state.size.date_read(request::caller(), range.start);
+        Filling { opened: opened.clone(), range, made, size_before: state.size.at_most() }
     }
 
-    /// Fails unless the kernel may be told that the file ends here.
-    pub async fn met_end(&self, at: u64) -> Result<()> {
+    /// Says whether the kernel may be told that the file ends here. If not, the file has grown meanwhile, and must be
+    /// read again. It fails if the kernel must ask again.
+    pub async fn may_end_at(&mut self, at: u64) -> Result<bool> {
         let (cache, thread) = (&self.opened.page_cache, request::caller());
         loop {
             let verdict = {
                 let mut state = cache.state.lock();
+                if state.size.at_most() > self.size_before.max(at) {
+                    self.size_before = state.size.at_most();
+                    return Ok(false);
+                }
                 let verdict = state.size.judge_short_read(thread, self.made, at);
                 if let Verdict::Answer = verdict {
                     state.note_short(at);
                     request::keep_until_answered(cache.unsent.clone());
-                    return Ok(());
+                    return Ok(true);
                 }
                 verdict
             };
@@ -389,7 +397,7 @@ impl Filesystem {
         // A kernel that lowers the size puts zeros into the page that is then the last, even while it is being read.
         let threads = {
             let state = state.lock();
-            (state.size.may_exceed(attr.size) && state.filled_to > 0).then(|| state.threads())
+            (state.size.at_most() > attr.size && state.filled_to > 0).then(|| state.threads())
         };
         if let Some(threads) = threads {
             drop(spawn_blocking(move || await_moving_on(&threads)).await);

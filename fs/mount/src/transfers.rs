@@ -27,13 +27,14 @@ impl Filesystem {
                 handle.note_thread(request::caller());
                 filling = Some(Filling::begin(&handle.opened, range.clone()));
             }
-            let parts = handle.file.read_parts(range.start, (range.end - range.start) as usize).await?;
-            let end = range.start + parts.iter().map(Bytes::len).sum::<usize>() as u64;
-            if let Some(filling) = &filling
-                && end < range.end
-            {
-                filling.met_end(end).await?;
-            }
+            let parts = loop {
+                let parts = handle.file.read_parts(range.start, (range.end - range.start) as usize).await?;
+                let end = range.start + parts.iter().map(Bytes::len).sum::<usize>() as u64;
+                let Some(filling) = filling.as_mut().filter(|_| end < range.end) else { break parts };
+                if filling.may_end_at(end).await? {
+                    break parts;
+                }
+            };
             Ok((if parts.len() > MOST_PARTS { vec![parts.concat().into()] } else { parts }, filling))
         };
         let call = if fills_cache { Call::Fill } else { Call::Repeatable };
