@@ -89,16 +89,28 @@ impl Actor {
         }
         let writes: Vec<_> =
             islands.iter().map(|island| (island * SPACING, noise(&mut self.dice, 2))).collect();
-        for (at, bytes) in writes.clone() {
-            Edit::Write { at, bytes }.apply(tree.get_mut(path).expect("it was planted"));
-        }
+        let apply = |tree: &mut Tree, writes: &[(usize, Vec<u8>)]| {
+            for (at, bytes) in writes.iter().cloned() {
+                Edit::Write { at, bytes }.apply(tree.get_mut(path).expect("it was planted"));
+            }
+        };
+        let (mut partial, mut accepted) = (tree.clone(), 0);
+        apply(tree, &writes);
         let revise = async {
             for (at, bytes) in &writes {
                 file.write_from(Some(*at as u64), bytes).await?;
+                accepted += 1;
             }
             file.sync().await
         };
-        self.step(tree, revise).await
+        let revised = self.step(tree, revise).await;
+        if accepted < writes.len() {
+            // The writes before the one that was refused are published when the file is closed.
+            apply(&mut partial, &writes[..accepted]);
+            let state = TreeState { tree: partial, begun: self.now(), ended: None };
+            self.stage.history.lock().garden.states.push(state);
+        }
+        revised
     }
 
     async fn change_tree(&mut self, beds: &mut Beds) -> Result<()> {
