@@ -34,7 +34,7 @@ fn rendered(cluster: &Cluster, port: u16) -> String {
 fn metrics_follow_the_cluster_and_are_all_documented() {
     let port = free_ports(13);
     let cluster = Cluster::start(&["--masters", "3", "--http", &port.to_string()]);
-    cluster.sh("head -c 1M /dev/urandom > a/noise");
+    cluster.sh("head -c 1M /dev/urandom >> a/noise");
     let masters = || (port..port + 3).map(|port| metrics(&cluster, port)).collect::<String>();
     wait_until("the leader alone to report the data", || {
         let all = masters();
