@@ -145,6 +145,8 @@ impl File {
                 if is_writing {
                     tracing::info!("inode {inode} is no longer a draft: {refusal}");
                     file.stream.lock().draft = None;
+                    // If power loss is why the size differs, the write must fail, and not leave a hole there.
+                    Box::pin(self.sync_stream()).await?;
                 }
                 Ok(false)
             }
