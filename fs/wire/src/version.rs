@@ -16,8 +16,10 @@ impl Level {
     pub const FIRST: Level = Level(1);
     /// Drafts, files that share parts of chunks, and snapshots that are made in steps.
     pub const SLICES: Level = Level(2);
+    /// The trash, the masters' state on the chunkds, and the record of backups.
+    pub const RECOVERY: Level = Level(3);
     /// The highest that this program has.
-    pub const OWN: Level = Level::SLICES;
+    pub const OWN: Level = Level::RECOVERY;
 
     /// Why a server whose level is `self` cannot be in a cluster of this level, if it cannot.
     pub fn check_joining(self, cluster: Level) -> Result<(), String> {
