@@ -10,6 +10,7 @@ mod demo;
 mod files;
 mod local;
 mod log;
+mod moment;
 mod mounting;
 mod output;
 mod process;
