@@ -73,7 +73,7 @@ impl Shared {
     pub async fn fetch(&self, extent: &Extent, range: Range<u32>) -> Result<Piece, Miss> {
         let mut all = Piece { end: range.start, ..Piece::default() };
         while all.end < range.end {
-            let more = self.fetch_some(extent, all.end..range.end).await?;
+            let (more, _) = self.fetch_some(extent, all.end..range.end).await?;
             all.blocks.extend(more.blocks);
             all.end = more.end;
         }
@@ -81,8 +81,8 @@ impl Shared {
         Ok(all)
     }
 
-    /// At least the first block of `range`.
-    async fn fetch_some(&self, extent: &Extent, range: Range<u32>) -> Result<Piece, Miss> {
+    /// At least the first block of `range`, and a run that starts with the same blocks as they are stored.
+    pub async fn fetch_some(&self, extent: &Extent, range: Range<u32>) -> Result<(Piece, Bytes), Miss> {
         let (mut asked, mut is_final) = (FuturesUnordered::new(), true);
         let mut refusal = Refusal::Unreadable;
         let (mut replicas, mut newest) = (self.rank(extent).into_iter(), None);
@@ -92,7 +92,7 @@ impl Shared {
                 newest = Some(replica.server);
             }
             match timeout(SLOW_AFTER, asked.next()).await {
-                Ok(Some(Ok(piece))) => return Ok(piece),
+                Ok(Some(Ok(fetched))) => return Ok(fetched),
                 Ok(Some(Err(Fault::NeedsNewer(why)))) => refusal = Refusal::NeedsNewer(why),
                 Ok(Some(Err(fault))) => is_final &= !matches!(fault, Fault::Failed(_)),
                 Ok(None) => {
@@ -109,31 +109,31 @@ impl Shared {
         replica: &Location,
         chunk: ChunkId,
         range: Range<u32>,
-    ) -> Result<Piece, Fault> {
+    ) -> Result<(Piece, Bytes), Fault> {
         let (from, len) = (range.start, range.len());
         let piece =
             match chunk_api::call(&self.pool, &replica.into(), chunk, Op::Read { range }, Bytes::new()).await
             {
                 Ok((Reply::Blocks { .. }, run)) if len <= UNPACK_HERE_BYTES => {
-                    Ok(Piece::unpack(chunk, run, from))
+                    Ok((Piece::unpack(chunk, run.clone(), from), run))
                 }
                 Ok((Reply::Blocks { .. }, run)) => {
-                    Ok(offload(&self.host, move || Piece::unpack(chunk, run, from)).await)
+                    Ok(offload(&self.host, move || (Piece::unpack(chunk, run.clone(), from), run)).await)
                 }
                 Ok((other, _)) => Err(other.unexpected()),
                 Err(fault) => Err(fault),
             };
-        let piece = piece.and_then(|piece| {
+        let piece = piece.and_then(|(piece, run)| {
             if piece.blocks.is_empty() {
                 Err(piece.obstacle.map_or(Fault::Damaged, Fault::from))
             } else {
-                Ok(piece)
+                Ok((piece, run))
             }
         });
         match &piece {
             Err(Fault::Failed(_)) => self.avoid(replica.server),
             Err(Fault::NeedsNewer(_)) => {}
-            Ok(piece) if piece.obstacle != Some(Unreadable::Damaged) => {}
+            Ok((piece, _)) if piece.obstacle != Some(Unreadable::Damaged) => {}
             _ => {
                 // A chunk that has been merged into another is missing too.
                 if !matches!(piece, Err(Fault::Missing)) {

@@ -18,6 +18,7 @@
 
 mod announce;
 mod backlog;
+mod bulk;
 mod cache;
 mod calls;
 mod copy;
@@ -65,6 +66,7 @@ pub const RECORD_BYTES: usize = cairn_wire::limits::RECORD_BYTES;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
+        bulk::StoredPart,
         draft::Drafting,
         effects::Effects,
         keep_alive::Watcher,

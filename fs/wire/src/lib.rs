@@ -3,6 +3,7 @@
 //!
 //! This crate is internal. Programs use `cairn-client`, which re-exports what they need.
 
+pub mod backup;
 pub mod block;
 pub mod chunk_api;
 pub mod cluster;

@@ -1,6 +1,7 @@
 //! The calls that a master takes.
 
 use crate::{
+    backup::{BackupChange, BackupQuestion, BackupReply},
     draft::{DraftCall, Piece, Right},
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
@@ -160,6 +161,7 @@ pub enum Question {
         inode: Inode,
     },
     Space,
+    Backup(BackupQuestion),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -295,6 +297,7 @@ pub enum Change {
         right: Right,
         change: AttrChange,
     },
+    Backup(BackupChange),
 }
 
 impl Change {
@@ -328,6 +331,7 @@ impl Change {
             | Change::ClaimDraft { .. }
             | Change::EndDraft { .. }
             | Change::Publish { .. } => Level::SLICES,
+            Change::Backup(_) => Level::RECOVERY,
         }
     }
 
@@ -347,6 +351,7 @@ impl Change {
     pub fn nodes_altered(&self) -> Vec<Inode> {
         match self {
             Change::Replace { inode, with, .. } => vec![*inode, *with],
+            Change::Backup(change) => change.nodes_altered(),
             Change::Link { inode, .. }
             | Change::GiveName { inode, .. }
             | Change::SetAttr { inode, .. }
@@ -546,6 +551,7 @@ pub enum Reply {
     },
     Status(Box<Status>),
     Identity(Identity),
+    Backup(BackupReply),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! The cluster's state, as the leading master reports it to people.
 
 use crate::{
+    backup::BackupStatus,
     ids::{Inode, ServerId},
     master_api::{Load, Role},
     version::{Level, Version},
@@ -33,6 +34,9 @@ pub struct Status {
     /// space may be wrong, and problems may be missing.
     #[serde(default)]
     pub unknown: Vec<String>,
+    /// Newest first.
+    #[serde(default)]
+    pub backups: Vec<BackupStatus>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

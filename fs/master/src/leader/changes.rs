@@ -7,6 +7,7 @@ use crate::state::{
     rows::SERVERS,
 };
 use cairn_wire::{
+    backup::BackupChange,
     ids::{ClientId, Inode},
     master_api::{Answer, Change, Guard, Reply, RequestId, Unsynced},
     turns::Turn,
@@ -36,10 +37,14 @@ impl Leader {
         if let Change::Snapshot { inode, to } = &change
             && self.master.machine.level.get() >= Level::SLICES
         {
-            let changed = self.take_snapshot(id, *inode, to.clone()).await?;
+            let changed = self.take_snapshot(id, *inode, Some(to.clone())).await?;
             return Ok(Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None });
         }
         self.require_level(change.level())?;
+        if let Change::Backup(BackupChange::HideCopy { inode }) = change {
+            let changed = self.take_snapshot(id, inode, None).await?;
+            return Ok(Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None });
+        }
         let is_repeat = match id {
             Some(id) => self.state().await.earlier_outcome(id).is_some(),
             None => false,

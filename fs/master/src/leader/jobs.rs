@@ -70,6 +70,7 @@ impl Leader {
             self.repeat("audit", 2 * SECOND, |leader, _: &mut ()| leader.audit().boxed()),
             self.repeat("follow demand", 2 * SECOND, |leader, _: &mut ()| leader.follow_demand().boxed()),
             self.repeat("snapshots", SECOND, |leader, _: &mut ()| leader.follow_schedules().boxed()),
+            self.repeat("expire backups", SECOND, |leader, memory| leader.expire_hidden(memory).boxed()),
             self.repeat("tidy", 2 * SECOND, |leader, memory| leader.tidy(memory).boxed()),
         );
     }

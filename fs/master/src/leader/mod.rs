@@ -2,6 +2,7 @@
 //! was doing stops when the era ends; what must outlast it is in the state.
 
 mod allocate;
+mod backups;
 mod changes;
 mod chunkds;
 mod commit;

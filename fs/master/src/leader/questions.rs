@@ -79,6 +79,7 @@ impl Leader {
             }
             Question::Conflict { inode, lock, .. } => Reply::Conflict(state.conflict(inode, &lock)),
             Question::Path { inode } => Reply::Path(state.path(inode)),
+            Question::Backup(question) => Reply::Backup(super::backups::answer(&state, question)?),
             Question::Cuts { inode } => Reply::Cuts(state.node(inode)?.cuts),
             Question::Space => Reply::Space(self.space(&state)),
         })

@@ -7,6 +7,7 @@ use crate::{
     state::{FEW_SLICES, rows::NODE_BYTES},
 };
 use cairn_wire::{
+    backup::BackupChange,
     host::offload,
     master_api::Change,
     node::LockMode,
@@ -53,6 +54,9 @@ fn growth(change: &Change) -> Growth {
         | Change::Rotate { .. }
         | Change::Snapshot { .. }
         | Change::SetSchedule { schedule: Some(_), .. } => Growth::Lasting,
+        Change::Backup(BackupChange::LetGo { .. }) => Growth::None,
+        Change::Backup(BackupChange::Record(_) | BackupChange::DateSnapshot { .. }) => Growth::Slight,
+        Change::Backup(_) => Growth::Lasting,
         Change::Lock { lock, .. } if lock.mode == LockMode::Unlocked => Growth::None,
         Change::Lock { .. }
         | Change::OpenSession { .. }

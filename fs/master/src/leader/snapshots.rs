@@ -4,6 +4,7 @@
 use super::{Leader, Result};
 use crate::state::{
     command::Command,
+    nowhere,
     rows::{TO_DISMANTLE, Unfinished},
 };
 use cairn_wire::{
@@ -16,11 +17,12 @@ use cairn_wire::{
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Leader {
+    /// Without `to`, it is a hidden copy.
     pub(super) async fn take_snapshot(
         &self,
         id: Option<RequestId>,
         inode: Inode,
-        to: Place,
+        to: Option<Place>,
     ) -> Result<Changed> {
         let _alone = self.stepping.lock().await;
         // It may be this one, begun under an earlier leader.
@@ -32,12 +34,16 @@ impl Leader {
         {
             return Ok(outcome?);
         }
-        let change = Change::Snapshot { inode, to: to.clone() };
+        let change = Change::Snapshot { inode, to: to.clone().unwrap_or_else(nowhere) };
         self.await_masters_room(&change).await?;
         let mut changed = {
             let _still = self.hold_still_for(&change).await?;
             let replicas = self.master.cluster.replicas;
-            self.commit(Command::BeginSnapshot { id, inode, to, replicas }).await?.changed
+            let begin = match to {
+                Some(to) => Command::BeginSnapshot { id, inode, to, replicas },
+                None => Command::BeginHiddenCopy { id, inode, replicas },
+            };
+            self.commit(begin).await?.changed
         };
         while changed.node.is_none() {
             changed = self.step().await?;

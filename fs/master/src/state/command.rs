@@ -139,6 +139,12 @@ pub enum Command {
     },
     /// The next step in taking apart what has been deleted.
     Dismantle,
+    /// As `BeginSnapshot`, for a backup's hidden copy.
+    BeginHiddenCopy {
+        id: Option<RequestId>,
+        inode: Inode,
+        replicas: u8,
+    },
 }
 
 /// A sealed chunk that `replicas` hold stably.
@@ -186,6 +192,7 @@ impl Command {
             | Command::BeginSnapshot { .. }
             | Command::ContinueSnapshot { .. }
             | Command::Dismantle => Level::SLICES,
+            Command::BeginHiddenCopy { .. } => Level::RECOVERY,
         }
     }
 }

@@ -9,6 +9,7 @@ mod clock;
 pub mod command;
 mod content;
 mod drafts;
+mod hidden;
 mod locks;
 mod moves;
 mod names;
@@ -17,12 +18,14 @@ pub mod rows;
 mod schedules;
 mod slices;
 mod snapshots;
+mod walk;
 mod whole_snapshots;
 
 pub use drafts::check_no_other_draft;
 pub use moves::{TINY_BYTES, TINY_RUN};
 pub use needs::{FEW_SLICES, demand_of};
 pub use slices::{Placed, start_of};
+pub use snapshots::nowhere;
 
 use crate::storage::kv::Kv;
 use cairn_wire::{
@@ -125,7 +128,10 @@ impl State {
             Command::Move { to, moves, replicas } => self.move_slices(to, &moves, replicas),
             Command::Reviewed { chunk, number, wanted } => self.end_review(chunk, number, wanted),
             Command::BeginSnapshot { id, inode, to, replicas } => {
-                return self.begin_snapshot(id, inode, to, replicas).map(Applied::from);
+                return self.begin_snapshot(id, inode, Some(to), replicas).map(Applied::from);
+            }
+            Command::BeginHiddenCopy { id, inode, replicas } => {
+                return self.begin_snapshot(id, inode, None, replicas).map(Applied::from);
             }
             Command::ContinueSnapshot { why_not } => {
                 return self.continue_snapshot(why_not).map(Applied::from);
@@ -220,6 +226,7 @@ impl State {
                 self.publish(client, inode, (&pieces, right), &change, default_replicas)
             }
             Change::SetSchedule { directory, schedule } => self.set_schedule(directory, schedule),
+            Change::Backup(change) => self.change_for_backup(client, change),
             Change::OpenSession { session } => self.open_session(session),
             Change::Lock { inode, lock } => self.lock(inode, lock),
             Change::SetRole { server, role } => {

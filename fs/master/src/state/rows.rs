@@ -7,6 +7,7 @@ use crate::storage::{
 };
 use bytes::Bytes;
 use cairn_wire::{
+    backup::BackupRecord,
     draft::DraftLease,
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     master_api::{Changed, Mark, RequestId, Role},
@@ -72,6 +73,14 @@ pub const TWINS: Table<Inode, Inode> = Table::new(26);
 /// What the unfinished snapshot may yet need, and so counts as a sharer of.
 pub const HELD_CHUNKS: Table<ChunkId, ()> = Table::new(27);
 pub const HELD_INLINE: Table<u64, ()> = Table::new(28);
+/// The tops of the hidden trees, each with the client that holds it.
+pub const HIDDEN: Table<Inode, ClientId> = Table::new(50);
+/// The snapshots that hidden copies have borrowed, each with the directory that names it there.
+pub const BORROWED: Table<(Inode, Inode), ()> = Table::new(51);
+/// The instant that each snapshot is of, by its top.
+pub const SNAPSHOT_TIMES: Table<Inode, Time> = Table::new(52);
+/// One row: the last good backup of each directory.
+pub const BACKUPS: Table<u64, Vec<BackupRecord>> = Table::new(53);
 
 pub type UserKey = (u64, (Inode, u64));
 
@@ -115,6 +124,9 @@ pub struct Copying {
     pub is_of_snapshot: bool,
     /// The cluster's default.
     pub replicas: u8,
+    /// Whether it is a backup's, which gets no name.
+    #[serde(default)]
+    pub is_hidden: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

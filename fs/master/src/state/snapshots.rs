@@ -8,8 +8,8 @@ use super::{
     Result, State,
     names::is_directory,
     rows::{
-        Copying, HELD_CHUNKS, HELD_INLINE, NAMES, NODES, Node, ORPHANS, SLICES, TO_COPY, TO_DISMANTLE, TWINS,
-        Unfinished, XATTRS,
+        Copying, HELD_CHUNKS, HELD_INLINE, NAMES, NODES, Node, ORPHANS, SLICES, SNAPSHOT_TIMES, TO_COPY,
+        TO_DISMANTLE, TWINS, Unfinished, XATTRS,
     },
 };
 use crate::storage::kv::{Key, PAST, Table};
@@ -19,6 +19,7 @@ use cairn_wire::{
     master_api::{Changed, RequestId},
     node::{Mutability, Place},
     refusal::Refusal,
+    version::Level,
 };
 use serde::de::DeserializeOwned;
 
@@ -29,6 +30,11 @@ const ROW_BYTES: usize = 4096;
 
 pub(super) fn is_snapshot(node: &Node) -> bool {
     node.attr.mutability == Mutability::Snapshot
+}
+
+/// What stands for the name of a hidden copy, which gets none. No directory has this number.
+pub fn nowhere() -> Place {
+    Place::new(Inode(0), "")
 }
 
 impl State {
@@ -61,10 +67,13 @@ impl State {
     }
 
     /// Returns the twin, and what it has cost. Its names or slices come later.
-    fn begin_twin(&mut self, of: &Node) -> (Node, usize) {
+    fn begin_twin(&mut self, of: &Node, is_hidden: bool) -> (Node, usize) {
         let xattrs = if of.attr.has_xattrs { self.kv.past_get(XATTRS, &of.attr.inode) } else { None };
         let bytes: usize = xattrs.iter().flatten().map(|(name, value)| name.len() + value.len()).sum();
-        let twin = self.twin(of, xattrs);
+        let mut twin = self.twin(of, xattrs);
+        if is_hidden {
+            twin.attr.mutability = of.attr.mutability;
+        }
         let has_slices = !is_directory(of) && of.attr.size - of.attr.holes > of.inline_len();
         if of.entries > 0 || has_slices {
             self.kv.put(TO_COPY, &twin.attr.inode, &(of.attr.inode, Bytes::new()));
@@ -72,18 +81,20 @@ impl State {
         (twin, bytes / ROW_BYTES)
     }
 
-    /// Takes the first step too, which finishes a small snapshot.
+    /// Takes the first step too, which finishes a small snapshot. Without `to`, it is a hidden copy.
     pub(super) fn begin_snapshot(
         &mut self,
         id: Option<RequestId>,
         inode: Inode,
-        to: Place,
+        to: Option<Place>,
         replicas: u8,
     ) -> Result<Changed> {
         if self.meta.snapshot.is_some() {
             return Err(Refusal::Later("another snapshot is being taken".into()));
         }
-        self.parent_to_add(&to)?;
+        if let Some(to) = &to {
+            self.parent_to_add(to)?;
+        }
         let top = Some(self.node(inode)?).filter(|top| top.attr.links > 0).ok_or(Refusal::NotFound)?;
         let is_open = |inode: &Inode| self.node(*inode).is_ok_and(|node| node.open.is_some());
         if self.being_written_under(inode).iter().any(is_open) {
@@ -91,10 +102,15 @@ impl State {
         }
         let last_inode = Inode(self.meta.last_inode);
         self.kv.keep_past(Some(last_inode));
-        let (root, _) = self.begin_twin(&top);
+        let is_hidden = to.is_none();
+        let (root, _) = self.begin_twin(&top, is_hidden);
         self.put(&root);
         let (root, is_of_snapshot) = (root.attr.inode, is_snapshot(&top));
-        let copying = Copying { id, root, to, last_inode, is_of_snapshot, replicas };
+        if self.has_level(Level::RECOVERY) {
+            self.kv.put(SNAPSHOT_TIMES, &root, &self.now);
+        }
+        let to = to.unwrap_or_else(nowhere);
+        let copying = Copying { id, root, to, last_inode, is_of_snapshot, replicas, is_hidden };
         self.meta.snapshot = Some(Unfinished::Copying(copying));
         self.continue_snapshot(None)
     }
@@ -111,11 +127,17 @@ impl State {
         };
         self.kv.keep_past(None);
         self.meta.snapshot = Some(Unfinished::Clearing);
-        let root = self.node(copying.root)?;
-        let outcome = match why_not.or(self.parent_to_add(&copying.to).err()) {
+        let mut root = self.node(copying.root)?;
+        let taken_place = if copying.is_hidden { None } else { self.parent_to_add(&copying.to).err() };
+        let outcome = match why_not.or(taken_place) {
+            None if copying.is_hidden => {
+                // Its caller learns from this which instant it is of.
+                root.attr.ctime = self.time_of_snapshot(&root);
+                Ok(self.hide(root, copying.id.map(|id| id.client).unwrap_or_default()))
+            }
             None => self.attach(&copying.to, root),
             Some(refusal) => {
-                self.orphan_twin(root);
+                self.orphan_top(root);
                 Err(refusal)
             }
         };
@@ -164,7 +186,7 @@ impl State {
         (rows.len(), rows.get(most).map(|(end, _)| Bytes::copy_from_slice(&end.to_be_bytes())))
     }
 
-    /// The same for a directory. Snapshots that are nested in it are left out.
+    /// The same for a directory. Snapshots that are nested in it are left out, or borrowed by a hidden copy.
     fn copy_names(
         &mut self,
         mut parent: Node,
@@ -184,6 +206,9 @@ impl State {
             // A snapshot that is being dismantled can have names of files that are gone.
             let Some(node) = self.kv.past_get(NODES, &inode) else { continue };
             if is_snapshot(&node) != copying.is_of_snapshot {
+                if copying.is_hidden {
+                    self.borrow_snapshot(&mut parent, name, &node);
+                }
                 continue;
             }
             let has_other_names = !is_directory(&node) && node.attr.links > 1;
@@ -194,7 +219,7 @@ impl State {
                     twin
                 }
                 None => {
-                    let (twin, cost) = self.begin_twin(&node);
+                    let (twin, cost) = self.begin_twin(&node, copying.is_hidden);
                     if has_other_names {
                         self.kv.put(TWINS, &inode, &twin.attr.inode);
                     }
@@ -237,12 +262,33 @@ impl State {
 
     pub(super) fn delete_snapshot(&mut self, place: &Place) -> Result<Changed> {
         let top = self.snapshot_to_delete(place)?;
-        if top.entries > 0 {
-            self.kv.put(TO_DISMANTLE, &top.attr.inode, &());
+        if let Some(Unfinished::Copying(Copying { is_hidden: true, .. })) = self.meta.snapshot {
+            return Err(Refusal::Later("a backup is beginning, and may need the snapshot".into()));
         }
+        let (inode, has_names) = (top.attr.inode, top.entries > 0);
         let changed = self.drop_name(place, top)?;
+        if self.is_borrowed(inode) {
+            self.kv.remove(ORPHANS, &inode);
+            return Ok(changed);
+        }
+        self.forget_time(inode);
+        if has_names {
+            self.kv.put(TO_DISMANTLE, &inode, &());
+        }
         self.dismantle_some();
         Ok(changed)
+    }
+
+    fn forget_time(&mut self, top: Inode) {
+        if self.kv.get(SNAPSHOT_TIMES, &top).is_some() {
+            self.kv.remove(SNAPSHOT_TIMES, &top);
+        }
+    }
+
+    /// As `orphan_twin`, for the top of a snapshot or of a hidden tree.
+    pub(super) fn orphan_top(&mut self, top: Node) {
+        self.forget_time(top.attr.inode);
+        self.orphan_twin(top);
     }
 
     /// Its files go once nobody has them open, as other deleted files do.
@@ -284,7 +330,9 @@ impl State {
         for (name, (inode, _)) in &names {
             self.kv.remove(NAMES, &(parent, name.clone()));
             // A file with several names may have gone with the first.
-            if let Ok(node) = self.node(*inode) {
+            if let Ok(node) = self.node(*inode)
+                && !self.give_back(parent, &node)
+            {
                 self.orphan_twin(node);
             }
         }
