@@ -107,6 +107,7 @@ impl From<io::Error> for SyncError {
 pub fn summarise(summary: &mut Summary, header: &Header) {
     summary.tail = Tail { len: header.end(), time: header.origin.time };
     summary.blocks += 1;
+    summary.stored = summary.stored.saturating_add(header.size() as u32);
     summary.writers.insert(header.origin.writer, LastBlock { seq: header.origin.seq, end: header.end() });
 }
 

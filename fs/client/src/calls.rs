@@ -1,6 +1,6 @@
 //! Calls to the masters: time limits, request ids, and keeping leases in step with our own changes.
 
-use crate::{Error, Result, Shared, effects::Effects, leases::Leased};
+use crate::{Error, Result, Shared, effects::Effects, leases::Leased, trash};
 use cairn_wire::{
     ids::Inode,
     master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId, Unsynced},
@@ -102,7 +102,7 @@ impl Shared {
             slots.last_seq += 1;
             (Slot(self, slots.free.pop().unwrap_or(slots.made)), slots.last_seq)
         };
-        let id = RequestId { client: self.id, slot: slot.1, seq };
+        let id = RequestId { client: self.id, slot: slot.1, seq, program: trash::current_program() };
         self.leases.lock().unanswered.insert(slot.1, change.clone());
         let asked = self.leases.lock().now();
         match self.masters.call(&Request::Change { id, guard, change: change.clone(), unsynced }).await? {

@@ -50,6 +50,7 @@ mod spans;
 mod stream;
 mod succession;
 mod tail;
+mod trash;
 mod witness;
 
 pub use cairn_wire::{
@@ -72,9 +73,12 @@ pub mod internal {
         keep_alive::Watcher,
         nodes::{Found, Nodes, Page},
         succession::{AdoptedPacks, Unpublished},
+        trash::for_program,
         witness::{Position, Witness},
     };
-    pub use cairn_wire::{draft::Piece, ids, limits, master_api::Change, node, status::Space, time::Time};
+    pub use cairn_wire::{
+        control, draft::Piece, ids, limits, master_api::Change, node, status::Space, time::Time, trash,
+    };
 }
 
 use cairn_wire::{

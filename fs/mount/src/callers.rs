@@ -48,7 +48,7 @@ impl Caller {
         self.0 != 0
     }
 
-    fn file(self, name: &str) -> Option<String> {
+    pub fn file(self, name: &str) -> Option<String> {
         let bytes = fs::read(format!("/proc/{0}/task/{0}/{name}", self.0)).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }

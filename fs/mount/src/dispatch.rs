@@ -18,18 +18,19 @@ use bytes::Bytes;
 use cairn_client::{
     Kind,
     internal::{
-        Change, Time,
+        Change, Time, control, for_program,
         ids::Inode,
         node::{AttrChange, Lock, LockFamily, NewNode, Place, RenameMode},
     },
 };
 use fuser::{
-    BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, KernelConfig, LockOwner,
-    OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry,
-    ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow,
-    WriteFlags,
+    BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, IoctlFlags, KernelConfig,
+    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty,
+    ReplyEntry, ReplyIoctl, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request,
+    RequestId, TimeOrNow, WriteFlags,
 };
 use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::SystemTime};
+use tokio::task::futures::TaskLocalFuture;
 
 pub struct Dispatch(pub Arc<Filesystem>, pub Switch);
 
@@ -64,7 +65,18 @@ impl Dispatch {
     }
 
     fn change(&self, req: &Request, change: Change, reply: ReplyEmpty) {
-        self.0.run(req, Once, reply, |fs| async move { Ok(fs.nodes.change(change).await?) }, done);
+        let change = |fs: Arc<Filesystem>| async move { Ok(fs.nodes.change(change).await?) };
+        self.0.run(req, Once, reply, self.for_caller(req, change), done);
+    }
+
+    /// For work that may put something in the trash, which notes the program that did it.
+    fn for_caller<F: Future, W: FnOnce(Arc<Filesystem>) -> F>(
+        &self,
+        req: &Request,
+        work: W,
+    ) -> impl FnOnce(Arc<Filesystem>) -> TaskLocalFuture<u32, F> + use<F, W> {
+        let program = self.0.programs.of(Caller(req.pid()));
+        move |fs| for_program(program, work(fs))
     }
 
     fn lock(&self, req: &Request, fh: FileHandle, lock: Lock, wait: bool, reply: ReplyEmpty) {
@@ -163,13 +175,10 @@ impl fuser::Filesystem for Dispatch {
             mtime: mtime.map(time),
         };
         let handle = fh.and_then(|fh| self.0.handles.lock().file(fh).ok());
-        self.0.run(
-            req,
-            Once,
-            reply,
-            |fs| async move { fs.set_attr(Inode(ino.0), change, size, handle, drop_privileges).await },
-            attributes,
-        );
+        let set = |fs: Arc<Filesystem>| async move {
+            fs.set_attr(Inode(ino.0), change, size, handle, drop_privileges).await
+        };
+        self.0.run(req, Once, reply, self.for_caller(req, set), attributes);
     }
 
     fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {
@@ -261,7 +270,7 @@ impl fuser::Filesystem for Dispatch {
         let (change, caller) =
             (Change::Rename { from: from.clone(), to: to.clone(), mode }, Caller(req.pid()));
         let rename = |fs: Arc<Filesystem>| async move { Ok(fs.nodes.change(change).await?) };
-        self.0.run(req, Once, reply, rename, move |reply, _, fs| {
+        self.0.run(req, Once, reply, self.for_caller(req, rename), move |reply, _, fs| {
             fs.directory_names.renamed(&from, &to, mode == RenameMode::Exchange, caller, || reply.ok());
         });
     }
@@ -277,7 +286,10 @@ impl fuser::Filesystem for Dispatch {
 
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, drop_privileges: bool, reply: ReplyOpen) {
         let request = self.opening(req);
-        let open = |fs: Arc<Filesystem>| async move { fs.open(Inode(ino.0), flags.0, drop_privileges).await };
+        let program = if flags.0 & libc::O_TRUNC == 0 { 0 } else { self.0.programs.of(Caller(req.pid())) };
+        let open = |fs: Arc<Filesystem>| {
+            for_program(program, async move { fs.open(Inode(ino.0), flags.0, drop_privileges).await })
+        };
         self.0.run(req, open_call(flags.0), reply, open, move |reply, handle, fs| {
             let flags = handle.open_flags();
             let number = fs.handles.lock().add_file(handle, request);
@@ -483,23 +495,27 @@ impl fuser::Filesystem for Dispatch {
         _: u32,
         reply: ReplyEmpty,
     ) {
+        if name == control::TICKET_ATTRIBUTE {
+            return self.0.tickets.issue(Inode(ino.0), value, reply);
+        }
         let (name, value) = (Bytes::copy_from_slice(name.as_bytes()), Bytes::copy_from_slice(value));
+        let user = req.uid();
         self.0.run(
             req,
             Once,
             reply,
-            |fs| async move { fs.set_xattr(Inode(ino.0), name, Some(value), flags).await },
+            |fs| async move { fs.set_xattr(Inode(ino.0), name, Some(value), flags, user).await },
             done,
         );
     }
 
     fn removexattr(&self, req: &Request, ino: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        let name = Bytes::copy_from_slice(name.as_bytes());
+        let (name, user) = (Bytes::copy_from_slice(name.as_bytes()), req.uid());
         self.0.run(
             req,
             Once,
             reply,
-            |fs| async move { fs.set_xattr(Inode(ino.0), name, None, 0).await },
+            |fs| async move { fs.set_xattr(Inode(ino.0), name, None, 0, user).await },
             done,
         );
     }
@@ -524,6 +540,20 @@ impl fuser::Filesystem for Dispatch {
             |fs| async move { fs.list_xattrs(Inode(ino.0), is_root).await },
             xattr(room),
         );
+    }
+
+    fn ioctl(
+        &self,
+        req: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        command: u32,
+        buffer: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        self.0.answer_ioctl(req, Inode(ino.0), command, buffer, reply);
     }
 
     fn getlk(

@@ -9,6 +9,7 @@
 
 mod callers;
 mod connection;
+mod control;
 mod directories;
 mod dispatch;
 mod drafts;
@@ -23,6 +24,7 @@ mod locks;
 mod names;
 mod notices;
 mod page_cache;
+mod programs;
 mod recovery;
 mod replacing;
 mod replay;
@@ -81,6 +83,8 @@ struct Filesystem {
     handles: Mutex<handles::Handles>,
     directory_names: names::DirectoryNames,
     waits: waiting::Waits,
+    programs: programs::Programs,
+    tickets: control::Tickets,
     intake: Arc<intake::Intake>,
     notices: Notices,
 }
@@ -113,6 +117,8 @@ impl Mount {
             handles: Mutex::default(),
             directory_names: names::DirectoryNames::default(),
             waits: waiting::Waits::default(),
+            programs: programs::Programs::default(),
+            tickets: control::Tickets::default(),
             intake: Arc::default(),
             notices: parts.notices,
         });

@@ -28,6 +28,7 @@ replies!(
     ReplyDirectory,
     ReplyEmpty,
     ReplyEntry,
+    ReplyIoctl,
     ReplyLock,
     ReplyLseek,
     ReplyOpen,
@@ -66,10 +67,11 @@ pub fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
     }
 }
 
-/// Sizes are of one copy, so that what is free is what can be written.
+/// Sizes are of one copy, so that what is free is what can be written. That includes what the trash holds.
 pub fn space(reply: ReplyStatfs, space: Space, fs: &Filesystem) {
     let unit = u64::from(SPACE_UNIT) * u64::from(fs.nodes.default_replicas());
-    let (used, free) = (space.used_bytes.div_ceil(unit), space.writable_bytes / u64::from(SPACE_UNIT));
-    let (inodes, free_inodes) = (space.inodes + space.free_inodes, space.free_inodes);
+    let used = (space.used_bytes - space.trash_bytes).div_ceil(unit);
+    let free = space.writable_bytes / u64::from(SPACE_UNIT) + space.trash_bytes / unit;
+    let (inodes, free_inodes) = (space.inodes + space.free_inodes, space.free_inodes + space.trash_inodes);
     reply.statfs(used + free, free, free, inodes, free_inodes, SPACE_UNIT, NAME_BYTES as u32, SPACE_UNIT);
 }

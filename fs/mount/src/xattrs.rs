@@ -39,6 +39,7 @@ impl Filesystem {
                 0 => self.nodes.default_replicas().to_string().into(),
                 replicas => replicas.to_string().into(),
             },
+            b"trash" => self.nodes.attr(inode).await?.keep.ok_or(ABSENT)?.to_string().into(),
             b"locations" => self.locations(inode, 0).await?.into(),
             other => {
                 self.locations(inode, number(other.strip_prefix(b"locations.").ok_or(ABSENT)?)?).await?.into()
@@ -74,7 +75,14 @@ impl Filesystem {
     }
 
     /// `None` removes it.
-    pub async fn set_xattr(&self, inode: Inode, name: Bytes, value: Option<Bytes>, flags: i32) -> Result<()> {
+    pub async fn set_xattr(
+        &self,
+        inode: Inode,
+        name: Bytes,
+        value: Option<Bytes>,
+        flags: i32,
+        user: Option<u32>,
+    ) -> Result<()> {
         check_supported(&name)?;
         let change = match (name.strip_prefix(OWN), &value) {
             (None, _) => {
@@ -89,6 +97,13 @@ impl Filesystem {
             }
             (Some(b"sealed"), Some(value)) if value.trim_ascii() == b"1" => Change::MakeImmutable { inode },
             (Some(b"lost"), None) => Change::SetLostWrite { inode, lost: false },
+            (Some(b"trash"), value) => {
+                // Leave to write in a directory is not enough to take others' trash away.
+                if user != Some(0) && user != Some(self.nodes.attr(inode).await?.uid) {
+                    return Err(Failure::Errno(libc::EPERM));
+                }
+                Change::SetKeep { inode, seconds: value.as_deref().map(number).transpose()? }
+            }
             (Some(b"compress"), Some(value)) => {
                 let is_open = self.nodes.write_raw(inode, number::<u8>(value)? == 0);
                 return if is_open { Ok(()) } else { Err(Failure::Errno(libc::EINVAL)) };

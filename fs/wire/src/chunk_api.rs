@@ -127,6 +127,9 @@ pub struct Summary {
     pub tail: Tail,
     pub blocks: u32,
     pub writers: BTreeMap<ClientId, LastBlock>,
+    /// What its blocks take on a disk.
+    #[serde(default)]
+    pub stored: u32,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

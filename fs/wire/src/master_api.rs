@@ -7,6 +7,7 @@ use crate::{
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
     refusal::Refusal,
     status::{MountStatus, Room, Schedule, Space, Status},
+    trash::{Action, Asker, Item, Listing, Skipped},
     version::{Level, Version},
 };
 use bytes::Bytes;
@@ -20,6 +21,9 @@ pub struct RequestId {
     pub client: ClientId,
     pub slot: u32,
     pub seq: u64,
+    /// The program for which a mount asks, by which the trash tells one deletion from another.
+    #[serde(default)]
+    pub program: u32,
 }
 
 /// If set, the request is refused unless that session still lives. A client sets it for files that
@@ -162,6 +166,10 @@ pub enum Question {
     },
     Space,
     Backup(BackupQuestion),
+    Trash {
+        asker: Asker,
+        listing: Listing,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -298,6 +306,15 @@ pub enum Change {
         change: AttrChange,
     },
     Backup(BackupChange),
+    Trash {
+        asker: Asker,
+        action: Action,
+    },
+    /// Sets `Attr::keep`.
+    SetKeep {
+        inode: Inode,
+        seconds: Option<u64>,
+    },
 }
 
 impl Change {
@@ -331,7 +348,7 @@ impl Change {
             | Change::ClaimDraft { .. }
             | Change::EndDraft { .. }
             | Change::Publish { .. } => Level::SLICES,
-            Change::Backup(_) => Level::RECOVERY,
+            Change::Backup(_) | Change::Trash { .. } | Change::SetKeep { .. } => Level::RECOVERY,
         }
     }
 
@@ -364,6 +381,8 @@ impl Change {
             | Change::ClaimDraft { inode, .. }
             | Change::EndDraft { inode, .. }
             | Change::Publish { inode, .. }
+            | Change::SetKeep { inode, .. }
+            | Change::Trash { action: Action::Refill { inode, .. }, .. }
             | Change::Rotate { inode, .. } => vec![*inode],
             Change::Create { .. }
             | Change::CreateUnnamed { .. }
@@ -377,6 +396,7 @@ impl Change {
             | Change::Lock { .. }
             | Change::CreatePack { .. }
             | Change::ReleasePack { .. }
+            | Change::Trash { action: Action::Restore(_) | Action::Discard(_), .. }
             | Change::SetRole { .. } => Vec::new(),
         }
     }
@@ -401,6 +421,14 @@ pub struct Changed {
     pub node: Option<Attr>,
     /// The directory in which a name came or went.
     pub parent: Option<Attr>,
+    #[serde(default)]
+    pub skipped: Skipped,
+}
+
+impl Changed {
+    pub fn of(node: Attr) -> Changed {
+        Changed { node: Some(node), ..Changed::default() }
+    }
 }
 
 /// A writer's last block in a file's sealed chunks.
@@ -552,6 +580,8 @@ pub enum Reply {
     Status(Box<Status>),
     Identity(Identity),
     Backup(BackupReply),
+    /// It is empty only if no item is left.
+    Trash(Vec<Item>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -56,6 +56,9 @@ pub struct Attr {
     /// Whether a write to it returned and was then lost. Such a file cannot pass for finished.
     #[serde(default)]
     pub lost_write: bool,
+    /// For how many seconds the trash keeps it, and what is below it. `None` leaves that to its directory.
+    #[serde(default)]
+    pub keep: Option<u64>,
 }
 
 impl Attr {

@@ -49,6 +49,10 @@ pub enum Refusal {
     Mapped,
     #[error("the bytes that were to be shared are gone")]
     SourceGone,
+    #[error("permission denied")]
+    Denied,
+    #[error("it is no longer in the trash")]
+    NotInTrash,
     #[error("{0}")]
     Invalid(String),
     /// One of the processes involved is too old for it, as the text says.

@@ -4,6 +4,7 @@ use crate::{
     backup::BackupStatus,
     ids::{Inode, ServerId},
     master_api::{Load, Role},
+    trash::TrashStatus,
     version::{Level, Version},
 };
 use serde::{Deserialize, Serialize};
@@ -37,6 +38,8 @@ pub struct Status {
     /// Newest first.
     #[serde(default)]
     pub backups: Vec<BackupStatus>,
+    #[serde(default)]
+    pub trash: TrashStatus,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -127,6 +130,11 @@ pub struct Space {
     /// About how many more empty files the master with the least room can hold.
     #[serde(default)]
     pub free_inodes: u64,
+    /// How much of `used_bytes` and of `inodes` is the trash's, which gives way.
+    #[serde(default)]
+    pub trash_bytes: u64,
+    #[serde(default)]
+    pub trash_inodes: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -15,6 +15,7 @@ mod mounting;
 mod output;
 mod process;
 mod servers;
+mod trash;
 mod units;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -39,6 +40,7 @@ enum Command {
     Fsck(admin::fsck::Args),
     Append(files::append::Args),
     Snapshot(files::snapshot::Args),
+    Trash(trash::Args),
     Rotate(files::snapshot::Rotate),
     Seal(files::attributes::Seal),
     Locate(files::attributes::Locate),
@@ -81,6 +83,7 @@ pub fn cairn() -> ExitCode {
         Command::Fsck(args) => block_on(args.run()),
         Command::Append(args) => block_on(args.run()),
         Command::Snapshot(args) => block_on(args.run()),
+        Command::Trash(args) => args.run(),
         Command::Rotate(args) => block_on(args.run()),
         Command::Seal(args) => args.run(),
         Command::Locate(args) => args.run(),

@@ -1,17 +1,17 @@
 //! Moments, as people type and read them.
 
 use crate::units;
-use jiff::{Timestamp, Zoned, civil, tz::TimeZone};
+use jiff::{Timestamp, ZonedDateTime, civil, tz::TimeZone};
 use std::time::SystemTime;
 
 const EXPECTED: &str = "expected an age such as 90m or 2d, or a date such as '2026-03-01 14:05'";
 
 /// A date, a time of today, or an age. Without an offset it is in this machine's time zone.
 pub fn parse(text: &str) -> Result<SystemTime, String> {
-    parse_at(text, &Zoned::now()).map(SystemTime::from)
+    SystemTime::try_from(parse_at(text, &ZonedDateTime::now())?).map_err(|error| error.to_string())
 }
 
-fn parse_at(text: &str, now: &Zoned) -> Result<Timestamp, String> {
+fn parse_at(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
     let text = text.trim().to_uppercase();
     if text.parse::<f64>().is_ok() {
         return Err(format!("a bare number could be either; {EXPECTED}"));
@@ -35,7 +35,12 @@ fn parse_at(text: &str, now: &Zoned) -> Result<Timestamp, String> {
 /// To the second, in this machine's time zone. `parse` reads it back.
 pub fn show(time: SystemTime) -> String {
     let moment = Timestamp::try_from(time).unwrap_or_default();
-    moment.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    moment.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// For programs: as RFC 3339 has it, in UTC.
+pub fn show_exactly(time: SystemTime) -> String {
+    Timestamp::try_from(time).unwrap_or_default().to_string()
 }
 
 #[cfg(test)]
@@ -44,7 +49,7 @@ mod tests {
 
     #[test]
     fn dates_are_local_unless_they_say_otherwise() {
-        let now: Zoned = "2026-03-01T12:00:00+02:00[+02:00]".parse().unwrap();
+        let now: ZonedDateTime = "2026-03-01T12:00:00+02:00[+02:00]".parse().unwrap();
         let spellings = [
             "90m",
             "1h 30m ago",

@@ -71,8 +71,8 @@ impl Leader {
         let names = change.places_left().into_iter().cloned().map(Subject::from);
         let bar =
             self.leases.recall(stale.iter().copied().map(Subject::Node).chain(names).collect(), client).await;
-        let command =
-            Command::Change { id, guard, change: change.clone(), replicas: self.master.cluster.replicas };
+        let (replicas, to_trash) = (self.master.cluster.replicas, self.has_room_for_trash(&change).await);
+        let command = Command::Change { id, guard, change: change.clone(), replicas, to_trash };
         let Applied { changed, mut affected } = self.commit(command).await?;
         drop((bar, _step, _still));
         // A name may have passed to another node since it was looked up. Only that node's count of
@@ -134,7 +134,7 @@ impl Leader {
             let _bar = self.leases.recall(vec![Subject::Node(inode)], None).await;
             let change = Change::SetLostWrite { inode, lost: true };
             let replicas = self.master.cluster.replicas;
-            self.commit(Command::Change { id: None, guard: None, change, replicas }).await?;
+            self.commit(Command::Change { id: None, guard: None, change, replicas, to_trash: false }).await?;
         }
         Ok(())
     }

@@ -145,6 +145,8 @@ impl Leader {
         tracing::warn!("client {holder} is silent, and loses its draft of inode {inode}");
         let _bar = self.leases.recall(vec![Subject::Node(inode)], Some(holder)).await;
         let change = Change::EndDraft { inode, holder, keeps_mapping: false };
-        self.commit(Command::Change { id: None, guard: None, change, replicas: 0 }).await.map(drop)
+        self.commit(Command::Change { id: None, guard: None, change, replicas: 0, to_trash: false })
+            .await
+            .map(drop)
     }
 }

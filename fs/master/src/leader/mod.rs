@@ -24,6 +24,8 @@ mod sessions;
 mod snapshots;
 mod space;
 mod status;
+mod trash;
+mod trash_count;
 mod upgrade;
 mod upkeep;
 
@@ -41,6 +43,7 @@ use cairn_wire::{
     codec,
     ids::{ChunkId, ClientId, Era, Inode, ServerId},
     master_api::Failure,
+    trash::TrashStatus,
     turns::Turns,
 };
 use parking_lot::Mutex;
@@ -105,6 +108,9 @@ pub struct Leader {
     /// Compaction has dealt with the chunks whose reviews have numbers up to this, as far as it can.
     reviewed: AtomicU64,
     promises: Mutex<Promises>,
+    pressure: trash::Pressure,
+    /// As it was last counted.
+    trash_size: Mutex<TrashStatus>,
     locks_changed: Notify,
     /// Open chunks that could not be sealed: why, and the chunkds that they wait for.
     blocked: Mutex<BTreeMap<ChunkId, (String, Vec<ServerId>)>>,
@@ -167,6 +173,8 @@ impl Leader {
             orphans_swept: AtomicU64::new(0),
             reviewed: AtomicU64::new(0),
             promises: Mutex::default(),
+            pressure: trash::Pressure::default(),
+            trash_size: Mutex::default(),
             locks_changed: Notify::new(),
             blocked: Mutex::default(),
             heat: Mutex::default(),
@@ -186,10 +194,7 @@ impl Leader {
         let mut tasks = tokio::task::JoinSet::new();
         let (committer, worker) = (leader.clone(), leader.clone());
         tasks.spawn(async move { committer.commit_in_batches(queue).await });
-        if is_first_era {
-            // So that a new cluster's first call finds everything turned on.
-            drop(leader.raise_level().await);
-        }
+        leader.raise_level_of_new_cluster().await;
         master.leader.send_replace(Some(leader.clone()));
         tasks.spawn(async move { worker.work_in_background().await });
         tasks.spawn(async move { leader.keep_time().await });

@@ -61,6 +61,10 @@ impl Leader {
         self.confirm().await?;
         let state = self.state().await;
         Ok(match question {
+            Question::Trash { asker, listing } => {
+                drop(state);
+                self.list_trash(asker, listing).await?
+            }
             Question::Lookup { place, lease, level } => {
                 fit_for(level, self.view(&state, state.lookup(&place)?, 0, lease, Some(place)))
             }
@@ -101,7 +105,10 @@ impl Leader {
     pub(super) fn space(&self, state: &State) -> Space {
         let (free_inodes, fleet) = (self.free_inodes(), self.fleet.lock());
         let writable_bytes = self.writable(&fleet, self.master.cluster.replicas);
-        Space { inodes: state.meta.nodes, free_inodes, writable_bytes, ..fleet.space() }
+        let (space, trash) = (fleet.space(), self.trash_size(state));
+        let (trash_bytes, trash_inodes) =
+            (trash.stored_bytes.min(space.used_bytes), trash.items.min(state.meta.nodes));
+        Space { inodes: state.meta.nodes, free_inodes, writable_bytes, trash_bytes, trash_inodes, ..space }
     }
 
     /// `place` is the name by which the node was found.

@@ -46,8 +46,8 @@ impl Leader {
         self.pace(len).await;
         self.commit(Command::Discard { replicas: replicas.iter().map(|server| (*server, chunk)).collect() })
             .await?;
-        let blocks = match self.call(replicas[0], chunk, Op::Repack { parts: sources }).await {
-            Ok(chunk_api::Reply::Filled { summary, whole: true }) => summary.blocks,
+        let (blocks, stored) = match self.call(replicas[0], chunk, Op::Repack { parts: sources }).await {
+            Ok(chunk_api::Reply::Filled { summary, whole: true }) => (summary.blocks, summary.stored),
             other => return Err(failure(chunk, other.err().unwrap_or(Fault::Damaged))),
         };
         for to in &replicas[1..] {
@@ -57,7 +57,7 @@ impl Leader {
                 return Err(failure(chunk, Fault::Damaged));
             }
         }
-        let to = NewChunk { chunk, len, blocks, replicas };
+        let to = NewChunk { chunk, len, blocks, replicas, stored };
         // If a snapshot has begun meanwhile, the new chunk is garbage, and the work is done again later.
         if !self.may_move_slices().await {
             return Err(Refusal::Later("a snapshot is being taken".into()).into());

@@ -13,6 +13,7 @@ use cairn_wire::{
     node::LockMode,
     refusal::Refusal,
     status::{Room, Status},
+    trash::Action,
     version::Level,
 };
 use futures::{FutureExt, StreamExt, future::join_all, stream};
@@ -65,6 +66,9 @@ fn growth(change: &Change) -> Growth {
         | Change::CreatePack { .. }
         // Its writes have been accepted.
         | Change::Publish { .. }
+        | Change::SetKeep { .. }
+        // An item takes more room than the name that it gets.
+        | Change::Trash { action: Action::Restore(_) | Action::Refill { .. }, .. }
         | Change::SetReplicas { .. } => Growth::Slight,
         Change::Unlink { .. }
         | Change::RemoveDirectory { .. }
@@ -78,6 +82,7 @@ fn growth(change: &Change) -> Growth {
         | Change::SetSchedule { schedule: None, .. }
         | Change::EndDraft { .. }
         | Change::ReleasePack { .. }
+        | Change::Trash { action: Action::Discard(_), .. }
         | Change::SetRole { .. } => Growth::None,
     }
 }
@@ -130,6 +135,21 @@ impl Leader {
         let cost = offload(&self.master.host, move || state.snapshot_cost(&change, database_bytes)).await;
         // Any other refusal is for the state to give.
         if cost.is_ok_and(|cost| cost > room) { Err(Refusal::NoSpace.into()) } else { Ok(Some(alone)) }
+    }
+
+    /// Whether what a change takes away can be kept. A change is never refused for the trash's sake.
+    pub(super) async fn has_room_for_trash(&self, change: &Change) -> bool {
+        let is_in_reserve =
+            self.disk_is_full.load(Relaxed) && self.rooms().iter().any(|room| room.reserve_is_low);
+        if self.master.machine.level.get() < Level::RECOVERY || is_in_reserve {
+            return false;
+        }
+        if !matches!(change, Change::Truncate { size: 0, .. } | Change::Replace { .. }) {
+            return true;
+        }
+        // Each slice is added to the trash as well as removed.
+        let most = FEW_SLICES.max((self.room_for_step(change) / SLICE_BYTES / 2) as usize);
+        self.state().await.slices_in_step(change, most) <= most
     }
 
     /// Deleting, and writes that have been accepted, may use the reserve, less what earlier changes may yet take from it.

@@ -83,7 +83,7 @@ impl Leader {
     }
 
     /// Chunkds that are away make writes wait. They do not make a cluster full.
-    fn check_room_is_known(&self, replicas: u8) -> Result<()> {
+    pub(super) fn check_room_is_known(&self, replicas: u8) -> Result<()> {
         let (fleet, needed) = (self.fleet.lock(), self.needed(replicas));
         let is_awaited = |member: &Member| {
             is_serving(member) && !member.is_dead() && (member.load.is_none() || !member.is_up())
@@ -99,11 +99,14 @@ impl Leader {
         Ok(())
     }
 
-    /// Says whether there is room, once all that had been deleted before the call has given way.
+    /// Says whether there is room, once the trash and all that had been deleted before the call have given way.
     pub(super) async fn wait_for_room(&self, has_room: impl Fn() -> bool) -> bool {
-        let asked = self.tick();
+        let mut asked = self.tick();
         while !has_room() {
-            if self.tick() >= asked + WAITING_TICKS || !self.is_room_coming(asked).await {
+            // What the trash lets go of counts as deleted before the call.
+            if self.ask_trash_for_room().await {
+                asked = self.tick();
+            } else if self.tick() >= asked + WAITING_TICKS || !self.is_room_coming(asked).await {
                 // The last of it may have come just now.
                 return has_room();
             }
@@ -112,7 +115,7 @@ impl Leader {
         true
     }
 
-    async fn is_room_coming(&self, asked: u64) -> bool {
+    pub(super) async fn is_room_coming(&self, asked: u64) -> bool {
         let willing: Vec<ServerId> = {
             let fleet = self.fleet.lock();
             fleet.0.iter().filter(|(_, member)| member.is_willing()).map(|(server, _)| *server).collect()

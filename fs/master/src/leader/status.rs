@@ -102,6 +102,7 @@ impl Leader {
             status.unknown.push("the new leader has not found out yet whether any file is blocked".into());
         }
         self.report_schedules(&state, &mut status);
+        status.trash = self.trash_status(&state);
         self.report_backups(&state, &mut status);
         let blocked = self.blocked.lock().clone();
         for (chunk, (why, awaited)) in blocked.into_iter().take(LISTED) {

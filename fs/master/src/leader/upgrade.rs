@@ -5,8 +5,14 @@
 
 use super::{Leader, Result};
 use crate::state::command::Command;
-use cairn_wire::{master_api::Role, refusal::Refusal, version::Level};
+use cairn_wire::{ids::Inode, master_api::Role, refusal::Refusal, version::Level};
 use futures::future::join_all;
+use std::time::Duration;
+use tokio::time::{Instant, sleep};
+
+/// All masters were up when the group was founded. One that has gone since holds up its start for this long.
+const FOUNDING_TIME: Duration = Duration::from_secs(10);
+const ASK_AGAIN: Duration = Duration::from_millis(100);
 
 impl Leader {
     pub(super) async fn raise_level(&self) -> Result<usize> {
@@ -19,6 +25,18 @@ impl Leader {
         self.commit(Command::RaiseLevel { level }).await?;
         tracing::info!("the cluster is now at level {level}");
         Ok(1)
+    }
+
+    /// So that a new cluster's first call finds everything turned on, even if a master is slow to answer.
+    pub(super) async fn raise_level_of_new_cluster(&self) {
+        let is_new = self.state().await.meta.last_inode == Inode::ROOT.0 && self.fleet.lock().0.is_empty();
+        let deadline = Instant::now() + FOUNDING_TIME;
+        while is_new && self.master.machine.level.get() == Level::FIRST && Instant::now() < deadline {
+            match self.raise_level().await {
+                Ok(0) => sleep(ASK_AGAIN).await,
+                _ => return,
+            }
+        }
     }
 
     /// The lowest of the servers' levels, or `None` if one of them has not said.

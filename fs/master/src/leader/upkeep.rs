@@ -84,7 +84,7 @@ impl Leader {
         !self.has_tried_seals.load(Relaxed) && Some(chunk) < ChunkId::new(self.era, 0)
     }
 
-    async fn open_length(&self, chunk: ChunkId, row: &Chunk) -> Option<u32> {
+    pub(super) async fn open_length(&self, chunk: ChunkId, row: &Chunk) -> Option<u32> {
         let (primary, rest) = row.replicas.split_first()?;
         let chain = rest.iter().map(|server| self.fleet.lock().peer(*server)).collect();
         match self.call(*primary, chunk, Op::Append { chain, after: None, at: None, sync: false }).await {

@@ -13,6 +13,7 @@ use cairn_wire::{
     master_api::Changed,
     node::{AttrChange, Mutability},
     refusal::Refusal,
+    trash::LONGEST_KEEP_SECONDS,
 };
 use std::collections::BTreeSet;
 
@@ -74,6 +75,15 @@ impl State {
             });
             self.ask_for_review(chunk);
         }
+        Ok(self.touch(node))
+    }
+
+    pub(super) fn set_keep(&mut self, inode: Inode, seconds: Option<u64>) -> Result<Changed> {
+        let mut node = self.node_to_change(inode)?;
+        if seconds.is_some_and(|seconds| seconds > LONGEST_KEEP_SECONDS) {
+            return Err(Refusal::Invalid("the trash keeps things for at most 100 years".into()));
+        }
+        node.attr.keep = seconds;
         Ok(self.touch(node))
     }
 

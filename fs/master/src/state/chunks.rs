@@ -5,7 +5,10 @@ use super::{
     rows::{CHUNKS, Chunk, GARBAGE, HOLDS, HOT, NEEDY, OPEN, TO_REVIEW},
 };
 use crate::storage::kv::Table;
-use cairn_wire::ids::{ChunkId, ServerId};
+use cairn_wire::{
+    ids::{ChunkId, ServerId},
+    version::Level,
+};
 
 /// Most of a chunk's files have a name, unless it is about to go.
 const USERS_TRIED: usize = 64;
@@ -17,9 +20,17 @@ fn is_needy(chunk: &Chunk) -> bool {
 impl State {
     /// One of the paths of a file that has the chunk, for a message.
     pub fn path_of_chunk(&self, id: ChunkId, row: &Chunk) -> String {
-        let users = self.users(id, 0).take(USERS_TRIED).map(|(inode, _)| inode);
-        let named = users.chain([row.inode]).find(|inode| self.has_name(*inode));
-        String::from_utf8_lossy(&self.path(named.unwrap_or(row.inode))).into_owned()
+        let users = || self.users(id, 0).take(USERS_TRIED).map(|(inode, _)| inode).chain([row.inode]);
+        let trashed = || users().find_map(|inode| self.path_in_trash(inode));
+        match users().find(|inode| self.has_name(*inode)) {
+            Some(named) => String::from_utf8_lossy(&self.path(named)).into_owned(),
+            None => trashed().unwrap_or_else(|| format!("inode {}", row.inode)),
+        }
+    }
+
+    /// What `Chunk::stored` may say at the cluster's level.
+    pub(super) fn stored_bytes(&self, reported: u32) -> u32 {
+        if self.has_level(Level::RECOVERY) { reported } else { 0 }
     }
 
     /// The one way to write `CHUNKS`. It keeps the indexes, and makes garbage of replicas that go.

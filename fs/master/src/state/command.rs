@@ -9,6 +9,7 @@ use cairn_wire::{
     node::Place,
     refusal::Refusal,
     time::Time,
+    trash::ItemId,
     version::Level,
 };
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,9 @@ pub enum Command {
         guard: Guard,
         change: Change,
         replicas: u8,
+        /// Whether what it takes away goes to the trash.
+        #[serde(default)]
+        to_trash: bool,
     },
     AddChunk {
         inode: Inode,
@@ -139,6 +143,10 @@ pub enum Command {
     },
     /// The next step in taking apart what has been deleted.
     Dismantle,
+    /// Lets go of items in the trash.
+    Purge {
+        items: Vec<ItemId>,
+    },
     /// As `BeginSnapshot`, for a backup's hidden copy.
     BeginHiddenCopy {
         id: Option<RequestId>,
@@ -154,6 +162,8 @@ pub struct NewChunk {
     pub len: u32,
     pub blocks: u32,
     pub replicas: Vec<ServerId>,
+    #[serde(default)]
+    pub stored: u32,
 }
 
 /// The slice that ends at `end` in a file is also at `offset` in a new chunk.
@@ -192,7 +202,7 @@ impl Command {
             | Command::BeginSnapshot { .. }
             | Command::ContinueSnapshot { .. }
             | Command::Dismantle => Level::SLICES,
-            Command::BeginHiddenCopy { .. } => Level::RECOVERY,
+            Command::Purge { .. } | Command::BeginHiddenCopy { .. } => Level::RECOVERY,
         }
     }
 }

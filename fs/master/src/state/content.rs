@@ -19,6 +19,7 @@ use cairn_wire::{
     master_api::{Changed, Mark},
     node::{AttrChange, INLINE_CHUNK, Kind, Mutability, NewNode, Place},
     refusal::Refusal,
+    trash::Loss,
     version::Level,
 };
 
@@ -154,7 +155,8 @@ impl State {
         node.attr.add_tail(len, summary.tail.time, node.stamped.take());
         node.open = None;
         let damaged = if whole && len == summary.tail.len { Vec::new() } else { replicas.clone() };
-        let sealed = Chunk { len, blocks: summary.blocks, replicas, damaged, ..open };
+        let stored = self.stored_bytes(summary.stored);
+        let sealed = Chunk { len, blocks: summary.blocks, stored, replicas, damaged, ..open };
         if len > 0 {
             self.add_sealed(&node, chunk, len);
             let is_splintered = sealed.is_splintered(len);
@@ -229,11 +231,12 @@ impl State {
         match size.checked_sub(node.attr.size) {
             _ if size > FILE_BYTES => return Err(Refusal::TooLarge),
             _ if size == 0 => {
+                self.trash_content(&node, Loss::Emptied);
                 self.clear(&mut node);
                 node.draft.take_if(|lease| lease.ended_at.is_some());
             }
             None => return Err(Refusal::AppendOnly),
-            Some(0) => return Ok(Changed { node: Some(node.attr), parent: None }),
+            Some(0) => return Ok(Changed::of(node.attr)),
             Some(hole) => {
                 (node.attr.size, node.attr.holes, node.attr.mtime) = (size, node.attr.holes + hole, self.now)
             }
@@ -253,6 +256,7 @@ impl State {
             return Err(Refusal::AppendOnly);
         }
         check_nothing_lost(&with)?;
+        self.trash_content(&node, Loss::Replaced);
         self.clear(&mut node);
         self.transfer(with, &mut node);
         Ok(self.touch(node))
@@ -278,7 +282,7 @@ impl State {
 
     /// Deletes a node that has no name.
     pub(super) fn reap(&mut self, inode: Inode) {
-        let node = self.node(inode).ok().filter(|node| node.attr.links == 0);
+        let node = self.node(inode).ok().filter(Node::is_abandoned);
         if node.as_ref().is_some_and(|node| self.is_still_needed(node)) {
             return;
         }

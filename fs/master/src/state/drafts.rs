@@ -105,7 +105,7 @@ impl State {
         }
         node.draft = Some(lease);
         self.put(&node);
-        Ok(Changed { node: Some(node.attr), parent: None })
+        Ok(Changed::of(node.attr))
     }
 
     pub(super) fn end_draft(
@@ -127,7 +127,7 @@ impl State {
             }
         };
         self.put(&node);
-        Ok(Changed { node: Some(node.attr), parent: None })
+        Ok(Changed::of(node.attr))
     }
 
     pub(super) fn publish(

@@ -62,7 +62,7 @@ impl State {
     pub(super) fn hide(&mut self, top: Node, holder: ClientId) -> Changed {
         self.kv.put(HIDDEN, &top.attr.inode, &holder);
         self.put(&top);
-        Changed { node: Some(top.attr), parent: None }
+        Changed::of(top.attr)
     }
 
     /// Gives a nested snapshot a name in a directory of a hidden copy, which the caller then stores.

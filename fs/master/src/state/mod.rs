@@ -18,6 +18,7 @@ pub mod rows;
 mod schedules;
 mod slices;
 mod snapshots;
+mod trash;
 mod walk;
 mod whole_snapshots;
 
@@ -26,6 +27,7 @@ pub use moves::{TINY_BYTES, TINY_RUN};
 pub use needs::{FEW_SLICES, demand_of};
 pub use slices::{Placed, start_of};
 pub use snapshots::nowhere;
+pub use trash::item_at;
 
 use crate::storage::kv::Kv;
 use cairn_wire::{
@@ -48,6 +50,8 @@ pub struct State {
     /// When the entry that is being applied was made.
     now: Time,
     tally: slices::Tally,
+    /// Whose change is being applied, if what it takes away goes to the trash.
+    deleter: Option<u64>,
 }
 
 impl State {
@@ -56,7 +60,7 @@ impl State {
         if let Some(Unfinished::Copying(copying)) = &meta.snapshot {
             kv.keep_past(Some(copying.last_inode));
         }
-        State { meta, kv, now: Time::default(), tally: slices::Tally::new() }
+        State { meta, kv, now: Time::default(), tally: slices::Tally::new(), deleter: None }
     }
 
     pub fn node(&self, inode: Inode) -> Result<Node> {
@@ -71,7 +75,7 @@ impl State {
     fn touch(&mut self, mut node: Node) -> Changed {
         node.attr.ctime = self.now;
         self.put(&node);
-        Changed { node: Some(node.attr), parent: None }
+        Changed::of(node.attr)
     }
 
     fn set_time(&mut self, now: Time) {
@@ -96,12 +100,14 @@ impl State {
         self.set_time(now);
         let outcome = self.carry_out(command);
         self.write_tally();
+        self.deleter = None;
         outcome
     }
 
     fn carry_out(&mut self, command: Command) -> Outcome {
         match command {
-            Command::Change { id, guard, change, replicas } => {
+            Command::Change { id, guard, change, replicas, to_trash } => {
+                self.deleter = id.filter(|_| to_trash).map(|id| id.client.0.wrapping_add(id.program.into()));
                 return self.change_once(id, guard, change, replicas);
             }
             Command::AddChunk { inode, chunk, replicas, wanted } => {
@@ -137,6 +143,7 @@ impl State {
                 return self.continue_snapshot(why_not).map(Applied::from);
             }
             Command::Dismantle => self.dismantle_some(),
+            Command::Purge { items } => items.into_iter().for_each(|item| self.purge(item)),
             Command::Merged { inode } => self.kv.remove(FRAGMENTED, &inode),
             Command::Register { id, server } => {
                 let role = self.kv.get(SERVERS, &id).unwrap_or_default().role;
@@ -227,6 +234,8 @@ impl State {
             }
             Change::SetSchedule { directory, schedule } => self.set_schedule(directory, schedule),
             Change::Backup(change) => self.change_for_backup(client, change),
+            Change::Trash { asker, action } => self.change_trash(client, &asker, &action),
+            Change::SetKeep { inode, seconds } => self.set_keep(inode, seconds),
             Change::OpenSession { session } => self.open_session(session),
             Change::Lock { inode, lock } => self.lock(inode, lock),
             Change::SetRole { server, role } => {

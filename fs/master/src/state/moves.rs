@@ -28,7 +28,7 @@ impl Chunk {
 impl State {
     /// A slice that has changed meanwhile stays where it is.
     pub(super) fn move_slices(&mut self, to: NewChunk, moves: &[Move], default_replicas: u8) {
-        let NewChunk { chunk, len, blocks, replicas } = to;
+        let NewChunk { chunk, len, blocks, replicas, stored } = to;
         let mut most_wanted = 0;
         for Move { inode, end, from, offset } in moves {
             let present = self.kv.get(SLICES, &(*inode, *end)).and_then(|row| self.slice(row));
@@ -41,7 +41,8 @@ impl State {
         }
         if most_wanted > 0 && self.kv.get(CHUNKS, &chunk).is_none() {
             let (inode, wanted) = (moves[0].inode, most_wanted);
-            self.set_chunk(chunk, Some(Chunk { inode, len, blocks, wanted, replicas, ..Chunk::default() }));
+            let row = Chunk { inode, len, blocks, wanted, replicas, ..Chunk::default() };
+            self.set_chunk(chunk, Some(Chunk { stored: self.stored_bytes(stored), ..row }));
             // Slices that have changed meanwhile left dead bytes in it.
             self.ask_for_review(chunk);
         }

@@ -12,10 +12,11 @@ use cairn_wire::{
     master_api::Changed,
     node::{Attr, Kind, Mutability, NewNode, Place, RenameMode},
     refusal::Refusal,
+    trash::Loss,
 };
 
 /// As on ext4.
-const MOST_LINKS: u32 = 65_000;
+pub(super) const MOST_LINKS: u32 = 65_000;
 const DIRECTORY_SIZE: u64 = 4096;
 const SET_GROUP: u16 = 0o2000;
 
@@ -59,7 +60,7 @@ impl State {
     }
 
     /// The node's place, then its parent's, and so on towards the root.
-    fn places(&self, inode: Inode) -> impl Iterator<Item = Place> {
+    pub(super) fn places(&self, inode: Inode) -> impl Iterator<Item = Place> {
         let place = |inode| self.node(inode).ok()?.place;
         std::iter::successors(place(inode), move |below| place(below.parent))
     }
@@ -137,7 +138,7 @@ impl State {
         let parent = Some(self.detach(place, &node)?);
         node.place.take_if(|known| known == place);
         node.attr.links = if is_directory(&node) { 0 } else { node.attr.links.saturating_sub(1) };
-        if node.attr.links == 0 {
+        if node.is_abandoned() {
             self.kv.put(ORPHANS, &node.attr.inode, &());
         }
         Ok(Changed { parent, ..self.touch(node) })
@@ -200,8 +201,9 @@ impl State {
 
     pub(super) fn remove(&mut self, place: &Place, directory: bool) -> Result<Changed> {
         self.parent_to_change(place)?;
-        let node = self.lookup(place)?;
+        let mut node = self.lookup(place)?;
         check_removable(&node, directory)?;
+        self.trash_name(place, &mut node, Loss::Deleted);
         self.drop_name(place, node)
     }
 
@@ -226,10 +228,11 @@ impl State {
                 self.detach(to, &other)?;
                 self.attach(from, other)?;
             }
-            Some(other) => {
+            Some(mut other) => {
                 check_removable(&other, is_directory(&moved))?;
                 check_no_open_chunk(&moved)?;
                 check_nothing_lost(&moved)?;
+                self.trash_name(to, &mut other, Loss::RenamedOver);
                 self.detach(from, &moved)?;
                 self.drop_name(to, other)?;
             }

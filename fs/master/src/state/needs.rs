@@ -3,13 +3,14 @@
 use super::{
     State,
     command::Command,
-    rows::{CHUNKS, OPEN, SLICES},
+    rows::{CHUNKS, OPEN, SLICES, TRASH},
 };
 use cairn_wire::{
     draft::{Demand, Right},
     ids::{ChunkId, Inode},
     master_api::Change,
     node::RenameMode,
+    trash::Action,
 };
 
 /// The file whose draft is in a change's way if it is another client's, and what that client must do.
@@ -19,6 +20,7 @@ pub fn demand_of(change: &Change) -> Option<(Inode, Demand)> {
         Change::WriteInline { inode, .. }
         | Change::Truncate { inode, .. }
         | Change::Replace { inode, .. }
+        | Change::Trash { action: Action::Refill { inode, .. }, .. }
         | Change::Publish { inode, right: Right::Vacancy, .. }
         | Change::ClaimDraft { inode, is_writing: true, .. } => Some((*inode, Demand::End)),
         Change::ClaimDraft { inode, size: Some(_), .. } => Some((*inode, Demand::CatchUp)),
@@ -46,6 +48,9 @@ impl State {
                 pieces.len() + if pieces.len() > most { 0 } else { removed.map(slices).sum() }
             }
             Change::Publish { pieces, .. } => pieces.len(),
+            Change::Trash { action: Action::Refill { id, .. }, .. } => {
+                self.kv.get(TRASH, id).map_or(0, |item| count(item.inode, 0))
+            }
             _ => 0,
         }
     }
@@ -62,13 +67,18 @@ impl State {
     /// The nodes whose leases must end first.
     pub fn affected_by(&self, change: &Change) -> Vec<Inode> {
         let named = change.places_left().into_iter().filter_map(|place| self.find(place));
-        named.chain(change.nodes_altered()).collect()
+        let restored = match change {
+            Change::Trash { action, .. } => self.files_restored_by(action),
+            _ => Vec::new(),
+        };
+        named.chain(change.nodes_altered()).chain(restored).collect()
     }
 
     /// The files that must have no open chunk, in order.
     pub fn to_seal_for(&self, change: &Change) -> Vec<Inode> {
         let mut files = match change {
             Change::Truncate { inode, .. } | Change::MakeImmutable { inode } => vec![*inode],
+            Change::Trash { action: Action::Refill { inode, .. }, .. } => vec![*inode],
             Change::ReleasePack { inode } | Change::EndDraft { inode, keeps_mapping: true, .. } => {
                 vec![*inode]
             }

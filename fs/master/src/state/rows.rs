@@ -15,14 +15,15 @@ use cairn_wire::{
     refusal::Refusal,
     status::Schedule,
     time::Time,
+    trash::{ItemId, Loss},
     version::Level,
 };
 use serde::{Deserialize, Serialize};
 
-/// One row, written with each checkpoint.
 /// What an empty file with a short name takes in the database, whose pages are about half full.
 pub const NODE_BYTES: u64 = 512;
 
+/// One row, written with each checkpoint.
 pub const META: Table<u64, Meta> = Table::new(0);
 pub const NODES: Table<Inode, Node> = Table::with_past(1);
 pub const NAMES: Table<(Inode, Bytes), (Inode, Kind)> = Table::with_past(2);
@@ -73,6 +74,9 @@ pub const TWINS: Table<Inode, Inode> = Table::new(26);
 /// What the unfinished snapshot may yet need, and so counts as a sharer of.
 pub const HELD_CHUNKS: Table<ChunkId, ()> = Table::new(27);
 pub const HELD_INLINE: Table<u64, ()> = Table::new(28);
+pub const TRASH: Table<ItemId, Trashed> = Table::new(29);
+/// Index of `TRASH`: each item's length of keeping, by its path and number. See `trash::key_of`.
+pub const TRASH_PATHS: Table<Bytes, u64> = Table::new(30);
 /// The tops of the hidden trees, each with the client that holds it.
 pub const HIDDEN: Table<Inode, ClientId> = Table::new(50);
 /// The snapshots that hidden copies have borrowed, each with the directory that names it there.
@@ -103,6 +107,11 @@ pub struct Meta {
     pub last_review: u64,
     #[serde(default)]
     pub snapshot: Option<Unfinished>,
+    /// The items in the trash, and the number of the last that went in.
+    #[serde(default)]
+    pub trashed: u64,
+    #[serde(default)]
+    pub last_trashed: u64,
 }
 
 /// The snapshot that is being made. There is one at a time.
@@ -154,9 +163,19 @@ pub struct Node {
     /// See `Change::CreatePack`.
     #[serde(default)]
     pub is_pack: bool,
+    /// The items in the trash that hold it, and the last of them if that is still there.
+    #[serde(default)]
+    pub trash_items: u32,
+    #[serde(default)]
+    pub last_trashed: Option<ItemId>,
 }
 
 impl Node {
+    /// Whether only open handles can still reach it.
+    pub fn is_abandoned(&self) -> bool {
+        self.attr.links == 0 && self.trash_items == 0
+    }
+
     /// How many replicas its chunks must have.
     pub fn wanted(&self, default: u8) -> u8 {
         if self.attr.replicas == 0 { default } else { self.attr.replicas }
@@ -165,6 +184,35 @@ impl Node {
     pub fn inline_len(&self) -> u64 {
         self.inline.map_or(0, |inline| inline.len.into())
     }
+}
+
+/// An item in the trash.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trashed {
+    /// From the root, with no slash in front.
+    pub path: Bytes,
+    pub inode: Inode,
+    /// The file that had the content. It differs from `inode` if that was emptied or replaced.
+    pub original: Inode,
+    pub loss: Loss,
+    pub time: Time,
+    /// By `Meta::clock`.
+    pub steady_time: Time,
+    /// See `Item::deleter`.
+    pub deleter: u64,
+    /// Its directory, and then those further up that not everyone could pass. Of two that are alike, the lower.
+    pub gates: Vec<Gate>,
+    /// Its directory's, just before.
+    pub parent_mtime: Time,
+}
+
+/// Whom a directory let in.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Gate {
+    pub inode: Inode,
+    pub uid: u32,
+    pub gid: u32,
+    pub mode: u16,
 }
 
 /// Who has stored bytes in a file since it was last empty. Only a sole author may go on to revise it.
@@ -227,6 +275,9 @@ pub struct Chunk {
     /// How far slices reached into it while it was open. It is never sealed shorter.
     #[serde(default)]
     pub published: u32,
+    /// What one replica's blocks take. 0 if it is open, or was sealed below `Level::RECOVERY`.
+    #[serde(default)]
+    pub stored: u32,
 }
 
 impl Chunk {

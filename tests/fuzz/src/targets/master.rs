@@ -48,7 +48,7 @@ pub fn stories() -> Vec<Vec<Request>> {
     let mut change = |change| {
         seq += 1;
         Request::Change {
-            id: RequestId { client: CLIENT, slot: 0, seq },
+            id: RequestId { client: CLIENT, slot: 0, seq, program: 0 },
             guard: None,
             change,
             unsynced: Vec::new(),

@@ -175,7 +175,7 @@ impl Admin {
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
-        let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1 };
+        let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1, program: 0 };
         let is_snapshot = matches!(change, Change::Snapshot { .. });
         let (request, mut steps) = (Request::Change { id, guard: None, change, unsynced: Vec::new() }, None);
         loop {

@@ -2,6 +2,7 @@
 
 use super::{Admin, Target, tables};
 use crate::{
+    moment,
     output::{count, printable, say},
     units::{self, show_duration},
 };
@@ -94,7 +95,7 @@ impl Args {
         if self.json {
             let mut report = to_json(&status);
             (report["chunks"], report["space"]) = (Value::Null, Value::Null);
-            report["level"] = Value::Null;
+            (report["level"], report["trash"]) = (Value::Null, Value::Null);
             say!("{report:#}");
         } else if status.masters.iter().any(|master| master.up) {
             tables::tables(&status).iter().for_each(|(_, table)| table.print());
@@ -133,6 +134,7 @@ fn print(status: &Status) {
         say!("");
     }
     say!("Space:  {}", tables::space(status));
+    say!("Trash:  {}", tables::trash(status));
     say!("Chunks: {}", tables::chunks(status));
     say!("Level:  {}", tables::level(status));
     for note in &status.notes {
@@ -148,6 +150,7 @@ fn print(status: &Status) {
 
 fn to_json(status: &Status) -> Value {
     let mut report = json!(status);
+    report["trash"]["oldest"] = json!(status.trash.oldest.map(|time| moment::show_exactly(time.into())));
     if !status.unknown.is_empty() {
         (report["chunks"]["under_replicated"], report["chunks"]["lost"]) = (Value::Null, Value::Null);
         (report["space"]["used_bytes"], report["space"]["free_bytes"]) = (Value::Null, Value::Null);

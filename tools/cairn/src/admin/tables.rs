@@ -1,6 +1,7 @@
 //! The cluster's state in words, the same for `cairn status` and the status page.
 
 use crate::{
+    moment,
     output::{Table, count},
     units::{show_duration, show_size},
 };
@@ -132,6 +133,18 @@ pub fn space(status: &Status) -> String {
         "{} used and {} free, counting every replica; {nodes}",
         show_size(space.used_bytes),
         show_size(space.free_bytes)
+    )
+}
+
+pub fn trash(status: &Status) -> String {
+    let trash = status.trash;
+    let Some(oldest) = trash.oldest else { return "empty".into() };
+    format!(
+        "{} of {}, the oldest from {}; {} of the used space is the trash's, and gives way",
+        count(trash.items, "item"),
+        show_size(trash.bytes),
+        moment::show(oldest.into()),
+        show_size(trash.stored_bytes)
     )
 }
 

@@ -74,7 +74,7 @@ pub fn attribute(path: &Path, name: &str) -> Result<Vec<u8>> {
     Ok(value)
 }
 
-fn set_attribute(path: &Path, name: &str, value: &str) -> std::io::Result<()> {
+pub fn set_attribute(path: &Path, name: &str, value: &str) -> std::io::Result<()> {
     Ok(rustix::fs::setxattr(
         path,
         format!("user.cairn.{name}"),

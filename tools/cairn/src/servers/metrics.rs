@@ -63,6 +63,8 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     out.single("chunks_open", "Chunks that take appends.", status.chunks.open);
     out.single("inodes", "Files, directories and links.", status.space.inodes);
     out.single("free_inodes", "About how many more empty files fit.", status.space.free_inodes);
+    out.single("trash_items", "Items in the trash.", status.trash.items);
+    out.single("trash_bytes", "Space that replicas take for the trash alone.", status.trash.stored_bytes);
     out.single("unknown", "Things that a new leader has yet to find out.", status.unknown.len() as u64);
     if status.unknown.is_empty() {
         out.single(

@@ -1,0 +1,98 @@
+//! The calls of `cairn`'s commands. `cairn_wire::control` says how they travel.
+
+use crate::{
+    Filesystem, Result,
+    callers::Caller,
+    errno::Failure,
+    waiting::Call::{Once, Repeatable},
+};
+use cairn_client::{
+    Error, Refusal,
+    internal::{
+        control::{self, Answer, Call, Reply, Ticket},
+        ids::Inode,
+        trash::{Action, Asker},
+    },
+};
+use fuser::{Errno, ReplyEmpty, ReplyIoctl, Request};
+use parking_lot::Mutex;
+use std::{collections::VecDeque, sync::Arc};
+
+/// A ticket is used at once. If so many others are issued meanwhile, its holder asks again.
+const MOST_TICKETS: usize = 256;
+
+/// Each shows that its holder has reached a directory through a mount that can be written.
+#[derive(Default)]
+pub struct Tickets(Mutex<VecDeque<(Inode, Ticket)>>);
+
+impl Tickets {
+    pub fn issue(&self, directory: Inode, ticket: &[u8], reply: ReplyEmpty) {
+        let Ok(ticket) = Ticket::try_from(ticket) else { return reply.error(Errno::EINVAL) };
+        let mut tickets = self.0.lock();
+        tickets.truncate(MOST_TICKETS - 1);
+        tickets.push_front((directory, ticket));
+        reply.ok();
+    }
+
+    fn redeem(&self, directory: Inode, ticket: Ticket) -> Result<()> {
+        let mut tickets = self.0.lock();
+        let found = tickets.iter().position(|issued| *issued == (directory, ticket));
+        tickets.remove(found.ok_or(Failure::Errno(libc::EAGAIN))?);
+        Ok(())
+    }
+}
+
+/// The kernel names only the caller's main group.
+fn asker(request: &Request, top: Inode) -> Option<Asker> {
+    let status = Caller(request.pid()).file("status").unwrap_or_default();
+    let others = status.lines().find_map(|line| line.strip_prefix("Groups:")).unwrap_or_default();
+    let groups = others.split_whitespace().filter_map(|group| group.parse().ok()).chain([request.gid()?]);
+    Some(Asker { top, uid: request.uid()?, groups: groups.collect() })
+}
+
+impl Filesystem {
+    pub fn answer_ioctl(
+        self: &Arc<Self>,
+        request: &Request,
+        top: Inode,
+        command: u32,
+        buffer: &[u8],
+        reply: ReplyIoctl,
+    ) {
+        if command != control::IOCTL {
+            return reply.error(Errno::ENOTTY);
+        }
+        let Some(asker) = asker(request, top) else { return reply.error(Errno::EPERM) };
+        let Ok(call) = control::unpack::<Call>(buffer) else { return reply.error(Errno::EOPNOTSUPP) };
+        let kind = if matches!(call, Call::ListTrash(_)) { Repeatable } else { Once };
+        let work = |fs: Arc<Filesystem>| async move {
+            let answer: Answer = match fs.carry_out(asker, call).await {
+                Ok(reply) => Ok(reply),
+                Err(Failure::Client(Error::Refused(refusal))) => Err(refusal),
+                Err(failure) => return Err(failure),
+            };
+            control::pack(&answer).map_err(|_| Failure::Errno(libc::E2BIG))
+        };
+        self.run(request, kind, reply, work, |reply, packed, _| reply.ioctl(0, &packed));
+    }
+
+    async fn carry_out(&self, asker: Asker, call: Call) -> Result<Reply> {
+        match call {
+            Call::ListTrash(listing) => {
+                let mut items = self.nodes.list_trash(asker, listing).await?;
+                items.truncate(control::how_many_fit(&items));
+                Ok(Reply::Items(items))
+            }
+            Call::ChangeTrash { ticket, action } => {
+                self.tickets.redeem(asker.top, ticket)?;
+                // The masters would end another mount's draft, but know nothing of the handles here.
+                if let Action::Refill { inode, .. } = action
+                    && self.handles.lock().opened(inode).is_some()
+                {
+                    return Err(Error::from(Refusal::Exists).into());
+                }
+                Ok(Reply::Changed(self.nodes.change_trash(asker, action).await?))
+            }
+        }
+    }
+}
