@@ -2,6 +2,7 @@
 
 pub mod append;
 pub mod attributes;
+pub mod backup;
 pub mod snapshot;
 
 use crate::{admin::Admin, mounting::table};

@@ -2,28 +2,37 @@
 
 use super::Node;
 use crate::{
-    output::say,
+    moment,
+    output::{Table, say},
     units::{self, show_duration},
 };
 use anyhow::{Context, Result, bail};
-use cairn_wire::{master_api::Change, status::Schedule};
+use cairn_wire::{
+    backup::{BackupQuestion, BackupReply},
+    ids::Inode,
+    master_api::{Change, Question, Reply, Request},
+    status::Schedule,
+};
+use serde_json::{Value, json};
 use std::{
+    ffi::OsStr,
     fs,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 /// Take an atomic, read-only copy of a file or tree, without copying data
 #[derive(clap::Args)]
 #[command(
-    override_usage = "cairn snapshot SRC DST [--every DURATION --keep N]\n       cairn snapshot --delete PATH\n       cairn snapshot --stop DST"
+    override_usage = "cairn snapshot SRC DST [--every DURATION --keep N]\n       cairn snapshot --delete PATH\n       cairn snapshot --stop DST\n       cairn snapshot --list [PATH] [--json]"
 )]
 #[command(
     after_help = "Examples:\n  cairn snapshot mnt/data mnt/data.before\n  cairn snapshot mnt/data mnt/hourly --every 1h --keep 24"
 )]
 pub struct Args {
     /// What to copy
-    #[arg(required_unless_present_any = ["delete", "stop"], conflicts_with_all = ["delete", "stop"], requires = "dst")]
+    #[arg(required_unless_present_any = ["delete", "stop", "list"], conflicts_with_all = ["delete", "stop", "list"], requires = "dst")]
     src: Option<PathBuf>,
     /// The copy's name; with --every, a directory for copies named by UTC time
     dst: Option<PathBuf>,
@@ -39,6 +48,12 @@ pub struct Args {
     /// End the schedule that fills a directory; its snapshots stay
     #[arg(long, value_name = "DST")]
     stop: Option<PathBuf>,
+    /// Show the snapshots at or below a path, oldest first, with their times [default: the working directory]
+    #[arg(long, value_name = "PATH", num_args = 0..=1, default_missing_value = ".", conflicts_with_all = ["delete", "stop"])]
+    list: Option<PathBuf>,
+    /// With --list, print a JSON array
+    #[arg(long, conflicts_with_all = ["src", "delete", "stop"])]
+    json: bool,
 }
 
 impl Args {
@@ -47,6 +62,10 @@ impl Args {
             return delete(path)
                 .await
                 .with_context(|| format!("cannot delete the snapshot {}", path.display()));
+        }
+        if let Some(path) = &self.list {
+            let listed = list(path, self.json).await;
+            return listed.with_context(|| format!("cannot list the snapshots in {}", path.display()));
         }
         if let Some(path) = &self.stop {
             let directory = Node::find(path)?;
@@ -73,6 +92,47 @@ async fn take(src: &Path, dst: &Path) -> Result<()> {
 async fn delete(path: &Path) -> Result<()> {
     let (parent, place) = Node::parent_of(path)?;
     parent.connect()?.change(Change::DeleteSnapshot { place }).await
+}
+
+async fn list(path: &Path, as_json: bool) -> Result<()> {
+    let top = Node::find(path)?;
+    let admin = top.connect()?;
+    let ask = async |question| match admin.call(&Request::Ask(Question::Backup(question))).await? {
+        Reply::Backup(reply) => anyhow::Ok(reply),
+        other => Err(other.unexpected().into()),
+    };
+    let BackupReply::Outline(outline) = ask(BackupQuestion::Outline { inode: top.inode() }).await? else {
+        bail!("the master answered another question");
+    };
+    let (mut snapshots, mut next) = (Vec::new(), Some(Inode::ROOT));
+    while let Some(from) = next {
+        let reply = ask(BackupQuestion::Snapshots { under: top.inode(), from }).await?;
+        let BackupReply::Snapshots { found, next: more } = reply else {
+            bail!("the master answered another question");
+        };
+        for snapshot in found {
+            // As the caller would type it.
+            let in_cluster = Path::new(OsStr::from_bytes(&snapshot.path));
+            let below = in_cluster.strip_prefix(OsStr::from_bytes(&outline.path)).unwrap_or(in_cluster);
+            let shown: PathBuf = path.join(below).components().collect();
+            snapshots.push((SystemTime::from(snapshot.taken), shown.to_string_lossy().into_owned()));
+        }
+        next = more;
+    }
+    snapshots.sort_by_key(|(taken, _)| *taken);
+    if as_json {
+        let entry = |(taken, path)| json!({ "path": path, "taken": moment_in_json(taken) });
+        say!("{:#}", Value::from_iter(snapshots.into_iter().map(entry)));
+    } else {
+        let rows = snapshots.into_iter().map(|(taken, path)| vec![moment::show(taken), path]).collect();
+        Table { headings: &["Taken", "Snapshot"], rows }.print();
+    }
+    Ok(())
+}
+
+/// In UTC, to the second.
+pub fn moment_in_json(time: SystemTime) -> String {
+    format!("{:.0}", jiff::Timestamp::try_from(time).unwrap_or_default())
 }
 
 async fn schedule(src: &Path, dst: &Path, every: Duration, keep: u32) -> Result<()> {
