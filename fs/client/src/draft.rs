@@ -206,22 +206,28 @@ impl File {
     /// Begins a draft if the file has no stored bytes.
     async fn begin_draft(&self, _: &Turn<'_>) -> Result<()> {
         let Hold { shared, file } = &self.hold;
-        let draft = file.stream.lock().open_draft().map(|draft| (draft.lease, draft.size));
+        let (draft, last_batch) = {
+            let mut stream = file.stream.lock();
+            (stream.open_draft().map(|draft| (draft.lease, draft.size)), stream.last_batch)
+        };
         match draft {
             // Without a lease, it does not hear that another mount has written.
-            Some((Lease::Unclaimed, size)) if file.attr_now(shared, self.guard()?).await?.size != size => {
-                file.stream.lock().draft = None;
-            }
+            Some((Lease::Unclaimed, _)) => {}
             Some(_) => return Ok(()),
-            None => {}
-        }
-        let last_batch = file.stream.lock().last_batch;
-        let known = shared.any_view(self.inode(), self.guard()?).await?.view;
-        if known.attr.size > known.attr.holes {
-            return Ok(());
+            None => {
+                let known = shared.any_view(self.inode(), self.guard()?).await?.view;
+                if known.attr.size > known.attr.holes {
+                    return Ok(());
+                }
+            }
         }
         let attr = file.attr_now(shared, self.guard()?).await?;
         let mut stream = file.stream.lock();
+        match draft {
+            Some((_, size)) if size == attr.size => return Ok(()),
+            Some(_) => stream.draft = None,
+            None => {}
+        }
         // One that has ended can still get stores, unless another mount has emptied the file.
         let is_free = stream.draft.as_ref().is_none_or(|ended| attr.size == 0 && !ended.is_changed());
         if attr.size == attr.holes && stream.last_batch == last_batch && is_free {
@@ -268,7 +274,8 @@ impl File {
         }
     }
 
-    /// An append does this by itself too.
+    /// A record is never overwritten. An append calls this by itself, so it is only for a caller that must act
+    /// between the two.
     pub async fn end_draft_for_append(&self) -> Result<()> {
         if self.hold.file.stream.lock().may_stream(None) {
             return Ok(());

@@ -48,15 +48,7 @@ impl Shared {
 
 impl File {
     async fn await_release(&self) {
-        let released = async {
-            loop {
-                let progress = self.hold.file.progress.notified();
-                if !self.can_be_mapped() {
-                    return;
-                }
-                progress.await;
-            }
-        };
+        let released = self.hold.file.await_progress(|stream| (stream.mappers == 0).then_some(()));
         drop(timeout(RELEASING_TIME, released).await);
     }
 

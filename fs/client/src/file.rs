@@ -227,8 +227,7 @@ impl File {
                 None => return Ok(()),
                 // The writes that are in the way may be waiting for space, and this one must then be refused.
                 Some(Lack::Memory) => drop(timeout(KEEP_ALIVE, shrunk).await),
-                // A record is never overwritten.
-                Some(Lack::EndOfDraft) => Box::pin(self.end_draft(true, &self.take_turn().await)).await?,
+                Some(Lack::EndOfDraft) => Box::pin(self.end_draft_for_append()).await?,
                 Some(Lack::ReplicaCount) => {
                     let leased = shared.any_view(file.inode, None).await?;
                     file.stream.lock().note_replicas(shared, &leased.view.attr);

@@ -76,18 +76,26 @@ impl File {
         Ok(())
     }
 
-    /// The first stored byte from an offset on, or `u64::MAX`.
-    pub async fn next_stored(&self, offset: u64) -> Result<u64> {
+    /// The next few ranges that hold stored bytes and end after `offset`, in order. None means that no more do.
+    pub async fn stored_from(&self, offset: u64) -> Result<Vec<Range<u64>>> {
         let Hold { shared, file } = &self.hold;
         file.settle(shared).await;
         let (leased, tail) = shared.view_to_end(file.inode, Some(offset), self.guard()?, false).await?;
         let view = leased.view;
-        if offset < view.inline_len() {
-            return Ok(offset);
+        let mut ranges = Vec::from_iter(view.extents.iter().map(|extent| extent.start..extent.end()));
+        ranges.insert(0, 0..view.inline_len());
+        if let Some(open) = &view.open
+            && view.covers.end == u64::MAX
+        {
+            ranges.push(open.start..open.start + u64::from(tail.len));
         }
-        let open = view.open.iter().filter(|open| tail.len > 0 && offset < open.start + u64::from(tail.len));
-        let mut stored = view.extents.iter().filter(|extent| offset < extent.end()).chain(open);
-        Ok(stored.next().map_or(u64::MAX, |extent| extent.start.max(offset)))
+        ranges.retain(|range| !range.is_empty() && range.end > offset);
+        Ok(ranges)
+    }
+
+    /// The first stored byte from an offset on, or `u64::MAX`.
+    pub async fn next_stored(&self, offset: u64) -> Result<u64> {
+        Ok(self.stored_from(offset).await?.first().map_or(u64::MAX, |range| range.start.max(offset)))
     }
 
     /// Empties the file, or grows it by a hole. A draft can be given any size.

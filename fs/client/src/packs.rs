@@ -4,10 +4,10 @@
 //! power loss. One that fails is written again to a new pack. It may then be in both, which harms nothing,
 //! so a pack never has to wait for a seal.
 
-use crate::{Error, File, Result, Shared};
+use crate::{Error, File, Result, Shared, tail::{call_primary, followers, pause_after}};
 use bytes::Bytes;
 use cairn_wire::{
-    chunk_api::{self, Fault, Op, Peer, Tail},
+    chunk_api::Op,
     ids::Inode,
     limits::CHUNK_BYTES,
     master_api::{Change, Reply, Request},
@@ -27,8 +27,6 @@ use tokio::time::{Instant, sleep};
 const IDLE_TIME: Duration = Duration::from_secs(10);
 /// While space is short, it is given up at this age.
 const SHORT_LIFE: Duration = Duration::from_millis(500);
-/// After each pack that fails a write, the pause grows by the first of these up to the second.
-const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
 
 /// A file without a name that has one chunk. It is released when this is dropped.
 pub struct Pack(Option<File>);
@@ -117,7 +115,7 @@ impl Packer {
         let (mut turn, mut failures) = (Some(turn), 0);
         loop {
             let (pack, chunk) = self.make_room(shared, len).await?;
-            let answer = send(shared, &chunk, blocks.clone());
+            let answer = call_primary(shared, &chunk, Op::Pack { chain: followers(&chunk) }, blocks.clone());
             drop(turn.take());
             match answer.await {
                 Ok(tail) if tail.len >= len => {
@@ -127,7 +125,7 @@ impl Packer {
                 failed => tracing::debug!("pack {}: {failed:?}", chunk.chunk),
             }
             self.give_up(&pack);
-            sleep((PAUSE.0 * failures).min(PAUSE.1)).await;
+            sleep(pause_after(failures)).await;
             failures += 1;
         }
     }
@@ -160,24 +158,6 @@ impl Packer {
         let full = self.filling.lock().replace(filling);
         drop(full);
         Ok((pack, chunk))
-    }
-}
-
-/// Queues the blocks at once.
-fn send(
-    shared: &Shared,
-    chunk: &Extent,
-    blocks: Bytes,
-) -> impl Future<Output = std::result::Result<Tail, Fault>> + use<> {
-    let answer = chunk.replicas.split_first().map(|(primary, rest)| {
-        let op = Op::Pack { chain: rest.iter().map(Peer::from).collect() };
-        chunk_api::call(&shared.pool, &primary.into(), chunk.chunk, op, blocks)
-    });
-    async move {
-        match answer.ok_or(Fault::Closed)?.await? {
-            (chunk_api::Reply::Tail(tail), _) => Ok(tail),
-            (other, _) => Err(other.unexpected()),
-        }
     }
 }
 

@@ -30,6 +30,8 @@ const GROWTH: u64 = 4;
 const IDLE_TIME: Duration = Duration::from_secs(60);
 /// Unsent writes count at their full size, and often take less. A refusal waits this long for them.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
+/// Between tries to store writes that were accepted, and have found no space after all.
+pub const AWAIT_SPACE: Duration = Duration::from_secs(1);
 
 /// See `Wish`.
 #[derive(Default)]

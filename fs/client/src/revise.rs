@@ -5,6 +5,7 @@ use crate::{
     draft::{Draft, Turn},
     effects::Effects,
     open_files::{Hold, OpenFile},
+    promises::AWAIT_SPACE,
     read::add_hole,
     revision::{Content, Revision, WRITE_COST},
     stream::{Lack, WRITE_BYTES},
@@ -24,7 +25,6 @@ use tokio::time::sleep;
 
 /// How long revised bytes wait in memory for their neighbours.
 const LINGER: Duration = Duration::from_millis(200);
-const AWAIT_SPACE: Duration = Duration::from_secs(1);
 /// A step in revising adds at most this many pieces.
 const PIECES_AHEAD: usize = 4;
 

@@ -3,6 +3,7 @@
 use crate::{
     Error, File, Result, Shared,
     packs::{Packed, Packer},
+    promises::AWAIT_SPACE,
     spans::{self, Spans},
     stream::{BATCH_BYTES, Fate, encode},
     witness::Witness,
@@ -16,7 +17,6 @@ use std::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
 };
 use tokio::{sync::oneshot, time::sleep};
 
@@ -26,7 +26,6 @@ pub const WRITE_COST: usize = 128;
 const SHARING_BYTES: usize = 8 << 20;
 /// Ranges that are apart in the file get blocks of their own from this size on. Reading one then fetches little else.
 const OWN_BLOCK_BYTES: usize = 4 << 10;
-const AWAIT_SPACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub enum Content {

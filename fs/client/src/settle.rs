@@ -1,11 +1,9 @@
 //! Waiting for writes to land.
 
-use crate::File;
-use crate::{Shared, open_files::OpenFile, stream::Rider};
+use crate::{File, Shared, open_files::OpenFile, stream::{Rider, Stream}};
 use cairn_wire::{master_api::Question, node::AttrChange};
 use futures::future::join_all;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::timeout};
 
 /// A file is blocked once nothing of it has landed in this many seconds in which a master answered.
@@ -47,32 +45,28 @@ impl OpenFile {
         stream.last_batch
     }
 
-    pub async fn settle_through(&self, last: u64) {
+    /// Returns what `look` finds, once it finds anything.
+    pub async fn await_progress<T>(&self, look: impl Fn(&Stream) -> Option<T>) -> T {
         loop {
             let progress = self.progress.notified();
-            if self.stream.lock().has_settled(last) {
-                return;
+            if let Some(found) = look(&self.stream.lock()) {
+                return found;
             }
             progress.await;
         }
     }
 
+    pub async fn settle_through(&self, last: u64) {
+        self.await_progress(|stream| stream.has_settled(last).then_some(())).await;
+    }
+
     /// As `settle`, but if the writes have to wait for space, it returns how many bytes they are.
     pub async fn settle_unless_full(&self, shared: &Shared) -> Option<u64> {
         let last = self.send_now(shared);
-        loop {
-            let progress = self.progress.notified();
-            {
-                let stream = self.stream.lock();
-                if stream.has_settled(last) {
-                    return None;
-                }
-                if let Some(bytes) = stream.bytes_awaiting_space() {
-                    return Some(bytes);
-                }
-            }
-            progress.await;
-        }
+        let outcome = |stream: &Stream| {
+            if stream.has_settled(last) { Some(None) } else { stream.bytes_awaiting_space().map(Some) }
+        };
+        self.await_progress(outcome).await
     }
 
     /// As `settle`, but gives up on a file that is blocked while the rest of the cluster works.

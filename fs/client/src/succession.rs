@@ -99,7 +99,7 @@ impl Nodes {
     }
 
     /// Gives up on `wait` as a call does on a cluster that is out of reach.
-    pub async fn patiently(&self, wait: impl Future<Output = ()>) -> Result<()> {
+    pub async fn patiently<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
         self.0.patiently(wait.map(Ok)).await
     }
 }

@@ -15,6 +15,36 @@ use tokio::time::{Instant, sleep};
 
 /// How often a sync asks again for a seal that only dead chunkds could allow.
 const ASK_AGAIN: Duration = Duration::from_millis(500);
+/// After a chunk has failed with nothing landed, and each time again, the pause grows by the first
+/// of these up to the second. A chain that the master can reach and the writer cannot is then no storm.
+const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+
+/// How long to wait before the next chunk is tried, when this many had failed before the last.
+pub fn pause_after(failures: u32) -> Duration {
+    (PAUSE.0 * failures).min(PAUSE.1)
+}
+
+/// The replicas to which the primary passes blocks on.
+pub fn followers(open: &Extent) -> Vec<Peer> {
+    open.replicas.iter().skip(1).map(Peer::from).collect()
+}
+
+/// Queues a call to an open chunk's primary at once.
+pub fn call_primary(
+    shared: &Shared,
+    open: &Extent,
+    op: Op,
+    blocks: Bytes,
+) -> impl Future<Output = std::result::Result<Tail, Fault>> + use<> {
+    let primary = open.replicas.first();
+    let answer = primary.map(|primary| chunk_api::call(&shared.pool, &primary.into(), open.chunk, op, blocks));
+    async move {
+        match answer.ok_or(Fault::Closed)?.await? {
+            (chunk_api::Reply::Tail(tail), _) => Ok(tail),
+            (other, _) => Err(other.unexpected()),
+        }
+    }
+}
 
 /// Queues blocks for an open chunk's chain at once; without any, asks it for its length.
 pub fn append(
@@ -24,17 +54,10 @@ pub fn append(
     sync: bool,
     blocks: Bytes,
 ) -> impl Future<Output = std::result::Result<Tail, Fault>> + use<> {
-    let whole = open.replicas.iter().all(|replica| replica.up);
-    let answer = open.replicas.split_first().filter(|_| whole).map(|(primary, rest)| {
-        let op = Op::Append { chain: rest.iter().map(Peer::from).collect(), after, at, sync };
-        chunk_api::call(&shared.pool, &primary.into(), open.chunk, op, blocks)
-    });
-    async move {
-        match answer.ok_or(Fault::Closed)?.await? {
-            (chunk_api::Reply::Tail(tail), _) => Ok(tail),
-            (other, _) => Err(other.unexpected()),
-        }
-    }
+    let is_whole = open.replicas.iter().all(|replica| replica.up);
+    let op = Op::Append { chain: followers(open), after, at, sync };
+    let answer = is_whole.then(|| call_primary(shared, open, op, blocks));
+    async move { answer.ok_or(Fault::Closed)?.await }
 }
 
 /// An open chunk's length, from its last replica: what that one has, all have. The master recalls the

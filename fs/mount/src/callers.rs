@@ -101,3 +101,24 @@ impl Caller {
         (stat.0.first()? == "R").then(|| stat.number(14) + stat.number(15))
     }
 }
+
+/// The threads that did something last, the most recent at the end.
+#[derive(Default)]
+pub struct RecentCallers(Vec<Caller>);
+
+impl RecentCallers {
+    /// A thread that so many others have followed has long since left the kernel.
+    const MOST: usize = 64;
+
+    pub fn note(&mut self, thread: Caller) {
+        self.0.retain(|known| *known != thread);
+        if self.0.len() == Self::MOST {
+            self.0.remove(0);
+        }
+        self.0.push(thread);
+    }
+
+    pub fn all(&self) -> &[Caller] {
+        &self.0
+    }
+}

@@ -35,11 +35,11 @@ impl Filesystem {
         if attr.holes == 0 {
             return Ok(if to_data { at } else { attr.size });
         }
-        if to_data {
-            return Ok(self.nodes.stored_from(inode, at).await?.first().ok_or(PAST_THE_END)?.start.max(at));
-        }
         loop {
-            let runs = self.nodes.stored_from(inode, at).await?;
+            let runs = self.nodes.patiently(handle.file.stored_from(at)).await??;
+            if to_data {
+                return Ok(runs.first().ok_or(PAST_THE_END)?.start.max(at));
+            }
             let end = runs.iter().fold(at, |end, run| if run.start <= end { run.end } else { end });
             if end >= attr.size || runs.last().is_none_or(|last| last.end > end) {
                 return Ok(end);

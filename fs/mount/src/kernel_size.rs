@@ -5,7 +5,7 @@
 //! pass for content. So such a read is answered only if nothing can have. Otherwise it is failed, which the kernel
 //! does not report if it was reading ahead: it asks again, and meanwhile it is told nothing.
 
-use crate::callers::Caller;
+use crate::callers::{Caller, RecentCallers};
 use std::{
     ops::Range,
     time::{Duration, Instant},
@@ -15,8 +15,6 @@ use std::{
 const RETRY_TIME: Duration = Duration::from_millis(50);
 /// A request that is answered this long after a notice or a write was made after it too.
 const QUIET_TIME: Duration = Duration::from_secs(1);
-/// Those that were told longest ago have acted on it.
-const MOST_TOLD: usize = 64;
 
 /// How many times the kernel has been told about the file.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -27,7 +25,7 @@ pub struct KernelSize {
     at_most: u64,
     now: Moment,
     /// The threads that were given a size, and may not have acted on it yet.
-    told: Vec<Caller>,
+    told: RecentCallers,
     /// Reads that are made from now on: those of a thread that alone was told, and those of pages that failed.
     alone: Option<Caller>,
     failed: Vec<Range<u64>>,
@@ -67,12 +65,8 @@ impl KernelSize {
 
     fn tell(&mut self, thread: Caller, size: u64) {
         self.advance(size);
-        self.told.retain(|told| *told != thread);
-        if self.told.len() == MOST_TOLD {
-            self.told.remove(0);
-        }
-        self.told.push(thread);
-        if self.told.len() == 1 {
+        self.told.note(thread);
+        if self.told.all() == [thread] {
             self.alone = Some(thread);
         }
     }
@@ -115,7 +109,7 @@ impl KernelSize {
     }
 
     pub fn told(&self) -> (Vec<Caller>, Moment) {
-        (self.told.clone(), self.now)
+        (self.told.all().to_vec(), self.now)
     }
 
     /// The kernel has acted on all that it was told up to a moment.
@@ -152,7 +146,7 @@ impl KernelSize {
 
     pub fn expect_retry(&mut self, range: Range<u64>, judged: Moment) {
         if judged == self.now && !self.is_being_told {
-            self.told.clear();
+            self.told = RecentCallers::default();
             self.failed.push(range);
             self.retry_until = Some(Instant::now() + RETRY_TIME);
         }

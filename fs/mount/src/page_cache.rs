@@ -9,14 +9,14 @@
 
 use crate::{
     Filesystem, Result,
-    callers::Caller,
+    callers::{Caller, RecentCallers},
     errno::Failure,
     handles::Opened,
     kernel_size::{KernelSize, Moment, Verdict},
     request,
 };
 use bytes::Bytes;
-use cairn_client::{Attr, internal::Effects};
+use cairn_client::{Attr, File, internal::Effects};
 use parking_lot::Mutex;
 use std::{
     collections::HashMap,
@@ -32,8 +32,6 @@ use tokio::{
 
 /// No machine's pages are larger.
 const PAGE_BYTES: u64 = 64 << 10;
-/// The threads that are remembered for one handle. The one that has been quiet for longest goes first.
-const MOST_THREADS: usize = 64;
 /// A thread that is ready to run gets a processor long before this, however busy the machine is.
 const MOVING_ON: Duration = Duration::from_secs(2);
 /// What a thread is given whose state cannot be seen.
@@ -67,9 +65,7 @@ struct State {
     shown: Option<Attr>,
     size: KernelSize,
     is_dropping: bool,
-    /// When a write last had to wait for pages to be dropped, and until when readers are held back for that.
-    write_waited: Option<Instant>,
-    resting_until: Option<Instant>,
+    rest: Rest,
     /// Whether the pages may have anything but what `shown` describes, as they may once this mount has written.
     is_doubted: bool,
     /// How far the file had been written through the cache when its pages were last dropped for that.
@@ -80,7 +76,26 @@ struct State {
 struct Reader {
     is_cached: bool,
     /// Those that have opened it or asked for anything through it.
-    threads: Vec<Caller>,
+    threads: RecentCallers,
+}
+
+/// Holding followers back while appends keep having to wait for them.
+#[derive(Default)]
+struct Rest {
+    /// When a write last had to wait for pages to be dropped.
+    write_waited: Option<Instant>,
+    until: Option<Instant>,
+}
+
+impl Rest {
+    /// A write has waited from `began` until now.
+    fn note_wait(&mut self, began: Instant) {
+        let now = Instant::now();
+        let rest = ((now - began) * REST.0).min(REST.1);
+        if self.write_waited.replace(now).is_some_and(|last| began.saturating_duration_since(last) < 2 * rest) {
+            self.until = Some(now + rest);
+        }
+    }
 }
 
 impl State {
@@ -89,7 +104,7 @@ impl State {
     }
 
     fn threads(&self) -> Vec<Caller> {
-        self.readers.values().flat_map(|reader| reader.threads.iter().copied()).collect()
+        self.readers.values().flat_map(|reader| reader.threads.all().iter().copied()).collect()
     }
 
     fn is_in_use(&self) -> bool {
@@ -110,6 +125,12 @@ fn may_differ(before: &Attr, now: &Attr) -> bool {
     let rest = |attr: &Attr| (attr.mode, attr.uid, attr.gid, attr.links);
     (before.size, before.mtime) != (now.size, now.mtime)
         || before.ctime != now.ctime && rest(before) == rest(now)
+}
+
+/// The size, with the byte before it. Storing that in the kernel's cache makes the kernel take the size.
+async fn last_byte(file: &File, size: u64) -> Option<(u64, Bytes)> {
+    let byte = file.read(size.checked_sub(1)?, 1).await.ok()?;
+    if byte.is_empty() { None } else { Some((size, byte)) }
 }
 
 fn await_moving_on(threads: &[Caller]) {
@@ -188,7 +209,7 @@ impl Drop for Turn<'_> {
 
 impl PageCache {
     pub fn add_reader(&self, handle: u64, is_cached: bool) {
-        self.state.lock().readers.insert(handle, Reader { is_cached, threads: Vec::new() });
+        self.state.lock().readers.insert(handle, Reader { is_cached, threads: RecentCallers::default() });
     }
 
     pub fn remove_reader(&self, handle: u64) {
@@ -196,18 +217,14 @@ impl PageCache {
     }
 
     pub fn note_thread(&self, handle: u64, thread: Caller) {
-        if let Some(Reader { threads, .. }) = self.state.lock().readers.get_mut(&handle) {
-            threads.retain(|known| *known != thread);
-            if threads.len() == MOST_THREADS {
-                threads.remove(0);
-            }
-            threads.push(thread);
+        if let Some(reader) = self.state.lock().readers.get_mut(&handle) {
+            reader.threads.note(thread);
         }
     }
 
     /// Call it before a reader is told what the file is like now.
     pub async fn make_way_for_writers(&self) {
-        let until = self.state.lock().resting_until.filter(|until| Instant::now() < *until);
+        let until = self.state.lock().rest.until.filter(|until| Instant::now() < *until);
         if let Some(until) = until {
             sleep_until(until.into()).await;
         }
@@ -355,45 +372,42 @@ impl Filesystem {
         let _turn = cache.take_turn(0).await;
         let Some(from) = cache.state.lock().stale_from(at) else { return };
         self.drop_pages(opened, from, None).await;
-        let (mut state, now) = (cache.state.lock(), Instant::now());
-        let rest = ((now - began) * REST.0).min(REST.1);
-        if state
-            .write_waited
-            .replace(now)
-            .is_some_and(|last| began.saturating_duration_since(last) < 2 * rest)
-        {
-            state.resting_until = Some(now + rest);
-        }
+        cache.state.lock().rest.note_wait(began);
     }
 
-    pub async fn before_showing(&self, opened: &Opened, attr: &Attr) {
-        let (state, _turn) = (&opened.page_cache.state, opened.page_cache.take_turn(attr.size).await);
+    /// Call it with the turn. Drops the pages that a file with these attributes no longer has.
+    async fn drop_outdated_pages(&self, opened: &Opened, attr: &Attr) {
         let (before, stale_from) = {
-            let mut state = state.lock();
+            let mut state = opened.page_cache.state.lock();
             // They were read through a mapping, at a time that is not known.
             state.is_doubted |= state.shown.is_none() && state.filled_to > 0;
             let stale_from = state.stale_from(None).filter(|from| *from < attr.size);
             (state.shown.clone().filter(|_| state.is_in_use()), stale_from)
         };
-        let file = || self.nodes.open(opened.inode);
-        // A smaller size makes the kernel drop the pages by itself. A draft that can be mapped has its lease, and so
-        // changes only through this kernel.
-        let changed = before.as_ref().filter(|before| may_differ(before, attr) && attr.size >= before.size);
-        let is_changed = changed.is_some() && !(file().can_be_mapped() && file().is_draft());
-        if !is_changed && before.as_ref().is_some_and(|before| before.ctime != attr.ctime) {
-            state.lock().is_doubted = true;
+        let has_new_ctime = before.as_ref().is_some_and(|before| before.ctime != attr.ctime);
+        // A smaller size makes the kernel drop the pages by itself.
+        let mut changed = before.filter(|before| may_differ(before, attr) && attr.size >= before.size);
+        let file = (changed.is_some() || stale_from.is_some()).then(|| self.nodes.open(opened.inode));
+        // A draft that can be mapped has its lease, and so changes only through this kernel.
+        if file.as_ref().is_some_and(|file| file.can_be_mapped() && file.is_draft()) {
+            changed = None;
         }
-        if let Some(from) = if is_changed { Some(0) } else { stale_from } {
-            // Dropping pages makes the kernel ignore this answer, and so does another answer that overtakes it. A
-            // reader would then see the old end once more. Storing the last byte raises the size another way, but
-            // could undo a store through a mapping.
-            let has_grown = is_changed && before.is_some_and(|before| attr.size > before.size);
-            let last_byte = match attr.size > 0 && (has_grown || !file().can_be_mapped()) {
-                true => file().read(attr.size - 1, 1).await.ok().filter(|byte| !byte.is_empty()),
-                false => None,
-            };
-            self.drop_pages(opened, from, last_byte.map(|byte| (attr.size, byte))).await;
+        if changed.is_none() && has_new_ctime {
+            opened.page_cache.doubt();
         }
+        let from = if changed.is_some() { Some(0) } else { stale_from };
+        let (Some(from), Some(file)) = (from, file) else { return };
+        // Dropping pages makes the kernel ignore this answer, and so does another answer that overtakes it. A
+        // reader would then see the old end once more. Storing the last byte raises the size another way, but
+        // could undo a store through a mapping.
+        let has_grown = changed.is_some_and(|before| attr.size > before.size);
+        let last_byte = if has_grown || !file.can_be_mapped() { last_byte(&file, attr.size).await } else { None };
+        self.drop_pages(opened, from, last_byte).await;
+    }
+
+    pub async fn before_showing(&self, opened: &Opened, attr: &Attr) {
+        let (state, _turn) = (&opened.page_cache.state, opened.page_cache.take_turn(attr.size).await);
+        self.drop_outdated_pages(opened, attr).await;
         // A kernel that lowers the size puts zeros into the page that is then the last, even while it is being read.
         let threads = {
             let state = state.lock();

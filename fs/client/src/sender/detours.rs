@@ -1,7 +1,7 @@
 //! The batches that do not go to their file's own chunk: a small file, and what fills a hole.
 
-use super::{Flight, PAUSE, Sender};
-use crate::{Error, Result, stream::BATCH_BYTES};
+use super::{Flight, Sender};
+use crate::{Error, Result, promises::AWAIT_SPACE, stream::BATCH_BYTES};
 use cairn_wire::{
     block,
     draft::{Piece, Right},
@@ -100,7 +100,7 @@ impl Sender {
             {
                 self.hold.file.stream.lock().packed = PACKED_BATCHES;
             }
-            Err(Error::Refused(Refusal::NoSpace | Refusal::SourceGone)) => sleep(PAUSE.1).await,
+            Err(Error::Refused(Refusal::NoSpace | Refusal::SourceGone)) => sleep(AWAIT_SPACE).await,
             Err(Error::Refused(Refusal::NeedsNewer(_))) => self.finish(Err(Refusal::AppendOnly.into())),
             Err(error) => self.finish(Err(error)),
         }

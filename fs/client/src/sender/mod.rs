@@ -5,7 +5,7 @@
 
 mod detours;
 
-use crate::{Error, Result, open_files::Hold, stream::Batch, tail::append, witness::Position};
+use crate::{Error, Result, open_files::Hold, promises::AWAIT_SPACE, stream::Batch, tail::{append, pause_after}, witness::Position};
 use bytes::Bytes;
 use cairn_wire::{
     block,
@@ -21,12 +21,8 @@ use futures::{
     future::{BoxFuture, OptionFuture},
     stream::FuturesOrdered,
 };
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc};
 use tokio::time::{Instant, sleep, sleep_until};
-
-/// After a chunk has failed with nothing landed, and each time again, the pause grows by the first
-/// of these up to the second. A chain that the master can reach and the writer cannot is then no storm.
-const PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
 
 /// An encoded batch, less any blocks that are known to have landed.
 struct Flight {
@@ -161,10 +157,11 @@ impl Sender {
         match answer {
             Ok(tail) => {
                 self.hold.file.note_tail(target.chunk, tail);
-                self.hold.file.stream.lock().unsynced =
-                    (!flight.batch.sync).then_some((target.chunk, flight.last_seq));
-                self.hold.file.stream.lock().witnesses.unsynced =
-                    (!flight.batch.sync).then_some(Position { chunk: target.chunk, len: tail.len });
+                {
+                    let (mut stream, is_unsynced) = (self.hold.file.stream.lock(), !flight.batch.sync);
+                    stream.unsynced = is_unsynced.then_some((target.chunk, flight.last_seq));
+                    stream.witnesses.unsynced = is_unsynced.then_some(Position { chunk: target.chunk, len: tail.len });
+                }
                 self.fruitless = 0;
                 self.finish(Ok(target.start + u64::from(tail.len)));
             }
@@ -179,7 +176,7 @@ impl Sender {
                 *self.hold.file.tail.lock() = None;
                 (self.answers, self.target, self.to_seal) = (FuturesOrdered::new(), None, Some(target.chunk));
                 if self.fruitless > 0 {
-                    sleep((PAUSE.0 * self.fruitless).min(PAUSE.1)).await;
+                    sleep(pause_after(self.fruitless)).await;
                 }
                 self.fruitless += 1;
             }
@@ -263,7 +260,7 @@ impl Sender {
             Err(Error::Refused(Refusal::NoSpace)) => {
                 tracing::warn!("writes to inode {inode} wait for space");
                 self.hold.file.progress.notify_waiters();
-                sleep(PAUSE.1).await;
+                sleep(AWAIT_SPACE).await;
             }
             Err(error) => (0..self.flights.len()).for_each(|_| self.finish(Err(error.clone()))),
         }
