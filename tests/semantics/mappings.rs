@@ -2,10 +2,10 @@
 
 use crate::{calls::*, mounts::Mounts};
 use libc::{
-    EBUSY, EIO, ENODEV, MAP_PRIVATE, MAP_SHARED, O_CREAT, O_RDONLY, O_RDWR, O_WRONLY, PROT_READ, PROT_WRITE,
+    EBUSY, EIO, ENODEV, EPERM, MAP_PRIVATE, MAP_SHARED, O_CREAT, O_RDONLY, O_RDWR, O_WRONLY, PROT_READ, PROT_WRITE,
 };
-use rustix::fs::{XattrFlags, setxattr};
-use std::{fs::File, os::unix::fs::FileExt, path::Path};
+use rustix::fs::{SeekFrom, XattrFlags, seek, setxattr};
+use std::{fs::{self, File}, os::unix::fs::FileExt, path::Path};
 
 const LEN: usize = 300_001;
 
@@ -121,6 +121,31 @@ fn a_store_that_cannot_land_is_reported() {
     assert!(mapping.sync().is_err());
     assert_fails(close(file), EIO);
     assert_holds(&b, &noise(1, LEN));
+}
+
+#[test]
+fn a_store_over_a_record_is_reported_even_if_it_is_of_zeros() {
+    let mounts = Mounts::start();
+    for (byte, appender) in [(0, &mounts.a), (0, &mounts.b), (1, &mounts.b)] {
+        let (a, b) = mounts.both("f");
+        let (file, _) = mapped_draft(&a);
+        append(&appender.join("f"), "record");
+        let len = file.metadata().unwrap().len() as usize;
+        let mut mapping = Mapping::new(&file, len, PROT_READ | PROT_WRITE, MAP_SHARED).unwrap();
+        mapping.bytes()[LEN..].fill(byte);
+        assert_fails(mapping.sync(), EPERM);
+        assert_fails(close(file), EPERM);
+        assert_holds(&b, &[&[0; LEN][..], b"record"].concat());
+        fs::remove_file(&a).unwrap();
+    }
+}
+
+#[test]
+fn a_store_into_a_hole_is_found_as_data() {
+    let mounts = Mounts::start();
+    let (file, mut mapping) = mapped_draft(&mounts.a.join("f"));
+    mapping.bytes()[0] = 1;
+    assert_eq!(seek(&file, SeekFrom::Data(0)), Ok(0));
 }
 
 #[test]

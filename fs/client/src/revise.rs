@@ -358,13 +358,13 @@ impl File {
             };
             let (below, above) = data.split_at(limit.saturating_sub(at).min(data.len() as u64) as usize);
             self.revise(at, below, None, &turn).await?;
-            if above.iter().all(|byte| *byte == 0) {
+            if above.is_empty() {
                 return Ok(());
             }
-            // The page at which the draft ended also has what was appended since, or zeros if it was read before.
+            // The page at which the draft ended also has what was appended since, and zeros after that.
             let appended = self.read(at + below.len() as u64, above.len()).await?;
             let old = appended.iter().chain(std::iter::repeat(&0));
-            let is_unchanged = above.iter().zip(old).all(|(new, old)| new == old || *new == 0);
+            let is_unchanged = above.iter().zip(old).all(|(new, old)| new == old);
             if is_unchanged { Ok(()) } else { Err(Refusal::AppendOnly.into()) }
         })
         .await

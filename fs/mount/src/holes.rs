@@ -32,7 +32,8 @@ impl Filesystem {
         let (inode, to_data) = (handle.opened.inode, whence == libc::SEEK_DATA);
         let attr = self.nodes.stat(inode).await?.attr;
         let mut at = u64::try_from(offset).ok().filter(|at| *at < attr.size).ok_or(PAST_THE_END)?;
-        if attr.holes == 0 {
+        // The kernel may have stores into a hole that it has not written back.
+        if attr.holes == 0 || handle.file.can_be_mapped() {
             return Ok(if to_data { at } else { attr.size });
         }
         loop {
