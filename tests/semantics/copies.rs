@@ -75,3 +75,18 @@ fn any_range_can_be_copied_wherever_it_could_be_written() {
     );
     assert_holds(&b, &expected);
 }
+
+#[test]
+fn a_copy_has_what_another_mount_added_after_the_original_was_opened() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    for (flags, len) in [(O_RDONLY, 100), (O_RDWR, 100), (O_RDONLY, 2 * MIB)] {
+        let bytes = noise(1, 2 * len);
+        put(&a, &bytes[..len]);
+        let (source, target) = (open(&b, flags), fs::File::create(mounts.b.join("copy")).unwrap());
+        append(&a, &bytes[len..]);
+        while copy_file_range(&source, None, &target, None, 8 * MIB).unwrap() > 0 {}
+        close(target).unwrap();
+        assert_holds(&mounts.a.join("copy"), &bytes);
+    }
+}

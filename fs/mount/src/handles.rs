@@ -67,6 +67,8 @@ pub struct Handle {
     pub may_have_capabilities: AtomicBool,
     /// Whether the pages that the kernel had when it was opened are still right.
     pub keeps_pages: AtomicBool,
+    /// Where the last `copy_file_range` from it ended.
+    pub copied_to: Mutex<Option<u64>>,
     pub replacement: Mutex<Option<Arc<Replacement>>>,
     /// Those who have taken locks through it, or `None` once it is released.
     pub lock_owners: Mutex<Option<BTreeSet<(LockFamily, u64)>>>,
@@ -209,6 +211,7 @@ impl Filesystem {
             is_inherited: false.into(),
             may_have_capabilities: false.into(),
             keeps_pages: false.into(),
+            copied_to: Mutex::default(),
             replacement: Mutex::default(),
             lock_owners: Mutex::new(Some(BTreeSet::new())),
         })

@@ -405,6 +405,18 @@ impl Filesystem {
         self.drop_pages(opened, from, last_byte).await;
     }
 
+    /// For a call that the kernel has cut off at the size that it has, which is at least `known`, without asking first.
+    pub async fn show_growth(&self, opened: &Opened, file: &File, known: u64) -> Result<()> {
+        let (cache, size) = (&opened.page_cache, self.nodes.stat(opened.inode).await?.attr.size);
+        let known = known.max(cache.state.lock().size.at_most());
+        // The last byte could undo a store through a mapping.
+        if size > known && !file.can_be_mapped() {
+            let _turn = cache.take_turn(size).await;
+            self.drop_pages(opened, 0, last_byte(file, size).await).await;
+        }
+        Ok(())
+    }
+
     pub async fn before_showing(&self, opened: &Opened, attr: &Attr) {
         let (state, _turn) = (&opened.page_cache.state, opened.page_cache.take_turn(attr.size).await);
         self.drop_outdated_pages(opened, attr).await;

@@ -148,6 +148,10 @@ impl Filesystem {
         len: u64,
         drop_privileges: bool,
     ) -> Result<u32> {
+        // Only when a copy begins, as one that looked at every step might never catch up with a busy log.
+        if *from.copied_to.lock() != Some(offset) {
+            self.show_growth(&from.opened, &from.file, offset + len).await?;
+        }
         let sync = to.slot.has(Flag::Synchronous);
         let (write, began) =
             (Write { at: Some(at), drop_privileges, sync, is_cached: false }, Instant::now());
@@ -160,6 +164,7 @@ impl Filesystem {
                 Ok(copied) => done += copied,
             }
         }
+        *from.copied_to.lock() = Some(offset + done);
         self.finish_write(to, write).await?;
         request::keep_until_answered(self.note_written(&to.opened, request::caller(), at + done, false));
         Ok(done as u32)
