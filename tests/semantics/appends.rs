@@ -1,7 +1,12 @@
 //! `write` with `O_APPEND`.
 
-use crate::{calls::*, mounts::Mounts, records::*};
-use libc::{O_APPEND, O_CREAT, O_RDWR, O_WRONLY};
+use crate::{
+    calls::*,
+    harness::{PATIENCE, wait_until},
+    mounts::Mounts,
+    records::*,
+};
+use libc::{O_APPEND, O_CREAT, O_DSYNC, O_RDONLY, O_RDWR, O_WRONLY};
 use rustix::fs::{OFlags, fcntl_setfl};
 use std::{
     fs,
@@ -9,6 +14,7 @@ use std::{
     os::unix::fs::FileExt,
     path::Path,
     thread,
+    time::Instant,
 };
 
 /// Runs writers side by side, on the two mounts in turn, and gives the file that both then show.
@@ -110,6 +116,45 @@ fn append_mode_can_be_set_on_an_open_file() {
     write(&file, b"three").unwrap();
     close(file).unwrap();
     assert_eq!(text(&b), "one two three");
+}
+
+/// Such a handle uses the page cache, where the kernel cuts a write off at the end of its first page.
+#[test]
+fn records_stay_whole_when_append_mode_is_set_on_a_handle_that_can_be_mapped() {
+    let (mounts, lens) = (Mounts::start(), [3000, 5000, 137, 70_001]);
+    let (a, b) = mounts.both("log");
+    let file = open(&a, O_RDWR | O_CREAT | O_DSYNC);
+    fcntl_setfl(&file, OFlags::APPEND).unwrap();
+    let other = open(&b, APPEND | O_DSYNC);
+    thread::scope(|scope| {
+        for (writer, file) in [&file, &other].into_iter().enumerate() {
+            scope.spawn(move || {
+                for number in 0..200 {
+                    write(file, &record(writer, number, lens[number % lens.len()])).unwrap();
+                }
+            });
+        }
+    });
+    assert_eq!(count_records(&fs::read(&b).unwrap(), 2, &lens), [200; 2]);
+}
+
+#[test]
+fn an_append_that_only_looks_cut_off_lands_by_itself_and_holds_up_no_sync() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    let file = open(&a, O_RDWR | O_CREAT);
+    fcntl_setfl(&file, OFlags::APPEND).unwrap();
+    let fill_page = || [4000, 96].map(|len| write(&file, &vec![b'x'; len]).unwrap());
+    // To wait 2 s for the rest each time would take longer than this.
+    let deadline = Instant::now() + PATIENCE;
+    for _ in 0..PATIENCE.as_secs() {
+        fill_page();
+        file.sync_all().unwrap();
+        assert!(Instant::now() < deadline);
+    }
+    let (reader, len) = (open(&b, O_RDONLY), file.metadata().unwrap().len());
+    fill_page();
+    wait_until("the last append to land", || reader.metadata().unwrap().len() == len + 4096);
 }
 
 #[test]

@@ -2,10 +2,15 @@
 
 use crate::{calls::*, mounts::Mounts};
 use libc::{
-    EBUSY, EIO, ENODEV, EPERM, MAP_PRIVATE, MAP_SHARED, O_CREAT, O_RDONLY, O_RDWR, O_WRONLY, PROT_READ, PROT_WRITE,
+    EBUSY, EIO, ENODEV, EPERM, MAP_PRIVATE, MAP_SHARED, O_CREAT, O_RDONLY, O_RDWR, O_WRONLY, PROT_READ,
+    PROT_WRITE,
 };
 use rustix::fs::{SeekFrom, XattrFlags, seek, setxattr};
-use std::{fs::{self, File}, os::unix::fs::FileExt, path::Path};
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::Path,
+};
 
 const LEN: usize = 300_001;
 

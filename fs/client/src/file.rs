@@ -7,7 +7,7 @@ use crate::{
     open_files::{Hold, OpenFile},
     read::Reading,
     seen::Seen,
-    stream::{BATCH_COST, Fate, Finish, Lack, Stream},
+    stream::{BATCH_COST, Fate, Lack, Stream, Then},
     tail::attr_with,
     witness::Witness,
 };
@@ -85,7 +85,7 @@ impl File {
             let (report, end) = oneshot::channel();
             let mut report = Some(report);
             self.when_there_is_room(|| {
-                self.offer(None, record, Some(&mut |batch| batch.report_end = report.take()))
+                self.offer(None, record, Then::Close(&mut |batch| batch.report_end = report.take()))
             })
             .await?;
             match end.await {
@@ -240,13 +240,8 @@ impl File {
         }
     }
 
-    /// Adds to the stream, unless something is lacking. With `finish`, the batch ends with this write.
-    pub(crate) fn offer(
-        &self,
-        at: Option<u64>,
-        data: &[u8],
-        finish: Option<Finish<'_>>,
-    ) -> Result<Option<Lack>> {
+    /// Adds to the stream, unless something is lacking.
+    pub(crate) fn offer(&self, at: Option<u64>, data: &[u8], then: Then<'_>) -> Result<Option<Lack>> {
         let Hold { shared, file } = &self.hold;
         self.check_writable()?;
         let is_news = {
@@ -255,10 +250,14 @@ impl File {
             if at.is_none() && !stream.may_stream(None) {
                 return Ok(Some(Lack::EndOfDraft));
             }
-            if let Some(lack) = stream.lack(shared, 0, data.len() + BATCH_COST) {
+            // The start of a record has waited for room for all of it.
+            let needed = if matches!(then, Then::AwaitRest) { RECORD_BYTES } else { data.len() };
+            if !stream.is_rest_of_record(&self.fate, at, data.len(), &then)
+                && let Some(lack) = stream.lack(shared, 0, needed + BATCH_COST)
+            {
                 return Ok(Some(lack));
             }
-            let is_news = stream.push(shared, &self.fate, at, data, finish);
+            let is_news = stream.push(shared, &self.fate, at, data, then);
             self.last_batch.store(stream.last_batch, Relaxed);
             stream.witnesses.accepted(stream.last_batch, self);
             Effects::note();
@@ -286,5 +285,19 @@ impl OpenFile {
 impl File {
     pub fn inode(&self) -> Inode {
         self.hold.file.inode
+    }
+
+    /// Appends a few bytes that may be only the start of a record. They land in one piece with the handle's next
+    /// append, unless another write, `end_record` or a long silence comes first. Until then the file does not settle.
+    pub async fn begin_record(&self, start: &[u8]) -> Result<()> {
+        assert!(start.len() <= RECORD_BYTES, "the start of a record is no longer than a record");
+        self.writing(self.when_there_is_room(|| self.offer(None, start, Then::AwaitRest))).await
+    }
+
+    pub fn end_record(&self) {
+        let Hold { shared, file } = &self.hold;
+        if file.stream.lock().end_record(shared) {
+            file.work.notify_one();
+        }
     }
 }

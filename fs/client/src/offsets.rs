@@ -1,6 +1,10 @@
 //! Writes at an offset, and changes of size: a draft takes any, and another file those that change no stored byte.
 
-use crate::{Error, File, Result, open_files::Hold, stream::WRITE_BYTES};
+use crate::{
+    Error, File, Result,
+    open_files::Hold,
+    stream::{Then, WRITE_BYTES},
+};
 use cairn_wire::{limits::FILE_BYTES, master_api::Change, refusal::Refusal, version::Level};
 use std::{
     cmp::Ordering::{Equal, Greater, Less},
@@ -14,11 +18,11 @@ impl File {
         if !(1..=WRITE_BYTES).contains(&data.len()) {
             return Ok(false);
         }
-        let Some(at) = at else { return Ok(self.offer(None, data, None)?.is_none()) };
+        let Some(at) = at else { return Ok(self.offer(None, data, Then::Linger)?.is_none()) };
         let Ok(_turn) = self.hold.file.turn.try_lock() else { return Ok(false) };
         let goes_on =
             at < FILE_BYTES / 2 && self.hold.file.stream.lock().goes_on_with(at..at + data.len() as u64);
-        Ok(goes_on && self.offer(Some(at), data, None)?.is_none())
+        Ok(goes_on && self.offer(Some(at), data, Then::Linger)?.is_none())
     }
 
     /// Appends, or writes at an offset.
@@ -43,7 +47,7 @@ impl File {
 
     async fn stream(&self, mut at: Option<u64>, data: &[u8]) -> Result<()> {
         for piece in data.chunks(WRITE_BYTES) {
-            self.when_there_is_room(|| self.offer(at, piece, None)).await?;
+            self.when_there_is_room(|| self.offer(at, piece, Then::Linger)).await?;
             at = at.map(|at| at + piece.len() as u64);
         }
         Ok(())

@@ -4,7 +4,10 @@
 //! power loss. One that fails is written again to a new pack. It may then be in both, which harms nothing,
 //! so a pack never has to wait for a seal.
 
-use crate::{Error, File, Result, Shared, tail::{call_primary, followers, pause_after}};
+use crate::{
+    Error, File, Result, Shared,
+    tail::{call_primary, followers, pause_after},
+};
 use bytes::Bytes;
 use cairn_wire::{
     chunk_api::Op,

@@ -1,6 +1,10 @@
 //! Waiting for writes to land.
 
-use crate::{File, Shared, open_files::OpenFile, stream::{Rider, Stream}};
+use crate::{
+    File, Shared,
+    open_files::OpenFile,
+    stream::{Rider, Stream},
+};
 use cairn_wire::{master_api::Question, node::AttrChange};
 use futures::future::join_all;
 use std::{sync::Arc, time::Duration};

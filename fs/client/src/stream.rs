@@ -26,6 +26,8 @@ pub const BATCH_BYTES: usize = 768 << 10;
 pub const WRITE_BYTES: usize = 1 << 20;
 /// How long a batch waits for more: briefly, or longer if it may yet turn out to be a whole small file.
 const LINGER: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(6));
+/// The rest of a record comes as soon as its writer runs again, which is long before this.
+const REST_TIME: Duration = Duration::from_secs(2);
 /// Less than this is encoded on the spot: handing it to another thread would take longer.
 const ENCODE_HERE_BYTES: usize = 32 << 10;
 /// What a batch is charged beyond its data, which bounds their number.
@@ -64,8 +66,15 @@ pub enum Lack {
     Memory,
 }
 
-/// Has the last word on a batch before it is closed.
-pub type Finish<'a> = &'a mut (dyn FnMut(&mut Batch) + Send);
+/// What a batch does once it has taken a write.
+pub enum Then<'a> {
+    /// It waits a moment for more, unless it is full.
+    Linger,
+    /// It is closed, and this has the last word on it.
+    Close(&'a mut (dyn FnMut(&mut Batch) + Send)),
+    /// The write may be only the start of a record, so nothing closes the batch until that is settled.
+    AwaitRest,
+}
 
 struct Filling {
     batch: Batch,
@@ -73,6 +82,8 @@ struct Filling {
     /// Where each block but the last ends.
     cuts: Vec<usize>,
     due: Instant,
+    /// Whether all that it has is what may be the start of a record.
+    awaits_rest: bool,
 }
 
 #[derive(Default)]
@@ -164,47 +175,76 @@ impl Stream {
         }
     }
 
-    /// Accepts at most `WRITE_BYTES`; with `finish`, as the last of its batch. Returns whether the
-    /// sender has anything new to look at.
+    /// Whether a write is taken for the rest of the record that was begun. If it is a record of its own, no harm is done.
+    pub fn is_rest_of_record(&self, handle: &Fate, at: Option<u64>, len: usize, then: &Then<'_>) -> bool {
+        let fits = |open: &Filling| open.awaits_rest && open.data.len() + len <= RECORD_BYTES;
+        at.is_none()
+            && matches!(then, Then::Linger)
+            && self.filling.as_ref().is_some_and(fits)
+            && self.is_filled_by(handle)
+    }
+
+    /// No more is to come of a record that was begun. Says whether there was one.
+    pub fn end_record(&mut self, shared: &Shared) -> bool {
+        let awaited = self.filling.as_mut().is_some_and(|open| std::mem::take(&mut open.awaits_rest));
+        awaited && self.close(shared, |_| {})
+    }
+
+    /// Accepts at most `WRITE_BYTES`. Returns whether the sender has anything new to look at.
     pub fn push(
         &mut self,
         shared: &Shared,
         handle: &Fate,
         at: Option<u64>,
         data: &[u8],
-        finish: Option<Finish<'_>>,
+        then: Then<'_>,
     ) -> bool {
+        let (is_start, is_rest) =
+            (matches!(then, Then::AwaitRest), self.is_rest_of_record(handle, at, data.len(), &then));
+        if !is_rest {
+            self.end_record(shared);
+        }
+        let linger = match at {
+            _ if is_start => REST_TIME,
+            Some(0) => LINGER.1,
+            _ => LINGER.0,
+        };
         let follows = |open: &Filling| {
             open.batch.at.map(|start| start + open.data.len() as u64) == at && open.batch.epoch == self.epoch
         };
-        if self.filling.as_ref().is_some_and(|open| !follows(open)) {
+        if is_start || self.filling.as_ref().is_some_and(|open| !follows(open)) {
             self.close(shared, |_| {});
         }
         let (is_new, is_known) = (self.filling.is_none(), self.is_filled_by(handle));
         let charge = data.len() + if is_new { BATCH_COST } else { 0 };
         self.last_batch += u64::from(is_new);
-        let Filling { batch, data: held, cuts, .. } = self.filling.get_or_insert_with(|| Filling {
-            batch: Batch {
-                number: self.last_batch,
-                at,
-                len: 0,
-                fills_hole: at.is_some() && self.hole_end.is_some(),
-                sync: false,
-                epoch: self.epoch,
-                handles: Vec::new(),
-                report_end: None,
-            },
-            data: Vec::new(),
-            cuts: Vec::new(),
-            due: Instant::now() + if at == Some(0) { LINGER.1 } else { LINGER.0 },
-        });
+        let Filling { batch, data: held, cuts, awaits_rest, .. } =
+            self.filling.get_or_insert_with(|| Filling {
+                batch: Batch {
+                    number: self.last_batch,
+                    at,
+                    len: 0,
+                    fills_hole: at.is_some() && self.hole_end.is_some(),
+                    sync: false,
+                    epoch: self.epoch,
+                    handles: Vec::new(),
+                    report_end: None,
+                },
+                data: Vec::new(),
+                cuts: Vec::new(),
+                due: Instant::now() + linger,
+                awaits_rest: false,
+            });
         if !is_known {
             batch.handles.push(handle.clone());
         }
-        cut(cuts, held.len(), data.len(), at.is_none() && data.len() <= RECORD_BYTES);
+        if !is_rest {
+            cut(cuts, held.len(), data.len(), at.is_none() && data.len() <= RECORD_BYTES);
+        }
+        *awaits_rest = is_start;
         held.extend_from_slice(data);
         batch.len = held.len();
-        let is_full = held.len() >= BATCH_BYTES || finish.is_some();
+        let is_full = held.len() >= BATCH_BYTES || is_rest;
         self.backlog += charge;
         shared.backlog.add(charge);
         shared.promises.take(self.replicas, charge);
@@ -213,10 +253,12 @@ impl Stream {
             draft.size = end;
         }
         self.written_whole &= at.is_some();
-        if is_full {
-            self.close(shared, |batch| finish.map_or((), |finish| finish(batch)));
-        }
-        is_new || is_full
+        let is_closed = match then {
+            Then::Close(finish) => self.close(shared, finish),
+            Then::Linger => is_full && self.close(shared, |_| {}),
+            Then::AwaitRest => false,
+        };
+        is_new || is_closed
     }
 
     pub fn is_filled_by(&self, handle: &Fate) -> bool {
@@ -241,9 +283,12 @@ impl Stream {
         self.filling.as_ref().map(|filling| filling.due)
     }
 
-    /// Ends the batch that is being filled, if there is one, and starts encoding it.
+    /// Ends the batch that is being filled, if there is one that may end, and starts encoding it.
     pub fn close(&mut self, shared: &Shared, finish: impl FnOnce(&mut Batch)) -> bool {
-        let Some(Filling { mut batch, data, mut cuts, .. }) = self.filling.take() else { return false };
+        let may_end = |open: &mut Filling| !open.awaits_rest || open.due <= Instant::now();
+        let Some(Filling { mut batch, data, mut cuts, .. }) = self.filling.take_if(may_end) else {
+            return false;
+        };
         finish(&mut batch);
         cuts.push(data.len());
         self.queue.push_back((batch, encode(shared, data.into(), cuts, self.raw)));

@@ -37,7 +37,8 @@ pub fn call_primary(
     blocks: Bytes,
 ) -> impl Future<Output = std::result::Result<Tail, Fault>> + use<> {
     let primary = open.replicas.first();
-    let answer = primary.map(|primary| chunk_api::call(&shared.pool, &primary.into(), open.chunk, op, blocks));
+    let answer =
+        primary.map(|primary| chunk_api::call(&shared.pool, &primary.into(), open.chunk, op, blocks));
     async move {
         match answer.ok_or(Fault::Closed)?.await? {
             (chunk_api::Reply::Tail(tail), _) => Ok(tail),

@@ -25,6 +25,7 @@ mod names;
 mod notices;
 mod page_cache;
 mod programs;
+mod records;
 mod recovery;
 mod replacing;
 mod replay;
@@ -82,6 +83,7 @@ struct Filesystem {
     ledger: Arc<ledger::Ledger>,
     handles: Mutex<handles::Handles>,
     directory_names: names::DirectoryNames,
+    begun_records: records::BegunRecords,
     waits: waiting::Waits,
     programs: programs::Programs,
     tickets: control::Tickets,
@@ -116,6 +118,7 @@ impl Mount {
             ledger,
             handles: Mutex::default(),
             directory_names: names::DirectoryNames::default(),
+            begun_records: records::BegunRecords::default(),
             waits: waiting::Waits::default(),
             programs: programs::Programs::default(),
             tickets: control::Tickets::default(),

@@ -92,7 +92,8 @@ impl Rest {
     fn note_wait(&mut self, began: Instant) {
         let now = Instant::now();
         let rest = ((now - began) * REST.0).min(REST.1);
-        if self.write_waited.replace(now).is_some_and(|last| began.saturating_duration_since(last) < 2 * rest) {
+        if self.write_waited.replace(now).is_some_and(|last| began.saturating_duration_since(last) < 2 * rest)
+        {
             self.until = Some(now + rest);
         }
     }
@@ -401,7 +402,8 @@ impl Filesystem {
         // reader would then see the old end once more. Storing the last byte raises the size another way, but
         // could undo a store through a mapping.
         let has_grown = changed.is_some_and(|before| attr.size > before.size);
-        let last_byte = if has_grown || !file.can_be_mapped() { last_byte(&file, attr.size).await } else { None };
+        let last_byte =
+            if has_grown || !file.can_be_mapped() { last_byte(&file, attr.size).await } else { None };
         self.drop_pages(opened, from, last_byte).await;
     }
 

@@ -2,7 +2,7 @@
 
 use crate::{
     Filesystem, Result, callers::Caller, errno::Failure, handles::Handle, ledger::Flag, page_cache::Filling,
-    request, waiting::Call, writes::Write,
+    records, request, waiting::Call, writes::Write,
 };
 use bytes::Bytes;
 use fuser::{FileHandle, ReplyData, ReplyWrite, Request};
@@ -54,9 +54,13 @@ impl Filesystem {
     ) {
         let (handle, len) = (self.handles.lock().file(fh), data.len() as u32);
         let (caller, end) = (Caller(req.pid()), offset.saturating_add(len.into()));
+        let may_be_cut_off = write.is_cached && write.at.is_none() && records::may_be_cut_off(offset..end);
         if let Ok(handle) = &handle {
+            if write.is_cached {
+                self.begun_records.forget(handle.opened.inode);
+            }
             let _unanswered = handle.slot.begin_write();
-            if handle.try_write(write, data) {
+            if !may_be_cut_off && handle.try_write(write, data) {
                 let _unsent = self.note_written(&handle.opened, caller, end, write.is_cached);
                 return reply.written(len);
             }
@@ -67,7 +71,12 @@ impl Filesystem {
             let written = async {
                 fs.confirm(&handle).await?;
                 let unanswered = handle.slot.begin_write();
-                fs.write(&handle, write, data).await.map(|()| unanswered)
+                if may_be_cut_off {
+                    fs.begin_record(&handle, write, data.as_ref()).await?;
+                } else {
+                    fs.write(&handle, write, data).await?;
+                }
+                Ok(unanswered)
             };
             let written = fs.explain(&handle, written.await).await;
             if written.is_ok() {

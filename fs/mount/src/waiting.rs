@@ -188,6 +188,10 @@ impl Filesystem {
             tracing::warn!("EIO: the mount's last process ended during a change, which may have happened");
             return reply.fail(Errno::EIO);
         }
+        // A write may have to read its own buffer into the cache.
+        if call != Call::Fill {
+            self.begun_records.end_those_of(Caller(request.pid()));
+        }
         let finish = move |reply: R, result: Result<T>, filesystem: &Filesystem| match result {
             Ok(value) => answer(reply, value, filesystem),
             Err(failure) => reply.fail(failure.into()),

@@ -3,7 +3,7 @@
 use crate::{Filesystem, Result, errno::Failure, handles::Handle, ledger::Flag, request, sqlite};
 use cairn_client::{File, Refusal};
 use std::{
-    sync::atomic::Ordering::Relaxed,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -25,6 +25,8 @@ pub struct Write {
 #[derive(Clone, Copy)]
 pub enum Payload<'a> {
     Bytes(&'a [u8]),
+    /// An append that the kernel may have cut off.
+    StartOfRecord(&'a [u8]),
     /// Some or all of a range of another file.
     Copy {
         from: &'a File,
@@ -38,6 +40,9 @@ impl Payload<'_> {
     pub async fn put(self, file: &File, at: Option<u64>) -> Result<u64> {
         match (self, at) {
             (Payload::Bytes(data), _) => Ok(file.write_from(at, data).await.map(|()| data.len() as u64)?),
+            (Payload::StartOfRecord(data), _) => {
+                Ok(file.begin_record(data).await.map(|()| data.len() as u64)?)
+            }
             (Payload::Copy { from, offset, len }, Some(at)) => {
                 Ok(file.copy_from(from, offset, at, len).await?)
             }
@@ -82,6 +87,13 @@ impl Filesystem {
         drop(data);
         taken?;
         self.finish_write(handle, write).await
+    }
+
+    /// As `write`. If it is to be synced, the kernel asks for that once it has sent all of the record.
+    pub async fn begin_record(&self, handle: &Arc<Handle>, write: Write, start: &[u8]) -> Result<()> {
+        self.take(handle, write, Payload::StartOfRecord(start)).await?;
+        self.begun_records.note(handle, request::caller());
+        Ok(())
     }
 
     async fn take(&self, handle: &Handle, write: Write, payload: Payload<'_>) -> Result<u64> {

@@ -5,7 +5,14 @@
 
 mod detours;
 
-use crate::{Error, Result, open_files::Hold, promises::AWAIT_SPACE, stream::Batch, tail::{append, pause_after}, witness::Position};
+use crate::{
+    Error, Result,
+    open_files::Hold,
+    promises::AWAIT_SPACE,
+    stream::Batch,
+    tail::{append, pause_after},
+    witness::Position,
+};
 use bytes::Bytes;
 use cairn_wire::{
     block,
@@ -160,7 +167,8 @@ impl Sender {
                 {
                     let (mut stream, is_unsynced) = (self.hold.file.stream.lock(), !flight.batch.sync);
                     stream.unsynced = is_unsynced.then_some((target.chunk, flight.last_seq));
-                    stream.witnesses.unsynced = is_unsynced.then_some(Position { chunk: target.chunk, len: tail.len });
+                    stream.witnesses.unsynced =
+                        is_unsynced.then_some(Position { chunk: target.chunk, len: tail.len });
                 }
                 self.fruitless = 0;
                 self.finish(Ok(target.start + u64::from(tail.len)));
