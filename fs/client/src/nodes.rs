@@ -217,13 +217,6 @@ impl Nodes {
             .collect())
     }
 
-    /// The next few ranges that hold data and end after `offset`, in order. None means that no more do.
-    pub async fn stored_from(&self, inode: Inode, offset: u64) -> Result<Vec<std::ops::Range<u64>>> {
-        let chunks = self.extents(inode, offset).await?.into_iter().map(|extent| extent.start..extent.end());
-        let inline = 0..self.0.patiently(self.0.view(inode, 0, None)).await?.view.inline_len();
-        Ok(std::iter::once(inline).filter(|inline| inline.end > offset).chain(chunks).collect())
-    }
-
     pub async fn list(&self, inode: Inode, after: Bytes) -> Result<Page> {
         match self.0.ask(Question::List { inode, after }).await? {
             Reply::Page { entries, more, parent } => {
@@ -253,15 +246,16 @@ impl Nodes {
         }
     }
 
-    /// The file beside this one whose name is the same but for the end, if there is one.
-    pub async fn find_without_suffix(&self, inode: Inode, suffix: &str) -> Result<Option<Attr>> {
+    /// The file beside this one whose name has `suffix` where this one's has `own_suffix`, if there is one.
+    pub async fn find_sibling(&self, inode: Inode, own_suffix: &str, suffix: &str) -> Result<Option<Attr>> {
         let path = match self.0.ask(Question::Path { inode }).await? {
             Reply::Path(path) => path,
             other => return Err(other.into()),
         };
-        let Some(path) = path.strip_suffix(suffix.as_bytes()) else { return Ok(None) };
-        match Client(self.0.clone()).stat(OsStr::from_bytes(path)).await {
-            Err(Error::Refused(Refusal::NotFound)) => Ok(None),
+        let Some(stem) = path.strip_suffix(own_suffix.as_bytes()) else { return Ok(None) };
+        let path = [stem, suffix.as_bytes()].concat();
+        match Client(self.0.clone()).stat(OsStr::from_bytes(&path)).await {
+            Err(Error::Refused(Refusal::NotFound | Refusal::NameTooLong)) => Ok(None),
             found => Ok(Some(found?).filter(|attr| attr.kind == Kind::File)),
         }
     }

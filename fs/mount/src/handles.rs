@@ -70,6 +70,8 @@ pub struct Handle {
     /// Where the last `copy_file_range` from it ended.
     pub copied_to: Mutex<Option<u64>>,
     pub replacement: Mutex<Option<Arc<Replacement>>>,
+    /// See `Flag::RollingBack`.
+    pub rollback: tokio::sync::Mutex<Option<File>>,
     /// Those who have taken locks through it, or `None` once it is released.
     pub lock_owners: Mutex<Option<BTreeSet<(LockFamily, u64)>>>,
 }
@@ -213,6 +215,7 @@ impl Filesystem {
             keeps_pages: false.into(),
             copied_to: Mutex::default(),
             replacement: Mutex::default(),
+            rollback: tokio::sync::Mutex::default(),
             lock_owners: Mutex::new(Some(BTreeSet::new())),
         })
     }
@@ -349,6 +352,7 @@ impl Filesystem {
             {
                 return Err(Failure::Errno(libc::ESTALE));
             }
+            self.indexes.note_name(&place.name, attr.inode);
             let handle = self.open(attr.inode, flags, drop_privileges).await?;
             return Ok((self.show(self.nodes.stat(attr.inode).await?).await?, handle));
         }

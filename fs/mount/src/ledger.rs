@@ -103,6 +103,8 @@ pub enum Flag {
     Positional = 1 << 13,
     /// It can store through a mapping of a draft.
     Mapper = 1 << 14,
+    /// Its changes go to a copy of the file, as SQLite is playing a journal back.
+    RollingBack = 1 << 15,
 }
 
 pub struct Ledger {

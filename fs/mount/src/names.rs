@@ -190,6 +190,7 @@ impl Filesystem {
         if found.attr.kind == Kind::Directory {
             self.drop_former_name(place, &mut found).await;
         }
+        self.indexes.note_name(&place.name, found.attr.inode);
         self.show(found).await
     }
 

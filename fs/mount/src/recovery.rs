@@ -40,6 +40,10 @@ fn write_off(slots: &[Arc<Slot>]) {
             );
             slot.write_off();
         }
+        // The database and its journal are as they were, so the file has lost nothing.
+        if slot.has(Flag::RollingBack) {
+            slot.set(Flag::Failed);
+        }
         if locked.contains(&slot.inode()) {
             slot.set(Flag::Broken);
         }
@@ -160,6 +164,7 @@ impl Filesystem {
         for position in slot.positions() {
             handle.file.adopt_position(position);
         }
+        slot.clear(Flag::RollingBack);
         if slot.has(Flag::Failed) {
             handle.file.fail(Error::Orphaned);
         }

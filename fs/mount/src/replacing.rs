@@ -6,7 +6,7 @@ use crate::{
     writes::Payload,
 };
 use cairn_client::{
-    File, Refusal,
+    Error, File, Refusal,
     internal::{Change, ids::Inode, node::NewNode},
 };
 use std::sync::{
@@ -18,6 +18,18 @@ pub struct Replacement {
     pub file: File,
     written: AtomicU64,
     old_size: u64,
+}
+
+/// Copies a file's first `len` bytes to the start of another.
+pub async fn copy_start(from: &File, to: &File, len: u64) -> Result<()> {
+    let mut at = 0;
+    while at < len {
+        match to.copy_from(from, at, at, len - at).await? {
+            0 => return Err(Failure::Errno(libc::EIO)),
+            copied => at += copied,
+        }
+    }
+    Ok(())
 }
 
 impl Handle {
@@ -44,17 +56,12 @@ impl Handle {
 
     /// Puts what was written into the hole at the file's start, if it fits. Says whether it did.
     async fn fill_hole(&self, new: &Replacement) -> Result<bool> {
-        let (len, mut at) = (new.written.load(Relaxed), 0);
+        let len = new.written.load(Relaxed);
         if self.file.next_stored(0).await? < len {
             return Ok(false);
         }
         new.file.flush().await?;
-        while at < len {
-            match self.file.copy_from(&new.file, at, at, len - at).await? {
-                0 => return Err(Failure::Errno(libc::EIO)),
-                copied => at += copied,
-            }
-        }
+        copy_start(&new.file, &self.file, len).await?;
         self.end_replacing();
         Ok(true)
     }
@@ -62,7 +69,7 @@ impl Handle {
     /// What `close` and `fsync` do first. A refusal leaves the replacement as it is, since a child process
     /// that closes its copy of the descriptor causes one too.
     pub async fn finish_replacing(&self) -> Result<()> {
-        let Some(new) = self.replacement() else { return Ok(()) };
+        let Some(new) = self.replacement() else { return self.finish_rollback().await };
         if self.fill_hole(&new).await? {
             return Ok(());
         }
@@ -114,6 +121,9 @@ impl Handle {
 
     /// Makes a replacement in progress stable, or fails the handle.
     pub async fn sync_replacement(&self) {
+        if self.finish_rollback().await.is_err() {
+            self.file.fail(Error::Orphaned);
+        }
         if let Some(new) = self.replacement()
             && let Err(error) = new.file.sync().await
         {
@@ -123,13 +133,19 @@ impl Handle {
 }
 
 impl Filesystem {
+    /// An empty file without a name, for content that is to replace that of `original`.
+    pub async fn create_like(&self, original: &File) -> Result<File> {
+        let create = Change::CreateUnnamed { like: original.inode(), node: NewNode::default() };
+        let file = self.nodes.open(self.nodes.change(create).await?.inode);
+        file.note_size(0);
+        Ok(file)
+    }
+
     /// Call it for the first write through a handle, if that is at offset 0.
     pub async fn replace_if_finished(&self, handle: &Handle) -> Result<()> {
         let old_size = handle.file.size().await?;
         if old_size > 0 && !handle.file.is_draft() {
-            let create = Change::CreateUnnamed { like: handle.opened.inode, node: NewNode::default() };
-            let file = self.nodes.open(self.nodes.change(create).await?.inode);
-            file.note_size(0);
+            let file = self.create_like(&handle.file).await?;
             handle.begin_replacing(Replacement { file, written: 0.into(), old_size });
         }
         Ok(())

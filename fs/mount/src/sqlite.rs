@@ -7,12 +7,21 @@
 //! In WAL mode it also keeps an index in a mapped file, which a process that is killed leaves behind. The next
 //! one starts by cutting that to 3 bytes, and cannot open the database if it may not. So the index is emptied
 //! as it is opened.
+//!
+//! A process that is killed while it makes a database leaves a finished file and a journal. The next one plays the
+//! journal back over the database before it reads anything. Those changes go to a copy, which then replaces the
+//! database whole. Playing a journal back twice does no harm, so the copy can be swapped in at any point.
 
-use crate::{Filesystem, Result, errno::Failure, handles::Handle, locks};
+use crate::{
+    Filesystem, Result, errno::Failure, handles::Handle, ledger::Flag, locks, replacing::copy_start,
+    writes::Edit,
+};
 use cairn_client::{
-    Attr,
+    Attr, File,
     internal::{ids::Inode, node::LockFamily},
 };
+use parking_lot::Mutex;
+use std::collections::VecDeque;
 
 const JOURNAL_MAGIC: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
 const LOG_MAGICS: [u32; 2] = [0x377f_0682, 0x377f_0683];
@@ -21,6 +30,28 @@ const DATABASE_MAGIC: &[u8] = b"SQLite format 3\0";
 const INDEX_PAGE_BYTES: u64 = 32 << 10;
 /// Every process that uses an index has this byte of it locked.
 const INDEX_IN_USE: u64 = 128;
+const INDEX_SUFFIX: &str = "-shm";
+/// The kernel looks a file up just before it opens it, and far fewer indexes are opened at once.
+const MOST_INDEXES: usize = 256;
+
+/// The files that were last looked up under the name of an index.
+#[derive(Default)]
+pub struct Indexes(Mutex<VecDeque<Inode>>);
+
+impl Indexes {
+    pub fn note_name(&self, name: &[u8], inode: Inode) {
+        if name.ends_with(INDEX_SUFFIX.as_bytes()) {
+            let mut indexes = self.0.lock();
+            indexes.retain(|known| *known != inode);
+            indexes.truncate(MOST_INDEXES - 1);
+            indexes.push_front(inode);
+        }
+    }
+
+    fn may_be_one(&self, inode: Inode) -> bool {
+        self.0.lock().contains(&inode)
+    }
+}
 
 /// What SQLite adds to a database's name for the file that starts with `data`, if that is such a header.
 pub fn suffix_for(data: &[u8]) -> Option<&'static str> {
@@ -34,16 +65,62 @@ pub fn suffix_for(data: &[u8]) -> Option<&'static str> {
     (has_sizes && (data[..8] == JOURNAL_MAGIC || data[..8] == [0; 8])).then_some("-journal")
 }
 
+impl Handle {
+    /// Swaps in what has been played back. It comes before anything that could show or rely on that.
+    pub async fn finish_rollback(&self) -> Result<()> {
+        if !self.slot.has(Flag::RollingBack) {
+            return Ok(());
+        }
+        let mut rollback = self.rollback.lock().await;
+        if let Some(copy) = &*rollback {
+            self.file.replace(copy, false).await?;
+            *rollback = None;
+            self.slot.clear(Flag::RollingBack);
+        }
+        Ok(())
+    }
+}
+
 impl Filesystem {
+    /// Call it for a handle whose change was refused. SQLite has the database locked while it plays a journal back.
+    pub async fn is_playing_journal_back(&self, handle: &Handle) -> Result<bool> {
+        if !handle.file.is_locked_here() || handle.file.has_failed() {
+            return Ok(false);
+        }
+        let Some(journal) = self.nodes.find_sibling(handle.opened.inode, "", "-journal").await? else {
+            return Ok(false);
+        };
+        Ok(self.nodes.open(journal.inode).read(0, JOURNAL_MAGIC.len()).await? == JOURNAL_MAGIC[..])
+    }
+
+    pub async fn roll_back(&self, handle: &Handle, edit: Edit<'_>) -> Result<u64> {
+        let mut rollback = handle.rollback.lock().await;
+        let copy = match &mut *rollback {
+            Some(copy) => copy,
+            none => none.insert(self.copy_as_draft(&handle.file).await?),
+        };
+        handle.slot.set(Flag::RollingBack);
+        edit.apply(copy).await
+    }
+
+    /// The copy has no name, and shares the original's slices.
+    async fn copy_as_draft(&self, original: &File) -> Result<File> {
+        let copy = self.create_like(original).await?;
+        copy.join_draft(false).await?;
+        copy_start(original, &copy, original.size().await?).await?;
+        Ok(copy)
+    }
+
     /// Call it for a file that is being opened for reading and writing.
     pub async fn is_abandoned_index(&self, handle: &Handle, attr: &Attr) -> Result<bool> {
         if attr.size == 0
             || !attr.size.is_multiple_of(INDEX_PAGE_BYTES) && attr.size != 3
+            || !self.indexes.may_be_one(attr.inode)
             || handle.file.has_draft()
         {
             return Ok(false);
         }
-        let Some(database) = self.nodes.find_without_suffix(attr.inode, "-shm").await? else {
+        let Some(database) = self.nodes.find_sibling(attr.inode, INDEX_SUFFIX, "").await? else {
             return Ok(false);
         };
         let start = self.nodes.open(database.inode).read(0, DATABASE_MAGIC.len()).await?;
@@ -54,7 +131,7 @@ impl Filesystem {
     /// Call it for a write at offset 0.
     pub async fn check_not_a_journal_of_finished(&self, inode: Inode, data: &[u8]) -> Result<()> {
         let Some(suffix) = suffix_for(data) else { return Ok(()) };
-        let Some(database) = self.nodes.find_without_suffix(inode, suffix).await? else { return Ok(()) };
+        let Some(database) = self.nodes.find_sibling(inode, suffix, "").await? else { return Ok(()) };
         if database.size == database.holes || self.nodes.open(database.inode).is_draft() {
             return Ok(());
         }

@@ -23,6 +23,7 @@ impl Filesystem {
         let handle = self.handles.lock().file(fh);
         let read = |_| async move {
             let (handle, mut filling) = (handle?, None);
+            handle.finish_rollback().await?;
             if fills_cache {
                 handle.note_thread(request::caller());
                 filling = Some(Filling::begin(&handle.opened, range.clone()));

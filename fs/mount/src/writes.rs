@@ -51,6 +51,23 @@ impl Payload<'_> {
     }
 }
 
+/// A change to a file's content.
+#[derive(Clone, Copy)]
+pub enum Edit<'a> {
+    Put(Payload<'a>, Option<u64>),
+    Resize(u64),
+}
+
+impl Edit<'_> {
+    /// Returns how many bytes were written.
+    pub async fn apply(self, file: &File) -> Result<u64> {
+        match self {
+            Edit::Put(payload, at) => payload.put(file, at).await,
+            Edit::Resize(size) => Ok(file.truncate(size).await.map(|()| 0)?),
+        }
+    }
+}
+
 impl Handle {
     /// Accepts the write if that takes no waiting, and cannot fail.
     pub fn try_write(&self, write: Write, data: &[u8]) -> bool {
@@ -59,6 +76,7 @@ impl Handle {
             || self.is_inherited.load(Relaxed)
             || self.slot.has(Flag::MayReplace)
             || self.slot.has(Flag::Replacing)
+            || self.slot.has(Flag::RollingBack)
             || write.drop_privileges && self.opened.is_privileged.load(Relaxed)
             || write.at.is_none() && self.opened.draft_record.lock().is_some()
             || write.at == Some(0) && sqlite::suffix_for(data).is_some()
@@ -120,14 +138,26 @@ impl Filesystem {
         }
         let taken = match handle.replacement() {
             Some(new) => handle.write_to_replacement(&new, write.at, payload).await,
-            None => payload.put(&handle.file, write.at).await,
+            None => self.edit(handle, Edit::Put(payload, write.at)).await,
         };
         handle.slot.clear(Flag::MayReplace);
         taken
     }
 
+    async fn edit(&self, handle: &Handle, edit: Edit<'_>) -> Result<u64> {
+        if !handle.slot.has(Flag::RollingBack) {
+            let edited = edit.apply(&handle.file).await;
+            let is_refused = edited.as_ref().is_err_and(|failure| failure.is(&Refusal::AppendOnly));
+            if !is_refused || !self.is_playing_journal_back(handle).await? {
+                return edited;
+            }
+        }
+        Box::pin(self.roll_back(handle, edit)).await
+    }
+
     async fn finish_write(&self, handle: &Handle, write: Write) -> Result<()> {
         if write.sync {
+            handle.finish_rollback().await?;
             let replacement = handle.replacement();
             replacement.as_ref().map_or(&handle.file, |new| &new.file).sync().await?;
         }
@@ -144,7 +174,7 @@ impl Filesystem {
         match handle.replacement() {
             _ if handle.slot.has(Flag::Refused) => return Err(Failure::APPEND_ONLY),
             Some(new) => return handle.truncate_replacement(&new, size).await,
-            None => handle.file.truncate(size).await?,
+            None => _ = self.edit(handle, Edit::Resize(size)).await?,
         }
         if size == 0 {
             self.join_draft(handle, false).await?;
