@@ -85,7 +85,7 @@ impl Layout {
         file.write_all(format!("{IDENTITY} 1 {id:016x} {lockd}\n").as_bytes())?;
         file.sync_all()?;
         let linked = fs::hard_link(&draft, identity);
-        fs::remove_file(draft)?;
+        cairn_journal::discard(&draft)?;
         match linked {
             Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
             _ => Ok(File::open(&self.dir)?.sync_all()?),

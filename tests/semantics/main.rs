@@ -32,3 +32,4 @@ mod sizes;
 mod snapshots;
 mod space;
 mod swaps;
+mod trash;

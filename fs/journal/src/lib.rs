@@ -44,6 +44,7 @@ mod owner;
 mod reader;
 mod roster;
 mod segment;
+mod trash;
 mod writer;
 
 pub use error::{Error, Result};
@@ -51,4 +52,5 @@ pub use follower::{Follower, Replay, Takeover, Term};
 pub use frame::{Epoch, MAX_RECORD, WriterId};
 pub use owner::Owner;
 pub use reader::{Reader, Record};
+pub use trash::{discard, skip_trash};
 pub use writer::Writer;

@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use crate::{Epoch, Error, Result};
+use crate::{Epoch, Error, Result, discard};
 
 /// A log, the checkpoint that it starts from, and the mark that the last segment's pointer to it is valid.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +53,7 @@ impl Segment {
         for (other, path) in list(dir)? {
             if !other.is_first() && other != self && other.number <= self.number {
                 // What cannot be deleted now does no harm, and the next roll-over tries again.
-                let _ = fs::remove_file(path);
+                let _ = discard(&path);
             }
         }
         Ok(())

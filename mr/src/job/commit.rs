@@ -3,9 +3,10 @@
 //! Several attempts may do this, even at once. Each links the same synced parts into a directory of its own,
 //! so it makes no difference whose rename stands. All link the same `_SUCCESS`, by which they know their own
 //! output from someone else's. An output that is overwritten is swapped into the scratch directory, and
-//! goes with it.
+//! goes with that unless the trash can have it.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -16,6 +17,7 @@ use cairn_tabled::interchange::Address;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
+use super::xattr;
 use crate::input::Codec;
 use crate::task::{Task, fatal};
 
@@ -36,7 +38,7 @@ pub fn run(task: &Task) -> Result<()> {
         let rename = |flags| renameat_with(CWD, &staged, CWD, output, flags);
         match rename(RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) if is_ours() => Ok(()),
-            Err(Errno::EXIST) if task.job.overwrite => rename(RenameFlags::EXCHANGE),
+            Err(Errno::EXIST) if task.job.overwrite => rename(RenameFlags::EXCHANGE).map(|()| move_to_trash(&staged, output)),
             Err(Errno::EXIST) => {
                 return Err(fatal(format!("the output {} appeared while the job ran", output.display())));
             }
@@ -48,6 +50,18 @@ pub fn run(task: &Task) -> Result<()> {
     File::open(parent)
         .and_then(|parent| parent.sync_all())
         .with_context(|| format!("cannot sync {}", parent.display()))
+}
+
+/// The trash keeps nothing from the scratch directory, so an old output is deleted beside the new one.
+fn move_to_trash(old: &Path, output: &Path) {
+    let mut name = OsString::from(".");
+    name.extend(output.file_name());
+    name.push(".replaced");
+    let beside = output.with_file_name(name);
+    // The job has succeeded, whatever becomes of this.
+    if xattr::host(output).is_some() && renameat_with(CWD, old, CWD, &beside, RenameFlags::NOREPLACE).is_ok() {
+        let _ = fs::remove_dir_all(&beside).or_else(|_| fs::remove_file(&beside));
+    }
 }
 
 /// Every attempt stores the same cells with the same timestamps, so it makes no difference how many do.

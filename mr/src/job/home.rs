@@ -107,6 +107,7 @@ impl Home {
             }
         }
         check_owner(&self.dir, 0o022)?;
+        xattr::keep_out_of_trash(&self.dir);
         Ok(self)
     }
 

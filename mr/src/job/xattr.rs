@@ -32,6 +32,13 @@ pub fn write_raw(file: &File) {
     let _ = fsetxattr(file, "user.cairn.compress", b"0", XattrFlags::empty());
 }
 
+/// For a directory in which all is scratch.
+pub fn keep_out_of_trash(directory: &Path) {
+    if host(directory).is_some() && get(directory, "user.cairn.trash").is_none() {
+        cairn_journal::skip_trash(directory);
+    }
+}
+
 pub fn replicas(directory: &Path) -> Option<String> {
     get(directory, REPLICAS)
 }

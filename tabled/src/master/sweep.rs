@@ -71,8 +71,11 @@ impl Master {
         }
         self.log.confirm().await?;
         let delete = move || {
-            tables.iter().try_for_each(|(_, path)| fs::remove_file(path))?;
-            logs.iter().try_for_each(|(_, path)| fs::remove_dir_all(path))
+            tables.iter().try_for_each(|(_, path)| cairn_journal::discard(path))?;
+            logs.iter().try_for_each(|(_, path)| {
+                cairn_journal::skip_trash(path);
+                fs::remove_dir_all(path)
+            })
         };
         Ok(spawn_blocking(delete).await??)
     }

@@ -111,7 +111,7 @@ impl Tenure {
         };
         let filled = fill().with_context(|| format!("cannot write {}", path.display()));
         if output.file.is_none() {
-            drop(fs::remove_file(&path));
+            drop(cairn_journal::discard(&path));
         }
         filled.map(|()| output)
     }

@@ -42,6 +42,7 @@ impl Group {
             let mut draft = File::create(&self.draft)?;
             draft.write_all(format!("{FORMAT}\n{} {}\n", position.message, position.view).as_bytes())?;
             draft.sync_data()?;
+            cairn_journal::skip_trash(&self.path);
             fs::rename(&self.draft, &self.path)
         };
         replace().map_err(Error::io("write", &self.path))?;

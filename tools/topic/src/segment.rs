@@ -61,7 +61,7 @@ pub(crate) fn make_directory(path: &Path) -> Result<()> {
 
 /// Deletes a file, unless someone else has.
 pub(crate) fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
+    match cairn_journal::discard(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         result => result.map_err(Error::io("delete", path)),
     }

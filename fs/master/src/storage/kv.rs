@@ -259,7 +259,7 @@ impl Kv {
         table: Table<K, V>,
         from: K,
     ) -> impl Iterator<Item = (K, V)> + use<'_, K, V> {
-        self.scan(table.key(&from), vec![table.tag + 1], 1)
+        self.scan(table.key(&from), successor(&[table.tag]), 1)
     }
 
     /// The rows whose keys start with `first`, from a second part on.

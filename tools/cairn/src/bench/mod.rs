@@ -76,6 +76,8 @@ impl Args {
         for round in 1..=self.rounds {
             let scratch = tempfile::Builder::new().prefix("cairn-bench-").tempdir_in(&self.dir);
             let scratch = scratch.with_context(|| format!("cannot work in {}", self.dir.display()))?;
+            // On a Cairn mount, what is written here must not push anyone's files out of the trash.
+            drop(crate::files::set_attribute(scratch.path(), "trash", "0"));
             let second = self.second.as_ref().unwrap_or(&self.dir);
             let reading = second.join(scratch.path().file_name().unwrap_or_default());
             if !reading.is_dir() {
