@@ -47,6 +47,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Namespaces upkeep::a_new_master_catches_up_after_the_log_was_compacted,
     Nothing master_disk::the_log_stays_small_while_a_follower_hangs,
     Namespaces master_disk::a_master_that_fills_its_disk_restarts_and_gets_room_back_by_deleting,
+    Namespaces master_disk::the_trash_gives_way_on_a_master,
     Namespaces master_disk::masters_go_on_when_another_program_takes_the_last_byte,
     Namespaces master_disk::a_follower_with_no_room_to_catch_up_waits_for_some,
     Namespaces master_disk::a_snapshot_that_does_not_fit_is_refused,

@@ -109,6 +109,21 @@ pub fn a_master_that_fills_its_disk_restarts_and_gets_room_back_by_deleting() {
     site.admin("status");
 }
 
+pub fn the_trash_gives_way_on_a_master() {
+    let site = site_with_disks(1, "120m");
+    let a = site.mount("a").dir.clone();
+    // Twice what the disk has room for.
+    for number in 0..400 {
+        let path = a.join(format!("file-{number}"));
+        burden(&path).unwrap();
+        fs::remove_file(path).unwrap();
+    }
+    fs::write(a.join("last"), "kept").unwrap();
+    site.wait_for_status("room for more", |status| room(&site.masters[0], status) > Some(0));
+    assert_eq!(site.sh("rm a/last; cairn trash restore a/last >&2; cat a/last"), "kept");
+    assert!(!site.sh("cairn trash list a").contains("file-0\n"));
+}
+
 pub fn masters_go_on_when_another_program_takes_the_last_byte() {
     let site = site_with_disks(3, "200m");
     let (a, leader) = (site.mount("a").dir.clone(), site.leader());

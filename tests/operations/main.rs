@@ -134,7 +134,8 @@ fn a_rolling_restart_fails_no_write_and_a_power_cut_loses_nothing_synced() {
     site.follow(&swap_mounts);
     site.check_appender(appender);
 
-    let [schedule] = section("Undoing mistakes");
+    let [undo, schedule] = section("Undoing mistakes");
+    site.follow(&undo);
     site.follow(&schedule);
     site.sh("a", "echo last >> /srv/mnt/open; sync /srv/mnt/open");
     let mut restart = Vec::new();

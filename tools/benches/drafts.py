@@ -324,6 +324,7 @@ def delete(cluster: Cluster, options: Options) -> Iterator[Row]:
     most, numbers = 1.5, range(options.files)
     kept = numbers[::10]
     live = len(kept) * options.file_bytes * REPLICAS
+    run(cluster.cairn, "trash", "keep", cluster.mount, "0")
     make_directories(cluster.mount, options.files)
     start = time.monotonic()
     in_threads(lambda number: numbered(cluster.mount, number).write_bytes(content(number)), numbers)

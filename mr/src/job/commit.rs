@@ -38,7 +38,9 @@ pub fn run(task: &Task) -> Result<()> {
         let rename = |flags| renameat_with(CWD, &staged, CWD, output, flags);
         match rename(RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) if is_ours() => Ok(()),
-            Err(Errno::EXIST) if task.job.overwrite => rename(RenameFlags::EXCHANGE).map(|()| move_to_trash(&staged, output)),
+            Err(Errno::EXIST) if task.job.overwrite => {
+                rename(RenameFlags::EXCHANGE).map(|()| move_to_trash(&staged, output))
+            }
             Err(Errno::EXIST) => {
                 return Err(fatal(format!("the output {} appeared while the job ran", output.display())));
             }
@@ -59,7 +61,8 @@ fn move_to_trash(old: &Path, output: &Path) {
     name.push(".replaced");
     let beside = output.with_file_name(name);
     // The job has succeeded, whatever becomes of this.
-    if xattr::host(output).is_some() && renameat_with(CWD, old, CWD, &beside, RenameFlags::NOREPLACE).is_ok() {
+    if xattr::host(output).is_some() && renameat_with(CWD, old, CWD, &beside, RenameFlags::NOREPLACE).is_ok()
+    {
         let _ = fs::remove_dir_all(&beside).or_else(|_| fs::remove_file(&beside));
     }
 }

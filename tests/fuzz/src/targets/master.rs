@@ -16,6 +16,7 @@ use cairn_wire::{
     masters::Masters,
     node::{AttrChange, INLINE_CHUNK, Kind, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
     status::Schedule,
+    trash::{Action, Asker, ItemId, Listing, Restoring},
     version::Level,
 };
 use std::time::Duration;
@@ -25,6 +26,7 @@ const CLIENT: ClientId = ClientId(3);
 const SESSION: SessionId = SessionId(4);
 const DIRECTORY: Inode = Inode(2);
 const FILE: Inode = Inode(3);
+const KEEP_SECONDS: u64 = 60;
 
 fn place(name: &str) -> Place {
     Place::new(DIRECTORY, name)
@@ -60,7 +62,10 @@ pub fn stories() -> Vec<Vec<Request>> {
         change(Change::Create { place: Place::new(Inode::ROOT, "d"), node: directory }),
         change(Change::Create { place: place("f"), node: NewNode::default() }),
     ];
-    let blocks = block::encode_placed(INLINE_CHUNK, Origin::default(), b"small").into();
+    let small = || block::encode_placed(INLINE_CHUNK, Origin::default(), b"small").into();
+    let asker = || Asker { top: Inode::ROOT, uid: 0, groups: vec![7] };
+    let trash = |action| Change::Trash { asker: asker(), action };
+    let item = |number| ItemId { keep_seconds: KEEP_SECONDS, number };
     let link = NewNode { kind: Kind::Symlink, target: "f".into(), ..NewNode::default() };
     let load = Load { free_bytes: 1 << 30, used_bytes: 1 << 20, ..Load::default() };
     let beat = Heartbeat { server: ServerId(8), address: CHUNKD.into(), load, ..Heartbeat::default() };
@@ -84,7 +89,7 @@ pub fn stories() -> Vec<Vec<Request>> {
             change(Change::RemoveDirectory { place: Place::new(Inode::ROOT, "d") }),
         ],
         vec![
-            change(Change::WriteInline { inode, blocks, change: AttrChange::default() }),
+            change(Change::WriteInline { inode, blocks: small(), change: AttrChange::default() }),
             change(Change::Truncate { inode, size: 100 }),
             change(Change::SetAttr {
                 inode,
@@ -161,6 +166,24 @@ pub fn stories() -> Vec<Vec<Request>> {
             change(Change::SetRole { server, role: Role::Draining }),
             Request::Ask(Question::Cuts { inode }),
             Request::Ask(Question::Space),
+        ],
+        vec![
+            change(Change::SetKeep { inode: DIRECTORY, seconds: Some(KEEP_SECONDS) }),
+            change(Change::WriteInline { inode, blocks: small(), change: AttrChange::default() }),
+            change(Change::Truncate { inode, size: 0 }),
+            change(trash(Action::Refill { id: item(1), inode })),
+            change(Change::Unlink { place: place("f") }),
+            Request::Ask(Question::Trash {
+                asker: asker(),
+                listing: Listing { path: "d".into(), is_deep: true, after: Some(("d/a".into(), 1)) },
+            }),
+            change(trash(Action::Restore(vec![Restoring {
+                id: item(2),
+                to: "d/g".into(),
+                rewinds_parent: true,
+            }]))),
+            change(Change::Unlink { place: place("g") }),
+            change(trash(Action::Discard(vec![item(3)]))),
         ],
         vec![
             Request::Identify,

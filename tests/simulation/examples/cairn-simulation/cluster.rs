@@ -119,6 +119,7 @@ impl Sim {
             packing: dice.one_in(3),
             gardening: dice.one_in(10),
             most_replicas: chunkds.len().min(4),
+            trash_seconds: dice.pick(&[None, None, Some(0), Some(3)]),
             ..Stage::default()
         });
         let clients = names("client", dice.within(2..4)).into_iter().map(|name| {

@@ -4,6 +4,7 @@ use crate::{
     actors::{
         self, ROTATED, SHARED, Stage,
         garden::{self, GARDEN},
+        trash,
     },
     history::{
         Call, History, Moment, NAMES, Operation, Reading,
@@ -58,6 +59,7 @@ impl Operator {
             let trouble = match () {
                 () if unfinished > 0 => Some(format!("{unfinished} actors have not finished")),
                 () if !std::mem::replace(&mut sealed, true) => {
+                    self.see_to_trash(&client).await?;
                     for (_, inode) in files(&client).await? {
                         self.seal(&client, inode).await?;
                     }
@@ -77,6 +79,18 @@ impl Operator {
         };
         *self.awaiting.lock() = "the last reads".into();
         self.read_back(&client).await.map(|()| *status)
+    }
+
+    /// Restores every other file that the authors left in the trash.
+    async fn see_to_trash(&self, client: &Client) -> Result<()> {
+        let binned = std::mem::take(&mut self.stage.history.lock().binned);
+        for binned in binned.into_iter().step_by(2) {
+            trash::restore(client, &self.stage.history, binned).await?;
+        }
+        if self.awaits_tidiness {
+            trash::empty(client).await?;
+        }
+        Ok(())
     }
 
     /// Seals a file as it is. Whether it may lack a write is for the checks to judge.
@@ -183,6 +197,11 @@ fn note_files(history: &mut History, contents: &Tree, moment: Moment) -> Result<
         let last = (!is_gone).then(|| (story.name.clone(), moment, moment));
         for (name, begun, ended) in story.snapshots.iter().cloned().chain(last) {
             story.sightings.push(Sighting { begun, ended, bytes: read(&name)?, is_by_author: false });
+        }
+    }
+    for restored in &history.restored {
+        if read(&restored.name)? != restored.content {
+            return Err(format!("{} is not what went to the trash", restored.name).into());
         }
     }
     for sieve in &mut history.sieves {

@@ -1,7 +1,7 @@
 //! One seed: bursts of work with faults aimed into them, then healing, then the checks.
 
 use crate::{
-    actors::{Cue, LOCKED},
+    actors::{Cue, LOCKED, trash::LET_GO},
     check::{self, logs::Risks},
     cluster::Sim,
     entropy,
@@ -182,6 +182,10 @@ fn judge(sim: &Sim, faults: &Faults, tally: &mut Tally) -> Result<(), String> {
         count("fills that came second", refused);
     }
     count("snapshots of a tree that was changing", check::trees::check(&history.garden)?);
+    if history.counts.contains_key(LET_GO) && sim.stage.trash_seconds.is_none() && !faults.may_fill_a_disk() {
+        return Err("the trash has lost a file, though there was room for it".into());
+    }
+    count("files restored from the trash", history.restored.len());
     history.counts.iter().for_each(|(what, times)| count(what, *times));
     count("readings", history.readings.len());
     count("calls on names", history.operations.len());

@@ -143,6 +143,14 @@ impl Story {
     }
 }
 
+/// What a finished and synced file held when it went to the trash.
+#[derive(Clone, Debug)]
+pub struct Binned {
+    pub name: String,
+    pub loss: cairn_wire::trash::Loss,
+    pub content: Vec<u8>,
+}
+
 /// The length of each of a `Sieve`'s holes.
 pub const HOLE_BYTES: usize = 1500;
 pub const HOLES: usize = 4;

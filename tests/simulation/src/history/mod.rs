@@ -87,6 +87,9 @@ pub struct History {
     pub stories: Vec<files::Story>,
     pub sieves: Vec<files::Sieve>,
     pub garden: files::Garden,
+    pub binned: Vec<files::Binned>,
+    /// Each has the name that it was restored to.
+    pub restored: Vec<files::Binned>,
     /// How often each thing of note was done.
     pub counts: BTreeMap<&'static str, usize>,
     pub errors: Vec<cairn_client::Error>,

@@ -75,6 +75,9 @@ impl Args {
                     risk.wanted
                 );
             }
+            if status.chunks.lost > 0 && status.trash.items > 0 {
+                say!("To give up a file that is in the trash, use cairn trash empty.");
+            }
             let (files, replicas) = (count(report.files, "file"), count(report.replicas_read, "replica"));
             let verdict = if report.whole { " All is whole." } else { "" };
             say!("Checked {files} of {} in {replicas}.{verdict}", show_size(report.bytes));

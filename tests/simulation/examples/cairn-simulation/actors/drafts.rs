@@ -6,7 +6,7 @@ use crate::history::{
     files::{Edit, Intrusion, Sighting, Story, Version, noise},
 };
 use cairn_client::{Error, File, Refusal, Result, internal::Drafting};
-use cairn_wire::{ids::Inode, limits::INLINE_BYTES, master_api::Change, node::Place};
+use cairn_wire::{ids::Inode, limits::INLINE_BYTES, master_api::Change, node::Place, trash::Loss};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use tokio::time::sleep;
 
@@ -242,10 +242,12 @@ impl Actor {
         Ok(())
     }
 
-    async fn delete(&self, Shelved { story, .. }: Shelved) -> Result<()> {
+    async fn delete(&self, Shelved { story, content, .. }: Shelved) -> Result<()> {
         let name = self.story(story).name.clone();
         self.story(story).is_doomed = true;
-        self.client.remove_file(name).await
+        self.client.remove_file(&name).await?;
+        self.bin(name, Loss::Deleted, content);
+        Ok(())
     }
 
     /// Does something to a finished file that must not touch those that share its slices.
@@ -270,8 +272,14 @@ impl Actor {
         let Shelved { inode, story, content } = shelved;
         let file = self.client.nodes().open(inode);
         let mut work = Work { file, story, content, is_contested: false, is_mapped: false };
+        let (name, before) = (self.story(story).name.clone(), work.content.clone());
         self.edit(&mut work, edit).await?;
-        self.close(work, Some(true)).await
+        let is_emptied = work.content.is_empty();
+        self.close(work, Some(true)).await?;
+        if is_emptied {
+            self.bin(name, Loss::Emptied, before);
+        }
+        Ok(())
     }
 
     /// Reads one of the latest files, or takes a snapshot of it, which is read when the run is over.

@@ -3,6 +3,7 @@
 mod drafts;
 pub mod garden;
 mod holes;
+pub mod trash;
 
 use crate::{
     history::{Call, History, Moment, NAMES, Operation, Outcome, Reading, Writer, Written},
@@ -58,6 +59,8 @@ pub struct Stage {
     pub gardening: bool,
     /// The most replicas that a file is given.
     pub most_replicas: usize,
+    /// For how long the trash keeps things, unless it is the usual day.
+    pub trash_seconds: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +123,10 @@ struct Handle {
 impl Actor {
     async fn play(mut self, role: Role) {
         let mut cues = self.stage.cue.subscribe();
+        if let Role::Keeper = role {
+            let set = self.set_keeping().await;
+            self.note(set);
+        }
         while *cues.borrow() == Cue::Act && cues.changed().await.is_ok() && *cues.borrow() == Cue::Act {
             let done = match role {
                 Role::Appender(log) => self.append_some(log).await,
@@ -129,6 +136,7 @@ impl Actor {
                 Role::Locker if self.dice.one_in(5) => self.append_under_lock().await,
                 Role::Copier if self.dice.one_in(10) => self.copy_in().await,
                 Role::Keeper if self.dice.one_in(2) => self.keep_deleted_file().await,
+                Role::Keeper if self.dice.one_in(2) => self.think_again().await,
                 Role::Namer if self.dice.one_in(3) => self.use_names().await,
                 Role::Author if self.stage.packing && self.dice.one_in(6) => self.write_small_files().await,
                 Role::Author if self.dice.one_in(5) => self.tend_shelf().await,
