@@ -1,6 +1,6 @@
 //! Where a backup may go.
 
-use crate::{harness::*, refused, sh};
+use crate::{harness::*, json, refused, sh};
 
 #[test]
 fn a_mount_of_a_second_cluster_takes_backups() {
@@ -13,6 +13,11 @@ fn a_mount_of_a_second_cluster_takes_backups() {
         test $(ls b/vault/backups | wc -l) = 2
         cairn restore b/vault b/out; same a b/out",
     );
+    // What a backup drops, a killed one leaves, or a restore builds in, is of no use to anyone.
+    cluster.sh("echo half > b/vault/bundles/$(printf %032d 0).partial; echo stale > b/vault/damage");
+    cluster.sh("cairn backup a b/vault --keep 1 --verify");
+    assert_eq!(json(&cluster, "cairn trash list b"), serde_json::json!([]));
+    cluster.sh("rm -r b/vault; cairn trash restore b/vault; cairn backup --verify b/vault");
     refused(&cluster, "flock b/vault/writing.lock cairn backup a b/vault", "another backup is writing there");
     refused(&cluster, "cairn backup b/out b/vault", "the backups of / of another cluster");
 }
@@ -32,7 +37,7 @@ fn a_destination_that_cannot_be_right_is_refused_and_left_as_it_is() {
     cluster.mount("b", &[]);
     sh(
         &cluster,
-        "mkdir -p a/one/below a/two used; echo mine > used/file; touch a/file; ln -s a/one/below link
+        "mkdir -p a/one/below a/two used theirs; chown 1234 theirs; echo mine > used/file; touch a/file; ln -s a/one/below link
         cairn backup a/one vault; describe vault > vault.txt; describe used > used.txt",
     );
     for (arguments, cause) in [
@@ -42,6 +47,7 @@ fn a_destination_that_cannot_be_right_is_refused_and_left_as_it_is() {
         ("a/one used", "it holds file, and is not a backup directory"),
         ("a/one used/file", "cannot make the directory"),
         ("a/one unmounted/vault", "cannot make the directory"),
+        ("a/one theirs", "it belongs to user 1234"),
         ("a/two vault", "the backups of /one of this cluster"),
         ("a/file new", "not a directory"),
         ("used new", "not on a Cairn mount"),
@@ -51,7 +57,7 @@ fn a_destination_that_cannot_be_right_is_refused_and_left_as_it_is() {
     }
     sh(
         &cluster,
-        "describe vault | diff vault.txt -; describe used | diff used.txt -; test ! -e a/vault -a ! -e new",
+        "describe vault | diff vault.txt -; describe used | diff used.txt -; test ! -e a/vault -a ! -e new; rmdir theirs",
     );
     assert!(
         cluster.sh("cairn backup b/one vault; cairn backup a/one a/two 2>&1").contains("on the same cluster")

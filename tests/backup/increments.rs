@@ -33,12 +33,27 @@ fn a_second_backup_reads_nothing_that_the_first_has() {
 }
 
 #[test]
+fn a_restart_makes_nothing_new_and_chunk_ids_that_are_given_out_again_are_not_taken_for_known() {
+    let cluster = small_cluster();
+    sh(&cluster, "noise 1M > a/old; cairn backup a vault");
+    cluster.down();
+    cluster.sh("cp -a data earlier");
+    for _ in 0..2 {
+        cluster.sh("rm -rf data out; cp -a earlier data");
+        cluster.up();
+        assert!(back_up(&cluster) < 200);
+        sh(&cluster, "noise 1M > a/new; cairn backup a vault; cairn restore vault out; same a out");
+        cluster.down();
+    }
+}
+
+#[test]
 fn data_that_the_master_has_moved_is_not_copied_again() {
     let cluster = small_cluster();
     sh(&cluster, "for n in {1..60}; do noise 200K > a/$n; done");
     assert!(back_up(&cluster) > 11 * MIB);
     let before = size_of(&cluster, "data/chunkd-1");
-    cluster.sh("cairn trash keep a 0 || true; rm a/*[0-4]");
+    cluster.sh("cairn trash keep a 0; rm a/*[0-4]");
     cluster.wait_for_status("the pack to be rewritten", |status| jobs_done(status, "compact") > 0);
     wait_until("the old pack to go", || size_of(&cluster, "data/chunkd-1") < before * 3 / 4);
     let added = back_up(&cluster);

@@ -19,6 +19,7 @@ const TREE: &str = r#"
     echo inside > shared/file; chgrp 0 shared/file; chmod 555 deep/down; chmod 750 .
     touch -d '1969-05-05 05:05:05.123456789' small; touch -hd 2001-01-01 dangling empty
     cairn seal deep/text small; cairn replicas packed 2; cairn replicas deep 5
+    cairn trash keep . 2h; cairn trash keep deep 0; setfattr -n user.cairn.trash -v 60 packed
     cd ..
 "#;
 
@@ -35,9 +36,10 @@ fn everything_comes_back_onto_a_cluster_of_another_shape_once_the_first_is_gone(
         cd a; test deep/large -ef deep/down/link
         for file in small deep/text deep/large; do getfattr --only-values -n user.cairn.sealed $file; done; echo
         for file in packed deep deep/large; do cairn replicas $file; done
+        for file in . deep packed many; do getfattr --only-values -n user.cairn.trash $file || echo -n none; echo; done
         du -k sparse; echo more >> grown; tail -c 5 grown",
     );
-    assert_lines(&found, "110\n2\n5\n1\n70\tsparse\nmore");
+    assert_lines(&found, "110\n2\n5\n1\n7200\n0\n60\nnone\n70\tsparse\nmore");
 }
 
 #[test]
@@ -145,6 +147,9 @@ fn a_restore_overwrites_nothing() {
         refused(&cluster, &format!("cairn restore vault {destination} --path file"), "is in the way");
     }
     assert_eq!(cluster.sh("test ! -e absent; cat a/top/file used/file"), "new\nnew\n");
+    cluster.sh("mkdir -p a/top/lost+found {new,kept}-disk/lost+found; touch kept-disk/lost+found/file");
+    cluster.sh("cairn backup a/top vault; cairn restore vault new-disk; diff -r a/top new-disk");
+    refused(&cluster, "cairn restore vault kept-disk", "is in the way");
     cluster.mount("fixed", &["--read-only"]);
     refused(&cluster, "cairn restore vault fixed/new", "Read-only");
     refused(&cluster, "cairn restore vault fixed/new --path file", "Read-only");

@@ -12,13 +12,28 @@ rm -f /etc/dpkg/dpkg.cfg.d/*
 
 # No systemd runs here, so this starts a unit's command as it would: as its user, with its settings.
 running=()
+timers=()
 systemctl() {
     for name in "${@:3}"; do
+        if [[ $name == *.timer ]]; then
+            grep ^OnCalendar= "/lib/systemd/system/$name"
+            timers+=("$name")
+            continue
+        fi
         local unit=/lib/systemd/system/${name/@*/@}.service
         field() { sed -n "s/%i/${name#*@}/; s/^$1=//p" "$unit"; }
         (cd / && source "$(field EnvironmentFile)" &&
             eval exec setpriv --reuid "$(field User)" --regid "$(field User)" --init-groups "$(field ExecStart)") &
         running+=($!)
+    done
+}
+
+# Runs the unit of each timer that was enabled, which must end well.
+elapse() {
+    for timer in "${timers[@]}"; do
+        systemctl start -- "${timer%.timer}"
+        wait "${running[-1]}"
+        unset 'running[-1]'
     done
 }
 

@@ -19,7 +19,7 @@ fn installed_as_the_manual_says_and_without_the_checkout_it_mounts_and_runs_a_jo
             test -s /usr/share/zsh/vendor-completions/_$program -a -s /usr/share/fish/vendor_completions.d/$program.fish
             (source /usr/share/bash-completion/completions/$program.bash; complete -p $program)
         done
-        systemd-analyze verify --recursive-errors=no /lib/systemd/system/cairn-*.service
+        systemd-analyze verify --recursive-errors=no /lib/systemd/system/cairn-*.{service,timer}
         mount -a -t cairn; test $(grep -c /mnt/cairn /proc/mounts) = 1
 
         as() { runuser -u cairn -- "$@"; }
@@ -29,6 +29,13 @@ fn installed_as_the_manual_says_and_without_the_checkout_it_mounts_and_runs_a_jo
         as mr wordcount /mnt/cairn/text -o /mnt/cairn/counts; grep -w ^GNU /mnt/cairn/counts/part-*
         lockd set /a b; tabled shell -e 'create table t (f)'
         until wget -qO- 127.0.0.1:8080/api/search?q=word; do sleep 0.1; done
+
+        # The user cairn backs up even what it may not read through the mount.
+        echo secret > /mnt/cairn/private; chmod 600 /mnt/cairn/private
+        test "${timers[*]}" = cairn-backup.timer; elapse
+        as cairn status --cluster /etc/cairn/cluster.toml | grep 'Backup: the last good one is'
+        cairn restore /var/backups/cairn restored; diff -r /mnt/cairn/text restored/text
+        test "$(stat -c '%U %a' restored/private) $(cat restored/private)" = 'root 600 secret'
         stop 4; umount /mnt/cairn
 
         if mount /mnt/cairn -o colour=blue 2> refused; then false; fi; grep 'no mount option "colour"' refused
@@ -39,7 +46,7 @@ fn installed_as_the_manual_says_and_without_the_checkout_it_mounts_and_runs_a_jo
         umount /mnt/cairn; stop 2
 
         dpkg --purge cairn
-        test ! -e /usr/bin/cairn -a -s /etc/cairn/cluster.toml -a -s /var/lib/cairn/master/master"#;
+        test ! -e /usr/bin/cairn -a -s /etc/cairn/cluster.toml -a -s /var/lib/cairn/master/master -a -s /var/backups/cairn/backups/00000001"#;
     let settings = format!("CHECKOUT='{}' PROGRAMS='{}'", source("").display(), PROGRAMS.join(" "));
     isolated(&sandbox, &[&settings, include_str!("fresh_machine.sh"), &steps, checks].join("\n"));
 }

@@ -4,7 +4,7 @@
 //! for it, and the masters take it apart once that client lets go of it or falls silent.
 
 use crate::{
-    ids::{ChunkId, Inode},
+    ids::{ChunkId, Era, Inode},
     node::{Attr, AttrChange},
     time::Time,
 };
@@ -64,7 +64,7 @@ pub struct BackupStatus {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum BackupQuestion {
-    /// Where a node is, and the cluster's schedules.
+    /// Where a node is, and what a backup must know of the whole cluster.
     Outline { inode: Inode },
     /// The next page of a walk. It is refused once the hidden `tree` is gone, so no page lacks a name.
     Walk { tree: Inode, cursor: Cursor },
@@ -96,6 +96,8 @@ pub struct Outline {
     pub namespace: u64,
     pub path: Bytes,
     pub schedules: Vec<ScheduleByPath>,
+    /// Each era in which a backup began, in order, with the time at which the first did.
+    pub dated_eras: Vec<(Era, Time)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

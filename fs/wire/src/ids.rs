@@ -60,4 +60,8 @@ impl ChunkId {
     pub fn new(era: Era, counter: u64) -> Option<ChunkId> {
         (counter < 1 << Self::COUNTER_BITS).then_some(ChunkId(era.0 << Self::COUNTER_BITS | counter))
     }
+
+    pub fn era(self) -> Era {
+        Era(self.0 >> Self::COUNTER_BITS)
+    }
 }

@@ -75,29 +75,17 @@ impl Backup<'_> {
         watch.progress(Stage::TakingSnapshot, Tally::default())?;
         let hidden = self.cluster.hide(BackupChange::HideCopy { inode: self.source });
         let hidden = hidden.context("cannot take its snapshot")?;
-        let schedules = self.schedules()?;
+        let outline = self.cluster.outline(self.source)?;
         let (tree, taken) = (hidden.top.inode, hidden.top.ctime);
-        let (top, tally) = Copier::new(self.cluster, store, tree).copy(tree, Path::new(""))?;
+        let (top, tally) = Copier::new(self.cluster, store, &hidden.top, &outline.dated_eras).copy(tree, Path::new(""))?;
         if watch.faults() > 0 {
             bail!(
                 "{} of its files cannot be read, so no backup was made; bring their chunkds back, or move them out of it",
                 watch.faults()
             );
         }
+        let schedules = schedules_within(outline);
         Ok(Manifest { taken, source, top, names: tally.names, bytes: tally.bytes, schedules })
-    }
-
-    /// Those that both take from the source and put into it.
-    fn schedules(&self) -> Result<Vec<ScheduleByPath>> {
-        let Outline { path, schedules, .. } = self.cluster.outline(self.source)?;
-        let within = |whole: &Bytes| as_path(whole).strip_prefix(as_path(&path)).ok().map(as_bytes);
-        let mut kept = Vec::new();
-        for schedule in schedules {
-            if let (Some(source), Some(directory)) = (within(&schedule.source), within(&schedule.directory)) {
-                kept.push(ScheduleByPath { source, directory, ..schedule });
-            }
-        }
-        Ok(kept)
     }
 
     fn record(&self, manifest: &Manifest) -> Result<()> {
@@ -110,4 +98,16 @@ impl Backup<'_> {
         self.cluster.change(Change::Backup(BackupChange::Record(record)))?;
         Ok(())
     }
+}
+
+/// Those that both take from the source and put into it.
+fn schedules_within(outline: Outline) -> Vec<ScheduleByPath> {
+    let within = |whole: &Bytes| as_path(whole).strip_prefix(as_path(&outline.path)).ok().map(as_bytes);
+    let mut kept = Vec::new();
+    for schedule in outline.schedules {
+        if let (Some(source), Some(directory)) = (within(&schedule.source), within(&schedule.directory)) {
+            kept.push(ScheduleByPath { source, directory, ..schedule });
+        }
+    }
+    kept
 }

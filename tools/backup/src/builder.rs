@@ -84,6 +84,7 @@ impl Builder {
             atime: attr.atime,
             mtime: attr.mtime,
             replicas: attr.replicas,
+            keep: attr.keep,
             xattrs,
             link,
             content,

@@ -4,7 +4,7 @@ use crate::{
     builder::Builder,
     cluster::{Cluster, as_path, ask, unexpected},
     reach::Reach,
-    store::{Alias, Id, Object, Source, Store},
+    store::{Alias, DatedChunk, Id, Object, Source, Store},
     tree::{Named, Part, Snapshot},
     watch::{Stage, Tally},
 };
@@ -12,8 +12,9 @@ use anyhow::{Context, Result};
 use cairn_client::{Error, Refusal};
 use cairn_wire::{
     backup::{BackupQuestion, BackupReply, Cursor, SnapshotName, Step, WalkedNode},
-    ids::{ChunkId, Inode},
-    node::Kind,
+    ids::{ChunkId, Era, Inode},
+    node::{Attr, Kind},
+    time::Time,
 };
 use std::{
     collections::VecDeque,
@@ -56,6 +57,8 @@ pub struct Copier<'a> {
     cluster: &'a Cluster<'a>,
     store: &'a mut Store,
     tree: Inode,
+    taken: Time,
+    dated_eras: &'a [(Era, Time)],
     /// What the snapshots that earlier backups copied have been found to have.
     checked: Reach,
     /// With nested snapshots.
@@ -67,8 +70,9 @@ fn small_source(walked: &WalkedNode) -> Option<Source> {
 }
 
 impl<'a> Copier<'a> {
-    pub fn new(cluster: &'a Cluster, store: &'a mut Store, tree: Inode) -> Copier<'a> {
-        Copier { cluster, store, tree, checked: Reach::default(), progress: Tally::default() }
+    /// `top` is that of the hidden tree.
+    pub fn new(cluster: &'a Cluster, store: &'a mut Store, top: &Attr, dated_eras: &'a [(Era, Time)]) -> Copier<'a> {
+        Copier { cluster, store, tree: top.inode, taken: top.ctime, dated_eras, checked: Reach::default(), progress: Tally::default() }
     }
 
     /// Returns the object that holds the top. If a file could not be read, the watch has a fault, and the tree
@@ -137,7 +141,7 @@ impl<'a> Copier<'a> {
                 self.queue(pass, Queued::Enter(walked))
             }
             Step::Slice { start, chunk, offset, len } => {
-                let mut done = 0;
+                let (chunk, mut done) = (self.date(chunk), 0);
                 while done < len {
                     done +=
                         self.queue_part(pass, start + u64::from(done), (chunk, offset + done), len - done)?;
@@ -149,8 +153,14 @@ impl<'a> Copier<'a> {
         }
     }
 
+    /// No era dates a chunk that a later leader has moved a slice to, so that is known to this backup alone.
+    fn date(&self, id: ChunkId) -> DatedChunk {
+        let first = self.dated_eras.partition_point(|(era, _)| *era < id.era());
+        DatedChunk { id, date: self.dated_eras.get(first).map_or(self.taken, |(_, date)| *date) }
+    }
+
     /// Queues the start of the `most` bytes at `at` in the file, and returns how many it took.
-    fn queue_part(&mut self, pass: &mut Pass, at: u64, from: (ChunkId, u32), most: u32) -> Result<u32> {
+    fn queue_part(&mut self, pass: &mut Pass, at: u64, from: (DatedChunk, u32), most: u32) -> Result<u32> {
         let (chunk, offset) = from;
         if let Some((alias, skip)) = self.store.find_slice(chunk, offset) {
             let len = most.min(alias.len - skip);

@@ -6,12 +6,13 @@
 use crate::cluster::as_path;
 use anyhow::{Context, Result, anyhow, bail};
 use bytes::Bytes;
+use cairn_journal::discard;
 use cairn_wire::codec::{self, Format};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::{self, ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -25,6 +26,8 @@ const WRITING: &str = "writing.lock";
 /// Whoever reads shares this lock, and a backup takes it alone to delete bundles.
 const READING: &str = "reading.lock";
 const PARTIAL: &str = "partial";
+/// The mode of a file.
+pub const PRIVATE: u32 = 0o600;
 
 /// What a directory holds the backups of.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,8 +45,12 @@ impl Directory {
     /// Makes it, if it is absent or empty.
     pub fn open_to_write(path: &Path, owner: &Owner) -> Result<Directory> {
         make_private(path)?;
-        if !path.join(OWNER).try_exists()? {
+        let is_new = !path.join(OWNER).try_exists()?;
+        if is_new {
             check_unused(path)?;
+        }
+        check_user(path)?;
+        if is_new {
             // Some filesystems have no modes, and all that is made inside asks for its own.
             drop(fs::set_permissions(path, Permissions::from_mode(0o700)));
         }
@@ -55,7 +62,7 @@ impl Directory {
         }
         match read_record::<Owner>(&path.join(OWNER)) {
             Ok(found) => check_owner(&found, owner)?,
-            Err(error) if error.kind() == ErrorKind::NotFound => write_record(&path.join(OWNER), owner)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => write_record(&path.join(OWNER), owner, PRIVATE)?,
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 bail!(
                     "its file {OWNER} is damaged; its backups can still be restored, but use a new directory"
@@ -69,7 +76,7 @@ impl Directory {
             for entry in fs::read_dir(&directory)? {
                 let file = entry?.path();
                 if is_partial(&file) {
-                    fs::remove_file(&file)?;
+                    discard(&file)?;
                 }
             }
         }
@@ -119,6 +126,23 @@ fn check_owner(found: &Owner, owner: &Owner) -> Result<()> {
     Ok(())
 }
 
+/// Root's files in a user's directory would stop that user's next backup. NFS may give them to someone else, so
+/// this makes one to see.
+fn check_user(path: &Path) -> Result<()> {
+    let owner = path.metadata()?.uid();
+    if owner == 0 || !rustix::process::geteuid().is_root() {
+        return Ok(());
+    }
+    let probe = partial_beside(&path.join(OWNER));
+    let maker = File::create_new(&probe)?.metadata()?.uid();
+    // A backup that is starting may have cleared it away.
+    drop(discard(&probe));
+    if maker != owner {
+        bail!("it belongs to user {owner}, who could not read what root adds; run this as that user, or use a new directory");
+    }
+    Ok(())
+}
+
 /// It may have what a first backup leaves that is killed at once.
 fn check_unused(path: &Path) -> Result<()> {
     for entry in fs::read_dir(path)? {
@@ -142,7 +166,7 @@ fn make_private(directory: &Path) -> Result<()> {
 }
 
 fn open_lock(path: &Path) -> Result<File> {
-    let lock = File::options().append(true).create(true).mode(0o600).open(path);
+    let lock = File::options().append(true).create(true).mode(PRIVATE).open(path);
     lock.with_context(|| format!("cannot open {}", path.display()))
 }
 
@@ -155,16 +179,20 @@ pub fn is_random_name(name: &str) -> bool {
     name.len() == 32 && name.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
+fn partial_beside(path: &Path) -> PathBuf {
+    path.with_file_name(random_name()).with_extension(PARTIAL)
+}
+
 fn is_partial(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == PARTIAL)
         && path.file_stem().and_then(|stem| stem.to_str()).is_some_and(is_random_name)
 }
 
 /// When this returns, the file is whole and stable. If it fails, the name is as it was.
-pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
-    let partial = path.with_file_name(random_name()).with_extension(PARTIAL);
+pub fn write_file(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let partial = partial_beside(path);
     let write = || {
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&partial)?;
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&partial)?;
         file.write_all(content)?;
         file.sync_all()?;
         fs::rename(&partial, path)?;
@@ -172,7 +200,7 @@ pub fn write_file(path: &Path, content: &[u8]) -> Result<()> {
     };
     let written = write();
     if written.is_err() {
-        drop(fs::remove_file(&partial));
+        drop(discard(&partial));
     }
     written.with_context(|| format!("cannot write {}", path.display()))
 }
@@ -182,9 +210,9 @@ pub fn sync_directory(directory: &Path) -> io::Result<()> {
 }
 
 /// Writes a file that is a stamp and one value.
-pub fn write_record(path: &Path, value: &impl Serialize) -> Result<()> {
+pub fn write_record(path: &Path, value: &impl Serialize, mode: u32) -> Result<()> {
     let stamp = FORMAT.stamp();
-    write_file(path, &[&stamp[..], &codec::encode_checked(&stamp, value)].concat())
+    write_file(path, &[&stamp[..], &codec::encode_checked(&stamp, value)].concat(), mode)
 }
 
 pub fn read_record<T: DeserializeOwned>(path: &Path) -> io::Result<T> {

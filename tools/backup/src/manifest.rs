@@ -3,11 +3,12 @@
 
 use crate::{
     cluster::as_path,
-    directory::{Directory, MANIFESTS, read_record, sync_directory, write_record},
+    directory::{Directory, MANIFESTS, PRIVATE, read_record, sync_directory, write_record},
     store::Id,
 };
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use cairn_journal::discard;
 use cairn_wire::{backup::ScheduleByPath, codec, time::Time};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -59,14 +60,14 @@ impl Directory {
     pub fn add_manifest(&self, manifest: &Manifest) -> Result<u64> {
         let number = self.manifests()?.last().map_or(1, |(last, _)| last + 1);
         self.check_lock()?;
-        write_record(&self.manifest_file(number), manifest)?;
+        write_record(&self.manifest_file(number), manifest, PRIVATE)?;
         Ok(number)
     }
 
     /// It is gone for good on return, so that its objects may go.
     pub fn remove_manifest(&self, number: u64) -> Result<()> {
         let file = self.manifest_file(number);
-        fs::remove_file(&file).with_context(|| format!("cannot remove {}", file.display()))?;
+        discard(&file).with_context(|| format!("cannot remove {}", file.display()))?;
         Ok(sync_directory(&self.path.join(MANIFESTS))?)
     }
 }

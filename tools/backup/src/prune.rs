@@ -15,8 +15,9 @@ use crate::{
     watch::{Stage, Tally, Watch},
 };
 use anyhow::{Context, Result};
+use cairn_journal::discard;
 use std::{
-    fs::{self, File},
+    fs::File,
     num::NonZeroUsize,
     path::PathBuf,
 };
@@ -156,7 +157,7 @@ impl Sweep<'_> {
     fn delete_replaced(&mut self) -> Result<()> {
         self.store.flush()?;
         for (name, bytes) in self.replaced.drain(..) {
-            fs::remove_file(self.bundles.join(&name))
+            discard(&self.bundles.join(&name))
                 .with_context(|| format!("cannot remove the bundle {name}"))?;
             self.deleted_bytes += bytes;
         }

@@ -45,6 +45,8 @@ pub struct Node {
     pub mtime: Time,
     /// 0 is the cluster's default.
     pub replicas: u8,
+    /// For how many seconds the trash keeps it, or what is below it. `None` inherits that.
+    pub keep: Option<u64>,
     pub xattrs: Vec<(Bytes, Bytes)>,
     /// The same for all the names of one file in a tree or a snapshot, if it has several.
     pub link: Option<Id>,

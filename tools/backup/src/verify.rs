@@ -10,11 +10,15 @@ use crate::{
     watch::{Stage, Tally, Watch},
 };
 use anyhow::{Context, Result};
+use cairn_journal::skip_trash;
 use rustix::fs::{Advice, fadvise};
 use std::{
     fs::File,
     path::{Path, PathBuf},
 };
+
+/// The directory's owner must be able to read a note of damage that root has left. It holds only hashes.
+const NOTE_MODE: u32 = 0o644;
 
 pub struct Verified {
     pub backups: u64,
@@ -34,10 +38,12 @@ pub(crate) fn verify_directory(directory: &Directory, watch: &Watch) -> Result<V
     let manifests = directory.manifests()?;
     let (damage, bytes) = read_bundles(directory, watch)?;
     let note = directory.path.join(DAMAGE);
-    if (!damage.is_empty() || note.exists())
-        && let Err(error) = write_record(&note, &damage)
-    {
-        watch.warn(&format!("the next backup will not know what to mend: {error:#}"));
+    if !damage.is_empty() || note.exists() {
+        // For the note that this one replaces.
+        skip_trash(&note);
+        if let Err(error) = write_record(&note, &damage, NOTE_MODE) {
+            watch.warn(&format!("the next backup will not know what to mend: {error:#}"));
+        }
     }
     let (store, mut checked) = (Store::open_with(directory, &damage)?, Reach::default());
     let mut verified = Verified { backups: manifests.len() as u64, bytes, damaged: Vec::new() };

@@ -3,14 +3,14 @@
 use super::{Leader, PAGE_ROWS, Result, ticks};
 use crate::state::{
     State,
-    rows::{HIDDEN, NODES, SCHEDULES},
+    rows::{DATED_ERAS, HIDDEN, NODES, SCHEDULES},
 };
 use cairn_wire::{
     backup::{
         BackupChange, BackupQuestion, BackupReply, BackupStatus, Outline, SMALL_FILES, ScheduleByPath,
         SnapshotEntry,
     },
-    ids::Inode,
+    ids::{Era, Inode},
     master_api::Change,
     refusal::Refusal,
     status::Status,
@@ -57,7 +57,8 @@ fn outline(state: &State, inode: Inode) -> Result<Outline> {
             keep: schedule.keep,
         });
     }
-    Ok(Outline { namespace: state.meta.namespace, path: state.path(inode), schedules })
+    let dated_eras = state.kv.all(DATED_ERAS, 0).map(|(era, time)| (Era(era), time)).collect();
+    Ok(Outline { namespace: state.meta.namespace, path: state.path(inode), schedules, dated_eras })
 }
 
 /// Earlier releases kept no list of their snapshots, so this looks at every node.

@@ -5,7 +5,7 @@
 
 use super::{
     Result, State,
-    rows::{BACKUPS, BORROWED, HIDDEN, INLINE, NAMES, Node, SNAPSHOT_TIMES},
+    rows::{BACKUPS, BORROWED, DATED_ERAS, HIDDEN, INLINE, NAMES, Node, SNAPSHOT_TIMES},
     snapshots::is_snapshot,
 };
 use bytes::Bytes;
@@ -63,6 +63,15 @@ impl State {
         self.kv.put(HIDDEN, &top.attr.inode, &holder);
         self.put(&top);
         Changed::of(top.attr)
+    }
+
+    /// A cluster that is put back to an earlier state goes through the same eras again, and gives their chunks' ids
+    /// to other data. It does so at other times, by which a backup tells the two apart.
+    pub(super) fn date_era(&mut self) {
+        let era = self.meta.era.0;
+        if self.kv.get(DATED_ERAS, &era).is_none() {
+            self.kv.put(DATED_ERAS, &era, &self.now);
+        }
     }
 
     /// Gives a nested snapshot a name in a directory of a hidden copy, which the caller then stores.

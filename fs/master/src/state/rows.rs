@@ -85,6 +85,8 @@ pub const BORROWED: Table<(Inode, Inode), ()> = Table::new(51);
 pub const SNAPSHOT_TIMES: Table<Inode, Time> = Table::new(52);
 /// One row: the last good backup of each directory.
 pub const BACKUPS: Table<u64, Vec<BackupRecord>> = Table::new(53);
+/// For each era in which a backup began, when the first did.
+pub const DATED_ERAS: Table<u64, Time> = Table::new(54);
 
 pub type UserKey = (u64, (Inode, u64));
 

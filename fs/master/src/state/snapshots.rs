@@ -103,6 +103,9 @@ impl State {
         let last_inode = Inode(self.meta.last_inode);
         self.kv.keep_past(Some(last_inode));
         let is_hidden = to.is_none();
+        if is_hidden {
+            self.date_era();
+        }
         let (root, _) = self.begin_twin(&top, is_hidden);
         self.put(&root);
         let (root, is_of_snapshot) = (root.attr.inode, is_snapshot(&top));

@@ -1,17 +1,11 @@
 //! The journal's frames, checkpoints and file names.
 
-use super::{join, positions, split, word};
+use super::{join, positions, scratch, split, word};
 use crate::engine::{ALLOWANCE, Target};
 use cairn_journal::{Follower, Owner, Reader, Writer};
 use std::{fs, io::Write};
-use tempfile::TempDir;
 
 const HEADER: usize = 36;
-
-/// In memory if the machine has such a place, since the journal syncs.
-fn scratch() -> TempDir {
-    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).expect("there is a temporary directory")
-}
 
 fn mend_frames(bytes: &mut [u8]) {
     for at in positions(bytes, b"CRNJ").into_iter().rev() {

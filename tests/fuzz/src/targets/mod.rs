@@ -1,5 +1,6 @@
 //! What is fuzzed.
 
+mod backup;
 pub mod chunkd;
 pub mod client;
 mod journal;
@@ -10,6 +11,7 @@ pub mod wire;
 
 use crate::engine::Target;
 use cairn_wire::disk::Disk;
+use tempfile::TempDir;
 
 pub const ALL: &[Target] = &[
     wire::BLOCKS,
@@ -31,6 +33,8 @@ pub const ALL: &[Target] = &[
     client::READS,
     journal::LOG,
     journal::DIRECTORY,
+    backup::FILES,
+    backup::TREE,
 ];
 
 /// Parts an input that holds several things. MessagePack never uses the byte.
@@ -56,6 +60,11 @@ fn positions(bytes: &[u8], mark: &[u8]) -> Vec<usize> {
 
 fn word(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
+}
+
+/// In memory if the machine has such a place, since the journal and a restore sync.
+fn scratch() -> TempDir {
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).expect("there is a temporary directory")
 }
 
 pub fn read_file(disk: &dyn Disk, name: &str) -> Vec<u8> {
@@ -108,5 +117,7 @@ mod tests {
         client_blocks: client::READS, 60;
         journal_log: journal::LOG, 3000;
         journal_directory: journal::DIRECTORY, 1000;
+        backup_files: backup::FILES, 500;
+        backup_tree: backup::TREE, 1500;
     }
 }

@@ -28,6 +28,8 @@ use std::{
 
 /// What is left of a damaged file has this added to its name, so that nothing takes it for whole.
 const DAMAGED: &str = ".damaged";
+/// A new filesystem has this directory, and still counts as empty. It gives way if the backup has the name too.
+const LOST_AND_FOUND: &str = "lost+found";
 
 /// What kind of filesystem the destination is on.
 pub enum Onto<'a> {
@@ -60,7 +62,7 @@ impl Restore<'_> {
         let store = Store::open(&directory)?;
         let path = relative(self.path)?;
         let top = find(&store, &manifest, &path)?;
-        let destination = self.prepare_destination(&top)?;
+        let destination = self.prepare_destination(&store, &top)?;
         let tally = match self.onto {
             Onto::Plain => plain::restore(&store, (path, top), &destination, watch)?,
             Onto::Cairn(cluster) => {
@@ -90,7 +92,7 @@ impl Restore<'_> {
     }
 
     /// Returns its path without links. For a directory it then exists, and is closed to others until it is filled.
-    fn prepare_destination(&self, top: &Node) -> Result<PathBuf> {
+    fn prepare_destination(&self, store: &Store, top: &Node) -> Result<PathBuf> {
         let destination = self.destination;
         let in_the_way =
             || anyhow!("{} is in the way; name a new or an empty directory", destination.display());
@@ -106,8 +108,14 @@ impl Restore<'_> {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 let mut names = fs::read_dir(destination).map_err(|_| in_the_way())?;
-                if names.any(|entry| !entry.is_ok_and(|entry| entry.file_name() == "lost+found")) {
+                if names.any(|entry| !entry.is_ok_and(|entry| entry.file_name() == LOST_AND_FOUND)) {
                     return Err(in_the_way());
+                }
+                let own = destination.join(LOST_AND_FOUND);
+                if own.symlink_metadata().is_ok()
+                    && matches!(find_name(store, top.clone(), LOST_AND_FOUND.as_ref()), Ok(Some(_)))
+                {
+                    fs::remove_dir(own).map_err(|_| in_the_way())?;
                 }
                 fs::set_permissions(destination, Permissions::from_mode(0o700))?;
             }

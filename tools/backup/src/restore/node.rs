@@ -67,11 +67,14 @@ pub fn attributes(node: &Node) -> AttrChange {
     }
 }
 
-/// Sets the replica count and the extended attributes of a node that has just been made.
+/// Sets the replica count, the trash's keeping and the extended attributes of a node that has just been made.
 pub async fn set_extras(nodes: &Nodes, made: &Attr, node: &Node) -> Result<()> {
     let inode = made.inode;
     if made.replicas != node.replicas {
         nodes.change(Change::SetReplicas { inode, replicas: node.replicas }).await?;
+    }
+    if made.keep != node.keep {
+        nodes.change(Change::SetKeep { inode, seconds: node.keep }).await?;
     }
     for (name, value) in node.xattrs.iter().cloned() {
         nodes.change(Change::SetXattr { inode, name, value: Some(value), exists: None }).await?;

@@ -25,11 +25,19 @@ const MOST_BYTES: u64 = 8 * FULL_BYTES as u64;
 /// About what an object or an alias takes in the contents.
 pub const LISTING_BYTES: usize = 64;
 
+/// A cluster that was put back to an earlier state gives a chunk's id out again, but under another date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DatedChunk {
+    pub id: ChunkId,
+    /// When the first backup began in the chunk's era, or after it.
+    pub date: Time,
+}
+
 /// Something in the cluster that never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Source {
     Slice {
-        chunk: ChunkId,
+        chunk: DatedChunk,
         offset: u32,
     },
     /// Masters that were put back to an earlier state give a number out again, but not at the same time.

@@ -6,14 +6,14 @@
 pub mod bundle;
 mod object;
 
-pub use bundle::{Alias, Source};
+pub use bundle::{Alias, DatedChunk, Source};
 pub use object::{Id, Object};
 
-use crate::directory::{BUNDLES, Directory, is_random_name, random_name, read_record, write_file};
+use crate::directory::{BUNDLES, Directory, PRIVATE, is_random_name, random_name, read_record, write_file};
 use anyhow::{Context, Result, anyhow};
 use bundle::Filling;
 use bytes::Bytes;
-use cairn_wire::{codec, ids::ChunkId};
+use cairn_wire::codec;
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
     cell::RefCell,
@@ -103,7 +103,7 @@ impl Store {
     }
 
     /// An object that has the byte at `offset` in a chunk, and how many bytes it has before that.
-    pub fn find_slice(&self, chunk: ChunkId, offset: u32) -> Option<(Alias, u32)> {
+    pub fn find_slice(&self, chunk: DatedChunk, offset: u32) -> Option<(Alias, u32)> {
         let in_chunk = Source::Slice { chunk, offset: 0 }..=Source::Slice { chunk, offset };
         let (&source, &(len, id)) = self.aliases.range(in_chunk).next_back()?;
         let Source::Slice { offset: start, .. } = source else { return None };
@@ -158,7 +158,7 @@ impl Store {
         let (file, content) = (self.path.join(&name), bytes.clone());
         self.added_bytes += bytes.len() as u64;
         self.bundles.push(name);
-        self.writing = Some((bytes, thread::spawn(move || write_file(&file, &content))));
+        self.writing = Some((bytes, thread::spawn(move || write_file(&file, &content, PRIVATE))));
         Ok(())
     }
 

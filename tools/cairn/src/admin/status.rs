@@ -96,6 +96,7 @@ impl Args {
             let mut report = to_json(&status);
             (report["chunks"], report["space"]) = (Value::Null, Value::Null);
             (report["level"], report["trash"]) = (Value::Null, Value::Null);
+            report["backups"] = Value::Null;
             say!("{report:#}");
         } else if status.masters.iter().any(|master| master.up) {
             tables::tables(&status).iter().for_each(|(_, table)| table.print());
@@ -135,6 +136,7 @@ fn print(status: &Status) {
     }
     say!("Space:  {}", tables::space(status));
     say!("Trash:  {}", tables::trash(status));
+    say!("Backup: {}", tables::backup(status));
     say!("Chunks: {}", tables::chunks(status));
     say!("Level:  {}", tables::level(status));
     for note in &status.notes {

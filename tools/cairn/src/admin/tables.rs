@@ -61,6 +61,10 @@ pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
         let every = show_duration(Duration::from_secs(schedule.every_seconds));
         vec![schedule.source.clone(), schedule.directory.clone(), every, schedule.keep.to_string()]
     });
+    let backups = table(&["Last backup of", "Into", "Age"], &status.backups, |backup| {
+        let age = show_duration(Duration::from_secs(backup.age_seconds));
+        vec![backup.source.clone(), backup.destination.clone(), age]
+    });
     let all = [
         ("Masters", masters),
         ("Chunk servers", chunkds),
@@ -68,6 +72,7 @@ pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
         ("Chunks at risk", at_risk),
         ("Background work", jobs),
         ("Scheduled snapshots", schedules),
+        ("Backups", backups),
     ];
     all.into_iter().filter(|(_, table)| !table.rows.is_empty()).collect()
 }
@@ -146,6 +151,13 @@ pub fn trash(status: &Status) -> String {
         moment::show(oldest.into()),
         show_size(trash.stored_bytes)
     )
+}
+
+pub fn backup(status: &Status) -> String {
+    match status.backups.iter().map(|backup| backup.age_seconds).min() {
+        Some(age) => format!("the last good one is {} old", show_duration(Duration::from_secs(age))),
+        None => "none".into(),
+    }
 }
 
 pub fn chunks(status: &Status) -> String {

@@ -188,7 +188,7 @@ impl Restore {
             Some(Ok(settings)) => Some(Cluster::connect(&settings, watch)?),
             Some(Err(error)) => {
                 output::warn(format!(
-                    "{error:#}; so these are ordinary files, without seals, replica counts, snapshots or schedules"
+                    "{error:#}; so these are ordinary files, without seals, replica counts, trash settings, snapshots or schedules"
                 ));
                 None
             }

@@ -65,6 +65,12 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     out.single("free_inodes", "About how many more empty files fit.", status.space.free_inodes);
     out.single("trash_items", "Items in the trash.", status.trash.items);
     out.single("trash_bytes", "Space that replicas take for the trash alone.", status.trash.stored_bytes);
+    out.family(
+        "backup_age_seconds",
+        "The age of the last good backup of a directory.",
+        "source",
+        status.backups.iter().map(|backup| (backup.source.as_str(), backup.age_seconds)),
+    );
     out.single("unknown", "Things that a new leader has yet to find out.", status.unknown.len() as u64);
     if status.unknown.is_empty() {
         out.single(

@@ -45,6 +45,7 @@ fn report(status: &Status, plot: &str) -> String {
         &format!("<ul>{}</ul>", elements("li", problems.iter().chain(&status.unknown).chain(&status.notes)));
     html += &element("p", &format!("Space: {}.", tables::space(status)));
     html += &element("p", &format!("Trash: {}.", tables::trash(status)));
+    html += &element("p", &format!("Backup: {}.", tables::backup(status)));
     html += &element("p", &format!("Chunks: {}.", tables::chunks(status)));
     html += &element("p", &format!("Level: {}.", tables::level(status)));
     html += &format!("<h2>Throughput</h2>{plot}\n");
