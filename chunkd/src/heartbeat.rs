@@ -13,6 +13,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     io,
     mem::take,
+    sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
 use tokio::time::{Instant, sleep};
@@ -33,6 +34,8 @@ pub struct News {
     pub read_bytes: BTreeMap<ChunkId, u64>,
     /// Replicas that were filled. An order to delete one may be older than the order to fill it.
     pub touched: BTreeSet<ChunkId>,
+    /// How many reports the leader has answered.
+    pub answered_reports: u64,
 }
 
 impl News {
@@ -85,7 +88,7 @@ impl Chunkd {
         loop {
             let began = Instant::now();
             self.store.measure_space();
-            beat.load = self.load();
+            (beat.load, beat.kept) = (self.load(), self.kept.shelf());
             {
                 let mut news = self.news.lock();
                 // One that has been filled again is not gone, and the master must go on ordering that.
@@ -106,8 +109,17 @@ impl Chunkd {
             }
             let orders = self.masters.call(&Request::Heartbeat(beat.clone())).await;
             let (namespace, delete) = match orders.map_err(io::Error::other)? {
-                Reply::Orders { namespace, delete, masters } => {
+                Reply::Orders { namespace, mut delete, masters, position } => {
                     self.masters.learn(&masters);
+                    self.news.lock().answered_reports += 1;
+                    self.kept.is_in_touch.store(true, Relaxed);
+                    // The masters may have been rebuilt while this report was on its way to an old one.
+                    if position.generation < self.kept.shelf().seen.generation {
+                        delete.clear();
+                    }
+                    if let Err(error) = self.note_position(position).await {
+                        tracing::debug!("cannot store the masters' position: {error}");
+                    }
                     (namespace, delete)
                 }
                 other => return Err(io::Error::other(other.unexpected())),

@@ -1,11 +1,13 @@
 //! The chunk server. It keeps replicas in one directory, passes appends down their chain, and
-//! otherwise does what the leading master says. It decides nothing about what exists.
+//! otherwise does what the leading master says. It decides nothing about what exists. It also keeps copies
+//! of the masters' state.
 
 mod chain;
 mod descriptors;
 mod fill;
 mod heartbeat;
 mod index;
+mod kept;
 mod layout;
 mod live;
 mod repack;
@@ -24,6 +26,7 @@ use cairn_wire::{
     rpc::{self, Credentials, Pool},
     turns::Turns,
 };
+use kept::Kept;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use std::{io, sync::Arc, time::Duration};
@@ -89,6 +92,7 @@ pub struct Chunkd {
     pool: Arc<Pool>,
     masters: Masters,
     store: Arc<Store>,
+    kept: Arc<Kept>,
     /// Held while a replica is scanned, filled or deleted.
     turns: Turns<ChunkId>,
     rewrites: Semaphore,
@@ -105,9 +109,10 @@ impl Chunkd {
     ) -> io::Result<Arc<Chunkd>> {
         let cluster_id = cluster.id.clone();
         let (store_host, capacity, open_files) = (host.clone(), config.capacity, config.open_files);
-        let (found, (store, unused)) = offload(&host, move || {
+        let (found, kept, (store, unused)) = offload(&host, move || {
             io::Result::Ok((
                 identify(&*disk, &cluster_id)?,
+                Kept::open(disk.clone())?,
                 Store::open(store_host, disk, capacity, open_files)?,
             ))
         })
@@ -123,6 +128,7 @@ impl Chunkd {
         Ok(Arc::new(Chunkd {
             masters: Masters::new(pool.clone(), cluster.masters.clone()),
             store: Arc::new(store),
+            kept: Arc::new(kept),
             turns: Turns::default(),
             rewrites: Semaphore::new(REWRITES_AT_ONCE),
             news: Mutex::new(heartbeat::News { unused, ..Default::default() }),
@@ -143,6 +149,8 @@ impl Chunkd {
             refused = self.take_part() => refused,
             () = self.sync_in_background() => Ok(()),
             () = self.scrub() => Ok(()),
+            () = self.scrub_kept() => Ok(()),
+            () = self.sweep_after_rebuilds() => Ok(()),
         }
     }
 

@@ -6,6 +6,7 @@ use cairn_wire::{
     chunk_api::{Fault, Op, Reply, Request},
     host::offload,
     ids::ChunkId,
+    kept,
     limits::{BLOCK_BYTES, CHUNK_BYTES, REPLICAS},
     rpc::{Service, frame::MAX_PAYLOAD},
 };
@@ -38,6 +39,7 @@ impl Service for Chunkd {
             Op::Forward { chain, at, sync, hop } => {
                 self.forward(chunk, payload.freeze(), chain, (at, hop), sync)
             }
+            Op::Kept(call) => Ok(async move { self.keep(call, payload.freeze()).await }.boxed()),
             op => Ok(self.perform(chunk, op).boxed()),
         };
         async move {
@@ -56,6 +58,7 @@ impl Service for Chunkd {
     fn reply_bytes(request: &Request) -> usize {
         match &request.op {
             Op::Read { range } => (range.len() + BLOCK_BYTES).min(MAX_PAYLOAD),
+            Op::Kept(kept::Call::Read { .. }) => kept::READ_BYTES,
             _ => 0,
         }
     }
@@ -92,7 +95,7 @@ impl Chunkd {
                 };
                 Reply::Missing(offload(&self.host, keep_missing).await)
             }
-            Op::Fill { .. } | Op::Append { .. } | Op::Pack { .. } | Op::Forward { .. } => {
+            Op::Fill { .. } | Op::Append { .. } | Op::Pack { .. } | Op::Forward { .. } | Op::Kept(_) => {
                 return Err(Fault::Failed("the call is out of range".into()));
             }
         };

@@ -37,7 +37,7 @@ fn every_stored_file_has_a_magic_number_and_is_refused_in_an_unknown_version() {
     // The master's reserve only holds space.
     let magic = "GLOBIGNORE=data/master-1/reserve
         for file in data/{master,chunkd}-1/*; do head -c 8 $file; echo; done | sort -u | xargs";
-    assert_eq!(cluster.sh(magic), "CAIRNCKD CAIRNLOG CAIRNMST CAIRNREP CAIRNSTA\n");
+    assert_eq!(cluster.sh(magic), "CAIRNCKD CAIRNKEP CAIRNLOG CAIRNMST CAIRNREP CAIRNSEE CAIRNSTA\n");
     let log = cluster.sh("cd data; ls master-1/log-* | head -1");
     for (file, format) in [
         ("master-1/master", "master directory"),
@@ -68,10 +68,10 @@ fn every_stored_file_has_a_magic_number_and_is_refused_in_an_unknown_version() {
 }
 
 #[test]
-fn without_its_only_master_a_cluster_does_not_start_empty_or_delete_replicas() {
+fn with_no_copy_of_its_state_a_cluster_does_not_start_empty_or_delete_replicas() {
     let cluster = stopped_cluster();
-    cluster.sh("mv data/master-1 kept");
-    refused(&cluster, "cairn up a --dir data", "restore the masters' directories");
+    cluster.sh("mv data/master-1 kept; rm data/chunkd-1/*.kept");
+    refused(&cluster, "cairn up a --dir data", "has a sound copy of the state");
     assert_eq!(cluster.processes(), []);
     cluster.sh("rm -r data/master-1; mv kept data/master-1; cairn up a --dir data");
     check_files(&cluster);

@@ -11,7 +11,6 @@ fn the_default_cluster_keeps_its_data_private_and_through_down_and_up() {
     let sandbox = Sandbox::new();
     let said = sandbox.sh("cairn up 'new/my files'");
     assert!(said.contains("xdg/cairn. Replicas on one disk do not survive that disk"), "{said}");
-    assert!(said.contains("only copy of all names, and of files of up to 8 KiB compressed"), "{said}");
     sandbox.sh("seq 100000 > 'new/my files/numbers'; cairn fsck");
     assert_eq!(sandbox.sh("find xdg/cairn -perm /077"), "");
 
@@ -58,7 +57,7 @@ fn up_starts_only_what_is_not_running() {
 fn up_adds_servers_and_goes_round_a_taken_port_or_a_spoilt_directory() {
     let cluster = Cluster::start(&[]);
     let said = cluster.sh("seq 100000 > a/numbers; cairn up a --dir data --masters 3 --chunkds 4");
-    assert!(said.contains("3 masters, 4 chunkds") && !said.contains("only copy"), "{said}");
+    assert!(said.contains("3 masters, 4 chunkds"), "{said}");
     let status = json(&cluster.admin(&["status", "--json", "--wait", "1m"]));
     assert_eq!((cluster.masters().len(), cluster.chunkds().len()), (3, 4));
     cluster.down();

@@ -9,6 +9,7 @@ mod harness;
 mod damage;
 mod descriptors;
 mod failover;
+mod lost_master;
 mod master_disk;
 mod placement;
 mod repair;
@@ -60,6 +61,16 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing failover::writers_survive_the_death_of_three_leaders_in_turn,
     Nothing failover::writers_survive_the_death_of_the_leader_with_a_chunkd,
     Nothing failover::writers_survive_servers_that_hang_and_come_back,
+    Nothing lost_master::up_rebuilds_a_master_that_was_killed_and_deleted_under_load,
+    Nothing lost_master::up_rebuilds_a_master_whose_directory_was_deleted_while_it_ran,
+    Nothing lost_master::up_rebuilds_a_master_with_a_flipped_bit_and_sets_the_damage_aside,
+    Nothing lost_master::an_old_copy_of_the_masters_directory_is_refused_and_deletes_nothing,
+    Nothing lost_master::a_rebuild_waits_for_the_chunkds_that_may_have_a_newer_state,
+    Nothing lost_master::replicas_that_were_made_in_the_lost_moment_do_not_stay,
+    Nothing lost_master::the_state_moves_off_chunkds_that_die_drain_or_damage_it,
+    Nothing lost_master::no_commit_waits_for_the_chunkds,
+    Nothing lost_master::the_kept_state_stays_small_under_churn,
+    Nothing lost_master::up_rebuilds_three_masters_that_are_all_lost,
     Nothing slowness::masters_whose_disks_sync_slowly_serve,
     Nothing slowness::a_leader_whose_disk_hangs_is_replaced,
     Nothing slowness::masters_that_are_far_apart_serve,

@@ -174,20 +174,38 @@ fn a_cluster_begun_with_up_grows_until_it_outlives_its_first_machine() {
 }
 
 #[test]
+fn three_lost_masters_are_rebuilt_from_the_chunkds_while_the_mounts_stay() {
+    let (mut site, [rebuild, regrow]) = (three_machines(), section("Rebuilding a lost master"));
+    site.sh("a", "echo small > /srv/mnt/small");
+    site.status_when("the chunkds to have the state", |status| {
+        status["kept"]["holders"].as_array().is_some_and(|holders| holders.len() == 3)
+            && status["kept"]["pending_changes"] == 0
+    });
+    for machine in ["a", "b", "c"] {
+        site.stop(machine, "cairn master", SIGKILL);
+    }
+    for machine in ["a", "b", "c"] {
+        site.sh(machine, "rm -r /srv/master");
+    }
+    site.follow(&rebuild);
+    check_files(&site);
+    site.follow(&regrow);
+    site.stop("a", "cairn master", SIGKILL);
+    assert_eq!(site.sh("c", "echo more >> /srv/mnt/small; cat /srv/mnt/small"), "small\nmore\n");
+}
+
+#[test]
 fn the_last_machine_of_three_brings_back_every_file() {
-    let (mut site, [recover]) = (three_machines(), section("Two dead masters"));
+    let (mut site, [rebuild, _]) = (three_machines(), section("Rebuilding a lost master"));
     site.sh("a", "echo small > /srv/mnt/small");
     // With the master of `b` gone, a change succeeds only once that of `a` has it and all before it.
     site.stop("b", "cairn master", SIGKILL);
     site.sh("a", "mkdir /srv/mnt/last");
-    for machine in ["a", "c"] {
-        site.sandbox.process_with(&["mount", site.path(machine, "mnt").to_str().unwrap()]).kill_family();
-    }
     for machine in ["b", "c"] {
         site.stop(machine, "", SIGKILL);
     }
     site.stop("a", "cairn master", SIGTERM);
-    site.follow(&recover);
+    site.follow(&rebuild);
     assert_eq!(
         site.sh("a", "diff -r files /srv/mnt/files; rmdir /srv/mnt/last; cat /srv/mnt/small"),
         "small\n"

@@ -192,7 +192,9 @@ impl File {
         let Some(draft) = file.stream.lock().draft.take() else { return };
         let Some(revision) = draft.revision.filter(Revision::is_changed) else { return };
         tracing::warn!("the revisions of inode {} are lost: {why}", self.inode());
-        shared.note_lost_write(self.inode());
+        if why != Refusal::Rebuilt.into() {
+            shared.note_lost_write(self.inode());
+        }
         revision.lose(&why);
         {
             let mut stream = file.stream.lock();

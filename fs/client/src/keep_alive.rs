@@ -22,6 +22,12 @@ const HURRIED: Duration = Duration::from_millis(250);
 pub type Watcher = Arc<dyn Fn(&[Inode]) + Send + Sync>;
 
 pub fn start(shared: &Arc<Shared>) {
+    let client = Arc::downgrade(shared);
+    shared.masters.on_rebuild(move || {
+        if let Some(shared) = client.upgrade() {
+            shared.fail_every_handle();
+        }
+    });
     let mut tasks = shared.tasks.lock();
     tasks.spawn(keep_alive(Arc::downgrade(shared), shared.masters.clone()));
     tasks.spawn(promises::renew(Arc::downgrade(shared)));

@@ -26,6 +26,24 @@ impl Shared {
         hold.wake_sender();
     }
 
+    /// For masters that have been rebuilt. Any file may lack its last moment, and none is marked for it.
+    pub fn fail_every_handle(&self) {
+        tracing::error!("the master has been rebuilt; every file that is open must be opened again");
+        let open = {
+            let mut files = self.files.lock();
+            files.forget_closed();
+            files.all_open()
+        };
+        for file in open {
+            let mut stream = file.stream.lock();
+            stream.break_handles(Refusal::Rebuilt.into());
+            stream.guard = None;
+            stream.lock_owners.clear();
+            file.progress.notify_waiters();
+        }
+        *self.session.lock() = None;
+    }
+
     /// Given this client's mark after the chunk of a closed file's last write was sealed.
     pub fn check_closed(self: &Arc<Self>, write: Unsynced, mark: u64) {
         // Noted before it is forgotten, so that a rename in between finds one or the other.

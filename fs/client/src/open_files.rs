@@ -81,6 +81,11 @@ impl OpenFiles {
         self.unsynced.peek(&inode).copied()
     }
 
+    pub fn forget_closed(&mut self) {
+        self.closed.clear();
+        self.unsynced.clear();
+    }
+
     pub fn forget_unsynced(&mut self, write: Unsynced) {
         if self.unsynced(write.inode) == Some(write) {
             self.unsynced.pop(&write.inode);

@@ -62,6 +62,7 @@ impl Master {
             pid: self.config.pid,
             version: Version::own(),
             joined,
+            generation: self.machine.position().generation,
             room: self.gauge.read().room(),
         }
     }

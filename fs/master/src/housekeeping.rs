@@ -76,7 +76,10 @@ impl Master {
     /// A follower that is further behind than what is kept is sent the checkpoint.
     async fn cut_log(&self, checkpoint: Option<u64>) {
         let Some(checkpoint) = checkpoint else { return };
-        let (entries, bytes) = (self.config.log_entries / 2, self.gauge.read().log_allowance());
+        // What the chunkds have yet to be sent stays too, but only within the same bytes.
+        let unsent = self.leader.borrow().as_ref().and_then(|leader| leader.keeping.next_entry());
+        let unsent = unsent.map_or(0, |next| (checkpoint + 1).saturating_sub(next));
+        let (entries, bytes) = (unsent.max(self.config.log_entries / 2), self.gauge.read().log_allowance());
         if let Some(index) = self.log.last_to_drop(checkpoint, entries, bytes) {
             drop(self.raft.trigger().purge_log(index).await);
             self.log_start.fetch_max(index + 1, Relaxed);

@@ -1,30 +1,33 @@
 //! The master: the namespace, the chunk map and file locks, replicated by Raft.
 //!
 //! `state` is what every master agrees on, `storage` keeps it and `raft` replicates it. `plan` holds
-//! the decisions about replicas. `leader` is the shell around them that runs while this master leads.
+//! the decisions about replicas. `leader` is the shell around them that runs while this master leads, and it also
+//! keeps the state on the chunkds, from which `rebuild` makes a lost master again.
 
+mod directory;
 mod group;
 mod housekeeping;
 mod leader;
 mod level;
 mod plan;
 mod raft;
-mod recover;
+mod rebuild;
 mod room;
 mod service;
 mod state;
 mod storage;
 
-pub use recover::recover;
+pub use directory::{is_damage, is_masters_file, is_old_copy};
+pub use rebuild::{Rebuild, Rebuilt};
 
 use cairn_wire::{
     cluster::Cluster,
-    codec::{Format, invalid},
-    disk::{self, Disk},
+    disk::Disk,
     host::{Host, Listener, offload},
     rpc::{self, Credentials, Pool},
     status::Room,
 };
+use directory::{Identity, Opened};
 use futures::future::BoxFuture;
 use leader::Leader;
 use raft::{
@@ -35,7 +38,6 @@ use raft::{
     network::Network,
 };
 use room::{Gauge, Usage};
-use serde::{Deserialize, Serialize};
 use std::{
     io,
     sync::{
@@ -44,15 +46,14 @@ use std::{
     },
     time::Duration,
 };
-use storage::{
-    database::{self, Database},
-    log::{self, Log},
-    reserve::Reserve,
+use storage::reserve::Reserve;
+use tokio::{
+    sync::{Mutex, mpsc, watch},
+    time::timeout,
 };
-use tokio::sync::watch;
 
-const IDENTITY_FILE: &str = "master";
-const IDENTITY: Format = Format { name: "master directory", magic: *b"CAIRNMST", version: 2 };
+/// A master that stops waits this long for the chunkds to take its last changes.
+const HANDING_OVER_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -106,13 +107,6 @@ pub struct Counters {
     pub log_bytes: u64,
 }
 
-/// Whose directory this is. A new directory is a new member: it has voted for nobody.
-#[derive(Clone, Serialize, Deserialize)]
-struct Identity {
-    cluster: String,
-    id: u64,
-}
-
 pub struct Master {
     id: u64,
     host: Arc<dyn Host>,
@@ -130,6 +124,8 @@ pub struct Master {
     elections: Arc<Elections>,
     inbox: Inbox,
     leader: watch::Sender<Option<Arc<Leader>>>,
+    /// Takes the first reason to stop that comes up in the course of other work.
+    doom: (mpsc::Sender<io::Error>, Mutex<mpsc::Receiver<io::Error>>),
     requests: AtomicU64,
     commits: AtomicU64,
 }
@@ -154,18 +150,22 @@ impl Master {
     ) -> io::Result<Arc<Master>> {
         let fresh = Identity { cluster: cluster.id.clone(), id: host.random() };
         let Config { cache_bytes, reserve_bytes, log_entries, .. } = config;
-        let (id, database, (log, content), left, reserve) = offload(&host, move || {
+        let (Opened { id, database, log, content }, left, reserve) = offload(&host, move || {
             let reserve = Reserve::open(disk, reserve_bytes)?;
-            let (id, database) = identify(&reserve, fresh, cache_bytes)?;
-            let log = Log::open(Arc::new(reserve.clone()))?;
+            let disk: Arc<dyn Disk> = Arc::new(reserve.clone());
+            let opened = match directory::open(&disk, &fresh.cluster, cache_bytes)? {
+                Some(opened) => opened,
+                None => directory::create(&disk, &fresh, cache_bytes)?,
+            };
             reserve.secure()?;
-            io::Result::Ok((id, database, log, reserve.refill()?, reserve))
+            io::Result::Ok((opened, reserve.refill()?, reserve))
         })
         .await?;
         let gauge = Gauge::new(Usage { left, ..Usage::new(reserve_bytes, log_entries) });
         let credentials = Credentials::new(cluster)?;
         let pool = Pool::new(host.clone(), credentials.clone());
         let machine = Machine::new(host.clone(), database, reserve.clone(), gauge.clone())?;
+        machine.check_reaches(content.purged).await?;
         let settings = openraft::Config {
             heartbeat_interval: election::HEARTBEAT.as_millis() as u64,
             election_timeout_min: election::LOYALTY_MS,
@@ -196,6 +196,7 @@ impl Master {
             machine: machine.clone(),
             transfer: None.into(),
         };
+        let (doom, doomed) = mpsc::channel(1);
         Ok(Arc::new(Master {
             id,
             host,
@@ -212,6 +213,7 @@ impl Master {
             elections,
             inbox,
             leader: watch::Sender::new(None),
+            doom: (doom, Mutex::new(doomed)),
             requests: AtomicU64::new(0),
             commits: AtomicU64::new(0),
         }))
@@ -224,13 +226,35 @@ impl Master {
     }
 
     async fn serve(self: Arc<Self>, listener: Box<dyn Listener>) -> io::Result<()> {
-        tokio::select! {
+        let watch_directory = async {
+            let why = self.watch_directory().await;
+            if is_damage(&why) {
+                self.hand_over().await;
+            }
+            Err(why)
+        };
+        let stopped = tokio::select! {
             biased;
             () = rpc::serve(listener, self.credentials.clone(), self.clone()) => Ok(()),
             stopped = self.machine.level.outgrown() => stopped,
             stopped = self.take_part() => stopped,
             stopped = self.elections.run() => stopped,
             failed = self.keep_house() => failed,
+            failed = watch_directory => failed,
+        };
+        // Raft passes damage on as a mere text.
+        let stopped = self.machine.state.try_read().map_or(Ok(()), |state| state.kv.check()).and(stopped);
+        if stopped.as_ref().is_err_and(is_damage) {
+            self.mark_as_suspect().await;
+        }
+        stopped
+    }
+
+    /// Takes no more calls from clients, and gives the chunkds a moment to take the last changes. Call it before an
+    /// orderly stop, while `run` goes on: the directory may be lost before the next start.
+    pub async fn hand_over(&self) {
+        if let Some(leader) = self.leader.send_replace(None) {
+            drop(timeout(HANDING_OVER_TIME, leader.await_kept()).await);
         }
     }
 
@@ -243,33 +267,6 @@ impl Master {
             requests: self.requests.load(Relaxed),
             commits: self.commits.load(Relaxed),
             applied: self.raft.metrics().borrow().last_applied.map_or(0, |id| id.index),
-        }
-    }
-}
-
-/// The identity is written last, so a directory without one holds at most an unfinished database.
-fn identify(disk: &dyn Disk, fresh: Identity, cache_bytes: usize) -> io::Result<(u64, Database)> {
-    match disk::load::<Identity>(disk, IDENTITY_FILE, &IDENTITY)? {
-        Some(found) if found.cluster == fresh.cluster => {
-            disk::take_over(disk, IDENTITY_FILE, &IDENTITY)?;
-            Ok((found.id, Database::open(disk, cache_bytes)?))
-        }
-        Some(found) => Err(invalid(format!(
-            "the data directory belongs to cluster {}, not to cluster {}",
-            found.cluster, fresh.cluster
-        ))),
-        None => {
-            let is_ours = |name: &str| name == database::FILE || name.starts_with(IDENTITY_FILE);
-            if let Some((name, _)) = disk.list()?.iter().find(|(name, _)| !is_ours(name)) {
-                let advice =
-                    if name.starts_with(log::PREFIX) { "restore that file" } else { "use an empty one" };
-                return Err(invalid(format!(
-                    "the data directory holds {name} but no file named {IDENTITY_FILE}; {advice}"
-                )));
-            }
-            disk::if_found(disk.remove(database::FILE))?;
-            let database = Database::create(disk, cache_bytes)?;
-            disk::save(disk, IDENTITY_FILE, &IDENTITY, &fresh).map(|()| (fresh.id, database))
         }
     }
 }

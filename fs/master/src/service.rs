@@ -3,6 +3,7 @@
 use crate::{Master, leader::Leader};
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
+    codec,
     master_api::{Answer, Failure, Reply, Request},
     refusal::Refusal,
     rpc::Service,
@@ -25,7 +26,7 @@ impl Service for Master {
                     Ok(reply) => (Ok(Reply::Done), reply.into()),
                     Err(error) => refused(error.to_string()),
                 },
-                request => (self.as_leader(request).await, Bytes::new()),
+                request => self.answer_client(request, &payload).await,
             }
         }
         .boxed()
@@ -41,6 +42,27 @@ impl Service for Master {
 }
 
 impl Master {
+    /// Both payloads are a generation: see `Masters::call`.
+    async fn answer_client(&self, request: Request, known: &[u8]) -> (Answer, Bytes) {
+        let generation = self.machine.position().generation;
+        if let Request::Heartbeat(beat) = &request
+            && beat.kept.seen.generation > generation
+            && self.machine.state.read().await.meta.applied.is_some()
+            && beat.kept.seen.generation > self.machine.position().generation
+        {
+            // Leader or not. A member of the rebuilt group begins with a checkpoint of that generation.
+            self.note_old_copy();
+            return (Err(Failure::NotLeader(None)), Bytes::new());
+        }
+        let answer = match codec::decode::<u64>(known) {
+            Ok(known) if known < generation => Err(Refusal::Rebuilt.into()),
+            // The caller has met the masters that replaced this one.
+            Ok(known) if known > generation => Err(Failure::NotLeader(None)),
+            _ => self.as_leader(request).await,
+        };
+        (answer, if generation == 0 { Bytes::new() } else { codec::encode(&generation).into() })
+    }
+
     /// The work ends with the era in which it began.
     async fn as_leader(&self, request: Request) -> Answer {
         let mut eras = self.leader.subscribe();

@@ -2,6 +2,7 @@
 
 use crate::{
     ids::{ChunkId, ClientId, ServerId},
+    kept::{self, Shelf},
     node::Location,
     rpc::{Pool, RpcError},
     time::Time,
@@ -70,6 +71,8 @@ pub enum Op {
     Verify,
     /// Answers with those of `chunks` that are not here.
     FindMissing { chunks: Vec<ChunkId> },
+    /// About the masters' state, and no chunk.
+    Kept(kept::Call),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -147,6 +150,7 @@ pub enum Reply {
         whole: bool,
     },
     Missing(Vec<ChunkId>),
+    Shelf(Shelf),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

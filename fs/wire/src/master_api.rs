@@ -4,6 +4,7 @@ use crate::{
     backup::{BackupChange, BackupQuestion, BackupReply},
     draft::{DraftCall, Piece, Right},
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    kept::{Position, Shelf},
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
     refusal::Refusal,
     status::{MountStatus, Room, Schedule, Space, Status},
@@ -489,6 +490,9 @@ pub struct Heartbeat {
     pub hot: Vec<ChunkId>,
     /// Replicas deleted on the master's word.
     pub deleted: Vec<ChunkId>,
+    /// What it has of the masters' state.
+    #[serde(default)]
+    pub kept: Shelf,
 }
 
 /// A chunkd's space, health and work since it started.
@@ -533,6 +537,9 @@ pub struct Identity {
     pub joined: bool,
     #[serde(default)]
     pub room: Room,
+    /// How often the masters had been rebuilt, as far as its state goes.
+    #[serde(default)]
+    pub generation: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -576,6 +583,9 @@ pub enum Reply {
         namespace: u64,
         delete: Vec<ChunkId>,
         masters: Vec<String>,
+        /// How far the masters have got.
+        #[serde(default)]
+        position: Position,
     },
     Status(Box<Status>),
     Identity(Identity),

@@ -1,13 +1,17 @@
 //! Calls to whichever master leads.
 
 use crate::{
+    codec,
     master_api::{Answer, Failure, Reply, Request},
     refusal::Refusal,
     rpc::{Pool, RpcError},
 };
 use bytes::Bytes;
 use parking_lot::Mutex;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 use tokio::time::sleep;
 
 /// Pauses between tries grow to this, which is short beside an election.
@@ -41,11 +45,33 @@ impl Known {
 pub struct Masters {
     pool: Arc<Pool>,
     known: Mutex<Known>,
+    /// How often the masters had been rebuilt when one last answered.
+    generation: Mutex<Option<u64>>,
+    on_rebuild: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 impl Masters {
     pub fn new(pool: Arc<Pool>, addresses: Vec<String>) -> Masters {
-        Masters { pool, known: Mutex::new(Known { addresses, leader: 0, trouble: "no answer yet".into() }) }
+        let known = Mutex::new(Known { addresses, leader: 0, trouble: "no answer yet".into() });
+        Masters { pool, known, generation: Mutex::default(), on_rebuild: OnceLock::new() }
+    }
+
+    /// `forget` is called when the masters turn out to have been rebuilt, before they take any call from here.
+    pub fn on_rebuild(&self, forget: impl Fn() + Send + Sync + 'static) {
+        self.on_rebuild.get_or_init(|| Box::new(forget));
+    }
+
+    /// Masters that were never rebuilt send no payload.
+    fn learn_generation(&self, payload: &[u8]) -> Option<u64> {
+        let told = if payload.is_empty() { 0 } else { codec::decode(payload).unwrap_or(0) };
+        let mut generation = self.generation.lock();
+        if generation.is_some_and(|known| known < told)
+            && let Some(forget) = self.on_rebuild.get()
+        {
+            forget();
+        }
+        *generation = generation.max(Some(told));
+        *generation
     }
 
     /// Adds to the addresses that are tried.
@@ -67,14 +93,32 @@ impl Masters {
 
     /// Sends the request until a leader answers it with anything but `Refusal::Later`. Every
     /// request is safe to repeat. The caller sets the time limit, by dropping the future.
+    ///
+    /// The payload is the generation that the caller knew when the call began. Masters that have been rebuilt since
+    /// refuse it, because a write may rest on earlier ones that they lack.
     pub async fn call(&self, request: &Request) -> Result<Reply, CallError> {
         let (mut tries, mut denials) = (0u32, 0);
+        let mut generation = *self.generation.lock();
         loop {
             let (asked, address) = {
                 let known = self.known.lock();
                 (known.leader, known.addresses[known.leader].clone())
             };
-            let answer = self.pool.call::<Answer, _>(&address, 0, request, Bytes::new()).await;
+            let payload = generation.map_or(Bytes::new(), |known| codec::encode(&known).into());
+            let answer = self.pool.call::<Answer, _>(&address, 0, request, payload).await;
+            if let Ok((Ok(_) | Err(Failure::Refused(_)), payload)) = &answer {
+                let present = self.learn_generation(payload);
+                if !matches!(
+                    request,
+                    Request::Change { .. } | Request::NextChunk { .. } | Request::Seal { .. }
+                ) {
+                    let was_outdated = generation.is_some() && generation < present;
+                    generation = present;
+                    if was_outdated {
+                        continue;
+                    }
+                }
+            }
             denials = if matches!(answer, Err(RpcError::Denied(_))) { denials + 1 } else { 0 };
             let (trouble, hint) = match answer.map(|(answer, _)| answer) {
                 Ok(Ok(reply)) => return Ok(reply),

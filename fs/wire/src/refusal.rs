@@ -53,6 +53,10 @@ pub enum Refusal {
     Denied,
     #[error("it is no longer in the trash")]
     NotInTrash,
+    #[error(
+        "the master has been rebuilt, and may lack what was done through this handle; open the file again"
+    )]
+    Rebuilt,
     #[error("{0}")]
     Invalid(String),
     /// One of the processes involved is too old for it, as the text says.

@@ -35,6 +35,9 @@ pub struct Status {
     /// space may be wrong, and problems may be missing.
     #[serde(default)]
     pub unknown: Vec<String>,
+    /// The masters' state on the chunkds, from `Level::RECOVERY` on.
+    #[serde(default)]
+    pub kept: Option<KeptStatus>,
     /// Newest first.
     #[serde(default)]
     pub backups: Vec<BackupStatus>,
@@ -56,6 +59,20 @@ pub struct MasterStatus {
     /// `None` if it is down.
     #[serde(default)]
     pub room: Option<Room>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KeptStatus {
+    /// The addresses of the chunkds that are up and have all that was done 2 s ago.
+    pub holders: Vec<String>,
+    /// How many such there can be: the cluster's replica count, unless fewer chunkds serve.
+    pub wanted: u8,
+    /// What their copies take together.
+    pub bytes: u64,
+    /// The changes that one of them still lacks.
+    pub pending_changes: u64,
+    /// How often the masters have been rebuilt.
+    pub rebuilds: u64,
 }
 
 /// What is left on a master's disk.

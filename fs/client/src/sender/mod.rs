@@ -152,7 +152,7 @@ impl Sender {
                 tracing::warn!("a write to inode {} failed: {error}", self.hold.file.inode);
                 batch.handles.iter().for_each(|fate| drop(fate.set(error.clone())));
                 stream.end = None;
-                stream.has_untold_loss = true;
+                stream.has_untold_loss |= error != Refusal::Rebuilt.into();
             }
         }
         stream.settle(&self.hold.shared, &batch);

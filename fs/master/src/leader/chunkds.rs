@@ -20,6 +20,8 @@ use std::{path::Path, time::Duration};
 const DEAD_AFTER: u64 = ticks(Duration::from_secs(4));
 /// The most replicas that one answer orders deleted.
 const DELETIONS: usize = 4096;
+/// The most that are looked at for that. Those that must wait do so for a moment only.
+const GARBAGE_ROWS: usize = 4 * DELETIONS;
 /// A chunkd that answers its beats but not a call has a disk that hangs.
 const CALL_TIME: Duration = Duration::from_secs(60);
 
@@ -100,15 +102,17 @@ impl Leader {
     pub async fn heartbeat(&self, beat: Heartbeat) -> Answer {
         if beat.namespace.is_some_and(|namespace| namespace != self.namespace) {
             return Err(Refusal::Invalid(
-                "this chunkd's replicas belong to masters whose data these masters lack; \
-                 restore the masters' directories, or give the chunkd an empty one"
+                "this chunkd's replicas belong to masters whose data these masters lack; stop these masters, \
+                 and run `cairn recover-master` on an empty directory, or give the chunkd an empty one"
                     .into(),
             )
             .into());
         }
         self.admit_level(beat.version.level)?;
+        self.check_history(&beat.kept).await?;
         self.register(&beat).await?;
         let server = beat.server;
+        self.note_shelf(server, beat.kept);
         self.note_hot(&beat.hot);
         self.suspect(server, beat.damaged).await?;
         let is_idle = |chunk: &ChunkId| !self.busy.is_taken(*chunk);
@@ -134,16 +138,15 @@ impl Leader {
             // A deposed leader's garbage may be the next one's new replica.
             self.confirm().await?;
             let state = self.state().await;
-            delete.extend(
-                state
-                    .kv
-                    .under(GARBAGE, server, ChunkId(0))
-                    .map(|(chunk, ())| chunk)
-                    .filter(is_idle)
-                    .take(DELETIONS),
-            );
+            let mut garbage: Vec<_> =
+                state.kv.under(GARBAGE, server, ChunkId(0)).take(GARBAGE_ROWS).collect();
+            // A master that was rebuilt from the chunkds would still count on the others.
+            let safe_step = Some(self.safe_step(state.meta.history.position));
+            garbage.retain(|(_, step)| *step <= safe_step);
+            delete.extend(garbage.into_iter().map(|(chunk, _)| chunk).filter(is_idle).take(DELETIONS));
         }
-        Ok(Reply::Orders { namespace: self.namespace, delete, masters: self.master_addresses().await })
+        let (masters, position) = (self.master_addresses().await, self.master.machine.position());
+        Ok(Reply::Orders { namespace: self.namespace, delete, masters, position })
     }
 
     async fn register(&self, beat: &Heartbeat) -> Result<()> {

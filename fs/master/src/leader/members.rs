@@ -64,6 +64,12 @@ impl Leader {
         };
         self.admit_level(found.version.level)?;
         let members = self.members().await;
+        let is_of_old_group = found.joined && found.generation != self.master.machine.position().generation;
+        if is_of_old_group && !members.addresses.contains_key(&id) {
+            return Err(invalid(format!(
+                "the master at {address} has a directory from before the last rebuild; start it on an empty one"
+            )));
+        }
         if members.addresses.get(&id) != Some(&address) {
             self.change_members(ChangeMembers::SetNodes(BTreeMap::from([(id, BasicNode::new(&address))])))
                 .await?;

@@ -9,6 +9,7 @@ mod commit;
 mod compact;
 mod drafts;
 mod jobs;
+mod keeping;
 mod leases;
 mod members;
 mod merge;
@@ -130,6 +131,7 @@ pub struct Leader {
     /// Whether it has looked at the chunks that earlier leaders left open, since it heard from all chunkds.
     has_tried_seals: AtomicBool,
     jobs: jobs::Jobs,
+    pub keeping: keeping::Keeping,
 }
 
 impl Leader {
@@ -187,6 +189,7 @@ impl Leader {
             has_tried_schedules: AtomicBool::new(false),
             has_tried_seals: AtomicBool::new(false),
             jobs: jobs::Jobs::default(),
+            keeping: keeping::Keeping::default(),
         });
         drop(state);
         tracing::info!("leading, in era {}", leader.era);
@@ -197,6 +200,8 @@ impl Leader {
         leader.raise_level_of_new_cluster().await;
         master.leader.send_replace(Some(leader.clone()));
         tasks.spawn(async move { worker.work_in_background().await });
+        let keeper = leader.clone();
+        tasks.spawn(async move { keeper.keep_state().await });
         tasks.spawn(async move { leader.keep_time().await });
         tasks.join_next().await;
     }

@@ -123,7 +123,7 @@ impl Leader {
         let swept = self.orphans_swept.load(Relaxed);
         let state = self.state().await;
         let has_garbage = |server: ServerId| {
-            state.kv.under(GARBAGE, server, ChunkId(0)).any(|(chunk, ())| !self.busy.is_taken(chunk))
+            state.kv.under(GARBAGE, server, ChunkId(0)).any(|(chunk, _)| !self.busy.is_taken(chunk))
         };
         swept <= asked && state.kv.all(ORPHANS, Inode(0)).next().is_some()
             || state.kv.all(TO_DISMANTLE, Inode(0)).next().is_some()

@@ -129,6 +129,7 @@ impl Leader {
         status.chunkds.sort_by(|a, b| (&a.host, &a.dir).cmp(&(&b.host, &b.dir)));
         self.judge(&mut status);
         self.report_room(&mut status);
+        self.report_kept(state.meta.history.position, &mut status);
         Ok(Reply::Status(Box::new(status)))
     }
 

@@ -2,6 +2,7 @@
 
 pub mod balance;
 pub mod fleet;
+pub mod holders;
 pub mod length;
 pub mod orphans;
 pub mod placement;

@@ -4,7 +4,7 @@ use super::{Entry, StorageError, Types, from_stored, storage_error, to_stored};
 use crate::{
     room::Gauge,
     storage::{
-        log::{Content, Log, Payload, Record},
+        log::{Content, Log, Payload, Point, Record},
         reserve::Reserve,
     },
 };
@@ -14,7 +14,12 @@ use openraft::{
     storage::{LogFlushed, RaftLogStorage},
 };
 use parking_lot::Mutex;
-use std::{fmt::Debug, io, ops::RangeBounds, sync::Arc};
+use std::{
+    fmt::Debug,
+    io,
+    ops::{Range, RangeBounds},
+    sync::Arc,
+};
 use tokio::sync::watch;
 
 /// A follower hears nothing else while entries arrive, so they must do so well within an election's timeout.
@@ -61,6 +66,27 @@ impl LogStore {
             }
         }
         None
+    }
+
+    pub fn has(&self, index: u64) -> bool {
+        self.content.lock().entries.contains_key(&index)
+    }
+
+    /// The first of these entries, and more of them until they take so many bytes.
+    pub fn stored_entries(&self, wanted: Range<u64>, most_bytes: usize) -> io::Result<Vec<(Point, Payload)>> {
+        let (content, mut entries, mut bytes) = (self.content.lock(), Vec::new(), 0);
+        for index in wanted {
+            let entry = content
+                .entries
+                .get(&index)
+                .ok_or_else(|| io::Error::other("it is too far behind for the log"))?;
+            bytes += entry.1.bytes();
+            entries.push(entry.clone());
+            if bytes >= most_bytes as u64 {
+                break;
+            }
+        }
+        Ok(entries)
     }
 
     /// An error stops Raft, and with it the master.

@@ -1,6 +1,6 @@
 //! The state as openraft sees it: entries are applied in memory, and its snapshots are our checkpoints.
 
-use super::{Entry, StorageError, Types, storage_error};
+use super::{Entry, StorageError, Types, from_stored, storage_error};
 use crate::{
     level::KnownLevel,
     room::{Backlog, Gauge, WORTH_COMPACTING_BYTES},
@@ -12,7 +12,8 @@ use crate::{
     storage::{
         database::{Database, Rows},
         kv::Kv,
-        log::ENTRY_BYTES,
+        log::{ENTRY_BYTES, Payload, Point},
+        pages::Pages,
         reserve::Reserve,
     },
 };
@@ -20,6 +21,7 @@ use bytes::Bytes;
 use cairn_wire::{
     codec,
     host::{Host, offload},
+    kept::Position,
     refusal::Refusal,
 };
 use openraft::{
@@ -42,17 +44,26 @@ const FREE_PER_RECEIVED: u64 = 4;
 /// This master's rows to send, or `None` for those that it has just received.
 pub struct Checkpoint(pub Option<Arc<Loan>>);
 
-/// Rows that are on their way to a follower. A compaction takes them back, so that a follower which
+/// Rows that are on their way to a follower or a chunkd. A compaction takes them back, so that one which
 /// is slow or hangs cannot keep a full disk full.
 pub struct Loan(parking_lot::Mutex<Option<Arc<Rows>>>);
 
 impl Loan {
-    /// It blocks.
-    pub fn read<T>(&self, read: impl FnOnce(&Rows) -> Result<T, redb::StorageError>) -> io::Result<T> {
-        match &*self.0.lock() {
-            Some(rows) => read(rows).map_err(io::Error::other),
+    /// The next rows, which take about so many bytes.
+    pub async fn read_page(
+        self: &Arc<Self>,
+        host: &Arc<dyn Host>,
+        pages: &mut Pages,
+        bytes: usize,
+    ) -> io::Result<Vec<(Bytes, Bytes)>> {
+        let (loan, mut moved) = (self.clone(), pages.clone());
+        let read = move || match &*loan.0.lock() {
+            Some(rows) => Ok((moved.next(rows, bytes)?, moved)),
             None => Err(io::Error::other("the checkpoint has been compacted")),
-        }
+        };
+        let rows;
+        (rows, *pages) = offload(host, read).await?;
+        Ok(rows)
     }
 }
 
@@ -62,6 +73,8 @@ pub struct Machine {
     database: Arc<Database>,
     pub state: Arc<RwLock<State>>,
     pub level: KnownLevel,
+    /// The state's, kept apart so that reading it never waits.
+    position: Arc<parking_lot::Mutex<Position>>,
     reserve: Reserve,
     gauge: Gauge,
     loans: Arc<parking_lot::Mutex<Vec<Weak<Loan>>>>,
@@ -92,6 +105,7 @@ impl Machine {
         level.learn(state.meta.level)?;
         Ok(Machine {
             level,
+            position: Arc::new(state.meta.history.position.into()),
             stored_through: watch::Sender::new(Some(last_applied(&state))),
             host,
             database: Arc::new(database),
@@ -103,20 +117,53 @@ impl Machine {
         })
     }
 
+    pub fn position(&self) -> Position {
+        *self.position.lock()
+    }
+
+    /// Fails if the log has been cut further than the checkpoint goes, as when damage has taken the last one back.
+    pub async fn check_reaches(&self, purged: Option<Point>) -> io::Result<()> {
+        let applied = self.state.read().await.meta.applied;
+        if purged.map(|point| point.index) > applied.map(|point| point.index) {
+            return Err(codec::invalid("the state is older than the start of the log"));
+        }
+        Ok(())
+    }
+
+    /// The last checkpoint, and what it covers.
+    pub async fn lend_checkpoint(&self) -> io::Result<(Arc<Loan>, Meta)> {
+        self.lend(&*self.state.read().await)
+    }
+
     /// Call it while holding the state, so that no compaction misses the loan.
-    fn snapshot(&self, state: &State) -> io::Result<Snapshot<Types>> {
+    fn lend(&self, state: &State) -> io::Result<(Arc<Loan>, Meta)> {
         let rows = state.kv.stored()?;
         let stored = State::new(Kv::new(rows.clone()));
         stored.kv.check()?;
-        let meta = SnapshotMeta {
-            last_log_id: stored.meta.applied.map(Into::into),
-            last_membership: membership(&stored.meta),
-            snapshot_id: format!("{:?}", stored.meta.applied),
-        };
         let (loan, mut loans) = (Arc::new(Loan(Some(rows.clone()).into())), self.loans.lock());
         loans.retain(|loan| loan.strong_count() > 0);
         loans.push(Arc::downgrade(&loan));
+        Ok((loan, stored.meta))
+    }
+
+    fn snapshot(&self, state: &State) -> io::Result<Snapshot<Types>> {
+        let (loan, stored) = self.lend(state)?;
+        let meta = SnapshotMeta {
+            last_log_id: stored.applied.map(Into::into),
+            last_membership: membership(&stored),
+            snapshot_id: format!("{:?}", stored.applied),
+        };
         Ok(Snapshot { meta, snapshot: Box::new(Checkpoint(Some(loan))) })
+    }
+
+    /// Applies an entry without Raft, for a rebuild.
+    pub async fn replay(&self, entry: &(Point, Payload)) -> io::Result<()> {
+        self.apply_entry(from_stored(entry)).await.map(drop)
+    }
+
+    /// Makes a checkpoint without Raft, for a rebuild.
+    pub async fn store(&self) -> io::Result<()> {
+        self.checkpoint().await.map(drop)
     }
 
     async fn apply_entry(&self, entry: Entry) -> io::Result<Vec<Outcome>> {
@@ -146,6 +193,7 @@ impl Machine {
         }
         self.level.learn(state.meta.level)?;
         state.meta.applied = Some(entry.log_id.into());
+        *self.position.lock() = state.meta.history.position;
         self.gauge.update(|usage| {
             usage.recent.entries += 1;
             usage.recent.entry_bytes += ENTRY_BYTES + batch_bytes as u64;
@@ -275,7 +323,9 @@ impl RaftStateMachine<Types> for Machine {
         let state = state.and_then(|state| state.kv.check().map(|()| state));
         let state = state.and_then(|state| self.level.learn(state.meta.level).map(|()| state));
         self.stored_through.send_replace(state.as_ref().ok().map(last_applied));
-        *self.state.write().await = state.map_err(storage_error)?;
+        let state = state.map_err(storage_error)?;
+        *self.position.lock() = state.meta.history.position;
+        *self.state.write().await = state;
         self.gauge.update(|usage| {
             (usage.recent, usage.refused_checkpoint) = (Backlog::default(), false);
             usage.shed_bytes += self.database.file_bytes() / 2;

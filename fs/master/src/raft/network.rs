@@ -7,12 +7,11 @@ use super::{
 };
 use crate::{
     level::KnownLevel,
-    storage::{database::Rows, log::Ballot},
+    storage::{log::Ballot, pages::Pages},
 };
-use bytes::Bytes;
 use cairn_wire::{
     codec,
-    host::{Host, offload},
+    host::Host,
     master_api::{Answer, Request},
     rpc::Pool,
 };
@@ -23,11 +22,9 @@ use openraft::{
     network::{Backoff, RPCOption},
     raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse},
 };
-use redb::ReadableTable;
 use serde::de::DeserializeOwned;
 use std::{
     io,
-    ops::Bound,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -127,33 +124,16 @@ impl Line {
         snapshot: Snapshot<Types>,
     ) -> io::Result<SnapshotResponse<u64>> {
         let stored = snapshot.snapshot.0.ok_or_else(|| io::Error::other("there is no checkpoint to send"))?;
-        let (transfer, mut after) = (self.network.host.random(), None);
-        loop {
-            let (stored, first) = (stored.clone(), after.is_none());
-            let rows = offload(&self.network.host, move || stored.read(|rows| page(rows, after))).await?;
-            after = rows.last().map(|(key, _)| key.clone());
-            if after.is_none() {
-                let install =
-                    Message::Install { transfer, ballot: (&vote).into(), covers: snapshot.meta.into() };
-                return Ok(SnapshotResponse { vote: self.send::<Ballot>(install).await?.into() });
-            }
+        let (host, mut pages) = (&self.network.host, Pages::default());
+        let (transfer, mut first) = (host.random(), true);
+        while !pages.is_finished() {
+            let rows = stored.read_page(host, &mut pages, PAGE_BYTES).await?;
             self.send::<()>(Message::Page { transfer, first, rows }).await?;
+            first = false;
         }
+        let install = Message::Install { transfer, ballot: (&vote).into(), covers: snapshot.meta.into() };
+        Ok(SnapshotResponse { vote: self.send::<Ballot>(install).await?.into() })
     }
-}
-
-fn page(stored: &Rows, after: Option<Bytes>) -> Result<Vec<(Bytes, Bytes)>, redb::StorageError> {
-    let (mut rows, mut bytes) = (Vec::new(), 0);
-    let start = after.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
-    for row in stored.range((start, Bound::<&[u8]>::Unbounded))? {
-        let (key, value) = row?;
-        bytes += key.value().len() + value.value().len();
-        rows.push((Bytes::copy_from_slice(key.value()), Bytes::copy_from_slice(value.value())));
-        if bytes >= PAGE_BYTES {
-            break;
-        }
-    }
-    Ok(rows)
 }
 
 type CallError = RPCError<u64, BasicNode, RaftError<u64>>;

@@ -40,7 +40,7 @@ impl State {
         let (before, after) = (replicas(&old), replicas(&new));
         for gone in before.iter().filter(|server| !after.contains(server)) {
             self.kv.remove(HOLDS, &(*gone, id));
-            self.kv.put(GARBAGE, &(*gone, id), &());
+            self.make_garbage(*gone, id);
         }
         for come in after.iter().filter(|server| !before.contains(server)) {
             self.kv.put(HOLDS, &(*come, id), &());
@@ -79,7 +79,7 @@ impl State {
 
     pub(super) fn discard(&mut self, server: ServerId, chunk: ChunkId) {
         if self.kv.get(HOLDS, &(server, chunk)).is_none() {
-            self.kv.put(GARBAGE, &(server, chunk), &());
+            self.make_garbage(server, chunk);
         }
     }
 

@@ -10,6 +10,7 @@ pub mod command;
 mod content;
 mod drafts;
 mod hidden;
+pub mod history;
 mod locks;
 mod moves;
 mod names;
@@ -98,6 +99,7 @@ impl State {
 
     pub fn apply(&mut self, now: Time, command: Command) -> Outcome {
         self.set_time(now);
+        self.take_step();
         let outcome = self.carry_out(command);
         self.write_tally();
         self.deleter = None;

@@ -1,6 +1,6 @@
 //! The tables that make up the state. Their tags and types are a stored format.
 
-use super::clock::SteadyClock;
+use super::{clock::SteadyClock, history::History};
 use crate::storage::{
     kv::Table,
     log::{Members, Point},
@@ -46,8 +46,9 @@ pub const OPEN: Table<ChunkId, ()> = Table::new(11);
 pub const NEEDY: Table<ChunkId, ()> = Table::new(12);
 /// Index of `CHUNKS`: those with extra replicas.
 pub const HOT: Table<ChunkId, ()> = Table::new(13);
-/// Replicas to delete. Nothing else lets a chunkd delete one.
-pub const GARBAGE: Table<(ServerId, ChunkId), ()> = Table::new(14);
+/// Replicas to delete. Nothing else lets a chunkd delete one. From `Level::RECOVERY` on, each has the step at which it
+/// became garbage.
+pub const GARBAGE: Table<(ServerId, ChunkId), Option<u64>> = Table::new(14);
 /// Files whose slices may be worth merging.
 pub const FRAGMENTED: Table<Inode, ()> = Table::new(15);
 pub const SERVERS: Table<ServerId, Server> = Table::new(16);
@@ -114,6 +115,8 @@ pub struct Meta {
     pub trashed: u64,
     #[serde(default)]
     pub last_trashed: u64,
+    #[serde(default)]
+    pub history: History,
 }
 
 /// The snapshot that is being made. There is one at a time.

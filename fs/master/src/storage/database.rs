@@ -3,15 +3,15 @@
 use super::backend::{Backend, Cutoff, HEAD_BYTES, PAGE_BYTES};
 use bytes::Bytes;
 use cairn_wire::{
-    codec::Format,
+    codec::{Format, invalid},
     disk::{Disk, DiskFile},
 };
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 use redb::{CompactionMode, ReadableDatabase, ReadableTableMetadata, TableDefinition};
-use std::{collections::BTreeMap, io, sync::Arc};
+use std::{collections::BTreeMap, io, panic, sync::Arc};
 
 pub const FILE: &str = "state";
-const FORMAT: Format = Format { name: "master state", magic: *b"CAIRNSTA", version: 1 };
+pub const FORMAT: Format = Format { name: "master state", magic: *b"CAIRNSTA", version: 1 };
 /// A pass of a compaction takes about six, and moves up to 4 GiB.
 const COMPACTION_SYNCS: u32 = 48;
 /// redb doubles its file up to this size, and adds this much at a time from there on.
@@ -63,7 +63,16 @@ impl Database {
         if size > HEAD_BYTES && !size.is_multiple_of(PAGE_BYTES) {
             file.set_size(size / PAGE_BYTES * PAGE_BYTES)?;
         }
-        Database::on(file, cache_bytes)
+        catch_damage(|| {
+            let database = Database::on(file, cache_bytes)?;
+            database.rows().map(|_| database)
+        })
+    }
+
+    /// Call it before any rows are read.
+    pub fn check_every_page(&self) -> io::Result<()> {
+        catch_damage(|| self.open.write().as_mut().ok_or_else(closed)?.check_integrity().map_err(from_redb))?;
+        Ok(())
     }
 
     fn on(file: Arc<dyn DiskFile>, cache_bytes: usize) -> io::Result<Database> {
@@ -82,7 +91,7 @@ impl Database {
 
     pub fn rows(&self) -> io::Result<Arc<Rows>> {
         let reading = self.redb()?.begin_read().map_err(io::Error::other)?;
-        reading.open_table(ROWS).map(Arc::new).map_err(io::Error::other)
+        reading.open_table(ROWS).map(Arc::new).map_err(from_redb)
     }
 
     /// Makes the next checkpoint, and returns how many bytes the rows that it removed or shrank have shed.
@@ -178,7 +187,7 @@ impl Database {
             writing.commit()?;
             Ok(outcome)
         };
-        commit().map_err(io::Error::other::<redb::Error>)
+        commit().map_err(from_redb::<redb::Error>)
     }
 }
 
@@ -188,7 +197,24 @@ fn closed() -> io::Error {
 
 fn open_on(backend: &Backend, cache_bytes: usize) -> io::Result<redb::Database> {
     let opened = redb::Builder::new().set_cache_size(cache_bytes).create_with_backend(backend.clone());
-    opened.map_err(io::Error::other)
+    opened.map_err(from_redb)
+}
+
+/// redb may panic on a damaged page.
+pub fn catch_damage<T>(read: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let outcome = panic::catch_unwind(panic::AssertUnwindSafe(read));
+    outcome.unwrap_or_else(|_| Err(invalid("the database has a page that cannot be read")))
+}
+
+/// Tells damage, which is `InvalidData`, from a disk that fails or is full.
+pub fn from_redb<E: Into<redb::Error>>(error: E) -> io::Error {
+    match error.into() {
+        redb::Error::Io(error) => error,
+        error @ (redb::Error::Backend(_) | redb::Error::PreviousIo | redb::Error::DatabaseClosed) => {
+            io::Error::other(error)
+        }
+        error => invalid(error),
+    }
 }
 
 #[cfg(test)]

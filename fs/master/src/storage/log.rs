@@ -21,7 +21,7 @@ use std::{
 };
 
 pub const PREFIX: &str = "log-";
-const FORMAT: Format = Format { name: "master log", magic: *b"CAIRNLOG", version: 1 };
+pub const FORMAT: Format = Format { name: "master log", magic: *b"CAIRNLOG", version: 1 };
 const MARK: [u8; 4] = *b"\xb1Frm";
 const SEGMENT_BYTES: u64 = 8 << 20;
 /// Zeros are written ahead of the frames, so that most syncs need not record a new file size.

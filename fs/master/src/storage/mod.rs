@@ -2,6 +2,8 @@
 
 pub mod backend;
 pub mod database;
+pub mod kept;
 pub mod kv;
 pub mod log;
+pub mod pages;
 pub mod reserve;

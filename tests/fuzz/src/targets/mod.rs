@@ -4,6 +4,7 @@ mod backup;
 pub mod chunkd;
 pub mod client;
 mod journal;
+mod kept;
 pub mod master;
 mod master_files;
 mod raft;
@@ -28,6 +29,7 @@ pub const ALL: &[Target] = &[
     master_files::ENTRIES,
     master_files::ROWS,
     master::CALLS,
+    kept::COPY,
     raft::MESSAGES,
     client::DAMAGED_READS,
     client::READS,
@@ -112,6 +114,7 @@ mod tests {
         master_entries: master_files::ENTRIES, 100;
         master_rows: master_files::ROWS, 100;
         master_calls: master::CALLS, 100;
+        kept_state: kept::COPY, 100;
         raft_messages: raft::MESSAGES, 100;
         client_damage: client::DAMAGED_READS, 60;
         client_blocks: client::READS, 60;

@@ -141,7 +141,12 @@ fn replies() -> Vec<Vec<u8>> {
         Ok(Reply::Changed { changed: Box::default(), stale: vec![Inode(2)], view: None }),
         Ok(Reply::Chunk { mark: Default::default(), open: Ok(extent) }),
         Ok(Reply::Recall(Default::default())),
-        Ok(Reply::Orders { namespace: 1, delete: vec![CHUNK], masters: CLUSTER.masters.clone() }),
+        Ok(Reply::Orders {
+            namespace: 1,
+            delete: vec![CHUNK],
+            masters: CLUSTER.masters.clone(),
+            position: Default::default(),
+        }),
         Ok(Reply::Status(Box::new(status))),
         Err(Failure::NotLeader(Some("elsewhere:1".into()))),
         Err(Refusal::Later("busy".into()).into()),

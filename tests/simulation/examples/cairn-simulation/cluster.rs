@@ -1,12 +1,16 @@
 //! The machines of a run, and the real programs on them.
 
-use crate::actors::{self, Stage};
+use crate::{
+    actors::{self, Stage},
+    stock::Disks,
+};
 use cairn_chunkd::Chunkd;
 use cairn_client::{Client, Options};
-use cairn_master::Master;
+use cairn_master::{Master, Rebuild};
 use cairn_simulation::{
     dice::Dice,
-    world::{self, Machine, SimHost, World},
+    disk::SimDisk,
+    world::{self, Machine, Outage, SimHost, World},
 };
 use cairn_wire::{cluster::Cluster, disk::Disk};
 use futures::FutureExt;
@@ -14,7 +18,10 @@ use parking_lot::Mutex;
 use std::{
     collections::BTreeMap,
     io,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -28,6 +35,31 @@ pub struct Sim {
     pub operator: Machine,
     pub stage: Arc<Stage>,
     running: Arc<Mutex<BTreeMap<Machine, Weak<Master>>>>,
+    /// Whether the masters have lost their disks, so that none may found a group.
+    were_lost: Arc<AtomicBool>,
+    /// Whether the first master's machine is to rebuild it before it starts.
+    pub is_rebuilding: Arc<AtomicBool>,
+}
+
+/// As an operator who runs `cairn recover-master` until it has heard from enough chunkds.
+async fn rebuild(host: &SimHost, cluster: &Cluster, config: &cairn_master::Config) -> io::Result<()> {
+    loop {
+        for (name, _) in host.disk.list()? {
+            host.disk.remove(&name)?;
+        }
+        let rebuild = Rebuild {
+            config: config.clone(),
+            old: Arc::new(SimDisk::default()),
+            new: Arc::new(host.disk.clone()),
+            listener: host.listen(),
+            patience: Duration::from_secs(4),
+            accept_older: false,
+        };
+        match rebuild.run(Arc::new(host.clone()), cluster).await {
+            Ok(_) => return Ok(()),
+            Err(error) => tracing::info!("cannot rebuild: {error}"),
+        }
+    }
 }
 
 fn add<F>(world: &mut World, name: &str, program: impl Fn(SimHost) -> F + 'static) -> Machine
@@ -62,16 +94,24 @@ impl Sim {
         let addresses = master_names.iter().map(|name| world::address(name)).collect();
         let cluster = Arc::new(cluster_file(addresses, replicas, min_replicas)?);
         let running = Arc::<Mutex<BTreeMap<_, _>>>::default();
+        let (were_lost, is_rebuilding) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
 
         // Small settings, so that a short run meets checkpoints, repair and the scrubber.
         let (grace, log_entries) = (Duration::from_secs(dice.pick(&[1, 6])), dice.pick(&[20, 60, 1000]));
         let masters = master_names.iter().map(|name| {
             let (cluster, running) = (cluster.clone(), running.clone());
+            let (were_lost, is_rebuilding) = (were_lost.clone(), is_rebuilding.clone());
             add(&mut world, name, move |host| {
                 let (cluster, running) = (cluster.clone(), running.clone());
                 let config = cairn_master::Config::new(host.address());
                 let config = cairn_master::Config { pid: 1, owner: (0, 0), grace, log_entries, ..config };
+                let config = cairn_master::Config { may_found: !were_lost.load(Relaxed), ..config };
+                let is_rebuilding = is_rebuilding.clone();
                 async move {
+                    if is_rebuilding.load(Relaxed) && host.address() == cluster.masters[0] {
+                        rebuild(&host, &cluster, &config).await?;
+                        is_rebuilding.store(false, Relaxed);
+                    }
                     let master =
                         Master::open(Arc::new(host.clone()), Arc::new(host.disk.clone()), &cluster, config)
                             .await?;
@@ -135,7 +175,41 @@ impl Sim {
         });
         let clients = clients.collect();
         let operator = add(&mut world, "operator", |_| std::future::pending());
-        Ok(Sim { world, cluster, masters, chunkds, clients, operator, stage, running })
+        Ok(Sim {
+            world,
+            cluster,
+            masters,
+            chunkds,
+            clients,
+            operator,
+            stage,
+            running,
+            were_lost,
+            is_rebuilding,
+        })
+    }
+
+    pub fn chunkd_disks(&self) -> Disks {
+        let disk =
+            |chunkd: &Machine| (world::address(self.world.name(*chunkd)), self.world.disk(*chunkd).clone());
+        self.chunkds.iter().map(disk).collect()
+    }
+
+    /// Every master comes back with an empty disk. The first is rebuilt, and may lose power meanwhile.
+    pub fn lose_masters(&mut self, dice: &mut Dice) {
+        self.were_lost.store(true, Relaxed);
+        self.is_rebuilding.store(true, Relaxed);
+        for master in &self.masters {
+            self.world.stop(*master, Outage::DiskLoss, dice.millis(20..2000));
+        }
+        if dice.one_in(4) {
+            self.world.stop_after(
+                dice.scale(1..256),
+                self.masters[0],
+                Outage::PowerLoss,
+                dice.millis(20..500),
+            );
+        }
     }
 
     pub fn machines(&self) -> Vec<Machine> {

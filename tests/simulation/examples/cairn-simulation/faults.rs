@@ -138,7 +138,7 @@ impl Faults {
             FullDisk => self.fill_disks(sim, server),
             ReadErrors => self.fail_reads(sim),
             BitFlip if self.flip(sim).is_some() => {}
-            // A lone master has no other copy.
+            // A lone master would have to be rebuilt, which `loss` does.
             LostDisk if !self.lost_a_disk && sim.masters != [server] => {
                 self.lost_a_disk = true;
                 sim.world.stop(server, Outage::DiskLoss, time);

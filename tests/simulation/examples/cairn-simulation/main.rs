@@ -5,6 +5,7 @@ mod actors;
 mod cluster;
 mod entropy;
 mod faults;
+mod loss;
 mod operator;
 mod run;
 mod stock;

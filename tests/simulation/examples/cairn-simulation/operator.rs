@@ -65,9 +65,7 @@ impl Operator {
                     }
                     continue;
                 }
-                () if !status.masters.iter().all(|master| master.up && master.voter) => {
-                    Some("a master is out".into())
-                }
+                () if !self.masters_that_are_out(&status).is_empty() => Some("a master is out".into()),
                 () if status.chunks.under_replicated + status.chunks.lost > 0 => {
                     Some(format!("{:?}", status.at_risk))
                 }
@@ -127,12 +125,7 @@ impl Operator {
                 set => _ = set?,
             }
         }
-        for address in status
-            .masters
-            .iter()
-            .filter(|master| !master.up || !master.voter)
-            .map(|master| master.address.clone())
-        {
+        for address in self.masters_that_are_out(status) {
             let identity = pool.call::<Answer, _>(&address, 0, &Request::Identify, Default::default()).await;
             if let Ok((Ok(Reply::Identity(identity)), _)) = identity {
                 let _tried_again_if_need_be =
@@ -140,6 +133,14 @@ impl Operator {
             }
         }
         Ok(())
+    }
+
+    fn masters_that_are_out(&self, status: &Status) -> Vec<String> {
+        let is_out = |address: &&String| {
+            let mut members = status.masters.iter().filter(|master| master.address == **address).peekable();
+            members.peek().is_none() || members.any(|master| !master.up || !master.voter)
+        };
+        self.cluster.masters.iter().filter(is_out).cloned().collect()
     }
 
     /// Looks at the disks themselves.

@@ -7,14 +7,12 @@ use crate::{
     entropy,
     faults::Faults,
     history::History,
+    loss,
     operator::Operator,
     record, transcript,
 };
 use cairn_client::{Error, Refusal};
-use cairn_simulation::{
-    dice::Dice,
-    world::{self, Outage},
-};
+use cairn_simulation::{dice::Dice, world::Outage};
 use cairn_wire::{disk::Disk, status::Status};
 use parking_lot::Mutex;
 use std::{
@@ -24,7 +22,7 @@ use std::{
 };
 
 /// A disk that gave an error takes no new replica for 60 s, and a repair that failed waits up to 128 s.
-const HEALING_TIME: Duration = Duration::from_secs(300);
+pub const HEALING_TIME: Duration = Duration::from_secs(300);
 
 /// A dead client's pack is kept for 10 minutes, and its chunk is compacted after that.
 const TIDYING_TIME: Duration = Duration::from_secs(900);
@@ -73,6 +71,10 @@ pub fn run(seed: u64, print: bool) -> Result<(u64, Tally), String> {
     judge(&sim, &faults, &mut tally)?;
     for job in status.jobs.iter().filter(|job| job.done > 0) {
         tally.insert(format!("last leader's work: {}", job.name), job.done);
+    }
+    if dice.one_in(4) {
+        loss::lose_every_master(&mut sim, &mut dice, &mut tally)?;
+        heal(&mut sim, &mut dice, awaits_tidiness)?;
     }
     tally.insert("simulated seconds".into(), sim.world.now().as_secs());
     let fingerprint = sim.world.fingerprint;
@@ -128,13 +130,12 @@ fn heal(sim: &mut Sim, dice: &mut Dice, awaits_tidiness: bool) -> Result<Status,
         sim.world.run_for(Duration::from_millis(100));
     }
     give(sim, Cue::Finish);
-    let disk = |chunkd: &_| (world::address(sim.world.name(*chunkd)), sim.world.disk(*chunkd).clone());
     let awaiting = Arc::new(Mutex::new("the masters give no status".to_owned()));
     let operator = Operator {
         host: sim.world.host(sim.operator).clone(),
         cluster: sim.cluster.clone(),
         stage: sim.stage.clone(),
-        disks: sim.chunkds.iter().map(disk).collect(),
+        disks: sim.chunkd_disks(),
         awaits_tidiness,
         awaiting: awaiting.clone(),
     };

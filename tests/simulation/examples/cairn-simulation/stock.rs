@@ -92,6 +92,14 @@ impl Stock<'_> {
         })
     }
 
+    /// A replica that a file counts on, and that has been deleted.
+    pub fn find_missing_replica(&self) -> Option<String> {
+        self.needs.iter().find_map(|(name, (_, Need { user, addresses, .. }))| {
+            let address = addresses.iter().find(|address| self.disks[*address].open(name).is_err())?;
+            Some(format!("{user} counts on {name} on {address}, which has been deleted"))
+        })
+    }
+
     /// A replica that no file counts on, or a chunk of which more than a quarter is dead.
     pub fn find_waste(&self) -> Result<Option<String>> {
         for (address, disk) in self.disks {

@@ -4,7 +4,6 @@ use super::{Admin, Target};
 use crate::{
     daemon::POLL,
     output::{say, warn},
-    servers::init::ONE_MASTER,
     units,
 };
 use anyhow::{Context, Result, bail};
@@ -113,9 +112,6 @@ pub async fn record(admin: &Admin) -> Result<Vec<String>> {
 async fn report(admin: &Admin) -> Result<()> {
     let members = record(admin).await?;
     say!("The masters are now {}.", members.join(", "));
-    if members.len() == 1 {
-        say!("{ONE_MASTER}");
-    }
     say!("Copy {} to the other machines before they next restart.", admin.file.display());
     Ok(())
 }

@@ -110,6 +110,7 @@ fn is_settled(status: &Status) -> bool {
     status.masters.iter().all(|master| master.up && master.voter)
         && status.chunkds.iter().all(|chunkd| tables::chunkd_state(chunkd) != "down")
         && status.chunks.under_replicated + status.chunks.lost == 0
+        && status.kept.as_ref().is_none_or(|kept| kept.holders.len() >= kept.wanted.into())
         && status.problems.is_empty()
         && status.unknown.is_empty()
 }
@@ -138,6 +139,7 @@ fn print(status: &Status) {
     say!("Trash:  {}", tables::trash(status));
     say!("Backup: {}", tables::backup(status));
     say!("Chunks: {}", tables::chunks(status));
+    say!("Names:  {}", tables::names(status));
     say!("Level:  {}", tables::level(status));
     for note in &status.notes {
         say!("Note: {}", printable(note));

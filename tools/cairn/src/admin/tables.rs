@@ -160,6 +160,13 @@ pub fn backup(status: &Status) -> String {
     }
 }
 
+pub fn names(status: &Status) -> String {
+    match &status.kept {
+        Some(kept) => format!("on the masters, and kept on {}", count(kept.holders.len() as u64, "chunkd")),
+        None => "on the masters alone, until the level rises".into(),
+    }
+}
+
 pub fn chunks(status: &Status) -> String {
     let chunks = status.chunks;
     if !status.unknown.is_empty() {

@@ -3,6 +3,7 @@
 use super::{
     down::end_unmounted,
     layout::{Layout, MOUNT},
+    rescue,
     settings::Settings,
     supervisor,
 };
@@ -12,6 +13,7 @@ use crate::{
     mounting,
     output::warn,
     process::stop_requested,
+    servers::master::DAMAGED,
     units::{self, show_duration},
 };
 use anyhow::{Context, Result, anyhow, bail};
@@ -47,6 +49,16 @@ enum State {
     /// The daemon is its supervisor.
     Started(Daemon),
     Failed(anyhow::Error),
+}
+
+/// What has become of the masters' directories.
+#[derive(PartialEq)]
+enum Masters {
+    /// Each is empty or damaged.
+    AllLost,
+    /// One has yet to show whether it is sound.
+    Starting,
+    NotAllLost,
 }
 
 pub struct Launch<'a> {
@@ -119,8 +131,17 @@ impl<'a> Launch<'a> {
     }
 
     async fn start_all(&mut self, servers: &mut [Server], with_mount: bool) -> Result<()> {
-        let (deadline, mut look) = (Instant::now() + STARTING_TIME, LOOK.start);
+        let (mut deadline, mut look) = (Instant::now() + STARTING_TIME, LOOK.start);
+        let mut may_rebuild =
+            !self.is_new && rescue::may_rebuild(self.layout, &self.settings, &self.admin.cluster);
         let status = loop {
+            let mut masters =
+                if may_rebuild { self.judge_masters(servers).await } else { Masters::NotAllLost };
+            if masters == Masters::AllLost {
+                self.rebuild(servers).await?;
+                (may_rebuild, masters, deadline) =
+                    (false, Masters::NotAllLost, Instant::now() + STARTING_TIME);
+            }
             for server in servers.iter_mut() {
                 self.tend(server).await;
             }
@@ -144,6 +165,9 @@ impl<'a> Launch<'a> {
                 _ => None,
             });
             match failure {
+                Some(_) if masters == Masters::Starting && Instant::now() <= deadline => {
+                    sleep(daemon::POLL).await
+                }
                 Some(failure) if self.is_hopeless(servers) || Instant::now() > deadline => bail!(failure),
                 _ if Instant::now() > deadline => {
                     let logs = self.layout.logs();
@@ -168,6 +192,36 @@ impl<'a> Launch<'a> {
                 mounting::foreground_command(point, &layout.cluster_file(), self.settings.allow_other)?;
             let mount = self.mount.insert(Daemon::start(command, &layout.log(MOUNT), &layout.lock(MOUNT))?);
             mounting::await_mount(mount, point).await?;
+        }
+        Ok(())
+    }
+
+    async fn judge_masters(&self, servers: &[Server]) -> Masters {
+        let mut verdict = Masters::AllLost;
+        for server in servers.iter().filter(|server| !server.is_chunkd) {
+            match &server.state {
+                _ if self.layout.is_empty(&server.name) => {}
+                State::Failed(error) if error.to_string().contains(DAMAGED) => {}
+                State::Failed(_) => return Masters::NotAllLost,
+                _ => match self.admin.identify(&self.settings.address(self.port(server))).await {
+                    Ok(identity) if identity.joined => return Masters::NotAllLost,
+                    // It was started on an empty directory.
+                    Ok(_) => {}
+                    Err(_) => verdict = Masters::Starting,
+                },
+            }
+        }
+        verdict
+    }
+
+    async fn rebuild(&mut self, servers: &mut [Server]) -> Result<()> {
+        for server in servers.iter_mut().filter(|server| server.is_chunkd) {
+            self.tend(server).await;
+        }
+        rescue::rebuild(self.layout, &self.settings, &self.admin.cluster).await?;
+        self.admin = Admin::open(&self.layout.cluster_file())?;
+        for server in servers.iter_mut().filter(|server| !server.is_chunkd) {
+            server.state = State::Found;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 pub mod down;
 mod launch;
 pub mod layout;
+pub mod rescue;
 mod settings;
 pub mod supervisor;
 pub mod up;

@@ -11,7 +11,7 @@ use crate::{
     mounting::{point, table},
     output::{count, say},
     process::check_owner,
-    servers::init::{ONE_MASTER, Redundancy},
+    servers::init::Redundancy,
     units,
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -29,6 +29,7 @@ const MOST_CHUNKDS: i64 = 64;
 ///
 /// A server that crashes is started again.
 /// Run again, `up` starts whatever is not running, with the saved settings, and replaces a dead mount.
+/// If the master's directory is lost or damaged, it is rebuilt from the chunkds.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cairn up ~/mnt --dir /srv/cairn --masters 3 --chunkds 4")]
 pub struct Args {
@@ -237,9 +238,6 @@ fn describe(layout: &Layout, settings: &Settings, cluster: &Cluster) {
         count(cluster.replicas.into(), "replica"),
     );
     say!("The data is in {}. Replicas on one disk do not survive that disk.", layout.root.display());
-    if cluster.masters.len() == 1 {
-        say!("{ONE_MASTER}");
-    }
     if settings.servers.advertise.is_some() {
         say!("Other machines join with a copy of {}.", layout.cluster_file().display());
     }

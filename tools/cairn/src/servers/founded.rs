@@ -41,8 +41,8 @@ impl Note {
     pub fn refuse_second_founding(&self, dir: &Path) -> Result<()> {
         if self.exists() {
             bail!(
-                "{} is empty, but this cluster has had a master; mount its disk, or restore the masters' \
-                 directories. To start again without any of its files, remove {}",
+                "{} is empty, but this cluster has had a master; mount its disk or, if that is lost for good, \
+                 run `cairn recover-master`. To start again without any of its files, remove {}",
                 dir.display(),
                 self.path.display()
             );

@@ -9,9 +9,6 @@ use std::path::PathBuf;
 const REPLICAS: u8 = 3;
 const MIN_REPLICAS: u8 = 2;
 
-pub const ONE_MASTER: &str =
-    "With one master, its directory is the only copy of all names, and of files of up to 8 KiB compressed.";
-
 #[derive(Clone, Copy, clap::Args)]
 pub struct Redundancy {
     /// Copies of each chunk [default: 3]
@@ -61,15 +58,11 @@ impl Args {
                 bail!("{address} is no address that others can call");
             }
         }
-        let has_one_master = self.masters.len() == 1;
         self.redundancy
             .generate(self.masters)?
             .save(&self.file)
             .with_context(|| format!("cannot write {file}"))?;
         say!("Wrote {file}. Copy it to every machine, and keep it private: it opens the whole cluster.");
-        if has_one_master {
-            say!("{ONE_MASTER}");
-        }
         Ok(())
     }
 }

@@ -7,15 +7,24 @@ use super::{
     throughput::{self, History},
 };
 use crate::{admin::Admin, process, units};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use cairn_master::{Config, Master};
 use cairn_wire::os::OsHost;
 use parking_lot::Mutex;
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::{net::TcpListener, time::Instant};
 
 /// Within Prometheus's default time limit for a scrape.
 const STATUS_TIME: Duration = Duration::from_secs(4);
+
+/// `cairn up` knows a damaged directory by these words.
+pub const DAMAGED: &str = "the master's directory is damaged";
 
 /// Run a master, which keeps the names, the chunk map and the locks
 #[derive(clap::Args)]
@@ -68,7 +77,9 @@ impl Args {
         config.grace = self.grace.unwrap_or(config.grace);
         config.repair_bytes_per_second = self.repair_rate.unwrap_or(config.repair_bytes_per_second);
         let master = Master::open(OsHost::shared(None)?, disk, &admin.cluster, config).await;
-        let master = master.with_context(|| format!("cannot use {}", self.dir.display()))?;
+        let is_alone = admin.cluster.masters.len() == 1;
+        let explain = |error| explain(error, &self.dir, is_alone);
+        let master = master.map_err(explain).with_context(|| format!("cannot use {}", self.dir.display()))?;
         if !founded.exists() {
             tokio::spawn(founded.write_once_joined(master.clone()));
         }
@@ -84,11 +95,33 @@ impl Args {
             tokio::spawn(http::serve(TcpListener::from_std(web)?, site.clone()));
             tokio::spawn(site.sample());
         }
+        let stop = async {
+            stop.await;
+            tracing::info!("stopping");
+            master.hand_over().await;
+        };
         tokio::select! {
-            ended = master.run(Box::new(TcpListener::from_std(listener)?)) => ended?,
-            () = stop => tracing::info!("stopping"),
+            ended = master.clone().run(Box::new(TcpListener::from_std(listener)?)) => ended.map_err(explain),
+            () = stop => Ok(()),
         }
-        Ok(())
+    }
+}
+
+/// Adds the next step, if the fault is the directory's.
+fn explain(error: io::Error, dir: &Path, is_alone: bool) -> anyhow::Error {
+    let replace = "move its files away, start it again and run `cairn add-master`";
+    if cairn_master::is_old_copy(&error) {
+        let step = if is_alone { "" } else { &format!("{replace}; if the others are lost too, ") };
+        anyhow!(
+            "{} is an old copy of a master's directory: {error}; start the master on its present directory or, if \
+             that is lost, {step}run `cairn recover-master`",
+            dir.display()
+        )
+    } else if cairn_master::is_damage(&error) {
+        let step = if is_alone { "rebuild it with `cairn up` or `cairn recover-master`" } else { replace };
+        anyhow!("{DAMAGED}: {error}; {step}")
+    } else {
+        error.into()
     }
 }
 

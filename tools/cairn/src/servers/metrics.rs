@@ -82,6 +82,12 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
         out.single("used_bytes", "Space that replicas take on live chunk servers.", status.space.used_bytes);
         out.single("free_bytes", "Space left on live chunk servers.", status.space.free_bytes);
         out.single("problems", "Things that need a person.", status.problems.len() as u64);
+        if let Some(kept) = &status.kept {
+            let help = "Chunk servers that have the masters' state of 2 s ago or later.";
+            out.single("kept_copies", help, kept.holders.len() as u64);
+            out.single("kept_bytes", "Space that those copies take.", kept.bytes);
+            out.single("rebuilds_total", "How often the masters have been rebuilt.", kept.rebuilds);
+        }
     }
     let jobs = || status.jobs.iter();
     out.family(

@@ -1,7 +1,7 @@
 //! The long-running processes, and what they serve over HTTP.
 
 pub mod chunkd;
-mod founded;
+pub mod founded;
 mod http;
 pub mod init;
 pub mod master;

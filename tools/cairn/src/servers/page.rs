@@ -47,6 +47,7 @@ fn report(status: &Status, plot: &str) -> String {
     html += &element("p", &format!("Trash: {}.", tables::trash(status)));
     html += &element("p", &format!("Backup: {}.", tables::backup(status)));
     html += &element("p", &format!("Chunks: {}.", tables::chunks(status)));
+    html += &element("p", &format!("Names: {}.", tables::names(status)));
     html += &element("p", &format!("Level: {}.", tables::level(status)));
     html += &format!("<h2>Throughput</h2>{plot}\n");
     for (title, Table { headings, rows }) in tables::tables(status) {

@@ -1,15 +1,33 @@
-//! `cairn recover-master`.
+//! `cairn recover-master`, and the rebuilding of a master's directory, which `cairn up` does too.
 
-use super::open_disk;
-use crate::{admin::Admin, output::say, units};
+use super::{listen, open_disk};
+use crate::{
+    admin::Admin,
+    local::rescue,
+    output::{count, say, warn},
+    units,
+};
 use anyhow::{Context, Result, bail};
+use cairn_master::{Config, Rebuild, Rebuilt, is_masters_file};
+use cairn_wire::{disk::if_found, os::OsHost, time::Time};
 use futures::future::join_all;
-use std::path::PathBuf;
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+use tokio::net::TcpListener;
 
-/// Make a stopped master the only one, when most of the others are lost for good
+/// Where the new directory is made, inside the old one, which may be the top of a disk.
+const UNFINISHED: &str = "rebuilding";
+/// A chunkd tries each master's address in turn, and takes a few seconds to give up on a dead machine.
+pub const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Rebuild a master as the only one, when it or most of the masters are lost for good
 ///
-/// Changes that had not reached it are lost. End every mount first, and never start another master
-/// on its old directory afterwards. If most masters can be brought back, do that instead.
+/// It takes the newest state that it finds, on the chunkds or in DIR. Leave the chunkds running, and stop every
+/// master. Changes of the last 2 s before the loss may be gone. What DIR held is set aside in it.
+/// If most masters can be brought back, do that instead.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  cairn recover-master 10.0.0.1:7000 --cluster cluster.toml --dir /srv/cairn/master"
@@ -21,9 +39,18 @@ pub struct Args {
     /// The cluster file
     #[arg(long, value_name = "FILE")]
     cluster: PathBuf,
-    /// The master's directory
+    /// The master's directory, which may be empty or damaged
     #[arg(long)]
     dir: PathBuf,
+    /// HOST:PORT to listen on for the chunkds [default: ADDR]
+    #[arg(long, value_name = "ADDR", value_parser = units::address)]
+    listen: Option<String>,
+    /// How long to wait for the chunkds [default: 20s]
+    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
+    wait: Option<Duration>,
+    /// Go on without chunkds that may have a newer state, and lose what only they have
+    #[arg(long)]
+    accept_older: bool,
 }
 
 impl Args {
@@ -39,11 +66,63 @@ impl Args {
 
     async fn recover(&self) -> Result<()> {
         let file = crate::mounting::point::resolve(&self.cluster)?;
-        let admin = Admin::open(&file)?;
-        // A mistyped directory is not to be made.
-        self.dir.metadata()?;
-        let (disk, masters) = (open_disk(&self.dir)?, &admin.cluster.masters);
-        if !masters.contains(&self.address) {
+        // A mistyped directory is not to be made, nor one on a disk that is not mounted.
+        self.dir.metadata().context("make it, if it is lost")?;
+        let recovery = Recovery {
+            address: &self.address,
+            listen: self.listen.as_ref().unwrap_or(&self.address),
+            cluster_file: &file,
+            dir: &self.dir,
+            patience: self.wait.unwrap_or(PATIENCE),
+            accept_older: self.accept_older,
+        };
+        rescue::with_local_chunkds(&file, recovery.run()).await
+    }
+}
+
+pub struct Recovery<'a> {
+    pub address: &'a str,
+    pub listen: &'a str,
+    pub cluster_file: &'a Path,
+    pub dir: &'a Path,
+    pub patience: Duration,
+    pub accept_older: bool,
+}
+
+impl Recovery<'_> {
+    /// Says what it has done. If it fails, the directory is as it was.
+    pub async fn run(&self) -> Result<()> {
+        let admin = Admin::open(self.cluster_file)?;
+        let old = open_disk(self.dir)?;
+        self.check_masters(&admin).await?;
+        let unfinished = self.dir.join(UNFINISHED);
+        if_found(fs::remove_dir_all(&unfinished))?;
+        let rebuild = Rebuild {
+            config: Config::new(self.address.to_owned()),
+            // It stays locked until the new files are in it.
+            old: old.clone(),
+            listener: Box::new(TcpListener::from_std(listen(self.listen)?)?),
+            new: open_disk(&unfinished)?,
+            patience: self.patience,
+            accept_older: self.accept_older,
+        };
+        let rebuilt = rebuild.run(OsHost::shared(None)?, &admin.cluster).await;
+        let rebuilt = rebuilt.inspect_err(|_| drop(fs::remove_dir_all(&unfinished)))?;
+        let aside = set_aside(self.dir)?;
+        move_files(&unfinished, self.dir)?;
+        fs::remove_dir(&unfinished)?;
+        let mut cluster = admin.cluster;
+        if cluster.masters != [self.address] {
+            cluster.masters = vec![self.address.to_owned()];
+            cluster.save(self.cluster_file).context("cannot write the cluster file")?;
+        }
+        self.describe(&rebuilt, aside.as_deref());
+        Ok(())
+    }
+
+    async fn check_masters(&self, admin: &Admin) -> Result<()> {
+        let masters = &admin.cluster.masters;
+        if !masters.iter().any(|master| master == self.address) {
             bail!("the cluster file does not list {}, but {}", self.address, masters.join(", "));
         }
         let answers = join_all(masters.iter().map(|address| admin.identify(address))).await;
@@ -52,9 +131,76 @@ impl Args {
                 bail!("the master at {address} is running, and two groups would each go their own way");
             }
         }
-        cairn_master::recover(disk, &admin.cluster.id, &self.address, rand::random())?;
-        let mut cluster = admin.cluster;
-        cluster.masters = vec![self.address.clone()];
-        cluster.save(&file).context("cannot write the cluster file")
+        Ok(())
     }
+
+    fn describe(&self, rebuilt: &Rebuilt, aside: Option<&Path>) {
+        let dir = self.dir.display();
+        if let Some(damage) = &rebuilt.damage {
+            say!("{dir} was damaged: {damage}.");
+        }
+        let source = match &rebuilt.source {
+            Some(chunkd) => format!("the state that chunkd {chunkd} kept"),
+            None => "its own state, since no chunkd had a newer one".into(),
+        };
+        say!("Rebuilt {dir} from {source}, with {} and directories.", count(rebuilt.nodes, "file"));
+        if let Some(time) = rebuilt.last_change {
+            say!("Its last change is of {}.", show_time(time));
+        }
+        say!(
+            "Changes of the last 2 s before the loss may be gone. Files that were open must be opened again."
+        );
+        if let Some(time) = rebuilt.last_lost_change {
+            say!("The last change that is known to be gone is of {}.", show_time(time));
+        }
+        if let Some(aside) = aside {
+            say!("What it held is in {}, which can be deleted.", aside.display());
+        }
+        if !rebuilt.unheard.is_empty() {
+            warn(format!(
+                "these chunkds were down or damaged, and any later change that only they had is gone: {}",
+                rebuilt.unheard.join(", ")
+            ));
+        }
+    }
+}
+
+fn show_time(time: Time) -> impl std::fmt::Display {
+    humantime::format_rfc3339_seconds(Time { seconds: time.seconds.clamp(0, 1 << 37), nanos: 0 }.into())
+}
+
+/// Moves a master's files to a new directory inside its own, and returns that unless there were none.
+pub fn set_aside(dir: &Path) -> Result<Option<PathBuf>> {
+    // It holds nothing but space.
+    if_found(fs::remove_file(dir.join("reserve")))?;
+    if masters_files(dir)?.is_empty() {
+        return Ok(None);
+    }
+    let name = format!("set-aside-{}", show_time(SystemTime::now().into()).to_string().replace(':', ""));
+    let mut names =
+        (1..).map(|number| dir.join(if number == 1 { name.clone() } else { format!("{name}-{number}") }));
+    let aside = names.find(|path| !path.exists()).context("no name is free")?;
+    crate::process::create_private_directory(&aside)?;
+    move_files(dir, &aside).with_context(|| format!("cannot move its files to {}", aside.display()))?;
+    Ok(Some(aside))
+}
+
+fn masters_files(dir: &Path) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        names.extend(entry?.file_name().into_string().ok().filter(|name| is_masters_file(name)));
+    }
+    Ok(names)
+}
+
+/// If this is cut short, a master finds either directory damaged or an old copy, and the rebuild is done again.
+fn move_files(from: &Path, to: &Path) -> Result<()> {
+    let mut names = masters_files(from)?;
+    names.sort();
+    for name in names {
+        fs::rename(from.join(&name), to.join(&name))?;
+        File::open(to)?.sync_all()?;
+        File::open(from)?.sync_all()?;
+    }
+    Ok(())
 }
