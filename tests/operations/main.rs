@@ -211,3 +211,18 @@ fn the_last_machine_of_three_brings_back_every_file() {
         "small\n"
     );
 }
+
+#[test]
+fn a_backup_outlives_all_three_machines() {
+    let (mut site, [back_up, restore]) = (three_machines(), section("Backups"));
+    let appender = site.start_appender();
+    site.follow(&back_up);
+    site.check_appender(appender);
+    assert_eq!(site.status_when("a status", |_| true)["backups"][0]["source"], "/");
+    for machine in ["a", "b", "c"] {
+        site.stop(machine, "", SIGKILL);
+        site.sh(machine, "rm -r /srv/master /srv/disk1 /srv/disk2");
+    }
+    site.follow(&restore);
+    site.sh("a", "diff -r files /srv/rescued; diff -r files /srv/new/files; cairn down --dir /srv/new-data");
+}

@@ -40,7 +40,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md" => ["cairn up ~/cairn; diff -r cairn/licences /usr/share/common-licenses; diff -r cairn/licences.monday /usr/share/common-licenses; grep Linux cairn/counts/*"],
-    commands: "docs/commands.md" => ["grep pear mnt/text/fruit; grep -qsz '^keep-mount$' /proc/[0-9]*/cmdline", "test \"$(cat mnt/errors.log)\" = 'ERROR one'", "grep -x good mnt/reports/q1.good.csv"],
+    commands: "docs/commands.md" => ["grep pear mnt/text/fruit; grep -qsz '^keep-mount$' /proc/[0-9]*/cmdline", "test \"$(cat mnt/errors.log)\" = 'ERROR one'", "grep -x good mnt/reports/q1.good.csv", "cmp fruit.txt mnt/text/fruit"],
     lockd: "docs/lockd.md" => ["test -s token; test $(lockd get /config/colour) = blue", "test $(lockd $root get /ann/x) = 1"],
     mr: "docs/mr.md" => ["grep -P 'pear\\t2' mnt/counts/* && grep ,1$ mnt/logins/* && grep -P 'pear\\t2' mnt/out/*"],
     mr_patterns: "docs/mr-patterns.md" => ["grep -x 1 mnt/errors/*"],

@@ -9,40 +9,28 @@ chunkds' files take on the disk, counting every replica. The exit status is 1 if
 fails.
 """
 
-import argparse
 import contextlib
 import itertools
-import json
 import os
 import random
-import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+import rig
+from rig import MIB, REPLICAS, Cluster, Failure, Row, in_threads, make_directories, numbered, run, timed
 
 PAGE = 4096
-MIB = 1 << 20
 PAGES_PER_MIB = MIB // PAGE
-REPLICAS = 3
-FILES_PER_DIRECTORY = 1000
-# Making a name mostly waits for the master's disk, so several threads share each wait.
-THREADS = 8
 # Storage is taken to be steady, before and after a timed step, once it has not changed for this long.
 STEADY_SECONDS = 3
 
 
-class Options(argparse.Namespace):
-    executables: Path
-    parts: list[str]
-    dir: Path | None
+class Options(rig.Options):
     large_mib: int
     scattered_mib: int
     writes: int
@@ -51,116 +39,6 @@ class Options(argparse.Namespace):
     names: int
     compression: int
     rest: float
-    patience: float
-
-
-class Failure(Exception):
-    """A part could not be measured, or read back something other than what it wrote."""
-
-
-@dataclass
-class Row:
-    what: str
-    value: float
-    unit: str
-    at_most: float | None = None
-    at_least: float | None = None
-
-    def target(self) -> str:
-        if self.at_most is not None:
-            return f"at most {self.at_most:g}"
-        if self.at_least is not None:
-            return f"at least {self.at_least:g}"
-        return ""
-
-    def missed(self) -> bool:
-        too_high = self.at_most is not None and self.value > self.at_most
-        too_low = self.at_least is not None and self.value < self.at_least
-        return too_high or too_low
-
-
-def run(*command: str | Path) -> str:
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise Failure(f"{' '.join(map(str, command))}: {done.stderr.strip()}")
-    return done.stdout
-
-
-def timed(*command: str | Path) -> float:
-    start = time.monotonic()
-    run(*command)
-    return time.monotonic() - start
-
-
-class Cluster:
-    def __init__(self, root: Path, options: Options) -> None:
-        self.cairn = options.executables.resolve() / "cairn"
-        self.root = root
-        self.mount = root / "mnt"
-        self.data = root / "data"
-        self.patience = options.patience
-
-    def status(self) -> Any:
-        # It exits 1 for any trouble, and still answers.
-        command = [str(self.cairn), "status", "--json", "--dir", str(self.data)]
-        return json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
-
-    def leader_pid(self) -> int:
-        for master in self.status()["masters"]:
-            if master["leader"]:
-                return int(master["pid"])
-        raise Failure("no master leads")
-
-    def mount_pid(self) -> int:
-        deadline = time.monotonic() + self.patience
-        while time.monotonic() < deadline:
-            for mount in self.status()["mounts"]:
-                if mount["point"] == str(self.mount):
-                    return int(mount["pid"])
-            time.sleep(0.2)
-        raise Failure("the status does not list the mount")
-
-    def stored(self) -> int:
-        total = 0
-        for file in self.data.glob("chunkd-*/**/*"):
-            with contextlib.suppress(FileNotFoundError):
-                total += file.stat().st_blocks * 512
-        return total
-
-    def stored_at_rest(self, seconds: float) -> int:
-        """Waits until storage has not changed for so many seconds."""
-        start = changed = time.monotonic()
-        stored = self.stored()
-        while time.monotonic() - changed < seconds:
-            if changed - start > self.patience:
-                raise Failure(f"storage was still changing after {self.patience:g} s")
-            time.sleep(0.5)
-            if (now := self.stored()) != stored:
-                stored, changed = now, time.monotonic()
-        return stored
-
-    @contextlib.contextmanager
-    def fresh_mount(self) -> Iterator[Path]:
-        """A second mount, which has cached nothing."""
-        point = self.root / "fresh"
-        run(self.cairn, "mount", point, "--dir", self.data)
-        try:
-            yield point
-        finally:
-            run("fusermount3", "-uz", point)
-
-
-@contextlib.contextmanager
-def start_cluster(options: Options) -> Iterator[Cluster]:
-    cluster = Cluster(Path(tempfile.mkdtemp(prefix="cairn-bench-", dir=options.dir)).resolve(), options)
-    try:
-        run(cluster.cairn, "up", cluster.mount, "--dir", cluster.data, "--replicas", str(REPLICAS))
-        yield cluster
-    finally:
-        # If this fails the directory stays, since it may still hold a mount.
-        if cluster.data.exists():
-            run(cluster.cairn, "down", "--dir", cluster.data)
-        shutil.rmtree(cluster.root)
 
 
 def memory_mib(pid: int, field: str) -> float:
@@ -232,27 +110,6 @@ def read_rate(cluster: Cluster, name: str) -> float:
         while count := file.readinto(buffer):
             total += count
         return total / MIB / (time.monotonic() - start)
-
-
-def numbered(tree: Path, number: int) -> Path:
-    return tree / str(number // FILES_PER_DIRECTORY) / str(number)
-
-
-def make_directories(tree: Path, files: int) -> None:
-    for number in range(0, files, FILES_PER_DIRECTORY):
-        numbered(tree, number).parent.mkdir(parents=True)
-
-
-def in_threads(action: Callable[[int], object], numbers: Iterable[int]) -> None:
-    """Each thread takes a run of the numbers, so that they seldom wait for the same directory."""
-    listed = list(numbers)
-
-    def take_share(thread: int) -> None:
-        for number in listed[len(listed) * thread // THREADS : len(listed) * (thread + 1) // THREADS]:
-            action(number)
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        list(pool.map(take_share, range(THREADS)))
 
 
 def header(cluster: Cluster, options: Options) -> Iterator[Row]:
@@ -398,65 +255,17 @@ def snapshot(cluster: Cluster, options: Options) -> Iterator[Row]:
         raise Failure("the snapshot is still there")
 
 
-PARTS = {part.__name__: part for part in (header, copy, scatter, delete, snapshot)}
-
-
-def parse_options() -> Options:
-    parts = "".join(f"\n  {name:10}{part.__doc__}" for name, part in PARTS.items())
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog=f"parts:{parts}", formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("executables", type=Path, help="the directory that holds cairn and chunkd")
-    parser.add_argument("parts", nargs="*", default=list(PARTS), help="what to measure (default: all)")
-    parser.add_argument("--dir", type=Path, help="where to put the clusters (default: TMPDIR)")
-    for flag, default, meaning in [
-        ("--large-mib", 10_240, "the file's size in header and copy"),
-        ("--scattered-mib", 1024, "the file's size in scatter"),
-        ("--writes", 100_000, "random writes in scatter"),
-        ("--files", 100_000, "files in delete"),
-        ("--file-bytes", 16_384, "the size of each"),
-        ("--names", 340_000, "files in snapshot"),
-        ("--compression", 16, "about how many times the large files compress; 1 for not at all"),
-        ("--rest", 30, "seconds without change after which background work is taken to be over"),
-        ("--patience", 600, "the most seconds to wait for background work"),
-    ]:
-        described = f"{meaning} (default: {default})"
-        parser.add_argument(flag, type=positive, default=default, metavar="N", help=described)
-    options = parser.parse_intermixed_args(namespace=Options())
-    for name in options.parts:
-        if name not in PARTS:
-            parser.error(f"there is no part {name}; choose from {', '.join(PARTS)}")
-    if not (options.executables / "cairn").is_file():
-        parser.error(f"{options.executables} has no cairn; run `cargo build --release`")
-    return options
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
-
-
-def print_row(part: str, what: str, result: str, target: str) -> None:
-    print(f"| {part:8} | {what:54} | {result:>15} | {target:20} |", flush=True)
-
-
-def main() -> int:
-    options, failed = parse_options(), False
-    print_row("part", "measure", "result", "target")
-    print_row("---", "---", "---:", "---")
-    for name in options.parts:
-        try:
-            with start_cluster(options) as cluster:
-                for row in PARTS[name](cluster, options):
-                    verdict = ": MISSED" if row.missed() else ""
-                    print_row(name, row.what, f"{row.value:,.2f} {row.unit}".strip(), row.target() + verdict)
-                    failed |= row.missed()
-        except (Failure, OSError) as failure:
-            print_row(name, str(failure), "FAILED", "")
-            failed = True
-    return int(failed)
-
+PARTS = [header, copy, scatter, delete, snapshot]
+COUNTS = [
+    ("--large-mib", 10_240, "the file's size in header and copy"),
+    ("--scattered-mib", 1024, "the file's size in scatter"),
+    ("--writes", 100_000, "random writes in scatter"),
+    ("--files", 100_000, "files in delete"),
+    ("--file-bytes", 16_384, "the size of each"),
+    ("--names", 340_000, "files in snapshot"),
+    ("--compression", 16, "about how many times the large files compress; 1 for not at all"),
+    ("--rest", 30, "seconds without change after which background work is taken to be over"),
+]
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(rig.main(rig.parser(__doc__, PARTS, COUNTS), PARTS, Options()))

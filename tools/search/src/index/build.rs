@@ -71,5 +71,5 @@ async fn run_job(store: &Store, table: &str, numbers: &[u8], pages: usize) -> Re
         "cannot build the index: {}",
         String::from_utf8_lossy(&output.stderr).trim()
     );
-    Ok(std::fs::remove_file(file)?)
+    Ok(cairn_journal::discard(&file)?)
 }
