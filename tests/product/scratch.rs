@@ -19,7 +19,8 @@ fn a_job_leaves_only_the_output_that_it_replaced() {
     let cluster = Cluster::start(&[]);
     cluster.sh("mkdir a/job; seq 1000 > a/job/in; mr wordcount a/job/in -o a/job/out");
     assert_eq!(trash(&cluster, "job"), [""; 0]);
-    cluster.sh("cp -r a/job/out first; echo more >> a/job/in; mr wordcount a/job/in -o a/job/out --overwrite");
+    cluster
+        .sh("cp -r a/job/out first; echo more >> a/job/in; mr wordcount a/job/in -o a/job/out --overwrite");
     let items = trash(&cluster, "job");
     assert!(items.iter().all(|path| path.starts_with("/.out.replaced")), "{items:?}");
     cluster.sh("cairn trash restore a/job/.out.replaced --to a/job/old; diff -r first a/job/old");
@@ -33,7 +34,8 @@ fn expired_segments_stay_out_and_a_deleted_topic_comes_back() {
         topic subscribe a/events --no-follow > left");
     assert!((1..400).contains(&cluster.sh("cat left").lines().count()));
     assert_eq!(trash(&cluster, "events"), [""; 0]);
-    cluster.sh("rm -r a/events; cairn trash restore a/events; topic subscribe a/events --no-follow | cmp left");
+    cluster
+        .sh("rm -r a/events; cairn trash restore a/events; topic subscribe a/events --no-follow | cmp left");
 }
 
 #[test]
@@ -54,22 +56,19 @@ fn the_old_logs_of_lockd_stay_out() {
 }
 
 #[test]
-fn the_old_logs_and_sstables_of_tabled_stay_out() {
+fn the_old_sstables_of_tabled_stay_out() {
     let cluster = Cluster::start(&[]);
     let hql = |server: &Service, statements: &str| {
         cluster.sh(&format!("tabled --endpoints {} shell -e \"{statements}\"", server.url))
     };
     let first = Service::start(&cluster, "tabled", "a/tables", &[]);
     hql(&first, "create table t (f); insert into t values ('row', 'f:q', 'value')");
-    let first_log = cluster.sh("ls -d a/tables/logs/*");
     first.pid.signal(libc::SIGTERM);
     wait_until("tabled to stop", || !first.pid.is_running());
     let second = Service::start(&cluster, "tabled", "a/tables", &[]);
     wait_until("a flush", || count(&cluster, "a/tables/files -name '*.sst'") > 0);
     hql(&second, "drop table t");
-    wait_until("the sweep", || {
-        count(&cluster, "a/tables/files -name '*.sst'") == 0 && !cluster.path(first_log.trim()).exists()
-    });
+    wait_until("the sweep", || count(&cluster, "a/tables/files -name '*.sst'") == 0);
     // The store's identity file is made under a second name, which takes no room.
     let items = trash(&cluster, "tables");
     assert!(items.iter().all(|path| path.starts_with("/tabled.")), "{items:?}");

@@ -1,6 +1,6 @@
 //! Writes layers out as one SSTable, and has the metadata table take it up.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 

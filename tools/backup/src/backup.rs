@@ -77,7 +77,8 @@ impl Backup<'_> {
         let hidden = hidden.context("cannot take its snapshot")?;
         let outline = self.cluster.outline(self.source)?;
         let (tree, taken) = (hidden.top.inode, hidden.top.ctime);
-        let (top, tally) = Copier::new(self.cluster, store, &hidden.top, &outline.dated_eras).copy(tree, Path::new(""))?;
+        let (top, tally) =
+            Copier::new(self.cluster, store, &hidden.top, &outline.dated_eras).copy(tree, Path::new(""))?;
         if watch.faults() > 0 {
             bail!(
                 "{} of its files cannot be read, so no backup was made; bring their chunkds back, or move them out of it",

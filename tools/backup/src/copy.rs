@@ -71,8 +71,21 @@ fn small_source(walked: &WalkedNode) -> Option<Source> {
 
 impl<'a> Copier<'a> {
     /// `top` is that of the hidden tree.
-    pub fn new(cluster: &'a Cluster, store: &'a mut Store, top: &Attr, dated_eras: &'a [(Era, Time)]) -> Copier<'a> {
-        Copier { cluster, store, tree: top.inode, taken: top.ctime, dated_eras, checked: Reach::default(), progress: Tally::default() }
+    pub fn new(
+        cluster: &'a Cluster,
+        store: &'a mut Store,
+        top: &Attr,
+        dated_eras: &'a [(Era, Time)],
+    ) -> Copier<'a> {
+        Copier {
+            cluster,
+            store,
+            tree: top.inode,
+            taken: top.ctime,
+            dated_eras,
+            checked: Reach::default(),
+            progress: Tally::default(),
+        }
     }
 
     /// Returns the object that holds the top. If a file could not be read, the watch has a fault, and the tree

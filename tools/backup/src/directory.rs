@@ -62,7 +62,9 @@ impl Directory {
         }
         match read_record::<Owner>(&path.join(OWNER)) {
             Ok(found) => check_owner(&found, owner)?,
-            Err(error) if error.kind() == ErrorKind::NotFound => write_record(&path.join(OWNER), owner, PRIVATE)?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                write_record(&path.join(OWNER), owner, PRIVATE)?
+            }
             Err(error) if error.kind() == ErrorKind::InvalidData => {
                 bail!(
                     "its file {OWNER} is damaged; its backups can still be restored, but use a new directory"
@@ -138,7 +140,9 @@ fn check_user(path: &Path) -> Result<()> {
     // A backup that is starting may have cleared it away.
     drop(discard(&probe));
     if maker != owner {
-        bail!("it belongs to user {owner}, who could not read what root adds; run this as that user, or use a new directory");
+        bail!(
+            "it belongs to user {owner}, who could not read what root adds; run this as that user, or use a new directory"
+        );
     }
     Ok(())
 }

@@ -16,11 +16,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use cairn_journal::discard;
-use std::{
-    fs::File,
-    num::NonZeroUsize,
-    path::PathBuf,
-};
+use std::{fs::File, num::NonZeroUsize, path::PathBuf};
 
 /// A bundle is rewritten once more than one part in this many is dead.
 const DEAD_SHARE: u64 = 8;
@@ -157,8 +153,7 @@ impl Sweep<'_> {
     fn delete_replaced(&mut self) -> Result<()> {
         self.store.flush()?;
         for (name, bytes) in self.replaced.drain(..) {
-            discard(&self.bundles.join(&name))
-                .with_context(|| format!("cannot remove the bundle {name}"))?;
+            discard(&self.bundles.join(&name)).with_context(|| format!("cannot remove the bundle {name}"))?;
             self.deleted_bytes += bytes;
         }
         Ok(())

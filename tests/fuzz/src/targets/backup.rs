@@ -40,7 +40,8 @@ enum Named {
     Snapshot(((i64, u32), u64, Bytes)),
 }
 
-type Node = (u16, u32, u32, (i64, u32), (i64, u32), u8, Option<u64>, Vec<(Bytes, Bytes)>, Option<Bytes>, Content);
+type Node =
+    (u16, u32, u32, (i64, u32), (i64, u32), u8, Option<u64>, Vec<(Bytes, Bytes)>, Option<Bytes>, Content);
 
 /// Stands for the id of the object with this number, which changes whenever that is mutated.
 fn id(number: usize) -> Bytes {
