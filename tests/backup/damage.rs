@@ -22,7 +22,7 @@ fn cluster_with_marks() -> Cluster {
     sh(
         &cluster,
         "mkdir a/dir; { noise 2100K; echo LARGE-MARK; noise 1M; } > a/dir/large; echo SMALL-MARK > a/small
-        noise 1M > a/sound; echo sound > a/dir/sound; cairn snapshot a/dir a/kept",
+        noise 1M > a/sound; echo sound > a/dir/sound; cairn snapshot a/dir a/kept; outwait_lease",
     );
     cluster
 }
@@ -74,7 +74,14 @@ fn a_bundle_that_is_gone_is_reported_and_made_again() {
     fs::remove_file(first).unwrap();
     let faults = refused(&cluster, "cairn backup --verify vault", "damage was found in 2 of 2");
     assert_eq!(paths(&faults), [".", "dir", "kept", "small", "sound"]);
-    sh(&cluster, "cairn backup a vault --verify; cairn restore vault out; same a out");
+    // The top of the first backup is not in the cluster any more, and all of the second is.
+    refused(
+        &cluster,
+        "cairn backup a vault --verify --keep 2",
+        "the new backup is good, but older ones are not",
+    );
+    assert_eq!(json(&cluster, "cairn backup --verify vault")["backups"], 2);
+    sh(&cluster, "cairn restore vault out; same a out");
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn after_a_line_is_appended_to_a_large_log_about_that_line_is_copied() {
     cluster.sh("mv a/log a/many/moved; cp a/many/moved a/copy; cairn snapshot a/many a/kept");
     let added = back_up(&cluster);
     assert!(added < 20_000, "{added}");
-    sh(&cluster, "cairn restore vault out; same a out");
+    sh(&cluster, "cairn restore vault out; outwait_lease; same a out");
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Several bundles' worth, whose name comes first in the walk.
-const LARGE: &str = "noise 160M > a/0-large";
+/// Several bundles' worth, whose name comes first in the walk. It is appended, so that it needs no pack.
+const LARGE: &str = "noise 160M >> a/0-large";
 
 /// Starts a backup into `vault`, and freezes it once it has stored its first bundle.
 fn paused_backup(cluster: &Cluster) -> (Child, Pid) {
@@ -107,7 +107,7 @@ fn a_backup_outlives_the_leader_and_a_chunkd() {
 fn a_kill_at_any_step_of_dropping_older_backups_leaves_the_rest_whole() {
     let cluster = small_cluster();
     sh(&cluster, "noise 1M > a/stays; for n in 1 2 3; do noise 1M > a/changes; cairn backup a vault; done");
-    for (call, least) in [("rename,renameat,renameat2", 1), ("unlink,unlinkat", 6)] {
+    for (call, least) in [("rename,renameat,renameat2", 1), ("unlink,unlinkat", 5)] {
         let kills = sh(
             &cluster,
             &format!(

@@ -18,6 +18,7 @@ use std::{fs, path::PathBuf};
 const MIB: u64 = 1 << 20;
 
 /// `describe DIR` prints all that any filesystem shows of a tree, and `same A B` compares two trees by that.
+/// A mount may show a directory's old time for a second after a snapshot was put in it, which `outwait_lease` allows for.
 const PRELUDE: &str = r#"
     trap 'echo "failed at line $LINENO: $BASH_COMMAND" >&2' ERR
     describe() (
@@ -28,6 +29,7 @@ const PRELUDE: &str = r#"
         find . -print0 | sort -z | xargs -0 getfattr --no-dereference --dump --match - --encoding hex
     )
     same() { describe "$1" > first.txt; describe "$2" > second.txt; diff first.txt second.txt >&2; }
+    outwait_lease() { sleep 1.1; }
     noise() { head -c "$1" /dev/urandom; }
     soon() { for _ in $(seq 900); do eval "$*" > /dev/null 2>&1 && return; sleep 0.1; done; false; }
 "#;

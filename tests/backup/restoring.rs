@@ -47,7 +47,9 @@ fn a_plain_directory_gets_ordinary_files_with_no_cluster_running() {
     let cluster = Cluster::start(&[]);
     sh(
         &cluster,
-        &format!("{TREE} cairn snapshot a/shared a/kept; cairn backup a vault; describe a > before.txt"),
+        &format!(
+            "{TREE} cairn snapshot a/shared a/kept; outwait_lease; cairn backup a vault; describe a > before.txt"
+        ),
     );
     cluster.down();
     sh(
@@ -81,7 +83,7 @@ fn snapshots_come_back_with_their_times_and_schedules_and_share_their_bytes() {
         "mkdir a/data; noise 20M > a/data/large; for n in {1..50}; do noise 7K > a/data/small$n; done
         for n in 1 2 3; do noise 100K > a/data/only$n; cairn snapshot a/data a/copy$n; rm a/data/only$n; done
         cairn snapshot a/data/large a/one-file
-        cairn snapshot a/data a/daily --every 1d --keep 3; soon 'ls a/daily/2*'
+        cairn snapshot a/data a/daily --every 1d --keep 3; soon 'ls a/daily/2*'; outwait_lease
         cairn backup a vault; describe a > before.txt",
     );
     assert!(size_of(&cluster, "vault") < 22 * MIB);

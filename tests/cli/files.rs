@@ -24,6 +24,7 @@ fn a_snapshot_copies_no_data_and_goes_only_by_delete() {
     refused(&cluster, "cairn snapshot --delete a/copy/file", "a snapshot is read-only");
     cluster.sh("rm -r a/tree; cairn snapshot --delete a/copy/; seq 100000 | cmp - a/one; cairn snapshot --delete a/one");
     assert_eq!(cluster.sh("ls a"), "");
+    cluster.sh("cairn trash empty a");
     wait_until("the space to come back", || stored_replicas(&cluster) == 0);
 }
 

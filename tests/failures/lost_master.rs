@@ -7,6 +7,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    process::Stdio,
     sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
@@ -101,6 +102,9 @@ pub fn up_rebuilds_a_master_whose_directory_was_deleted_while_it_ran() {
 
 fn delete_under_load(kills: bool) {
     let cluster = with_files(&[]);
+    // It starts first, as a child that inherited the files below would wait for the master to close them.
+    let mut operator = cluster.script("read; until rm -rf data/master-1; do :; done; cairn up a --dir data");
+    let mut operator = operator.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let mut log = File::options().create(true).append(true).open(cluster.mnt.join("log")).unwrap();
     log.write_all(b"before\n").and_then(|()| log.sync_all()).unwrap();
     log.lock().unwrap();
@@ -124,9 +128,11 @@ fn delete_under_load(kills: bool) {
     if kills {
         server(&cluster, "master-1").kill();
     }
-    cluster.sh("until rm -rf data/master-1; do :; done");
+    operator.stdin.take().unwrap().write_all(b"go\n").unwrap();
+    let up = operator.wait_with_output().unwrap();
     *is_over.lock().unwrap() = true;
-    let said = cluster.sh("cairn up a --dir data");
+    let said = String::from_utf8_lossy(&up.stdout);
+    assert!(up.status.success(), "{said}");
     assert!(said.contains("master-1 from the state that chunkd") && said.contains("last 2 s"), "{said}");
     writers.into_iter().for_each(|writer| writer.join().unwrap());
 

@@ -67,7 +67,7 @@ pub fn a_chunkd_that_returns_leaves_no_surplus() {
     assert_eq!(victim.chunks().len(), 2);
     victim.kill();
     wait_until("both chunks to be copied", || site.holds(2, 3));
-    fs::remove_file(site.path("a/deleted")).unwrap();
+    site.sh("rm a/deleted; cairn trash empty a");
     site.start(victim);
     wait_until("three copies of one chunk, and nothing else", || site.holds(1, 3));
     site.assert_reads("a/kept", &kept);
@@ -125,7 +125,7 @@ pub fn the_space_of_deleted_files_comes_back_within_a_minute() {
             .all(|chunkd| chunkd["used_bytes"].as_u64() > Some(6 << 20))
     });
     site.sh("rm -r a/sealed a/appended a/tree; : > a/emptied; touch a/new; mv a/new a/replaced
-        cairn snapshot --delete a/snapshot");
+        cairn snapshot --delete a/snapshot; cairn trash empty a");
     let began = Instant::now();
     site.wait_for_status("the space to come back", |status| {
         status["chunkds"].as_array().unwrap().iter().all(|chunkd| chunkd["used_bytes"] == 0)

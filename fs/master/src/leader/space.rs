@@ -101,10 +101,12 @@ impl Leader {
 
     /// Says whether there is room, once the trash and all that had been deleted before the call have given way.
     pub(super) async fn wait_for_room(&self, has_room: impl Fn() -> bool) -> bool {
-        let mut asked = self.tick();
+        let (mut asked, mut trash_may_give) = (self.tick(), false);
         while !has_room() {
-            // What the trash lets go of counts as deleted before the call.
-            if self.ask_trash_for_room().await {
+            let trash_may_have_given = trash_may_give;
+            trash_may_give = self.ask_trash_for_room().await;
+            // What the trash lets go of counts as deleted before the call, even if its last items went in this tick.
+            if trash_may_give || trash_may_have_given {
                 asked = self.tick();
             } else if self.tick() >= asked + WAITING_TICKS || !self.is_room_coming(asked).await {
                 // The last of it may have come just now.

@@ -7,7 +7,7 @@ mod line;
 
 use super::{Leader, Result};
 use crate::plan::{
-    fleet::Member,
+    fleet::{Fleet, Member},
     holders::{self, Counts, Shelves},
 };
 use bytes::Bytes;
@@ -110,12 +110,17 @@ impl Leader {
         holders::safe_step(&fleet, &self.keeping.0.lock().shelves, now, self.kept_counts().needed)
     }
 
-    /// Returns once every holder that is up has all that has been done so far.
+    /// Returns once every holder that is up has all that has been done so far. That includes those that the next
+    /// round will choose, since a new cluster may be stopped before its first.
     pub async fn await_kept(&self) {
+        if self.master.machine.level.get() < Level::RECOVERY {
+            return;
+        }
         let now = self.master.machine.position();
         let is_behind = || {
             let (fleet, known) = (self.fleet.lock(), self.keeping.0.lock());
-            let mut live = known.holders.iter().filter(|server| !fleet.is(**server, Member::is_dead));
+            let holders = known.best_holders(&fleet, self.kept_counts());
+            let mut live = holders.iter().filter(|server| !fleet.is(**server, Member::is_dead));
             let step = |server| holders::step_kept(known.shelves.get(server)?, now.generation);
             live.any(|server| step(server) < Some(now.step) && !known.failing.contains_key(server))
         };
@@ -161,10 +166,7 @@ impl Leader {
         let (fleet, known) = (self.fleet.lock(), &mut *self.keeping.0.lock());
         known.shelves.retain(|server, _| fleet.0.contains_key(server));
         known.failing.retain(|_, (_, last)| last.elapsed() < TROUBLED_FOR);
-        let troubled = known.failing.iter().filter(|(_, (first, last))| *last - *first >= TROUBLED_AFTER);
-        let troubled: Vec<ServerId> = troubled.map(|(server, _)| *server).collect();
-        known.holders =
-            holders::choose(&fleet, &known.shelves, &known.holders, &troubled, self.kept_counts());
+        known.holders = known.best_holders(&fleet, self.kept_counts());
         known.steps.push_back(now.step);
         if known.steps.len() > PROMISED_ROUNDS {
             known.steps.pop_front();
@@ -264,6 +266,12 @@ impl Leader {
 }
 
 impl Known {
+    fn best_holders(&self, fleet: &Fleet, counts: Counts) -> Vec<ServerId> {
+        let troubled = self.failing.iter().filter(|(_, (first, last))| *last - *first >= TROUBLED_AFTER);
+        let troubled: Vec<ServerId> = troubled.map(|(server, _)| *server).collect();
+        holders::choose(fleet, &self.shelves, &self.holders, &troubled, counts)
+    }
+
     /// The holders whose copies keep the promise.
     fn current(&self, now: Position) -> impl Iterator<Item = ServerId> {
         let due = Some(self.steps.front().copied().unwrap_or(0));
