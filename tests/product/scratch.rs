@@ -44,7 +44,7 @@ fn the_old_logs_of_lockd_stay_out() {
     let lockd = Service::start(&cluster, "lockd", "a/locks", &[]);
     let fill = format!(
         "head -c 1M /dev/zero | tr '\\0' x > value
-        for n in {{1..20}}; do lockd --endpoints {} set /large < value; done",
+        for n in {{1..40}}; do lockd --endpoints {} set /large < value; done",
         lockd.url
     );
     cluster.sh(&fill);

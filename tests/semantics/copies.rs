@@ -7,7 +7,7 @@ use std::fs;
 
 #[test]
 fn a_copy_takes_no_space_and_then_lives_on_its_own() {
-    let mounts = Mounts::start();
+    let mounts = Mounts::without_trash();
     let bytes = noise(1, 5 * MIB);
     put(&mounts.a.join("copied"), &bytes);
     append(&mounts.a.join("appended"), &bytes);
@@ -27,7 +27,7 @@ fn a_copy_takes_no_space_and_then_lives_on_its_own() {
 
 #[test]
 fn each_copy_keeps_its_own_replica_count() {
-    let mounts = Mounts::start();
+    let mounts = Mounts::without_trash();
     mounts.sh("mkdir a/thin; cairn replicas a/thin 1");
     for len in [100_000, 2 * MIB] {
         let (original, copy, last) =

@@ -28,6 +28,13 @@ impl Mounts {
         Mounts::with(&[], &[])
     }
 
+    /// For tests of the space that deleting gives back.
+    pub fn without_trash() -> Mounts {
+        let mounts = Mounts::start();
+        mounts.sh("cairn trash keep a 0");
+        mounts
+    }
+
     /// With flags for `cairn up`, which makes `a`, and for the `cairn mount` that makes `b`.
     pub fn with(up: &[&str], mount: &[&str]) -> Mounts {
         keep_descriptors_private();

@@ -6,7 +6,7 @@ const FILES: u64 = 200;
 const LEN: usize = 20_000;
 
 fn with_small_files() -> Mounts {
-    let mounts = Mounts::start();
+    let mounts = Mounts::without_trash();
     (0..FILES).for_each(|number| put(&mounts.a.join(number.to_string()), noise(number, LEN)));
     mounts
 }

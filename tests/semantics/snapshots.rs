@@ -12,7 +12,7 @@ const LINKS: usize = 3000;
 
 #[test]
 fn a_tree_that_changes_meanwhile_is_taken_at_one_instant() {
-    let mounts = Mounts::start();
+    let mounts = Mounts::without_trash();
     let tree = mounts.a.join("tree");
     mounts.sh("mkdir -p a/tree/{first,middle,last}; echo linked >a/tree/linked; echo 0 >a/tree/first/token");
     for number in 0..LINKS {

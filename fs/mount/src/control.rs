@@ -87,7 +87,7 @@ impl Filesystem {
                 self.tickets.redeem(asker.top, ticket)?;
                 // The masters would end another mount's draft, but know nothing of the handles here.
                 if let Action::Refill { inode, .. } = action
-                    && self.handles.lock().opened(inode).is_some()
+                    && self.handles.lock().is_open(inode)
                 {
                     return Err(Error::from(Refusal::Exists).into());
                 }

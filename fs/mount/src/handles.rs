@@ -128,8 +128,13 @@ pub struct Handles {
 }
 
 impl Handles {
+    /// It may have been closed since, while the kernel has its pages.
     pub fn opened(&self, inode: Inode) -> Option<Arc<Opened>> {
         self.opened.get(&inode)?.upgrade()
+    }
+
+    pub fn is_open(&self, inode: Inode) -> bool {
+        self.opened(inode).is_some() && self.files.values().any(|handle| handle.opened.inode == inode)
     }
 
     fn share(&mut self, inode: Inode) -> Arc<Opened> {

@@ -22,7 +22,7 @@ fn keeping_is_inherited_and_ends_when_its_time_is_up() {
         echo x | tee a/f a/scratch/{below,precious,back}/f; rm b/f b/scratch/*/f
         head -c 1M /dev/urandom >a/brief/below/f";
     mounts.sh(script);
-    assert_eq!(mounts.sh("cairn trash keep b"), "The trash keeps what is deleted below b for 1d.\n");
+    assert_eq!(mounts.sh("cairn trash keep b"), "The trash keeps what is deleted below b for 1day.\n");
     assert!(mounts.sh("cairn trash keep b/scratch/below").contains("keeps nothing"));
     let lasting = ["deleted a/f", "deleted a/scratch/precious/f"];
     assert_eq!(items(&mounts, "a"), lasting);

@@ -63,7 +63,7 @@ fn each_way_of_losing_a_file_is_kept() {
     let kept = ["deleted b/deleted", "renamed over b/renamed", "emptied b/emptied", "replaced b/replaced"];
     assert_eq!(items(&mounts, "b"), kept);
     let table = mounts.sh("cairn trash list b/emptied");
-    assert!(table.contains("emptied") && table.contains("root") && table.contains("300 KiB"), "{table}");
+    assert!(table.contains("emptied") && table.contains("root") && table.contains("300.0 KiB"), "{table}");
     for name in ["deleted", "renamed", "emptied", "replaced"] {
         mounts.sh(&format!("cairn trash restore b/{name} --to b/{name}.old"));
         assert_holds(&mounts.a.join(format!("{name}.old")), &content);

@@ -78,7 +78,7 @@ fn only_its_owner_sets_how_long_a_directory_is_kept() {
     let script = "fails cairn trash keep b/d 0; fails cairn trash keep b/d inherit
         fails setfattr -n user.cairn.trash -v 0 b/d/f; rm b/d/f; cairn trash keep b/d";
     let said = as_user(&mounts, BOB, script);
-    assert!(said.contains("only its owner may") && said.ends_with("for 7d.\n"), "{said}");
+    assert!(said.contains("only its owner may") && said.ends_with("for 7days.\n"), "{said}");
     assert_eq!(items_of(&mounts, ANN), ["deleted b/d/f"]);
 }
 

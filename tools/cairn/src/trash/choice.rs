@@ -3,7 +3,7 @@
 use cairn_wire::{node::Kind, time::Time, trash::Item};
 use std::{collections::HashSet, time::Duration};
 
-/// What one program deleted counts as one deletion, unless it paused for longer than this.
+/// What one program deleted counts as one deletion, unless it paused for longer than this or lost a path again.
 const PAUSE: Duration = Duration::from_secs(60);
 
 /// The directories that a path lies in, from the top.
@@ -29,7 +29,7 @@ pub fn choose(items: &[Item], since: Option<Time>) -> Vec<&Item> {
 fn latest_deletion(items: &[Item]) -> HashSet<u64> {
     let mut left: Vec<&Item> = items.iter().collect();
     left.sort_by_key(|item| std::cmp::Reverse(item.id.number));
-    let (mut numbers, mut directories) = (HashSet::new(), HashSet::new());
+    let (mut numbers, mut paths, mut directories) = (HashSet::new(), HashSet::new(), HashSet::new());
     for (index, last) in left.iter().enumerate() {
         let follows_on =
             numbers.is_empty() || directories_of(&last.path).any(|above| directories.contains(above));
@@ -41,7 +41,10 @@ fn latest_deletion(items: &[Item]) -> HashSet<u64> {
             if time.since(item.time) > PAUSE {
                 break;
             }
-            if item.deleter == last.deleter {
+            if item.deleter == last.deleter && !numbers.contains(&item.id.number) {
+                if !paths.insert(&item.path[..]) {
+                    break;
+                }
                 time = item.time;
                 numbers.insert(item.id.number);
                 if item.kind == Kind::Directory {
@@ -93,6 +96,12 @@ mod tests {
         let deletions =
             [("d/older", 0, 2), ("d/old", 99, 1), ("d/a", 100, 2), ("d/other", 120, 3), ("d/", 150, 2)];
         assert_eq!(paths(chosen(&deletions, None)), ["d", "d/a"]);
+    }
+
+    #[test]
+    fn a_program_that_loses_a_path_again_has_begun_another_deletion() {
+        let deletions = [("d/a", 1, 1), ("d/b", 1, 1), ("d/", 1, 1), ("d/b", 2, 1), ("d/", 2, 1)];
+        assert_eq!(chosen(&deletions, None), [("d".into(), 2), ("d/b".into(), 2)]);
     }
 
     #[test]
