@@ -110,7 +110,8 @@ impl Sim {
                 async move {
                     if is_rebuilding.load(Relaxed) && host.address() == cluster.masters[0] {
                         rebuild(&host, &cluster, &config).await?;
-                        is_rebuilding.store(false, Relaxed);
+                        // A process goes on for a moment after its power is cut, and the operator would see no success.
+                        is_rebuilding.store(host.disk.has_blown(), Relaxed);
                     }
                     let master =
                         Master::open(Arc::new(host.clone()), Arc::new(host.disk.clone()), &cluster, config)
