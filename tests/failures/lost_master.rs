@@ -252,6 +252,41 @@ pub fn replicas_that_were_made_in_the_lost_moment_do_not_stay() {
     check_files(&cluster);
 }
 
+pub fn a_state_that_lacks_thousands_of_changes_is_taken_only_when_asked_for() {
+    let cluster = with_files(&[]);
+    cluster.down();
+    cluster.sh("cd data; cp -a --parents chunkd-*/*.kept ..");
+    cluster.up();
+    thread::sleep(PROMISE);
+    cluster.sh("mkdir a/directory-{1..2500}; seq 500000 > a/later");
+    // The chunkds hear how far the master has got, in the answers to their heartbeats.
+    thread::sleep(PROMISE);
+    cluster.down();
+    cluster.sh("rm -r data/master-1 data/chunkd-*/*.kept; cp -a chunkd-* data/");
+    let replicas = on_chunkds(&cluster, ".chunk");
+    let said = refusal(&cluster, "cairn up a --dir data");
+    assert!(said.contains("lacks thousands of changes") && said.contains("--accept-older"), "{said}");
+    assert_eq!(on_chunkds(&cluster, ".chunk"), replicas);
+    cluster.sh(&format!("{} --accept-older", recover_command(&cluster)));
+    cluster.up();
+    check_files(&cluster);
+}
+
+pub fn a_handle_fails_after_a_rebuild_although_the_mounts_process_is_new() {
+    let cluster = with_files(&[]);
+    wait_until_kept(&cluster, 3);
+    let mut reader =
+        cluster.script("exec < a/2; touch opened; until [ -e go ]; do sleep 0.1; done; ! cat > read");
+    let mut reader = reader.spawn().unwrap();
+    wait_until("the file to be open", || cluster.path("opened").exists());
+    let mount = cluster.mount_pid(&cluster.mnt);
+    server(&cluster, "master-1").kill();
+    mount.crash();
+    cluster.sh("rm -r data/master-1; cairn up a --dir data; touch go");
+    assert!(reader.wait().unwrap().success(), "an old handle gave a read");
+    check_files(&cluster);
+}
+
 pub fn the_state_moves_off_chunkds_that_die_drain_or_damage_it() {
     let cluster = with_files(&["--chunkds", "4", "--replicas", "2", "--grace", "1s"]);
     let holder = |status: &Value| {

@@ -67,6 +67,8 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing lost_master::an_old_copy_of_the_masters_directory_is_refused_and_deletes_nothing,
     Nothing lost_master::a_rebuild_waits_for_the_chunkds_that_may_have_a_newer_state,
     Nothing lost_master::replicas_that_were_made_in_the_lost_moment_do_not_stay,
+    Nothing lost_master::a_state_that_lacks_thousands_of_changes_is_taken_only_when_asked_for,
+    Nothing lost_master::a_handle_fails_after_a_rebuild_although_the_mounts_process_is_new,
     Nothing lost_master::the_state_moves_off_chunkds_that_die_drain_or_damage_it,
     Nothing lost_master::no_commit_waits_for_the_chunkds,
     Nothing lost_master::the_kept_state_stays_small_under_churn,

@@ -41,7 +41,7 @@ fn expired_segments_stay_out_and_a_deleted_topic_comes_back() {
 #[test]
 fn the_old_logs_of_lockd_stay_out() {
     let cluster = Cluster::start(&[]);
-    let lockd = Service::start(&cluster, "lockd", "a/locks", &[]);
+    let lockd = Service::start(&cluster, "lockd", "a/locks", &["--history-mb", "1"]);
     let fill = format!(
         "head -c 1M /dev/zero | tr '\\0' x > value
         for n in {{1..40}}; do lockd --endpoints {} set /large < value; done",

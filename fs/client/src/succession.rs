@@ -45,6 +45,11 @@ impl Nodes {
         *self.0.session.lock() = Some(session);
     }
 
+    /// Call it once the handles are taken up. They fail if the masters have been rebuilt since `earlier`.
+    pub fn inherit_generation(&self, earlier: Option<u64>, record: impl Fn(u64) + Send + Sync + 'static) {
+        self.0.masters.inherit_generation(earlier, record);
+    }
+
     /// Claims the session and the open files that were taken up, without the usual wait. Otherwise they would
     /// lapse while one short-lived process followed another.
     pub fn renew_claims(&self) {

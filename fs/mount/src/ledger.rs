@@ -44,6 +44,8 @@ const HEADER_MAGIC: usize = 0;
 const HEADER_VERSION: usize = 1;
 /// Slots from this one on have never been used.
 const HEADER_USED: usize = 2;
+/// One more than the generation of the masters that the handles were opened under, or zero if that is not known.
+const HEADER_MASTERS: usize = 3;
 
 /// A slot's words. `KIND` is written last when it is taken, and is zero while it is free.
 const KIND: usize = 0;
@@ -167,6 +169,21 @@ impl Ledger {
         book.handles = handles.len();
         *ledger.book.lock() = book;
         Ok((ledger, handles))
+    }
+
+    pub fn masters_generation(&self) -> Option<u64> {
+        self.header[HEADER_MASTERS].load(SeqCst).checked_sub(1)
+    }
+
+    /// If the masters have been rebuilt, no handle that is open now may work under a later process.
+    pub fn note_masters_generation(&self, generation: u64) {
+        if self.masters_generation().is_some() {
+            let used = &self.slots[..self.header[HEADER_USED].load(SeqCst) as usize];
+            for words in used.iter().filter(|words| words[KIND].load(SeqCst) == Kind::File as u64) {
+                words[FLAGS].fetch_or(Flag::Broken as u64, SeqCst);
+            }
+        }
+        self.header[HEADER_MASTERS].store(generation + 1, SeqCst);
     }
 
     /// A slot for a new handle, unless there are too many.

@@ -88,6 +88,9 @@ impl Filesystem {
         for slot in directories.into_iter().filter(|slot| slot.has(Flag::Held)) {
             self.handles.lock().keep_directory(slot);
         }
+        let ledger = self.ledger.clone();
+        let record = move |generation| ledger.note_masters_generation(generation);
+        self.nodes.inherit_generation(self.ledger.masters_generation(), record);
     }
 
     /// Call it once the handles are open.

@@ -48,12 +48,19 @@ pub struct Masters {
     /// How often the masters had been rebuilt when one last answered.
     generation: Mutex<Option<u64>>,
     on_rebuild: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    on_generation: OnceLock<Box<dyn Fn(u64) + Send + Sync>>,
 }
 
 impl Masters {
     pub fn new(pool: Arc<Pool>, addresses: Vec<String>) -> Masters {
         let known = Mutex::new(Known { addresses, leader: 0, trouble: "no answer yet".into() });
-        Masters { pool, known, generation: Mutex::default(), on_rebuild: OnceLock::new() }
+        Masters {
+            pool,
+            known,
+            generation: Mutex::default(),
+            on_rebuild: OnceLock::new(),
+            on_generation: OnceLock::new(),
+        }
     }
 
     /// `forget` is called when the masters turn out to have been rebuilt, before they take any call from here.
@@ -61,17 +68,36 @@ impl Masters {
         self.on_rebuild.get_or_init(|| Box::new(forget));
     }
 
+    /// For a process that has taken up the work of one that knew the generation `earlier`. `record` is told of each
+    /// generation, so that the next process can do the same.
+    pub fn inherit_generation(&self, earlier: Option<u64>, record: impl Fn(u64) + Send + Sync + 'static) {
+        let mut generation = self.generation.lock();
+        self.on_generation.get_or_init(|| Box::new(record));
+        if let Some(told) = std::mem::replace(&mut *generation, earlier) {
+            self.advance_generation(&mut generation, told);
+        }
+    }
+
     /// Masters that were never rebuilt send no payload.
     fn learn_generation(&self, payload: &[u8]) -> Option<u64> {
         let told = if payload.is_empty() { 0 } else { codec::decode(payload).unwrap_or(0) };
         let mut generation = self.generation.lock();
-        if generation.is_some_and(|known| known < told)
+        self.advance_generation(&mut generation, told);
+        *generation
+    }
+
+    fn advance_generation(&self, generation: &mut Option<u64>, told: u64) {
+        if *generation >= Some(told) {
+            return;
+        }
+        if let Some(record) = self.on_generation.get() {
+            record(told);
+        }
+        if generation.replace(told).is_some()
             && let Some(forget) = self.on_rebuild.get()
         {
             forget();
         }
-        *generation = generation.max(Some(told));
-        *generation
     }
 
     /// Adds to the addresses that are tried.

@@ -79,3 +79,34 @@ fn a_file_that_is_rewritten_again_and_again_keeps_its_first_and_last_versions() 
     mounts.sh("cairn trash restore a/state --to a/last; cairn trash restore a/state --at 1h --to a/first");
     assert_eq!((text(&mounts.b.join("first")), text(&mounts.b.join("last"))), ("0".into(), "199".into()));
 }
+
+/// Gives how much `a/filler` then has.
+fn fill(mounts: &Mounts) -> usize {
+    mounts
+        .sh("! cat /dev/urandom 2>&1 >> a/filler; stat -c %s a/filler")
+        .lines()
+        .last()
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+#[test]
+fn a_write_waits_for_a_file_that_was_just_deleted_from_a_full_cluster() {
+    let mounts = Mounts::with(&["--capacity", "24MiB"], &[]);
+    // An item that frees nothing stays, so the trash is looked through in vain.
+    mounts.sh("mkdir a/empty; rmdir a/empty");
+    for round in 0..2 {
+        let room = fill(&mounts);
+        fs::remove_file(mounts.a.join("filler")).unwrap();
+        put(&mounts.a.join("new"), noise(round, room / 2));
+    }
+}
+
+#[test]
+fn a_file_gives_way_however_many_copies_of_it_the_trash_has() {
+    let mounts = Mounts::with(&["--capacity", "24MiB"], &[]);
+    put(&mounts.a.join("0"), noise(1, 16 * MIB));
+    mounts.sh("for n in {1..20}; do cp a/0 a/$n; done; rm a/*");
+    put(&mounts.b.join("new"), noise(2, 16 * MIB));
+}

@@ -12,6 +12,7 @@ use cairn_wire::{
     master_api::{Answer, Reply},
     trash::{Asker, ITEMS_AT_ONCE, ItemId, Listing},
 };
+use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -44,8 +45,15 @@ pub const ROWS_AT_ONCE: u64 = 32;
 pub struct Pressure {
     /// Until then, a writer is waiting.
     wanted_until: AtomicU64,
-    /// Until then, the trash has nothing to give.
-    spent_until: AtomicU64,
+    /// The last look that found nothing to give.
+    spent: Mutex<Spent>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Spent {
+    until: u64,
+    /// It holds for a writer only while no more has been deleted. See `Leader::deletions`.
+    deletions: (u64, u64),
 }
 
 /// What a round remembers for the next.
@@ -149,10 +157,29 @@ impl Leader {
 
     /// Says whether a writer that has found no room should wait for the trash, which is then told of it.
     pub(super) async fn ask_trash_for_room(&self) -> bool {
-        let now = self.tick();
-        self.pressure.wanted_until.store(now + 2, Relaxed);
-        let is_spent = now < self.pressure.spent_until.load(Relaxed) && !self.disk_is_full.load(Relaxed);
+        // A master may be full only until its next checkpoint, which is no reason to free the chunkds' space.
+        let is_for_chunkds = !self.disk_is_full.load(Relaxed);
+        if is_for_chunkds {
+            self.pressure.wanted_until.store(self.tick() + 2, Relaxed);
+        }
+        let is_spent = is_for_chunkds && self.is_trash_spent().await;
         self.state().await.meta.trashed > 0 && !is_spent
+    }
+
+    fn is_room_wanted(&self) -> bool {
+        self.tick() < self.pressure.wanted_until.load(Relaxed)
+    }
+
+    /// It changes when the trash gets an item, or a chunk loses a slice, which may leave the rest to the trash.
+    async fn deletions(&self) -> (u64, u64) {
+        let meta = &self.state().await.meta;
+        (meta.last_trashed, meta.last_review)
+    }
+
+    /// Whether another look for the chunkds' space can wait.
+    async fn is_trash_spent(&self) -> bool {
+        let spent = *self.pressure.spent.lock();
+        self.tick() < spent.until && (!self.is_room_wanted() || spent.deletions == self.deletions().await)
     }
 
     /// With every replica counted, how much the chunkds lack of the room that the trash must leave them.
@@ -165,8 +192,8 @@ impl Leader {
         let low = LOW_BYTES.min((space.used_bytes + space.free_bytes) / copies.max(1) as u64 / LOW_SHARE);
         // Live data gets all its replicas before the trash keeps anything.
         let room = writable(&fleet, Member::is_willing, copies, copies);
-        let is_wanted = self.tick() < self.pressure.wanted_until.load(Relaxed);
-        (room < low || is_wanted).then(|| (low.saturating_sub(room) + low / 2).max(1) * copies as u64)
+        (room < low || self.is_room_wanted())
+            .then(|| (low.saturating_sub(room) + low / 2).max(1) * copies as u64)
     }
 
     pub(super) async fn give_way(&self, memory: &mut Yielding) -> Result<usize> {
@@ -179,7 +206,7 @@ impl Leader {
         let amount = match (memory.full_since, self.lacking_bytes()) {
             (Some(since), _) if now < since + FULL_TICKS => return Ok(0),
             (Some(_), _) => Amount::Items(FIRST_ITEMS),
-            (None, Some(_)) if now < self.pressure.spent_until.load(Relaxed) => return Ok(0),
+            (None, Some(_)) if self.is_trash_spent().await => return Ok(0),
             (None, Some(bytes)) => Amount::Bytes(bytes),
             (None, None) => {
                 memory.last = None;
@@ -190,7 +217,7 @@ impl Leader {
         if now < since + FREEING_TICKS && self.is_room_coming(since).await {
             return Ok(0);
         }
-        let scale = 1 << rounds.min(32);
+        let (scale, deletions) = (1 << rounds.min(32), self.deletions().await);
         let purged = match amount {
             Amount::Items(items) => self.purge_oldest(Amount::Items(items.saturating_mul(scale))).await?,
             Amount::Bytes(bytes) => self.purge_oldest(Amount::Bytes(bytes.saturating_mul(scale))).await?,
@@ -198,7 +225,7 @@ impl Leader {
         if purged == 0 {
             // A long look is not made again at once.
             let rest = SPENT_TICKS + 10 * (self.tick() - now);
-            self.pressure.spent_until.store(self.tick() + rest, Relaxed);
+            *self.pressure.spent.lock() = Spent { until: self.tick() + rest, deletions };
             memory.last = None;
         } else {
             tracing::info!("room is short, so the trash has let go of its {purged} oldest items");
@@ -227,7 +254,7 @@ impl Leader {
         Ok(purged + self.purge(&doomed).await?)
     }
 
-    /// About what the chunkds would get back for an item.
+    /// About what the chunkds would get back for an item. It is not zero if they might get anything.
     async fn gain_of(&self, item: &Trashed) -> u64 {
         let (weight, open) = {
             let state = self.state().await;
@@ -235,10 +262,8 @@ impl Leader {
             let in_chunks = node.stored_len().saturating_sub(node.inline_len());
             let weight = state.weigh(&node, SLICES_WEIGHED);
             let open = node.open.and_then(|chunk| Some((chunk, state.kv.get(CHUNKS, &chunk)?)));
-            (
-                weight.stored_bytes.max(if weight.has_more { in_chunks } else { 0 }),
-                open.filter(|_| weight.has_more),
-            )
+            let least = if weight.has_more { in_chunks } else { u64::from(weight.is_unsure) };
+            (weight.stored_bytes.max(least), open.filter(|_| weight.has_more))
         };
         let Some((chunk, row)) = open else { return weight };
         let len = self.open_length(chunk, &row).await.unwrap_or(0).max(1);

@@ -34,6 +34,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const STRAGGLER_TIME: Duration = Duration::from_secs(3);
 /// How much a rebuild may lose.
 const PROMISE: Duration = Duration::from_secs(2);
+/// More changes than a master that was idle makes before the chunkds are next sent its state.
+const MOMENT_STEPS: u64 = 2000;
 
 pub struct Rebuild {
     /// The new master's.
@@ -106,11 +108,7 @@ impl Rebuild {
                 let found = search.find(needed, patience).await?;
                 let unheard = search.silent(&found.chunkds);
                 if !accept_older && !search.may_go_without(unheard.len(), needed, &found).await {
-                    return Err(io::Error::other(format!(
-                        "chunkds that may have a newer state are down or damaged: {}; start them or, if they are \
-                         gone for good, run `cairn recover-master` with --accept-older",
-                        unheard.join(", ")
-                    )));
+                    return Err(too_old(&unheard));
                 }
                 search.finish(found, unheard, cluster).await
             };
@@ -123,16 +121,37 @@ impl Rebuild {
     }
 }
 
+fn too_old(unheard: &[String]) -> io::Error {
+    if unheard.is_empty() {
+        return io::Error::other(
+            "the newest state that is left lacks thousands of changes; bring the master's directory back or, if it is \
+             gone for good, run `cairn recover-master` with --accept-older",
+        );
+    }
+    io::Error::other(format!(
+        "chunkds that may have a newer state are down or damaged: {}; start them or, if they are gone for good, run \
+         `cairn recover-master` with --accept-older",
+        unheard.join(", ")
+    ))
+}
+
 impl Search<'_> {
     /// A change lets replicas be deleted only once `needed` chunkds have it, so while fewer are silent, one that answers
     /// has it. But the cluster may have gone on with too few chunkds. So more must vouch for the state than are silent:
     /// they have not restarted since they last heard from a master, and none has heard of a much later change.
+    ///
+    /// After an idle spell, even the last moment's change is much later. So with none silent, only many such changes count.
     async fn may_go_without(&self, silent: usize, needed: usize, found: &Found) -> bool {
         let had = found.replay.machine.position();
-        let lacks_much =
-            self.positions().any(|known| known.rank() > had.rank() && known.time.since(had.time) > PROMISE);
+        let is_much_later =
+            |known: &Position| known.rank() > had.rank() && known.time.since(had.time) > PROMISE;
+        let mut much_later = self.positions().filter(is_much_later);
+        if silent == 0 {
+            return much_later.all(|known| known.step < had.step + MOMENT_STEPS);
+        }
+        let lacks_much = much_later.count() > 0;
         let vouching = self.census.shelves.values().filter(|shelf| shelf.is_in_touch).count();
-        silent == 0 || silent < needed.min(vouching) && !lacks_much || self.has_survivor_of_several().await
+        !lacks_much && (silent < needed.min(vouching) || self.has_survivor_of_several().await)
     }
 
     /// Such a master is a full copy that was being kept up, and its machines' chunkds are likely lost with the others.

@@ -22,6 +22,8 @@ const BRANCHES: usize = 256;
 pub const IDS_PER_GENERATION: u64 = 1 << 40;
 /// Eras follow the clock, so a lost one is at most as far ahead as a lost master's clock was. This is twelve days.
 const ERAS_SKIPPED: u64 = 1 << 20;
+/// Far more rebuilds from one state than anyone makes. It keeps a damaged number from using up the eras.
+const MOST_SKIPS: u64 = 1024;
 
 /// It stays at its default below `Level::RECOVERY`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -75,7 +77,9 @@ impl State {
         let first_id =
             generation.max(meta.last_inode / IDS_PER_GENERATION + 1).saturating_mul(IDS_PER_GENERATION);
         (meta.last_inode, meta.last_inline) = (first_id, first_id);
-        meta.era = Era(meta.era.0.max(now.seconds.clamp(0, 1 << 33) as u64) + ERAS_SKIPPED);
+        // An earlier rebuild may have begun from this same state, and used the eras after the first skip.
+        let rebuilds = generation.saturating_sub(meta.history.position.generation).clamp(1, MOST_SKIPS);
+        meta.era = Era(meta.era.0.max(now.seconds.clamp(0, 1 << 33) as u64) + rebuilds * ERAS_SKIPPED);
         if meta.level >= Level::RECOVERY {
             meta.last_trashed = first_id;
             meta.history.position.generation = generation;

@@ -35,6 +35,13 @@ struct Lineage {
     parent_mtime: Time,
 }
 
+/// Each length of keeping has a queue, which the leader looks at every second. So a long one is made a whole number of
+/// minutes, hours or days.
+fn rounded_up(seconds: u64) -> u64 {
+    let unit = [1, 60, 3600].into_iter().find(|unit| seconds <= 120 * unit).unwrap_or(86_400);
+    seconds.next_multiple_of(unit)
+}
+
 /// The first key of `TRASH_PATHS` for a path and all below it. Each name is followed by NUL, so those keys
 /// lie together.
 pub fn prefix_of(path: &[u8]) -> Vec<u8> {
@@ -136,7 +143,7 @@ impl State {
                 (lineage, format!("inode {}", node.attr.inode).into())
             }
         };
-        let keep_seconds = node.attr.keep.unwrap_or(lineage.keep_seconds);
+        let keep_seconds = rounded_up(node.attr.keep.unwrap_or(lineage.keep_seconds));
         if keep_seconds == 0 || path.len() > PATH_BYTES {
             return None;
         }

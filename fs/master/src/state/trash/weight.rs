@@ -6,7 +6,7 @@ use crate::state::{
 };
 use cairn_wire::{ids::Inode, node::Kind};
 
-/// A slice that more files than this share is taken to have one outside the trash.
+/// Of the files that share a slice, only so many are looked at.
 const MOST_SHARERS: usize = 16;
 
 #[derive(Clone, Copy, Default)]
@@ -15,6 +15,8 @@ pub struct Weight {
     pub stored_bytes: u64,
     /// Whether it has more in a chunk that is open, whose size is not known.
     pub has_more: bool,
+    /// Whether it may hold more than was counted, in slices that were not looked at or whose sharers are not all known.
+    pub is_unsure: bool,
     /// The rows that were read to find out.
     pub rows: u64,
 }
@@ -47,30 +49,37 @@ impl State {
             (seen, weight.rows) = (seen + len, weight.rows + 1);
             if chunk.is_open() {
                 weight.has_more = true;
-            } else if self.is_first_in_trash(node.attr.inode, placed, &chunk) {
+                continue;
+            }
+            let is_first = self.is_first_in_trash(node.attr.inode, placed, &chunk);
+            weight.is_unsure |= is_first.is_none();
+            if is_first == Some(true) {
                 let stored = if chunk.stored == 0 { chunk.len } else { chunk.stored };
                 weight.stored_bytes +=
                     len * u64::from(stored) / u64::from(chunk.len) * chunk.replicas.len() as u64;
             }
         }
+        weight.is_unsure |= seen < in_chunks;
         let whole = u128::from(weight.stored_bytes) * u128::from(in_chunks) / u128::from(seen.max(1));
         Weight { stored_bytes: whole.try_into().unwrap_or(u64::MAX), ..weight }
     }
 
-    /// Copies and snapshots share whole slices, so this looks only at those that start within this one.
-    fn is_first_in_trash(&self, inode: Inode, (end, slice): Placed, chunk: &Chunk) -> bool {
+    /// Copies and snapshots share whole slices, so this looks only at those that start within this one. `None` if it
+    /// cannot tell.
+    fn is_first_in_trash(&self, inode: Inode, (end, slice): Placed, chunk: &Chunk) -> Option<bool> {
         if chunk.sharers == 1 {
-            return true;
+            return Some(true);
         }
         if chunk.users != chunk.sharers {
-            return false;
+            return None;
         }
         let users =
             self.users(slice.chunk, slice.offset).take_while(|(_, (_, other))| other.offset < slice.end());
         let sharers: Vec<_> = users.take(MOST_SHARERS + 1).map(|(user, (end, _))| (user, end)).collect();
         let is_kept_alive = |user: Inode| user != inode && self.has_name(user);
-        sharers.len() <= MOST_SHARERS
-            && sharers.first() == Some(&(inode, end))
-            && !sharers.iter().any(|(user, _)| is_kept_alive(*user))
+        if sharers.iter().any(|(user, _)| is_kept_alive(*user)) {
+            return Some(false);
+        }
+        (sharers.len() <= MOST_SHARERS).then(|| sharers.first() == Some(&(inode, end)))
     }
 }
