@@ -189,7 +189,9 @@ def print_row(part: str, what: str, result: str, target: str) -> None:
     print(f"| {part:8} | {what:54} | {result:>15} | {target:20} |", flush=True)
 
 
-def main(command_line: argparse.ArgumentParser, parts: Sequence[Part[OwnOptions]], options: OwnOptions) -> int:
+def main(
+    command_line: argparse.ArgumentParser, parts: Sequence[Part[OwnOptions]], options: OwnOptions
+) -> int:
     """Runs each part that was asked for on a cluster of its own, and returns the exit status."""
     by_name = {part.__name__: part for part in parts}
     command_line.parse_intermixed_args(namespace=options)
