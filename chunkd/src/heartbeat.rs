@@ -107,7 +107,7 @@ impl Chunkd {
                     window_began = began;
                 }
             }
-            let orders = self.masters.call(&Request::Heartbeat(beat.clone())).await;
+            let orders = self.masters.call(&Request::Heartbeat(Box::new(beat.clone()))).await;
             let (namespace, delete) = match orders.map_err(io::Error::other)? {
                 Reply::Orders { namespace, mut delete, masters, position } => {
                     self.masters.learn(&masters);

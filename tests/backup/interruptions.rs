@@ -123,3 +123,11 @@ fn a_kill_at_any_step_of_dropping_older_backups_leaves_the_rest_whole() {
         assert!((least..19).contains(&kills.trim().parse().unwrap()), "{call}: {kills}");
     }
 }
+
+#[test]
+fn a_restore_that_fails_leaves_no_file_cut_short() {
+    let cluster = small_cluster();
+    sh(&cluster, "echo whole > a/first; noise 3M > a/large; cairn backup a vault");
+    refused(&cluster, "trap '' XFSZ; ulimit -f 2048; cairn restore vault out", "it is incomplete");
+    assert_eq!(cluster.sh("ls out; cat out/first"), "first\nwhole\n");
+}

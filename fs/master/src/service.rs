@@ -106,7 +106,7 @@ fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
         Request::Suspect { chunk, server } => {
             leader.suspect(server, vec![chunk]).map(|done| done.map(|()| Reply::Done)).boxed()
         }
-        Request::Heartbeat(beat) => leader.heartbeat(beat).boxed(),
+        Request::Heartbeat(beat) => leader.heartbeat(*beat).boxed(),
         Request::Admit { address, host, dir } => leader.admit(address, host, dir).boxed(),
         Request::Status => leader.status().boxed(),
         Request::Mounted { client, mount } => async move { leader.note_mount(client, mount) }.boxed(),

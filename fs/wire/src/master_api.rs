@@ -94,7 +94,7 @@ pub enum Request {
         chunk: ChunkId,
         server: ServerId,
     },
-    Heartbeat(Heartbeat),
+    Heartbeat(Box<Heartbeat>),
     /// Whether an empty directory may become a new chunkd. It changes nothing, so it can be asked before the
     /// chunkd has an id.
     Admit {

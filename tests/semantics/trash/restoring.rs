@@ -151,6 +151,16 @@ fn emptying_deletes_for_good_only_what_is_named() {
 }
 
 #[test]
+fn the_whole_trash_is_not_emptied_by_mistake_from_a_subdirectory() {
+    let mounts = Mounts::start();
+    mounts.sh("mkdir a/d; echo text >a/f; rm a/f");
+    assert!(refusal(&mounts, "env -C a/d cairn trash empty").contains("name what to empty"));
+    assert_eq!(mounts.sh("cairn trash restore a/f --to a/new/ >&2; cat a/new/f"), "text\n");
+    mounts.sh("rm a/new/f; env -C a cairn trash empty");
+    assert_eq!(items(&mounts, "a"), [""; 0]);
+}
+
+#[test]
 fn a_file_without_a_name_leaves_nothing() {
     let mounts = Mounts::start();
     let file = open(&mounts.a, libc::O_TMPFILE | libc::O_RDWR);

@@ -9,7 +9,8 @@ use crate::state::{
 use cairn_wire::{
     backup::BackupChange,
     ids::{ClientId, Inode},
-    master_api::{Answer, Change, Guard, Reply, RequestId, Unsynced},
+    master_api::{Answer, Change, Failure, Guard, Reply, RequestId, Unsynced},
+    refusal::Refusal,
     turns::Turn,
     version::Level,
 };
@@ -27,6 +28,32 @@ pub struct Still<'a> {
 impl Leader {
     /// Without an id, the change is the master's own.
     pub async fn change(
+        &self,
+        id: Option<RequestId>,
+        guard: Guard,
+        change: Change,
+        unsynced: Vec<Unsynced>,
+    ) -> Answer {
+        let attempt = id.map(|id| self.attempts.begin(id)).transpose()?;
+        let answer = self.attempt_change(id, guard, change, unsynced).await;
+        if let Some((id, attempt)) = id.zip(attempt)
+            && let Err(Failure::Refused(refusal)) = &answer
+            && !matches!(refusal, Refusal::Later(_))
+        {
+            // It is held so that no other attempt is applied, and ends, between the two looks.
+            let state = self.state().await;
+            let is_final = match state.earlier_outcome(id) {
+                Some(outcome) => outcome.is_err(),
+                None => attempt.refuse(refusal),
+            };
+            if !is_final {
+                return Err(Refusal::Later("an earlier attempt may have taken effect".into()).into());
+            }
+        }
+        answer
+    }
+
+    async fn attempt_change(
         &self,
         id: Option<RequestId>,
         guard: Guard,

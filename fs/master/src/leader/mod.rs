@@ -2,6 +2,7 @@
 //! was doing stops when the era ends; what must outlast it is in the state.
 
 mod allocate;
+mod attempts;
 mod backups;
 mod changes;
 mod chunkds;
@@ -110,6 +111,7 @@ pub struct Leader {
     reviewed: AtomicU64,
     promises: Mutex<Promises>,
     pressure: trash::Pressure,
+    attempts: attempts::Attempts,
     /// As it was last counted.
     trash_size: Mutex<TrashStatus>,
     locks_changed: Notify,
@@ -176,6 +178,7 @@ impl Leader {
             reviewed: AtomicU64::new(0),
             promises: Mutex::default(),
             pressure: trash::Pressure::default(),
+            attempts: attempts::Attempts::default(),
             trash_size: Mutex::default(),
             locks_changed: Notify::new(),
             blocked: Mutex::default(),

@@ -156,12 +156,12 @@ pub fn stories() -> Vec<Vec<Request>> {
             Request::NextChunk { inode, after: None, writer: CLIENT, host: "bench".into(), guard: None },
             Request::Suspect { chunk, server },
             Request::Closing { inode },
-            Request::Heartbeat(Heartbeat {
+            Request::Heartbeat(Box::new(Heartbeat {
                 damaged: vec![chunk],
                 unused: vec![chunk],
                 hot: vec![chunk],
                 ..beat
-            }),
+            })),
             Request::Seal { inode, chunk, writer: CLIENT },
             change(Change::SetRole { server, role: Role::Draining }),
             Request::Ask(Question::Cuts { inode }),

@@ -63,12 +63,13 @@ impl Restore<'_> {
         let path = relative(self.path)?;
         let top = find(&store, &manifest, &path)?;
         let destination = self.prepare_destination(&store, &top)?;
-        let tally = match self.onto {
-            Onto::Plain => plain::restore(&store, (path, top), &destination, watch)?,
+        let filled = match self.onto {
+            Onto::Plain => plain::restore(&store, (path, top), &destination, watch),
             Onto::Cairn(cluster) => {
-                onto_cairn::restore(&store, (path, top), &manifest.schedules, &destination, cluster)?
+                onto_cairn::restore(&store, (path, top), &manifest.schedules, &destination, cluster)
             }
         };
+        let tally = filled.context("it is incomplete, so remove what is there")?;
         Ok(Restored { backup: Listed::new(number, &manifest), tally, faults: watch.faults() })
     }
 

@@ -175,6 +175,15 @@ impl Writer<'_> {
     fn write_file(&mut self, name: &OsStr, content: &FileContent) -> Result<Option<Error>> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let file = File::from(fs::openat(&self.directory().handle, name, flags, Mode::RUSR | Mode::WUSR)?);
+        let filled = self.fill_file(&file, content);
+        if filled.is_err() {
+            // Nothing must take its start for the whole.
+            let _ = fs::unlinkat(&self.directory().handle, name, AtFlags::empty());
+        }
+        filled
+    }
+
+    fn fill_file(&mut self, file: &File, content: &FileContent) -> Result<Option<Error>> {
         let mut damage = None;
         for part in parts_of(self.store, content) {
             match part.and_then(|part| Ok((part.at, read_part(self.store, &part)?))) {

@@ -6,7 +6,7 @@ use crate::{
     output::say,
     servers::{
         founded::Note,
-        recover::{PATIENCE, Recovery, set_aside},
+        recover::{PATIENCE, Recovery, recover_command, set_aside},
     },
 };
 use anyhow::{Context, Result};
@@ -40,7 +40,8 @@ pub async fn rebuild(layout: &Layout, settings: &Settings, cluster: &Cluster) ->
         patience: PATIENCE,
         accept_older: false,
     };
-    recovery.run().await.with_context(|| format!("cannot rebuild {name}"))?;
+    let by_hand = recover_command(recovery.address, recovery.cluster_file, recovery.dir);
+    recovery.run().await.with_context(|| format!("cannot rebuild {name} as `{by_hand}` would"))?;
     for other in settings.master_names().filter(|other| *other != name && !layout.is_empty(other)) {
         if let Some(aside) = set_aside(&layout.root.join(&other))? {
             say!("{other} starts anew. What it held is in {}, which can be deleted.", aside.display());

@@ -76,9 +76,10 @@ impl Args {
         config.may_found = !founded.exists();
         config.grace = self.grace.unwrap_or(config.grace);
         config.repair_bytes_per_second = self.repair_rate.unwrap_or(config.repair_bytes_per_second);
+        let recover = super::recover::recover_command(&config.address, &self.cluster, &self.dir);
         let master = Master::open(OsHost::shared(None)?, disk, &admin.cluster, config).await;
         let is_alone = admin.cluster.masters.len() == 1;
-        let explain = |error| explain(error, &self.dir, is_alone);
+        let explain = |error| explain(error, &self.dir, is_alone, &recover);
         let master = master.map_err(explain).with_context(|| format!("cannot use {}", self.dir.display()))?;
         if !founded.exists() {
             tokio::spawn(founded.write_once_joined(master.clone()));
@@ -108,13 +109,13 @@ impl Args {
 }
 
 /// Adds the next step, if the fault is the directory's.
-fn explain(error: io::Error, dir: &Path, is_alone: bool) -> anyhow::Error {
+fn explain(error: io::Error, dir: &Path, is_alone: bool, recover: &str) -> anyhow::Error {
     let replace = "move its files away, start it again and run `cairn add-master`";
     if cairn_master::is_old_copy(&error) {
         let step = if is_alone { "" } else { &format!("{replace}; if the others are lost too, ") };
         anyhow!(
             "{} is an old copy of a master's directory: {error}; start the master on its present directory or, if \
-             that is lost, {step}run `cairn recover-master`",
+             that is lost, {step}run `{recover}`",
             dir.display()
         )
     } else if cairn_master::is_damage(&error) {

@@ -3,7 +3,7 @@
 use super::{listen, open_disk};
 use crate::{
     admin::Admin,
-    local::rescue,
+    local::{layout::Layout, rescue},
     output::{count, say, warn},
     units,
 };
@@ -57,6 +57,10 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let Args { address, dir, .. } = &self;
         self.recover().await.with_context(|| format!("cannot recover the master in {}", dir.display()))?;
+        if Layout::around(&crate::mounting::point::resolve(&self.cluster)?).is_some() {
+            say!("The master at {address} is now the only one. Run `cairn up` to start it.");
+            return Ok(());
+        }
         say!(
             "The master at {address} is now the only one. Start it, and add others with `cairn add-master`."
         );
@@ -163,6 +167,10 @@ impl Recovery<'_> {
             ));
         }
     }
+}
+
+pub fn recover_command(address: &str, cluster_file: &Path, dir: &Path) -> String {
+    format!("cairn recover-master {address} --cluster {} --dir {}", cluster_file.display(), dir.display())
 }
 
 fn show_time(time: Time) -> impl std::fmt::Display {

@@ -148,7 +148,12 @@ fn list(path: Option<&Path>, json: bool) -> Result<()> {
 }
 
 fn empty(path: Option<&Path>) -> Result<()> {
+    let is_whole_mount = path.is_none();
     let (line, path) = Line::for_path_or_mount(path)?;
+    let here = std::env::current_dir().unwrap_or_default();
+    if is_whole_mount && here != line.top() && here.starts_with(line.top()) {
+        bail!("name what to empty: . for this directory, or {} for the whole mount", line.show(&path));
+    }
     let (items, mut denied) = (line.list(&path, true)?, 0);
     for batch in items.chunks(ITEMS_AT_ONCE) {
         let skipped = line.change(Action::Discard(batch.iter().map(|item| item.id).collect()))?;

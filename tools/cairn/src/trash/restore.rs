@@ -64,9 +64,13 @@ impl Args {
         };
         let to = match &self.to {
             Some(to) => {
+                let ends_in_slash = to.as_os_str().as_encoded_bytes().ends_with(b"/");
                 let mut to = resolve(to)?;
-                // As for `cp`, a file goes into a directory that is there.
-                if to.is_dir() && chosen[0].path == from && chosen[0].kind != Kind::Directory {
+                // As for `cp`, a file goes into a directory that is there or is written as one.
+                if (to.is_dir() || ends_in_slash)
+                    && chosen[0].path == from
+                    && chosen[0].kind != Kind::Directory
+                {
                     to.extend(line.whole(&from).file_name());
                 }
                 line.relative(&to)?
@@ -92,11 +96,12 @@ impl Args {
             let (items, since) = (count(job.restored, "item"), moment::show(earliest.into()));
             say!("Restored {items} to {}, lost at {since} or after.", line.show(&job.to));
         }
-        let earlier = items.iter().filter(|item| item.time < earliest);
-        if let Some(oldest) = earlier.clone().map(|item| item.time).min() {
-            let (items, oldest) =
-                (count(earlier.count() as u64, "earlier item"), moment::show(oldest.into()));
-            say!("The trash also has {items} from there; --at '{oldest}' goes back to the first.");
+        let earlier = items.iter().filter(|item| item.time < earliest).count() as u64;
+        if earlier > 0 {
+            say!(
+                "The trash also has {} from there, which cairn trash list shows.",
+                count(earlier, "earlier item")
+            );
         }
         job.report()
     }
@@ -229,7 +234,7 @@ impl Job<'_> {
     fn report(&self) -> Result<()> {
         let advice = |why: &Refusal| match why {
             Refusal::Exists => "that name is taken, so move what is there or use --to".into(),
-            Refusal::Denied => "you may not write to its directory, so use --to".into(),
+            Refusal::Denied => "you may not write to its directory, so give another with --to".into(),
             Refusal::NotFound => "its directory is missing, and could not be made".into(),
             other => other.to_string(),
         };
