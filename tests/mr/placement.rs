@@ -49,8 +49,11 @@ fn input_outside_the_mount_is_read_by_the_submitter_alone() {
 #[test]
 fn map_output_is_stored_raw_and_other_files_compressed() {
     let dir = Dir::mounted();
-    let stored =
-        || dir.sh("du -sb ../data/chunkd-* | awk '{ all += $1 } END { print all }'").trim().parse::<u64>();
+    let stored = || {
+        dir.sh("find ../data -name '*.chunk' -printf '%s\\n' | awk '{ all += $1 } END { print all + 0 }'")
+            .trim()
+            .parse::<u64>()
+    };
     let before = stored().unwrap();
     dir.sh("seq 4000 | awk '{ printf \"%01000d\\n\", $1 }' > in");
     assert!(stored().unwrap() - before < 2_000_000);
