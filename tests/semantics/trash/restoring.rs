@@ -146,7 +146,7 @@ fn emptying_deletes_for_good_only_what_is_named() {
         "mkdir a/d a/d2; echo x | tee a/d/f a/d2/f a/d.txt; rm a/d/f a/d2/f a/d.txt; cairn trash empty b/d",
     );
     assert_eq!(items(&mounts, "a"), ["deleted a/d2/f", "deleted a/d.txt"]);
-    mounts.sh("cd a/d; cairn trash empty");
+    mounts.sh("cd a; cairn trash empty");
     assert!(items(&mounts, "a").is_empty());
 }
 
