@@ -52,10 +52,10 @@ fn data_that_the_master_has_moved_is_not_copied_again() {
     let cluster = small_cluster();
     sh(&cluster, "for n in {1..60}; do noise 200K > a/$n; done");
     assert!(back_up(&cluster) > 11 * MIB);
-    let before = size_of(&cluster, "data/chunkd-1 -name '*.chunk'");
+    let before = cluster.stored_bytes();
     cluster.sh("cairn trash keep a 0; rm a/*[0-4]");
     cluster.wait_for_status("the pack to be rewritten", |status| jobs_done(status, "compact") > 0);
-    wait_until("the old pack to go", || size_of(&cluster, "data/chunkd-1 -name '*.chunk'") < before * 3 / 4);
+    wait_until("the old pack to go", || cluster.stored_bytes() < before * 3 / 4);
     let added = back_up(&cluster);
     assert!(added < 20_000, "{added}");
     sh(&cluster, "cairn restore vault out; same a out");

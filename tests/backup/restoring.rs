@@ -103,7 +103,7 @@ fn snapshots_come_back_with_their_times_and_schedules_and_share_their_bytes() {
         schedule.to_string(),
         r#"{"directory":"/daily","every_seconds":86400,"keep":3,"source":"/data"}"#
     );
-    assert!(size_of(&cluster, "data/chunkd-1/*.chunk") < 23 * MIB);
+    assert!((cluster.stored_bytes() as u64) < 23 * MIB);
 
     // The hidden files that the restore wrote go, and the restored ones keep their bytes.
     let names: u64 = cluster.sh("find a | wc -l").trim().parse().unwrap();

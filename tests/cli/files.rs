@@ -2,18 +2,14 @@
 
 use crate::{
     harness::{Cluster, wait_for, wait_until},
-    json, refused, replicas,
+    json, refused,
 };
-
-fn stored_replicas(cluster: &Cluster) -> usize {
-    (1..=3).map(|number| replicas(cluster.data.join(format!("chunkd-{number}"))).len()).sum()
-}
 
 #[test]
 fn a_snapshot_copies_no_data_and_goes_only_by_delete() {
     let (cluster, other) = (Cluster::start(&[]), Cluster::start(&["--chunkds", "1", "--replicas", "1"]));
     cluster.sh("mkdir a/tree; seq 100000 > a/tree/file; cd a; cairn snapshot tree copy; cairn snapshot tree/file one");
-    assert_eq!(stored_replicas(&cluster), 3);
+    assert_eq!(cluster.replicas().len(), 3);
     refused(&cluster, "echo more >> a/copy/file", "Read-only file system");
     refused(&cluster, "rm a/copy/file", "Read-only file system");
     refused(&cluster, "cairn snapshot a/tree a/copy", "the name is taken");
@@ -25,7 +21,7 @@ fn a_snapshot_copies_no_data_and_goes_only_by_delete() {
     cluster.sh("rm -r a/tree; cairn snapshot --delete a/copy/; seq 100000 | cmp - a/one; cairn snapshot --delete a/one");
     assert_eq!(cluster.sh("ls a"), "");
     cluster.sh("cairn trash empty a");
-    wait_until("the space to come back", || stored_replicas(&cluster) == 0);
+    wait_until("the space to come back", || cluster.replicas().is_empty());
 }
 
 #[test]

@@ -145,6 +145,18 @@ impl Cluster {
         status[kind].as_array().unwrap().iter().filter(|server| server["up"] == true).map(Pid::of).collect()
     }
 
+    /// The file of every replica, on every chunkd.
+    pub fn replicas(&self) -> Vec<PathBuf> {
+        let servers = fs::read_dir(&self.data).unwrap().flatten();
+        let files = servers.flat_map(|server| fs::read_dir(server.path())).flatten().flatten();
+        files.map(|file| file.path()).filter(|path| path.extension() == Some("chunk".as_ref())).collect()
+    }
+
+    /// What all replicas take together.
+    pub fn stored_bytes(&self) -> usize {
+        self.replicas().iter().flat_map(|replica| replica.metadata()).map(|file| file.len() as usize).sum()
+    }
+
     fn log_file(&self, point: &Path) -> PathBuf {
         if point == self.mnt { self.data.join("logs/mount.log") } else { point.with_added_extension("log") }
     }

@@ -49,17 +49,13 @@ fn input_outside_the_mount_is_read_by_the_submitter_alone() {
 #[test]
 fn map_output_is_stored_raw_and_other_files_compressed() {
     let dir = Dir::mounted();
-    let stored = || {
-        dir.sh("find ../data -name '*.chunk' -printf '%s\\n' | awk '{ all += $1 } END { print all + 0 }'")
-            .trim()
-            .parse::<u64>()
-    };
-    let before = stored().unwrap();
+    let stored = || dir.cluster().stored_bytes();
+    let before = stored();
     dir.sh("seq 4000 | awk '{ printf \"%01000d\\n\", $1 }' > in");
-    assert!(stored().unwrap() - before < 2_000_000);
+    assert!(stored() - before < 2_000_000);
     let job = start(&dir, &format!("run -input in -reducer {} -output out", gate(&dir, "go")));
     wait_for_running(&dir, "out", "reduce", 1);
-    assert!(stored().unwrap() - before > 4_000_000);
+    assert!(stored() - before > 4_000_000);
     dir.sh("touch go");
     finish(job);
     dir.sh("tr -d '\\t' < out/part-00000 | cmp - in");

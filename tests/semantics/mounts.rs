@@ -74,23 +74,11 @@ impl Mounts {
         [self.masters(), self.chunkds()].concat()
     }
 
-    /// What all replicas take together.
-    pub fn stored_bytes(&self) -> usize {
-        self.replicas().iter().flat_map(|replica| replica.metadata()).map(|file| file.len() as usize).sum()
-    }
-
     /// How many replicas each of a file's slices has.
     pub fn replica_counts(&self, path: &Path) -> Vec<usize> {
         let mut lines = vec![0; 1 << 16];
         let len = rustix::fs::getxattr(path, "user.cairn.locations", &mut lines[..]).unwrap();
         str::from_utf8(&lines[..len]).unwrap().lines().map(|line| line.split(',').count()).collect()
-    }
-
-    /// The file of every replica, on every chunkd.
-    pub fn replicas(&self) -> Vec<PathBuf> {
-        let servers = fs::read_dir(&self.data).unwrap().flatten();
-        let files = servers.flat_map(|server| fs::read_dir(server.path())).flatten().flatten();
-        files.map(|file| file.path()).filter(|path| path.extension() == Some("chunk".as_ref())).collect()
     }
 }
 

@@ -56,8 +56,10 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let Args { address, dir, .. } = &self;
-        self.recover().await.with_context(|| format!("cannot recover the master in {}", dir.display()))?;
-        if Layout::around(&crate::mounting::point::resolve(&self.cluster)?).is_some() {
+        let failure = || format!("cannot recover the master in {}", dir.display());
+        let file = crate::mounting::point::resolve(&self.cluster).with_context(failure)?;
+        self.recover(&file).await.with_context(failure)?;
+        if Layout::around(&file).is_some() {
             say!("The master at {address} is now the only one. Run `cairn up` to start it.");
             return Ok(());
         }
@@ -68,19 +70,18 @@ impl Args {
         Ok(())
     }
 
-    async fn recover(&self) -> Result<()> {
-        let file = crate::mounting::point::resolve(&self.cluster)?;
+    async fn recover(&self, file: &Path) -> Result<()> {
         // A mistyped directory is not to be made, nor one on a disk that is not mounted.
         self.dir.metadata().context("make it, if it is lost")?;
         let recovery = Recovery {
             address: &self.address,
             listen: self.listen.as_ref().unwrap_or(&self.address),
-            cluster_file: &file,
+            cluster_file: file,
             dir: &self.dir,
             patience: self.wait.unwrap_or(PATIENCE),
             accept_older: self.accept_older,
         };
-        rescue::with_local_chunkds(&file, recovery.run()).await
+        rescue::with_local_chunkds(file, recovery.run()).await
     }
 }
 
