@@ -82,6 +82,26 @@ fn stores_land_however_the_program_ends() {
 }
 
 #[test]
+fn an_open_on_another_mount_waits_for_a_slow_publication_of_what_was_unmapped() {
+    let mounts = Mounts::start();
+    let ((a, b), bytes) = (mounts.both("f"), noise(1, LEN));
+    let (file, mut mapping) = mapped_draft(&a);
+    close(file).unwrap();
+    mapping.bytes().copy_from_slice(&bytes);
+    let chunkds = mounts.chunkds();
+    chunkds.iter().for_each(|chunkd| chunkd.pause());
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // Longer than a mount that hangs is waited for.
+            std::thread::sleep(std::time::Duration::from_secs(2));
+            chunkds.iter().for_each(|chunkd| chunkd.resume());
+        });
+        drop(mapping);
+        assert_holds(&b, &bytes);
+    });
+}
+
+#[test]
 fn stores_and_writes_see_each_other() {
     let mounts = Mounts::start();
     let (a, b) = mounts.both("f");

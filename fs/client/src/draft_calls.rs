@@ -3,15 +3,12 @@
 use crate::{File, Result, Shared, draft::Lease};
 use cairn_wire::{
     draft::{Demand, DraftCall},
+    host::offload,
     ids::{Era, Inode},
     master_api::{Change, Request},
     refusal::Refusal,
 };
-use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
-
-/// The kernel releases a handle only after `close` or `munmap` has returned, but within about this long.
-const RELEASING_TIME: Duration = Duration::from_millis(50);
+use std::sync::Arc;
 
 impl Shared {
     pub async fn answer_draft_call(
@@ -47,15 +44,18 @@ impl Shared {
 }
 
 impl File {
-    async fn await_release(&self) {
-        let released = self.hold.file.await_progress(|stream| (stream.mappers == 0).then_some(()));
-        drop(timeout(RELEASING_TIME, released).await);
+    /// The kernel writes a mapping back, and releases its handle, only after `munmap` has returned.
+    async fn await_releases(&self) {
+        let (shared, inode) = (&self.hold.shared, self.inode());
+        if let Some(watcher) = shared.watcher.get().cloned() {
+            offload(&shared.host, move || watcher.await_releases(inode)).await;
+        }
     }
 
     /// `is_leased` says that the master has a lease in this client's name, whatever is known here.
     async fn meet(&self, demand: Demand, is_leased: bool) -> Result<()> {
-        if demand == Demand::Surrender || demand == Demand::CatchUp && self.hold.file.has_unpublished() {
-            self.await_release().await;
+        if demand != Demand::End && self.can_be_mapped() {
+            self.await_releases().await;
         }
         let turn = self.take_turn().await;
         let (lease, size) = self.with_draft(|draft| (draft.lease, draft.size)).unwrap_or_default();

@@ -18,8 +18,13 @@ use tokio::time::{sleep, timeout};
 /// Between keep-alives, while a writer may be waiting for deleted files to be freed.
 const HURRIED: Duration = Duration::from_millis(250);
 
-/// Told of recalled nodes, when a kernel may be caching any, before the master is. It may block.
-pub type Watcher = Arc<dyn Fn(&[Inode]) + Send + Sync>;
+/// What stands between the client and a kernel. Its methods may block.
+pub trait Watcher: Send + Sync {
+    /// Told of recalled nodes, when a kernel may be caching any, before the master is.
+    fn recall(&self, inodes: &[Inode]);
+    /// Returns once the client has the stores and releases that follow from every `munmap` and `close` of the file so far.
+    fn await_releases(&self, inode: Inode);
+}
 
 pub fn start(shared: &Arc<Shared>) {
     let client = Arc::downgrade(shared);
@@ -75,7 +80,7 @@ async fn follow_recalls(client: Weak<Shared>, masters: Arc<Masters>, id: cairn_w
             shared.runtime.spawn(shared.clone().answer_draft_call(recall.number.0, *call));
         }
         if let Some(watcher) = shared.watcher.get().filter(|_| recall.directories).cloned() {
-            offload(&shared.host, move || watcher(&recall.inodes)).await;
+            offload(&shared.host, move || watcher.recall(&recall.inodes)).await;
         }
         done = recall.number;
     }

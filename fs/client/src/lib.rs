@@ -153,7 +153,7 @@ struct Shared {
     session: Mutex<Option<SessionId>>,
     /// Has the next keep-alive sent at once.
     claims_changed: Arc<Notify>,
-    watcher: OnceLock<keep_alive::Watcher>,
+    watcher: OnceLock<Arc<dyn keep_alive::Watcher>>,
     /// They end with the client.
     tasks: Mutex<JoinSet<()>>,
 }

@@ -49,7 +49,7 @@ impl Nodes {
         open.map(|file| file.stream.lock().raw = raw).is_some()
     }
 
-    pub fn watch(&self, watcher: Watcher) {
+    pub fn watch(&self, watcher: Arc<dyn Watcher>) {
         drop(self.0.watcher.set(watcher));
     }
 

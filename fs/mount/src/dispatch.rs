@@ -118,6 +118,7 @@ impl fuser::Filesystem for Dispatch {
         if ino != replay::LAST {
             return self.0.directory_names.forget(Inode(ino.0), lookups);
         }
+        self.0.intake.note_reader();
         match self.1.throw() {
             Ok(()) => self.0.intake.stop_if_asked(),
             Err(error) => tracing::error!("cannot read the kernel's requests: {error}"),

@@ -5,8 +5,29 @@ use crate::{
     errno::Failure,
     handles::Handle,
     ledger::{Flag, Kind},
+    request,
 };
-use cairn_client::internal::Drafting;
+use cairn_client::internal::{Drafting, ids::Inode};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+/// `munmap` leaves only so many pages to the kernel. Stores that go on for longer come from a mapping that is still there.
+const WRITEBACK_TIME: Duration = Duration::from_secs(2);
+const LOOK_EVERY: Duration = Duration::from_millis(1);
+
+/// The requests in which the kernel has written back a file's mapped pages.
+#[derive(Default)]
+pub struct Stores {
+    begun: AtomicU64,
+    /// Has a clone for each, until it has been answered.
+    unanswered: Arc<()>,
+}
 
 impl Handle {
     pub fn stop_writing(&self) {
@@ -43,11 +64,31 @@ impl Filesystem {
         }
     }
 
+    /// Blocks until the mappings of the file that have ended are written back and released. The kernel queues the stores
+    /// before `munmap` returns, and the release while it takes the answer to the last of them.
+    pub fn await_writeback(&self, inode: Inode) {
+        let Some(opened) = self.handles.lock().opened(inode) else { return };
+        let (stores, limit) = (&opened.stores, Instant::now() + WRITEBACK_TIME);
+        while Instant::now() < limit {
+            let begun = stores.begun.load(SeqCst);
+            if Arc::strong_count(&stores.unanswered) > 1 {
+                thread::sleep(LOOK_EVERY);
+                continue;
+            }
+            self.intake.await_queued(limit);
+            if stores.begun.load(SeqCst) == begun {
+                return;
+            }
+        }
+    }
+
     /// Takes pages that the kernel writes back. If they cannot land, `msync`, `fsync` and `close` all say so.
     pub async fn store(&self, handle: &Handle, at: u64, data: &[u8]) -> Result<()> {
         if !handle.slot.has(Flag::Mapper) {
             return Err(Failure::APPEND_ONLY);
         }
+        request::keep_until_answered(handle.opened.stores.unanswered.clone());
+        handle.opened.stores.begun.fetch_add(1, SeqCst);
         let stored = handle.file.store(at, data).await;
         if let Err(error) = &stored {
             self.nodes.note_lost_write(handle.opened.inode);

@@ -42,6 +42,7 @@ pub struct Opened {
     /// Whether it was made with `O_TMPFILE`, and may not have been linked yet.
     pub is_unnamed: AtomicBool,
     pub page_cache: PageCache,
+    pub stores: crate::drafts::Stores,
     /// Keeps changes to locks in the order that the kernel sent them.
     pub locking: tokio::sync::Mutex<()>,
     /// The slot that says in the ledger that the file is locked.

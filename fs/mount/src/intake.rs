@@ -1,11 +1,22 @@
 //! Holding up the one thread that reads requests. Those that it has not read wait in the kernel.
 
+use crate::callers::Caller;
 use parking_lot::{Condvar, Mutex};
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
 
 /// The most that is kept for writes that have to wait, each of which has a thread waiting in the kernel.
 /// A write cannot be left there by itself, so beyond this no request is read until one of them has gone on.
 const WAITING_BYTES: usize = 64 << 20;
+/// The kernel's queue has its background requests, and one for each thread that waits.
+const MOST_QUEUED: u64 = 4096;
+const LOOK_EVERY: Duration = Duration::from_micros(200);
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Reader {
@@ -25,6 +36,8 @@ struct State {
 pub struct Intake {
     state: Mutex<State>,
     changed: Condvar,
+    thread: OnceLock<Caller>,
+    requests: AtomicU64,
 }
 
 /// The bytes of a write that has to wait.
@@ -54,6 +67,25 @@ impl Intake {
         state.waiting_bytes += data.len();
         drop(state);
         Kept { intake: self.clone(), data: data.to_vec() }
+    }
+
+    /// Only the reader calls it.
+    pub fn note_reader(&self) {
+        // SAFETY: the call takes no pointers.
+        self.thread.get_or_init(|| Caller(unsafe { libc::gettid() } as u32));
+    }
+
+    pub fn note_request(&self) {
+        self.requests.fetch_add(1, SeqCst);
+    }
+
+    /// Blocks until every request that is in the kernel's queue now has been begun, or until `limit`.
+    pub fn await_queued(&self, limit: Instant) {
+        let last = self.requests.load(SeqCst) + MOST_QUEUED;
+        let is_idle = || self.thread.get().is_some_and(|reader| reader.is_in_a_read());
+        while !is_idle() && self.requests.load(SeqCst) < last && Instant::now() < limit {
+            thread::sleep(LOOK_EVERY);
+        }
     }
 
     pub fn ask_to_stop(&self) {

@@ -42,7 +42,10 @@ pub use connection::{Connection, Terms};
 pub use handover::Handover;
 pub use notices::Notices;
 
-use cairn_client::{Client, internal::Nodes};
+use cairn_client::{
+    Client,
+    internal::{Nodes, Watcher, ids::Inode},
+};
 use fuser::Session;
 use parking_lot::Mutex;
 use std::{
@@ -92,6 +95,16 @@ struct Filesystem {
     notices: Notices,
 }
 
+impl Watcher for Filesystem {
+    fn recall(&self, inodes: &[Inode]) {
+        self.recall_names(inodes);
+    }
+
+    fn await_releases(&self, inode: Inode) {
+        self.await_writeback(inode);
+    }
+}
+
 /// Call its methods outside async code.
 #[derive(Clone)]
 pub struct Mount(Arc<Filesystem>);
@@ -130,8 +143,7 @@ impl Mount {
         filesystem.recover(slots, handover.as_ref());
         // The client and the filesystem now hold each other, so neither is dropped however this process ends.
         // That matters: a handle that is dropped leaves the ledger.
-        let watcher = filesystem.clone();
-        filesystem.nodes.watch(Arc::new(move |inodes| watcher.recall(inodes)));
+        filesystem.nodes.watch(filesystem.clone());
 
         filesystem.waits.freeze();
         filesystem.intake.ask_to_stop();

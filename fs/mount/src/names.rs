@@ -244,7 +244,7 @@ impl Filesystem {
     }
 
     /// Returns once the kernel has nothing left that it was told under the leases on these nodes.
-    pub fn recall(&self, inodes: &[Inode]) {
+    pub fn recall_names(&self, inodes: &[Inode]) {
         {
             let (mut known, now) = (self.directory_names.known.lock(), Instant::now());
             self.directory_names.recalls.fetch_add(1, SeqCst);

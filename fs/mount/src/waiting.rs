@@ -184,6 +184,7 @@ impl Filesystem {
         work: impl FnOnce(Arc<Filesystem>) -> F,
         answer: impl FnOnce(R, T, &Filesystem) + Send + 'static,
     ) {
+        self.intake.note_request();
         if call == Call::Once && is_asked_again(request) {
             tracing::warn!("EIO: the mount's last process ended during a change, which may have happened");
             return reply.fail(Errno::EIO);

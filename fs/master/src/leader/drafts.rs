@@ -25,6 +25,8 @@ struct Pending {
     holder: ClientId,
     call: DraftCall,
     is_sent: bool,
+    /// Whether the holder has asked for more since, and so does not hang.
+    is_received: bool,
     /// Told whether the draft can be mapped, and so has not ended.
     answer: oneshot::Sender<bool>,
 }
@@ -51,7 +53,7 @@ impl DraftCalls {
         let ((pending, last), (answer, answered)) = (&mut *self.pending.lock(), oneshot::channel());
         *last += 1;
         let call = DraftCall { number: *last, inode, demand };
-        pending.insert(*last, Pending { holder, call, is_sent: false, answer });
+        pending.insert(*last, Pending { holder, call, is_sent: false, is_received: false, answer });
         self.posted.notify_waiters();
         (Posted(self, *last), answered)
     }
@@ -60,6 +62,17 @@ impl DraftCalls {
         if let Some(pending) = self.pending.lock().0.get_mut(&number) {
             pending.is_sent = false;
             self.posted.notify_waiters();
+        }
+    }
+
+    fn is_received(&self, number: u64) -> bool {
+        self.pending.lock().0.get(&number).is_some_and(|pending| pending.is_received)
+    }
+
+    /// Call it when a client asks for more.
+    pub fn note_received(&self, client: ClientId) {
+        for pending in self.pending.lock().0.values_mut() {
+            pending.is_received |= pending.holder == client && pending.is_sent;
         }
     }
 
@@ -104,10 +117,19 @@ impl Leader {
         self.state().await.node(inode).ok()?.draft
     }
 
+    /// Waits while the holder publishes a draft that its program has let go of. One that hangs gets only a second.
     pub async fn await_draft(&self, inode: Inode) -> Answer {
-        if let Some(lease) = self.lease_on(inode).await.filter(|lease| !self.is_silent(lease.holder)) {
-            let (_posted, answer) = self.draft_calls.post(lease.holder, inode, Demand::CatchUp);
-            drop(timeout(CALL_AGAIN, answer).await);
+        let Some(lease) = self.lease_on(inode).await.filter(|lease| !self.is_silent(lease.holder)) else {
+            return Ok(Reply::Done);
+        };
+        let (posted, mut answer) = self.draft_calls.post(lease.holder, inode, Demand::CatchUp);
+        let limit = self.tick() + PUBLISHING_TICKS;
+        while timeout(CALL_AGAIN, &mut answer).await.is_err() {
+            if !self.draft_calls.is_received(posted.1) || self.is_silent(lease.holder) || self.tick() >= limit
+            {
+                break;
+            }
+            self.draft_calls.repeat(posted.1);
         }
         Ok(Reply::Done)
     }

@@ -182,6 +182,7 @@ impl Leader {
     /// an idle client could otherwise be left knowing only masters that have since been replaced.
     pub async fn await_recall(&self, client: ClientId, done: (Era, u64)) -> Answer {
         let mailbox = self.leases.acknowledge(client, done);
+        self.draft_calls.note_received(client);
         let (mut recalls, is_new) = (mailbox.subscribe(), done.0 != self.era);
         if !is_new {
             tokio::select! {
