@@ -45,6 +45,8 @@ pub struct Item {
     pub id: ItemId,
     pub path: Bytes,
     pub time: Time,
+    /// When it was created, or last emptied or replaced. It is not known for what is older than the trash.
+    pub made: Option<Time>,
     pub loss: Loss,
     /// The same for all that one program deleted.
     pub deleter: u64,

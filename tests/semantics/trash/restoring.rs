@@ -123,6 +123,22 @@ fn the_latest_deletion_is_undone_unless_a_time_is_given() {
 }
 
 #[test]
+fn a_tree_comes_back_as_it_was_at_a_time_without_what_was_made_later() {
+    let mounts = Mounts::start();
+    mounts.sh("mkdir a/d; echo 1 | tee a/d/{emptied,renamed_over,kept}");
+    let then = mounts.sh("date +%FT%T.%N%:z");
+    mounts.sh(
+        "cd a/d; echo 2 >emptied; echo 2 >new; mv new renamed_over; mkdir later; touch lock later/f; rm lock",
+    );
+    mounts.sh("rm -r a/d");
+
+    let said = mounts.sh(&format!("cairn trash restore a/d --at {then}"));
+    assert!(said.contains("5 items from there, made after that time"), "{said}");
+    assert_eq!(list(&mounts.b.join("d")), ["emptied", "kept", "renamed_over"]);
+    assert_eq!(mounts.sh("cat b/d/* | xargs").trim(), "1 1 1");
+}
+
+#[test]
 fn one_file_of_a_removed_tree_comes_with_its_directories() {
     let mounts = Mounts::start();
     mounts.sh("mkdir -p a/d/e; chmod 710 a/d/e; echo x | tee a/d/e/{wanted,other} a/d/more; rm -r a/d");

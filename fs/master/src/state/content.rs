@@ -214,6 +214,7 @@ impl State {
     fn transfer(&mut self, mut from: Node, to: &mut Node) {
         self.share(&from, to);
         self.note_author(to, None);
+        to.made = std::mem::replace(&mut from.made, self.time_of_making());
         self.clear(&mut from);
         for (_, slice) in self.all_slices(to.attr.inode) {
             self.edit_chunk(slice.chunk, |row| {
@@ -232,6 +233,7 @@ impl State {
             _ if size > FILE_BYTES => return Err(Refusal::TooLarge),
             _ if size == 0 => {
                 self.trash_content(&node, Loss::Emptied);
+                node.made = self.time_of_making();
                 self.clear(&mut node);
                 node.draft.take_if(|lease| lease.ended_at.is_some());
             }

@@ -12,7 +12,9 @@ use cairn_wire::{
     master_api::Changed,
     node::{Attr, Kind, Mutability, NewNode, Place, RenameMode},
     refusal::Refusal,
+    time::Time,
     trash::Loss,
+    version::Level,
 };
 
 /// As on ext4.
@@ -107,7 +109,11 @@ impl State {
         (attr.uid, attr.gid, attr.device, attr.replicas) = (new.uid, new.gid, new.device, replicas);
         (attr.atime, attr.mtime, attr.ctime) = (self.now, self.now, self.now);
         (attr.links, attr.size) = if new.kind == Kind::Directory { (2, DIRECTORY_SIZE) } else { (1, 0) };
-        Node { attr, ..Node::default() }
+        Node { attr, made: self.time_of_making(), ..Node::default() }
+    }
+
+    pub(super) fn time_of_making(&self) -> Option<Time> {
+        (self.meta.level >= Level::RECOVERY).then_some(self.now)
     }
 
     /// Gives a stored directory one more name, or one less, and returns what it then looks like.

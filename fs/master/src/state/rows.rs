@@ -173,6 +173,9 @@ pub struct Node {
     pub trash_items: u32,
     #[serde(default)]
     pub last_trashed: Option<ItemId>,
+    /// See `Item::made`.
+    #[serde(default)]
+    pub made: Option<Time>,
 }
 
 impl Node {

@@ -11,16 +11,22 @@ pub fn directories_of(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.iter().enumerate().filter(|(_, byte)| **byte == b'/').map(|(slash, _)| &path[..slash])
 }
 
-/// All that was lost at `since` or later, or else the latest deletion. A path that was lost more than once gets
-/// the version that it had first. `items` are in the order of their paths, and so is the choice.
-pub fn choose(items: &[Item], since: Option<Time>) -> Vec<&Item> {
-    let mut chosen: Vec<&Item> = match since {
-        Some(since) => items.iter().filter(|item| item.time >= since).collect(),
-        None => {
-            let numbers = latest_deletion(items);
-            items.iter().filter(|item| numbers.contains(&item.id.number)).collect()
-        }
-    };
+fn is_as_old_as(item: &Item, time: Time) -> bool {
+    item.made.is_none_or(|made| made <= time)
+}
+
+/// What was there at `time`, and has been lost since. `items` are in the order of their paths, and so is the choice.
+pub fn as_of(items: &[Item], time: Time) -> Vec<&Item> {
+    first_of_each_path(items.iter().filter(|item| item.time >= time && is_as_old_as(item, time)))
+}
+
+pub fn latest(items: &[Item]) -> Vec<&Item> {
+    let numbers = latest_deletion(items);
+    first_of_each_path(items.iter().filter(|item| numbers.contains(&item.id.number)))
+}
+
+fn first_of_each_path<'a>(items: impl Iterator<Item = &'a Item>) -> Vec<&'a Item> {
+    let mut chosen: Vec<&Item> = items.collect();
     chosen.dedup_by(|later, earlier| later.path == earlier.path);
     chosen
 }
@@ -73,6 +79,7 @@ mod tests {
             id: ItemId { keep_seconds: 1, number },
             path: path.trim_end_matches('/').into(),
             time: time(second),
+            made: None,
             loss: Loss::Deleted,
             deleter,
             kind: if path.ends_with('/') { Kind::Directory } else { Kind::File },
@@ -84,7 +91,8 @@ mod tests {
         let mut items: Vec<Item> = (1..).zip(deletions).map(item).collect();
         items.sort_by_key(|item| (item.path.clone(), item.id.number));
         let show = |item: &Item| (String::from_utf8_lossy(&item.path).into_owned(), item.time.seconds);
-        choose(&items, since.map(time)).into_iter().map(show).collect()
+        let chosen = since.map_or_else(|| latest(&items), |since| as_of(&items, time(since)));
+        chosen.into_iter().map(show).collect()
     }
 
     fn paths(chosen: Vec<(String, i64)>) -> Vec<String> {

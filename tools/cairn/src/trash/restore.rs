@@ -1,7 +1,7 @@
 //! `cairn trash restore`: giving the chosen items their names, directories first.
 
 use super::{
-    choice::{choose, directories_of},
+    choice::{self, directories_of},
     line::{Line, resolve},
 };
 use crate::{
@@ -18,7 +18,7 @@ use cairn_wire::{
     trash::{Action, ITEMS_AT_ONCE, Item, Loss, Restoring},
 };
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::DirBuilder,
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::PathBuf,
@@ -36,7 +36,7 @@ const FAILURES_NAMED: usize = 20;
 pub struct Args {
     /// Where it was
     path: PathBuf,
-    /// Undo all that was lost since this date or age, such as '2026-03-01 14:05' or 2h [default: the latest deletion]
+    /// Bring back what was there at this date or age, such as '2026-03-01 14:05' or 2h [default: the latest deletion]
     #[arg(long, value_name = "TIME", value_parser = moment::parse)]
     at: Option<SystemTime>,
     /// Put it here instead, on the same mount
@@ -49,13 +49,29 @@ impl Args {
         self.restore().with_context(|| format!("cannot restore {}", self.path.display()))
     }
 
+    /// Asking for a time before all that was lost is no mistake: it gets the nearest thing that is of any use.
+    fn choose<'a>(&self, items: &'a [Item]) -> Vec<&'a Item> {
+        let Some(time) = self.at.map(Into::into) else { return choice::latest(items) };
+        let chosen = choice::as_of(items, time);
+        let later: Vec<&Item> = items.iter().filter(|item| item.time >= time).collect();
+        if !chosen.is_empty() || later.is_empty() {
+            chosen
+        } else if later.iter().all(|item| item.path == later[0].path) {
+            say!("It was made after that time, so this is its first version.");
+            vec![later[0]]
+        } else {
+            say!("All that was lost there was made after that time, so this undoes the latest deletion.");
+            choice::latest(items)
+        }
+    }
+
     fn restore(&self) -> Result<()> {
         let (line, from) = Line::for_path(&self.path)?;
         let items = line.list(&from, true)?;
         let Some(latest) = items.iter().map(|item| item.time).max() else {
             bail!("the trash has nothing of yours from there; cairn trash list shows what it has");
         };
-        let chosen = choose(&items, self.at.map(Into::into));
+        let chosen = self.choose(&items);
         let Some(earliest) = chosen.iter().map(|item| item.time).min() else {
             bail!(
                 "nothing there was lost since then; the latest deletion was at {}",
@@ -102,6 +118,13 @@ impl Args {
                 "The trash also has {} from there, which cairn trash list shows.",
                 count(earlier, "earlier item")
             );
+        }
+        if let Some(time) = self.at.map(Into::into) {
+            let taken: HashSet<_> = chosen.iter().map(|item| item.id.number).collect();
+            let newer = items.iter().filter(|item| item.time >= time && !taken.contains(&item.id.number));
+            if let newer @ 1.. = newer.count() as u64 {
+                say!("The trash also has {} from there, made after that time.", count(newer, "item"));
+            }
         }
         job.report()
     }

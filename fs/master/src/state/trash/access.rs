@@ -138,11 +138,11 @@ impl State {
                 break;
             }
             let id = item_at(&key, keep_seconds);
-            if let Ok((item, Node { attr, .. })) = self.item_for(&reach, id) {
+            if let Ok((item, Node { attr, made, .. })) = self.item_for(&reach, id) {
                 let Attr { kind, mode, uid, gid, size, .. } = attr;
                 let Trashed { time, loss, deleter, .. } = item;
                 let path = item.path.slice(reach.path.len()..);
-                page.items.push(Item { id, path, time, loss, deleter, kind, mode, uid, gid, size });
+                page.items.push(Item { id, path, time, made, loss, deleter, kind, mode, uid, gid, size });
             }
         }
         Ok(page)

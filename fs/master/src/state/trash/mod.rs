@@ -202,6 +202,7 @@ impl State {
             self.new_node(&NewNode { kind, mode, uid, gid, ..NewNode::default() }, like.attr.replicas);
         (node.attr.atime, node.attr.mtime, node.attr.keep) =
             (like.attr.atime, like.attr.mtime, like.attr.keep);
+        node.made = like.made;
         if like.attr.has_xattrs
             && let Some(xattrs) = self.kv.get(XATTRS, &like.attr.inode)
         {

@@ -124,7 +124,7 @@ impl State {
         }
         self.share(&old, &mut file);
         self.note_author(&mut file, None);
-        file.attr.mtime = old.attr.mtime;
+        (file.attr.mtime, file.made) = (old.attr.mtime, old.made);
         self.purge(id);
         Ok(self.touch(file))
     }
