@@ -3,12 +3,14 @@
 use std::ops::Bound;
 
 use bytes::Bytes;
+pub use cairn_edge::hex::from_hex;
 
 use crate::proto::etcd::KeyValue;
 
 pub const ACL: &str = "acl:";
 pub const BARRIER: &str = "barrier:";
 pub const MEMBERS: &str = "members:";
+pub const RAN: &str = "ran:";
 pub const VIEW: &str = "view:";
 
 /// One key, the keys in `[key, end)`, or, if `end` is one NUL byte, all from `key` on.
@@ -110,14 +112,4 @@ pub fn counter_value(path: &str, contents: &[u8]) -> Result<u64, tonic::Status> 
         digits => str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok()),
     };
     number.ok_or_else(|| tonic::Status::failed_precondition(format!("{path} does not hold a whole number")))
-}
-
-/// Bytes as lower-case hex digits.
-pub fn to_hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub fn from_hex(digits: &str) -> Option<Vec<u8>> {
-    let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
-    (0..digits.len()).step_by(2).map(byte).collect()
 }

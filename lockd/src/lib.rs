@@ -21,38 +21,21 @@
 
 mod cli;
 mod client;
-mod credentials;
 mod layout;
 pub mod proto;
 mod refusal;
 mod server;
 mod store;
-mod transport;
 
 #[doc(hidden)]
 pub use cli::{command, main};
 
+pub use cairn_edge::grpc::{ClientConfig, Tls};
+pub use cairn_edge::peers::Account;
 pub use client::{
-    Client, ClientConfig, Create, Error, Handle, Holder, Lock, Mode, Result, Session, Token, View, Views,
-    Watch,
+    Client, Create, Error, Handle, Holder, Lock, Mode, Result, Session, Token, View, Views, Watch,
 };
-pub use server::{Server, ServerConfig, ServerError, Tls};
-
-/// What tabled shares with lockd: gRPC, TLS, users and their options. It may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::cli::{Connect, Listen, abort_on_panic, stop_signal};
-    pub use crate::credentials::Credentials;
-    pub use crate::server::{listener::Listener, users::Users};
-
-    pub mod grpc {
-        pub use crate::server::grpc::*;
-    }
-
-    pub mod transport {
-        pub use crate::transport::*;
-    }
-}
+pub use server::{Server, ServerConfig, ServerError};
 
 /// The most bytes in a value or a file.
 pub const MAX_VALUE: usize = 3 << 19;

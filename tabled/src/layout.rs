@@ -52,6 +52,7 @@ impl Layout {
     pub fn open(dir: &Path, embeds_lockd: bool) -> Result<Layout> {
         let mut layout = Layout { dir: std::path::absolute(dir)?, names: String::new() };
         let (identity, lockd) = (dir.join(IDENTITY), if embeds_lockd { "embedded" } else { "separate" });
+        cairn_edge::store::prepare(dir).with_context(|| format!("cannot use {}", dir.display()))?;
         if !identity.exists() {
             layout
                 .create(&identity, lockd)

@@ -34,6 +34,9 @@ fn access_lists_bind_users_through_both_apis_and_a_standby() {
         status as gone ls
         status $L --ca cert.pem --user ann --password-file bob.password ls
         status $L --ca other.pem --user ann --password-file ann.password ls | grep -c 'invalid peer certificate'
+        for command in 'get /f' 'set /f x' ls 'session -- true' 'set-acl / --admin ann'; do
+            status as ann $command | sed -n 1p
+        done | uniq -c
         as root set-acl / --read '*' --write '*' --admin root
         as root set-acl /ann --read ann --write ann --admin ann
         as ann set /ann/f private >/dev/null
@@ -50,7 +53,7 @@ fn access_lists_bind_users_through_both_apis_and_a_standby() {
     let wrong = "lockd: authentication failed, invalid user ID or password\n2";
     let denied = "Error: etcdserver: permission denied";
     let expected = format!(
-        "600\nlockd: the server needs a user and a password\n2\n{wrong}\n{wrong}\n1\n9 lockd: permission denied
+        "600\nlockd: the server needs a user and a password\n2\n{wrong}\n{wrong}\n1\n5 lockd: permission denied\n9 lockd: permission denied
         {denied}\n{denied}\n{denied}\nOK\nprivate\nlockd: permission denied\nprivate\nlockd: permission denied\n2"
     );
     assert_lines(&sh(&sandbox, &standby.url, script), &expected);

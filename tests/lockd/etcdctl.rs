@@ -26,7 +26,7 @@ fn put_get_del_txn_and_compaction() {
         $E member list | wc -l
         $E endpoint status | cut -d, -f3,5
         $E endpoint health 2>&1 | grep -o 'is healthy'
-        $E alarm list 2>&1 | tail -1 || true
+        $E alarm list | wc -l
         "#,
         "OK\nOK\nOK\na\n1\n1\nb\na\nSUCCESS\nOK\nb\n2\n3
         compacted revision 4
@@ -34,7 +34,7 @@ fn put_get_del_txn_and_compaction() {
         2
         3.4.23, false
         is healthy
-        Error: rpc error: code = Unimplemented desc = lockd does not serve /etcdserverpb.Maintenance/Alarm",
+        0",
     );
 }
 

@@ -71,3 +71,43 @@ fn nested_runs_that_would_deadlock_are_told_the_cycle() {
          which waits for X, held by lease N, which runs the command of lease N",
     );
 }
+
+#[test]
+fn the_lock_is_held_until_all_that_the_command_started_has_ended() {
+    expect(
+        r#"
+        left() { $L run l -- sh -c 'ls -d /proc/$(cat orphan) 2>/dev/null | wc -l'; }
+        start() {
+            rm -f orphan
+            $L run l --ttl 4 -- sh -c "(setsid sh -c '$1; echo \$\$ >orphan; while test -e on; do sleep 0.1; done' &); $2" 2>/dev/null &
+            front=$!; soon test -s orphan
+        }
+        touch on
+        start : 'exit 3'; status $L run l -n -- true; rm on; left; status wait $front
+        touch on
+        start : 'sleep 1000'; kill $front; left; status wait $front
+        start : 'sleep 1000'; kill -9 $front; left
+        start : 'sleep 1000'; kill -9 $(pgrep -P $front); left; status wait $front
+        start 'trap \"\" TERM' 'sleep 1000'; kill $front; status $L run l -w 1 -- true; kill -9 $front; left
+        start : 'sleep 1000'; kill -STOP $front; status $L run l -w 6 -- true; kill -9 $front; left
+        $L run l --leave-running -- sh -c 'sleep 1000 >/dev/null 2>&1 & echo $! >orphan'; left
+        "#,
+        "1\n0\n3\n0\n143\n0\n0\n137\n1\n0\n1\n0\n1",
+    );
+}
+
+#[test]
+fn a_scheduled_job_runs_once_unless_it_is_cut_short() {
+    expect(
+        r#"
+        for _ in 1 2 3; do $L run job --every 1h -- echo ran & done; wait
+        status $L run job --every 1h -n -- echo again
+        sleep 1; $L run job --every 2s -- echo next
+        status $L run bad --every 1h -- false; status $L run bad --every 1h -- false
+        $L run cut --every 1h -- sh -c 'touch began; sleep 1000' & first=$!
+        soon test -e began
+        kill -9 $first; $L run cut --every 1h -- echo taken over
+        "#,
+        "ran\n0\nnext\n1\n0\ntaken over",
+    );
+}

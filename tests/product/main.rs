@@ -7,6 +7,7 @@ mod demo;
 mod habits;
 mod manual;
 mod package;
+mod privacy;
 mod scratch;
 
 use std::path::{Path, PathBuf};

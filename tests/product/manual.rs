@@ -40,6 +40,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md" => ["cairn up ~/cairn; diff -r cairn/licences /usr/share/common-licenses; diff -r cairn/licences.monday /usr/share/common-licenses; grep Linux cairn/counts/*"],
+    access: "docs/access.md" => ["stat -c %A:%G mnt/events mnt/events/*.segment | uniq | xargs | grep -x 'drwxrws---:users -rw-rw-r--:users'"],
     commands: "docs/commands.md" => ["grep pear mnt/text/fruit; grep -qsz '^keep-mount$' /proc/[0-9]*/cmdline", "test \"$(cat mnt/errors.log)\" = 'ERROR one'", "grep -x good mnt/reports/q1.good.csv", "cmp fruit.txt mnt/text/fruit"],
     lockd: "docs/lockd.md" => ["test -s token; test $(lockd get /config/colour) = blue", "test $(lockd $root get /ann/x) = 1"],
     mr: "docs/mr.md" => ["grep -P 'pear\\t2' mnt/counts/* && grep ,1$ mnt/logins/* && grep -P 'pear\\t2' mnt/out/*"],
@@ -49,7 +50,7 @@ pages! {
     search: "docs/search.md" => ["until wget -qO found 127.0.0.1:8080/api/search?q=hash; do sleep 0.1; done; grep 'Maps' found"],
     semantics: "docs/semantics.md" => ["test -s mnt/errors.log", "cairn replicas mnt/scratch | grep 2"],
     tabled: "docs/tabled.md" => ["grep Paris cities.jsonl; grep France read"],
-    topic: "docs/topic.md" => ["topic status mnt/events | grep 'size 10G, age 7d'"],
+    topic: "docs/topic.md" => ["topic status mnt/events | grep 'size 10.0 GiB, age 7days'", "grep -x 'order 17' bills"],
 }
 
 #[test]

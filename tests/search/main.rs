@@ -3,6 +3,10 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 
+mod folders;
+mod manners;
+mod page;
+
 use harness::{Cluster, Sandbox, assert_lines, succeed};
 
 /// `$SITE` serves the directory `www`, and logs to `requests`. `found QUERY` prints the names of the results, best first.
@@ -79,13 +83,17 @@ fn a_directory_of_documents_is_read_and_a_broken_one_is_counted() {
         echo '%PDF-1.4 torn' >papers/broken.pdf
         search crawl papers --index $INDEX 2>errors | grep -o '[0-9]* skipped.*'
         grep -c 'skipped .*broken.pdf' errors
-        for query in walrus narwhal otter; do found $query; done
+        for query in walrus 'arctic census' report narwhal confidential harbour otter; do found "$query"; done
     "#;
     let output = "
         1 skipped. The index has 3 pages.
         1
         walrus: report.PDF
+        arctic census: report.PDF
+        report: report.PDF
         narwhal: letter.docx
+        confidential: letter.docx
+        harbour: letter.docx
         otter: notes.txt
     ";
     expect(&Sandbox::new(), "web", script, output);
@@ -114,23 +122,6 @@ fn a_following_crawl_shows_new_changed_and_removed_pages() {
         [[ $(tables | grep index-) == "$before" ]] && echo not rebuilt
     "#;
     expect(&Cluster::start(&[]), "a/web", script, "not rebuilt");
-}
-
-#[test]
-fn crawled_text_and_queries_stay_text_in_a_browser() {
-    let script = r#"
-        page start.html '<title>&lt;script>document.write(1)&lt;/script></title>A &lt;img src=x> fox'
-        search crawl $SITE/start.html --index $INDEX >/dev/null
-        serve api
-        HOME=$PWD chromium --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
-            --disable-component-update --disable-sync --no-proxy-server --user-data-dir=browser \
-            --host-resolver-rules='MAP * ~NOTFOUND, EXCLUDE 127.0.0.1' $([ $UID != 0 ] || echo --no-sandbox) \
-            --dump-dom "$(cat api)/?q=fox+%22%3E%3Cimg+src%3Dx%3E%22" >dom
-        grep -o -e '&lt;script&gt;document' -e '<mark>fox</mark>' dom
-        sed 's/value="[^"]*"//' dom | grep -c -e '<script' -e '<img' || true
-        curl -s -o /dev/null -w '%{http_code}\n' "$(cat api)/api/search?q=fox&limit=many"
-    "#;
-    expect(&Sandbox::new(), "web", script, "&lt;script&gt;document\n<mark>fox</mark>\n0\n400");
 }
 
 #[test]

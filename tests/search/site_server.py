@@ -1,4 +1,7 @@
-"""Serves the directory `www`, with a redirect, a trap and a page in Latin-1. Writes its address to `address`."""
+"""Serves the directory `www`, and pages that need headers. Writes its address to `address`.
+
+A file `www/NAME.answer` holds the status and the headers for `/NAME`, one on each line.
+"""
 
 import http.server
 import os
@@ -17,7 +20,12 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_GET(self):
-        if self.path == "/moved":
+        page, answer = pathlib.Path(f"www{self.path}"), pathlib.Path(f"www{self.path}.answer")
+        if answer.is_file():
+            status, *lines = answer.read_text().splitlines()
+            headers = dict(line.split(": ", 1) for line in lines)
+            self.answer(int(status), headers, page.read_bytes() if page.is_file() else b"")
+        elif self.path == "/moved":
             self.answer(301, {"Location": "/arrived.html"})
         elif self.path == "/latin":
             body = "<title>Latin</title>Grüße aus Zürich".encode("latin-1")

@@ -106,7 +106,7 @@ fn joins_leaves_and_deaths_are_in_the_order() {
 fn a_group_that_fell_behind_is_told_what_it_missed() {
     expect(
         r#"
-        topic configure t --segment-size 4kB --keep-size 8KiB
+        topic configure t --segment-size 4k --keep-size 8KiB
         topic subscribe t -g g --no-follow
         seq 0 9999 | topic publish t
         topic subscribe t -g g -n 1 >first 2>notice
@@ -114,6 +114,39 @@ fn a_group_that_fell_behind_is_told_what_it_missed() {
         grep -c "missed $n messages, numbers 0 to $((n - 1)), which expired" notice
         topic status t | tail -2
         "#,
-        "1\nsegments: 4K or 1d\nkeep: size 8K, age unlimited",
+        "1\nsegments: 4.0 KiB or 1day\nkeep: size 8.0 KiB, age unlimited",
+    );
+}
+
+#[test]
+fn a_message_counts_once_its_command_has_succeeded() {
+    expect(
+        r#"
+        seq 11 15 | topic publish t
+        topic subscribe t -g g --no-follow -- sh -c 'read m; echo $TOPIC_NUMBER $m; test $m != 13 || exit 7' 2>said || echo $?
+        grep -c 'failed on message 2' said
+        topic subscribe t -g g --no-follow -- ./missing 2>/dev/null || echo $?
+        topic subscribe t -g g --no-follow -- sh -c 'kill -9 $PPID' || true
+        topic subscribe t -g g --no-follow --match '[34]' -- cat
+        topic subscribe t -g g --no-follow
+        "#,
+        "0 11\n1 12\n2 13\n7\n1\n1\n13\n14",
+    );
+}
+
+#[test]
+fn what_lies_unread_in_a_pipe_does_not_count() {
+    expect(
+        r#"
+        seq 10 | topic publish t
+        topic subscribe t -g g --no-follow | read -r first || echo $?
+        mkfifo pipe; topic subscribe t -g g >pipe & subscriber=$!
+        exec 3<pipe; read -u 3 one; read -u 3 two; echo $one $two
+        soon 'topic status t | grep "g: 8 behind"'
+        kill $subscriber; wait $subscriber
+        topic subscribe t -g g --no-follow | xargs
+        topic subscribe t -g g --no-follow
+        "#,
+        "141\n1 2\n3 4 5 6 7 8 9 10",
     );
 }

@@ -6,6 +6,8 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cairn_edge::grpc::{Connect, Listen};
+use cairn_edge::units::{duration, period};
 use clap::{Args, Parser, Subcommand};
 
 use crate::Mode;
@@ -25,36 +27,6 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub connect: Connect,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Connection")]
-pub struct Connect {
-    /// The servers to ask, separated by commas
-    #[arg(
-        long,
-        short,
-        global = true,
-        value_name = "HOST:PORT",
-        value_delimiter = ',',
-        default_value = "127.0.0.1:2379"
-    )]
-    pub endpoints: Vec<String>,
-    /// The PEM certificate that vouches for the servers; turns TLS on
-    #[arg(long, global = true, value_name = "FILE")]
-    pub ca: Option<PathBuf>,
-    /// The user to log in as
-    #[arg(long, global = true, value_name = "NAME", requires = "password_file")]
-    pub user: Option<String>,
-    /// A file whose first line is the user's password
-    #[arg(long, global = true, value_name = "FILE", requires = "user")]
-    pub password_file: Option<PathBuf>,
-    /// How long to go on looking for a server that answers
-    #[arg(long, global = true, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
-    pub patience: Duration,
-    /// Report as JSON, one value a line
-    #[arg(long, global = true)]
-    pub json: bool,
 }
 
 #[derive(Subcommand)]
@@ -91,23 +63,6 @@ pub struct Serve {
 }
 
 #[derive(Args)]
-#[command(about = None)]
-pub struct Listen {
-    /// Where others reach this server, if not at --listen
-    #[arg(long, value_name = "HOST:PORT")]
-    pub advertise: Option<String>,
-    /// The server's PEM certificate, which vouches for the other servers too unless --ca is given
-    #[arg(long, value_name = "FILE", requires = "key")]
-    pub cert: Option<PathBuf>,
-    /// The certificate's PEM private key
-    #[arg(long, value_name = "FILE", requires = "cert")]
-    pub key: Option<PathBuf>,
-    /// A file made by `lockd passwd`; turns authentication on for good
-    #[arg(long, value_name = "FILE")]
-    pub users: Option<PathBuf>,
-}
-
-#[derive(Args)]
 pub struct Passwd {
     /// The users file, which is created if it is missing
     pub file: PathBuf,
@@ -135,11 +90,14 @@ pub enum Holding {
         #[arg(long, short, conflicts_with = "wait")]
         nonblock: bool,
         /// Fail if the lock is not granted within this time
-        #[arg(long, short, value_name = "SECONDS", value_parser = seconds)]
+        #[arg(long, short, value_name = "SECONDS", value_parser = duration)]
         wait: Option<Duration>,
         /// The exit status when --nonblock or --wait fails
         #[arg(long, short = 'E', value_name = "N", default_value = "1")]
         conflict_exit_code: u8,
+        /// For a job that several machines start at this interval: one runs it, and the others exit with 0
+        #[arg(long, value_name = "PERIOD", value_parser = period, conflicts_with_all = ["shared", "permits"])]
+        every: Option<Duration>,
         #[command(flatten)]
         hold: Hold,
     },
@@ -174,11 +132,25 @@ pub enum Holding {
     Session(Hold),
 }
 
+impl Holding {
+    pub fn hold(&self) -> &Hold {
+        let (Holding::Run { hold, .. }
+        | Holding::Elect { hold, .. }
+        | Holding::Register { hold, .. }
+        | Holding::Join { hold, .. }
+        | Holding::Session(hold)) = self;
+        hold
+    }
+}
+
 #[derive(Args)]
 pub struct Hold {
     /// How long after this process dies the session ends
-    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "15", value_parser = duration)]
     pub ttl: Duration,
+    /// Let go when the command ends, even if processes that it started run on
+    #[arg(long)]
+    pub leave_running: bool,
     /// What to run meanwhile; with none, print the token or the session and hold on until interrupted
     #[arg(last = true)]
     pub command: Vec<OsString>,
@@ -352,13 +324,6 @@ pub enum Files {
     /// Wait until a counter has reached a number, and print it
     #[command(after_help = "Example:\n  lockd await /counters/orders 100")]
     Await { path: String, count: u64 },
-}
-
-fn seconds(text: &str) -> Result<Duration, String> {
-    let number = text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|number| *number < 1e9);
-    number
-        .and_then(|number| Duration::try_from_secs_f64(number).ok())
-        .ok_or("expected seconds, such as 15 or 0.5".into())
 }
 
 pub fn session_id(text: &str) -> Result<i64, String> {

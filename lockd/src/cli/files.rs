@@ -4,10 +4,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Result, ensure};
+use cairn_edge::report::{Report, json_bytes, printable};
 use serde_json::{Value, json};
 
 use super::args::Files;
-use super::{Report, json_bytes, one_line};
 use crate::layout::{self, KeyRange, hex};
 use crate::proto::etcd::event;
 use crate::proto::lockd::{Acl, DeleteRequest, OpenRequest, Stat};
@@ -35,7 +35,7 @@ pub(super) async fn run(client: Client, command: Files, report: Report) -> Resul
             let stat = json_stat(&client.at(&path).stat().await?);
             let fields = stat.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
             let line = |(name, value): (_, &Value)| {
-                format!("{name}: {}", value.as_str().map_or(value.to_string(), one_line))
+                format!("{name}: {}", value.as_str().map_or(value.to_string(), printable))
             };
             report.line(fields.map(line).collect::<Vec<_>>().join("\n"), stat.clone())?;
         }
@@ -50,7 +50,7 @@ pub(super) async fn run(client: Client, command: Files, report: Report) -> Resul
         }
         Files::Ls { path } => {
             for child in client.at(&path).read_dir().await? {
-                let name = one_line(child.path.rsplit('/').next().unwrap_or_default());
+                let name = printable(child.path.rsplit('/').next().unwrap_or_default());
                 report.line(name + if child.directory { "/" } else { "" }, json_stat(&child))?;
             }
         }
@@ -69,7 +69,7 @@ pub(super) async fn run(client: Client, command: Files, report: Report) -> Resul
         }
         Files::Lookup { path } => {
             let value = client.lookup(&path).await?;
-            report.line(one_line(&value), json!({ "value": json_bytes(&value) }))?;
+            report.line(printable(&value), json!({ "value": json_bytes(&value) }))?;
         }
         Files::Advance { path, amount } => print_count(client.advance(&path, amount).await?, report)?,
         Files::Await { path, count } => print_count(client.await_count(&path, count).await?, report)?,
@@ -98,7 +98,7 @@ async fn watch(client: &Client, path: &str, from: i64, report: Report) -> Result
             if kv.key == path || below.contains(&kv.key) {
                 let kind = if change.kind == event::DELETE { "delete" } else { "set" };
                 let text =
-                    format!("{}\t{kind}\t{}\t{}", kv.mod_revision, one_line(&kv.key), one_line(&kv.value));
+                    format!("{}\t{kind}\t{}\t{}", kv.mod_revision, printable(&kv.key), printable(&kv.value));
                 let (path, contents) = (json_bytes(&kv.key), json_bytes(&kv.value));
                 report.line(
                     text,

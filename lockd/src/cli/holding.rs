@@ -3,15 +3,19 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use cairn_edge::report::Report;
+use cairn_edge::signals::stop_signal;
 use serde_json::json;
 
-use super::args::{Hold, Holding, session_id};
-use super::{Report, log, process, stop_signal};
+use super::args::{Holding, session_id};
+use super::log;
+use super::process::{self, Ending};
+use super::schedule::Turn;
 use crate::layout::hex;
 use crate::{Client, Lock, Session};
 
 /// The status when the session could not be kept: `EX_TEMPFAIL`.
-pub(super) const LOST: u8 = 75;
+const LOST: u8 = 75;
 /// Tells a command its session, and so tells a `lockd` within it which session waits for it.
 const SESSION: &str = "LOCKD_SESSION";
 const TOKEN: &str = "LOCKD_TOKEN";
@@ -30,13 +34,12 @@ pub(super) async fn close_session(session: Session) {
 }
 
 pub(super) async fn run(client: Client, command: Holding, report: Report) -> Result<u8> {
-    let (Holding::Run { hold, .. }
-    | Holding::Elect { hold, .. }
-    | Holding::Register { hold, .. }
-    | Holding::Join { hold, .. }
-    | Holding::Session(hold)) = &command;
-    let session = open_session(&client, hold.ttl).await?;
-    let outcome = take_and_hold(&session, &command, hold, report).await;
+    let turn = match &command {
+        Holding::Run { name, every: Some(period), .. } => Some(Turn::begin(&client, name, *period)),
+        _ => None,
+    };
+    let session = open_session(&client, command.hold().ttl).await?;
+    let outcome = take_and_hold(&session, &command, turn, report).await;
     close_session(session).await;
     outcome
 }
@@ -45,6 +48,13 @@ enum Taken {
     Lock(Lock),
     Other,
     Refused { status: u8 },
+}
+
+async fn take_if_due(session: &Session, command: &Holding, turn: Option<&Turn>) -> Result<Taken> {
+    match (take(session, command).await?, turn) {
+        (Taken::Lock(_), Some(turn)) if turn.is_done().await? => Ok(Taken::Refused { status: 0 }),
+        (taken, _) => Ok(taken),
+    }
 }
 
 async fn take(session: &Session, command: &Holding) -> Result<Taken> {
@@ -72,12 +82,18 @@ async fn take(session: &Session, command: &Holding) -> Result<Taken> {
     })
 }
 
-async fn take_and_hold(session: &Session, command: &Holding, hold: &Hold, report: Report) -> Result<u8> {
+async fn take_and_hold(
+    session: &Session,
+    command: &Holding,
+    turn: Option<Turn>,
+    report: Report,
+) -> Result<u8> {
+    let hold = command.hold();
     let mut stop = std::pin::pin!(stop_signal()?);
     let taken = tokio::select! {
         biased;
         signal = &mut stop => return Ok(128 + signal),
-        taken = take(session, command) => taken?,
+        taken = take_if_due(session, command, turn.as_ref()) => taken?,
     };
     let token = match &taken {
         Taken::Lock(lock) => Some(lock.token().0),
@@ -88,7 +104,16 @@ async fn take_and_hold(session: &Session, command: &Holding, hold: &Hold, report
     if let [program, arguments @ ..] = &hold.command[..] {
         let mut child = std::process::Command::new(program);
         child.args(arguments).env(SESSION, id).envs(token.map(|token| (TOKEN, token.to_string())));
-        return process::supervise(child, session).await;
+        return Ok(match process::supervise(child, session, !hold.leave_running).await? {
+            Ending::Finished(status) => {
+                if let Some(turn) = turn {
+                    turn.mark_done().await?;
+                }
+                status
+            }
+            Ending::CutShort(status) => status,
+            Ending::Lost => LOST,
+        });
     }
     report.line(
         token.map_or(id.clone(), |token| token.to_string()),

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use cairn_edge::report::{Report, json_bytes, printable};
+use cairn_edge::signals::stop_signal;
 use serde_json::{Map, json};
 
 use super::args::{Claim, Locks};
 use super::holding::{close_session, open_session};
-use super::{Report, json_bytes, log, one_line, stop_signal};
+use super::log;
 use crate::layout::hex;
 use crate::proto::etcd::{MemberListRequest, StatusRequest};
 use crate::proto::lockd::{EnqueueRequest, QueueRequest, ReleaseRequest};
@@ -37,7 +39,7 @@ pub(super) async fn run(client: Client, command: Locks, report: Report) -> Resul
                 let text = format!(
                     "{}\t{token}\t{session}\t{}",
                     if held { "holds" } else { "waits" },
-                    one_line(&claim.value)
+                    printable(&claim.value)
                 );
                 report.line(text, json!({ "held": held, "token": token, "session": session, "value": json_bytes(&claim.value) }))?;
             }
@@ -100,11 +102,11 @@ async fn acquire(client: &Client, claim: Claim, only_if_free: bool, report: Repo
 
 fn print_leader(leader: &Holder, report: Report) -> std::io::Result<()> {
     let json = json!({ "value": json_bytes(&leader.value), "token": leader.token.0, "session": hex(leader.session) });
-    report.line(one_line(&leader.value), json)
+    report.line(printable(&leader.value), json)
 }
 
 fn print_view(view: &View, report: Report) -> std::io::Result<()> {
-    let names: String = view.members.keys().map(|name| format!("\t{}", one_line(name))).collect();
+    let names: String = view.members.keys().map(|name| format!("\t{}", printable(name))).collect();
     let members: Map<_, _> =
         view.members.iter().map(|(name, value)| (name.clone(), json_bytes(value))).collect();
     report.line(format!("{}{names}", view.number), json!({ "view": view.number, "members": members }))

@@ -1,36 +1,42 @@
-//! Runs a command for as long as a session is sure to last.
+//! Runs a command for as long as a session is sure to last, and lasts as long as all that the command started.
 //!
 //! The command stays in this process group, so the terminal treats it as it would without `lockd`. This
 //! process adopts its orphans instead, which is how all that it started can be found and stopped.
 
-use std::collections::HashMap;
 use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use cairn_edge::signals::code_of;
+use futures::StreamExt;
 use rustix::process::{self as unix, Pid, Signal};
+use tokio::time::sleep;
 
-use tokio::signal::unix::{SignalKind, signal};
-
-use super::holding::LOST;
+use super::family::{self, Family};
+use super::front::FRONT_DIED;
 use super::log;
 use crate::Session;
 
 const LOOK: Duration = Duration::from_millis(10);
 /// How long processes get to die of SIGKILL. One that is stuck in the kernel runs no more code of its own.
 const KILL_PATIENCE: Duration = Duration::from_secs(2);
+/// A wait for what the command left running is explained once it has taken this long.
+const QUIET_TIME: Duration = Duration::from_secs(5);
 
-/// Returns the command's status as a shell would give it, or [`LOST`].
-pub(super) async fn supervise(mut command: Command, session: &Session) -> Result<u8> {
-    let mut signals = Vec::new();
-    for kind in [Signal::TERM, Signal::HUP, Signal::INT, Signal::QUIT, Signal::CHILD] {
-        // A signal that is ignored, as under nohup, stays so for the command.
-        if kind == Signal::CHILD || !is_ignored(kind) {
-            signals.push((kind, signal(SignalKind::from_raw(kind.as_raw()))?));
-        }
-    }
+/// How a command ended. A status is as a shell would give it.
+pub(super) enum Ending {
+    /// It ran to its end, well or not.
+    Finished(u8),
+    /// It could not start, or was asked to stop.
+    CutShort(u8),
+    /// It was stopped, because the session could not be kept.
+    Lost,
+}
+
+pub(super) async fn supervise(mut command: Command, session: &Session, awaits_all: bool) -> Result<Ending> {
+    let mut signals = family::catch(&[Signal::CHILD, FRONT_DIED])?;
     let us = unix::getpid();
     unix::set_child_subreaper(Some(us))?;
     let die_with_us = move || {
@@ -38,85 +44,70 @@ pub(super) async fn supervise(mut command: Command, session: &Session) -> Result
         if unix::getppid() == Some(us) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor locks.
-    let child = match unsafe { command.pre_exec(die_with_us) }.spawn() {
-        Ok(child) => Pid::from_child(&child),
+    let mut family = match unsafe { command.pre_exec(die_with_us) }.spawn() {
+        Ok(child) => Family { child: Pid::from_child(&child), status: None },
         Err(error) => {
             log(&format!("cannot run {}: {error}", command.get_program().display()));
-            return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 });
+            return Ok(Ending::CutShort(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }));
         }
     };
     // SIGTERM comes two of these before the lease can end, and SIGKILL one.
     let grace = (session.ttl() / 10).min(Duration::from_secs(5));
+    let (mut stopped_by, mut has_explained) = (None, false);
     loop {
-        let next =
-            signals.iter_mut().map(|(kind, stream)| Box::pin(async { stream.recv().await.map(|()| *kind) }));
+        let had_ended = family.status.is_some();
         tokio::select! {
             biased;
             () = session.endangered(2 * grace) => break,
-            (Some(kind), ..) = futures::future::select_all(next) => match kind {
-                Signal::CHILD => if let Some(status) = reap(child) {
-                    return Ok(status);
-                },
-                // The terminal has sent these to the command too.
-                Signal::INT | Signal::QUIT if is_in_foreground() => {}
-                kind => _ = unix::kill_process(child, kind),
+            Some(kind) = signals.next() => match kind {
+                Signal::CHILD => {}
+                FRONT_DIED => stopped_by = Some(Signal::KILL),
+                kind => {
+                    stopped_by = stopped_by.filter(|earlier| *earlier == Signal::KILL).or(Some(kind));
+                    pass_on(kind, &family);
+                }
             },
+            // A process may fork while it is being killed.
+            () = sleep(LOOK), if stopped_by == Some(Signal::KILL) => {}
+            () = sleep(QUIET_TIME), if had_ended && !has_explained => {
+                log("the command has ended; holding on until the processes that it started have ended too");
+                has_explained = true;
+            }
+        }
+        let have_all_ended = family.reap();
+        match (family.status.map(code_of), stopped_by) {
+            (Some(code), None) if have_all_ended || !awaits_all => return Ok(Ending::Finished(code)),
+            (Some(code), Some(_)) if have_all_ended => return Ok(Ending::CutShort(code)),
+            (_, Some(Signal::KILL)) => family.signal_all(Signal::KILL),
+            // A shell starts its background jobs deaf to SIGINT and SIGQUIT.
+            (Some(_), Some(_)) if !had_ended => family.signal_all(Signal::TERM),
+            _ => {}
         }
     }
-    descendants(us).into_iter().for_each(|pid| _ = unix::kill_process(pid, Signal::TERM));
     let left =
         session.valid_until().map_or(Duration::ZERO, |until| until.saturating_duration_since(Instant::now()));
-    let kill_at = Instant::now() + left.saturating_sub(grace).min(grace);
-    while let alive @ [_, ..] = &descendants(us)[..]
-        && Instant::now() < kill_at + KILL_PATIENCE
-    {
-        if Instant::now() >= kill_at {
-            alive.iter().for_each(|&pid| _ = unix::kill_process(pid, Signal::KILL));
-        }
-        tokio::time::sleep(LOOK).await;
-        reap(child);
-    }
+    end_all(&mut family, left.saturating_sub(grace).min(grace)).await;
     log("cannot renew the session in time, so the command was stopped");
-    Ok(LOST)
+    Ok(Ending::Lost)
 }
 
-/// Collects the processes that have ended, and returns the status of `child` if it is one of them.
-fn reap(child: Pid) -> Option<u8> {
-    let ended = std::iter::from_fn(|| unix::wait(unix::WaitOptions::NOHANG).ok()?);
-    let (_, status) = ended.filter(|(pid, _)| *pid == child).last()?;
-    let status = std::process::ExitStatus::from_raw(status.as_raw());
-    status.code().or(status.signal().map(|signal| 128 + signal)).map(|code| code as u8)
+fn pass_on(kind: Signal, family: &Family) {
+    let is_from_terminal = matches!(kind, Signal::INT | Signal::QUIT) && family::is_in_foreground();
+    if family.status.is_some() {
+        family.signal_all(Signal::TERM);
+    } else if !is_from_terminal {
+        let _ = unix::kill_process(family.child, kind);
+    }
 }
 
-/// The fields of a process's `stat` file from the third on.
-fn stat(process: &str) -> Option<Vec<String>> {
-    let text = std::fs::read(format!("/proc/{process}/stat")).ok()?;
-    Some(String::from_utf8_lossy(&text).rsplit_once(") ")?.1.split(' ').map(str::to_owned).collect())
-}
-
-fn is_in_foreground() -> bool {
-    stat("self").is_some_and(|fields| fields.get(2) == fields.get(5))
-}
-
-fn is_ignored(signal: Signal) -> bool {
-    let mask = stat("self").and_then(|fields| fields.get(30)?.parse::<u64>().ok());
-    mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 == 1)
-}
-
-fn descendants(root: Pid) -> Vec<Pid> {
-    let pid = |text: &str| Pid::from_raw(text.parse().ok()?);
-    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    for entry in std::fs::read_dir("/proc").into_iter().flatten().flatten() {
-        let family = |name: &str| Some((pid(name)?, pid(stat(name)?.get(1)?)?));
-        if let Some((child, parent)) = entry.file_name().to_str().and_then(family) {
-            children.entry(parent).or_default().push(child);
+/// Sends SIGTERM to every descendant, and SIGKILL after `grace`.
+pub(super) async fn end_all(family: &mut Family, grace: Duration) {
+    family.signal_all(Signal::TERM);
+    let kill_at = Instant::now() + grace;
+    while !family.reap() && Instant::now() < kill_at + KILL_PATIENCE {
+        if Instant::now() >= kill_at {
+            family.signal_all(Signal::KILL);
         }
+        sleep(LOOK).await;
     }
-    let mut found = children.remove(&root).unwrap_or_default();
-    let mut next = 0;
-    while let Some(parent) = found.get(next) {
-        found.extend(children.remove(parent).unwrap_or_default());
-        next += 1;
-    }
-    found
 }

@@ -3,24 +3,24 @@
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::json;
+use cairn_edge::grpc::Connect;
+use cairn_edge::grpc::users::{self, Users, first_line};
+use cairn_edge::report::Report;
+use cairn_edge::signals::{abort_on_panic, stop_signal};
 
-use super::args::{Listen, Passwd, Serve};
-use super::{Report, first_line, log, read, stop_signal};
-use crate::server::users::{self, Users};
-use crate::{Server, ServerConfig, Tls};
+use super::args::{Passwd, Serve};
+use super::log;
+use crate::{Server, ServerConfig};
 
 /// How long a stop waits for a stalled mount. Stopping without it loses nothing that was acknowledged.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) async fn serve(args: Serve, ca: Option<&Path>, report: Report) -> Result<()> {
+pub(super) async fn serve(args: Serve, connect: &Connect, report: Report) -> Result<()> {
     abort_on_panic();
-    let mut config = ServerConfig::new(args.dir, args.listen);
-    args.access.apply(&mut config, ca)?;
+    let mut config = ServerConfig::with_access(args.dir, args.access.access(args.listen, connect)?);
     config.quota = (args.quota_mb.get() as usize) << 20;
     config.history = (args.history_mb.get() as usize) << 20;
     config.log = log;
@@ -29,7 +29,7 @@ pub(super) async fn serve(args: Serve, ca: Option<&Path>, report: Report) -> Res
         server = Server::start(config) => server?,
         _ = &mut stop => return Ok(()),
     };
-    report.line(server.url(), json!({ "url": server.url() }))?;
+    report.listening(server.url())?;
     tokio::select! {
         error = server.failed() => return Err(error.into()),
         _ = stop => {}
@@ -37,27 +37,6 @@ pub(super) async fn serve(args: Serve, ca: Option<&Path>, report: Report) -> Res
     Ok(tokio::time::timeout(STOP_PATIENCE, server.stop())
         .await
         .context("stopped with the journal stalled")??)
-}
-
-impl Listen {
-    pub fn apply(self, config: &mut ServerConfig, ca: Option<&Path>) -> Result<()> {
-        (config.advertise, config.users) = (self.advertise, self.users);
-        ensure!(ca.is_none() || self.cert.is_some(), "a server with --ca needs --cert and --key too");
-        if let Some((cert, key)) = self.cert.zip(self.key) {
-            config.tls =
-                Some(Tls { certificate: read(&cert)?, key: read(&key)?, ca: read(ca.unwrap_or(&cert))? });
-        }
-        Ok(())
-    }
-}
-
-/// A server that has lost one task must not go on answering with the rest. A standby takes over instead.
-pub fn abort_on_panic() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        std::process::abort();
-    }));
 }
 
 pub(super) fn passwd(Passwd { file, name, delete, iterations }: Passwd) -> Result<()> {
@@ -93,26 +72,4 @@ fn read_password() -> io::Result<String> {
         return rpassword::prompt_password("Password: ");
     }
     Ok(first_line(&io::read_to_string(io::stdin())?).to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::process::ExitStatusExt;
-
-    use rustix::process::{Resource, Rlimit, setrlimit};
-
-    /// Runs itself again, as the process that panics.
-    #[test]
-    fn a_panic_on_any_thread_ends_the_process() {
-        if std::env::var_os("PANIC_HERE").is_some() {
-            setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).unwrap();
-            super::abort_on_panic();
-            return drop(std::thread::spawn(|| panic!("a fault")).join());
-        }
-        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-        let output =
-            again.args(["a_panic_on_any_thread", "--nocapture"]).env("PANIC_HERE", "1").output().unwrap();
-        assert_eq!(output.status.signal(), Some(libc::SIGABRT));
-        assert!(String::from_utf8_lossy(&output.stderr).contains("a fault"));
-    }
 }

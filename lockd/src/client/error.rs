@@ -2,9 +2,10 @@
 
 use std::error::Error as _;
 
+use cairn_edge::grpc::transport;
 use tonic::{Code, Status};
 
-use crate::{refusal, transport};
+use crate::refusal;
 
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

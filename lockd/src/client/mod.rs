@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use cairn_edge::grpc::{ClientConfig, Credentials, transport};
 use cairn_journal::WriterId;
 use futures::Stream;
 use http::uri::PathAndQuery;
@@ -32,42 +33,15 @@ pub use locks::{Holder, Lock, Mode, Token};
 pub use session::Session;
 pub use watch::Watch;
 
-use crate::credentials::Credentials;
 use crate::proto::Call;
 use crate::proto::lockd::{AGE, REQUEST_ID};
-use crate::{refusal, transport};
+use crate::refusal;
 
 /// A server that has not answered after this long is left for the next. Each time-out adds a second.
 const ATTEMPT: Duration = Duration::from_secs(3);
 const PAUSE: Duration = Duration::from_millis(50);
 /// Further calls wait here. In a server's queue they would time out and come again, and it would never catch up.
 const CALLS_AT_ONCE: usize = 256;
-
-/// The settings of a [`Client`].
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct ClientConfig {
-    /// Servers of one cluster, as URLs or as `HOST:PORT`.
-    pub endpoints: Vec<String>,
-    /// The PEM certificates that vouch for the servers. It turns TLS on.
-    pub ca: Option<Vec<u8>>,
-    /// A user's name and password.
-    pub login: Option<(String, String)>,
-    /// How long a call goes on looking for a server that answers. Waiting for a lock does not count.
-    pub patience: Duration,
-    /// How long a first call takes refused connections to mean that the servers are still starting.
-    #[doc(hidden)]
-    pub starting_time: Duration,
-}
-
-impl ClientConfig {
-    /// No TLS, no login, and a patience of 30 s.
-    pub fn new(endpoints: impl IntoIterator<Item = impl Into<String>>) -> ClientConfig {
-        let endpoints = endpoints.into_iter().map(Into::into).collect();
-        let (patience, starting_time) = (Duration::from_secs(30), Duration::ZERO);
-        ClientConfig { endpoints, ca: None, login: None, patience, starting_time }
-    }
-}
 
 /// A connection to a cluster. Clones share it.
 #[derive(Clone)]

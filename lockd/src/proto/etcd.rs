@@ -158,6 +158,11 @@ messages! {
     message Member { 1 id: uint64, 2 name: string, 3 peer_urls: repeated<string>, 4 client_urls: repeated<string> }
     reply MemberListResponse { 2 members: repeated<Member> }
 
+    read "/etcdserverpb.Maintenance/Alarm" (AlarmRequest) -> AlarmResponse;
+    message AlarmRequest { 1 action: int32, 2 member_id: uint64, 3 alarm: int32 }
+    message AlarmMember { 1 member_id: uint64, 2 alarm: int32 }
+    reply AlarmResponse { 2 alarms: repeated<AlarmMember> }
+
     read "/etcdserverpb.Maintenance/Status" (StatusRequest) -> StatusResponse;
     message StatusRequest {}
     reply StatusResponse {

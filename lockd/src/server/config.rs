@@ -2,7 +2,11 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+
+use cairn_edge::grpc::{Access, ListenError, Tls};
+use cairn_edge::peers::Account;
 
 /// The settings of a [`Server`](crate::Server). All servers on one directory should have the same limits.
 #[derive(Clone)]
@@ -18,6 +22,8 @@ pub struct ServerConfig {
     pub tls: Option<Tls>,
     /// A file made by `lockd passwd`. It turns authentication on, for good in this directory.
     pub users: Option<PathBuf>,
+    /// The local users who may connect, besides this one and root. With `users`, passwords decide instead.
+    pub shared_with: Vec<Account>,
     /// Writes are refused while keys and leases take more bytes than this.
     pub quota: usize,
     /// Past revisions are compacted once they take more bytes than this.
@@ -26,27 +32,23 @@ pub struct ServerConfig {
     pub log: fn(&str),
 }
 
-/// A server's identity, as PEM.
-#[derive(Clone)]
-pub struct Tls {
-    /// Its certificate chain.
-    pub certificate: Vec<u8>,
-    /// Its private key.
-    pub key: Vec<u8>,
-    /// The certificates that vouch for the other servers.
-    pub ca: Vec<u8>,
-}
-
 impl ServerConfig {
-    /// No TLS, no users, a quota of 1 GiB, 64 MiB of history, and no log.
+    /// For this user and root only, with no TLS, a quota of 1 GiB, 64 MiB of history, and no log.
     pub fn new(dir: impl Into<PathBuf>, listen: SocketAddr) -> ServerConfig {
-        let (advertise, tls, users) = Default::default();
+        let (advertise, tls, users, shared_with) = Default::default();
+        ServerConfig::with_access(dir, Access { listen, advertise, tls, users, shared_with })
+    }
+
+    #[doc(hidden)]
+    pub fn with_access(dir: impl Into<PathBuf>, access: Access) -> ServerConfig {
+        let Access { listen, advertise, tls, users, shared_with } = access;
         ServerConfig {
             dir: dir.into(),
             listen,
             advertise,
             tls,
             users,
+            shared_with,
             quota: 1 << 30,
             history: 64 << 20,
             log: |_| {},
@@ -54,22 +56,18 @@ impl ServerConfig {
     }
 
     #[doc(hidden)]
-    pub fn ca(&self) -> Option<&[u8]> {
-        self.tls.as_ref().map(|tls| &tls.ca[..])
+    pub fn access(&self) -> Access {
+        let ServerConfig { listen, advertise, tls, users, mut shared_with, dir, .. } = self.clone();
+        // So root can run a server beside those of the user whose store it is.
+        if let Ok(store) = dir.metadata() {
+            shared_with.push(Account::User(store.uid()));
+        }
+        Access { listen, advertise, tls, users, shared_with }
     }
 
-    pub(super) fn validate(&self) -> Result<(), ServerError> {
-        let (listen, ip) = (self.listen, self.listen.ip().to_canonical());
-        let fault = if !ip.is_loopback() && (self.tls.is_none() || self.users.is_none()) {
-            format!(
-                "{listen} is not loopback, so it needs TLS and authentication: pass --cert, --key and --users"
-            )
-        } else if ip.is_unspecified() && self.advertise.is_none() {
-            format!("other servers cannot connect to {listen}: pass --advertise HOST:PORT")
-        } else {
-            return Ok(());
-        };
-        Err(ServerError::Config(fault))
+    #[doc(hidden)]
+    pub fn ca(&self) -> Option<&[u8]> {
+        self.tls.as_ref().map(|tls| &tls.ca[..])
     }
 }
 
@@ -86,4 +84,13 @@ pub enum ServerError {
     Journal(#[from] cairn_journal::Error),
     #[error("the server panicked, and has stopped")]
     Panicked,
+}
+
+impl From<ListenError> for ServerError {
+    fn from(error: ListenError) -> ServerError {
+        match error {
+            ListenError::Config(why) => ServerError::Config(why),
+            ListenError::Listen { address, cause } => ServerError::Listen { address, cause },
+        }
+    }
 }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use cairn_edge::grpc::{Request, Response};
 use futures::{FutureExt, StreamExt, stream};
 use http::{HeaderMap, HeaderValue};
 use http_body::Frame;
@@ -17,7 +18,6 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::ServiceExt;
 
-use super::grpc::{Request, Response};
 use super::term::Term;
 use super::{Node, Role};
 use crate::refusal;

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use cairn_edge::grpc::transport;
+use cairn_edge::store;
 use cairn_journal::{Error, Follower, Owner, Takeover, WriterId};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -12,7 +14,6 @@ use tokio::sync::oneshot;
 use super::term::Term;
 use super::{Node, Role, ServerError};
 use crate::store::Store;
-use crate::transport;
 
 const HEARTBEAT: Duration = Duration::from_millis(250);
 /// Eight missed heartbeats. Taking over from a live owner is safe, but breaks the calls under way.
@@ -47,6 +48,9 @@ struct Keeper<'a> {
 
 impl Keeper<'_> {
     fn run(&mut self) -> Result<(), ServerError> {
+        let dir = &self.node.config.dir;
+        store::prepare(dir)
+            .map_err(|why| ServerError::Config(format!("cannot use {}: {why}", dir.display())))?;
         while !self.node.stopping.is_cancelled() {
             match self.stand_by().and_then(|won| won.map_or(Ok(()), |(owner, term)| self.own(owner, &term))) {
                 Err(ServerError::Journal(error @ Error::Deposed(_))) => self.log(&error.to_string()),

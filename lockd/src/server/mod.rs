@@ -1,31 +1,28 @@
 //! A server: a thread that follows or owns the journal, and a gRPC endpoint that answers or forwards.
 
-mod authority;
 mod config;
 mod forward;
-pub mod grpc;
+mod health;
 mod keeper;
-pub mod listener;
 mod routes;
 mod subscriptions;
 mod term;
-pub(crate) mod users;
 mod waits;
 mod watch;
 
 use std::sync::Arc;
 
+use cairn_edge::grpc::Listener;
+use cairn_edge::grpc::users::Users;
 use futures::FutureExt;
 use tokio::sync::{oneshot, watch::Sender};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::transport::Channel;
 
-pub use config::{ServerConfig, ServerError, Tls};
+pub use config::{ServerConfig, ServerError};
 pub(crate) use waits::GRANT_POLL;
 
-use listener::Listener;
 use term::Term;
-use users::Users;
 
 /// What this server does with a request.
 #[derive(Clone)]
@@ -65,7 +62,7 @@ pub struct Server {
 impl Server {
     /// Listens, replays the journal, and returns as its owner or as a standby.
     pub async fn start(config: ServerConfig) -> Result<Server, ServerError> {
-        let listener = Listener::bind(&config).await?;
+        let listener = Listener::bind(&config.access()).await?;
         let users = config.users.as_deref().map(Users::load).transpose()?;
         let url = listener.url.clone();
 

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt};
+use cairn_edge::grpc::{self, Request, Response};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tonic::Status;
 
+use super::Node;
 use super::forward::{self, Route};
-use super::grpc::{self, Request, Response};
 use super::term::{State, Term};
 use super::watch::WatchStream;
-use super::{Node, member_id};
 use crate::layout::from_hex;
 use crate::proto::etcd::*;
 use crate::proto::lockd::*;
@@ -17,8 +17,6 @@ use crate::proto::{Call, Reply};
 use crate::refusal;
 use crate::store::{Attempt, Caller, Result, Store};
 
-/// The release of etcd whose behaviour lockd follows. Clients choose features by it.
-const ETCD_VERSION: &str = "3.4.23";
 /// The keep-alives of one stream that may wait for the journal together.
 const KEEP_ALIVES_AT_ONCE: usize = 4096;
 
@@ -33,11 +31,16 @@ pub(super) struct Context {
 pub(super) async fn answer(node: Arc<Node>, request: Request) -> Result<Response> {
     if request.uri().path() == AuthenticateRequest::PATH {
         let users = node.users.as_ref().ok_or(refusal::AUTH_OFF)?;
-        let token = users.log_in(grpc::read_one(request).await?).await?;
+        let AuthenticateRequest { name, password } = grpc::read_one(request).await?;
+        let token = users.log_in(name, password).await?;
         return Ok(grpc::reply_one(AuthenticateResponse { header: Some(ResponseHeader::default()), token }));
     }
-    let caller = node.users.as_ref().map_or(Ok(Caller::Root), |users| users.caller(request.headers()))?;
-    let (context, request) = match forward::route(&node, request).await? {
+    let caller = node
+        .users
+        .as_ref()
+        .map_or(Ok(Caller::Root), |users| users.caller(request.headers()).map(Caller::named))?;
+    let end = ending_of(&request);
+    let (context, request) = match forward::route(&node, request).await.map_err(end)? {
         Route::Here { term, member, request } => (Context { term, caller, member }, request),
         Route::Forwarded(response) => return Ok(response),
     };
@@ -72,12 +75,28 @@ pub(super) async fn answer(node: Arc<Node>, request: Request) -> Result<Response
         AwaitGrantRequest::PATH => unary(request, |call| context.await_grant(call)).boxed(),
         MemberListRequest::PATH => unary(request, |_: MemberListRequest| context.members(&node)).boxed(),
         StatusRequest::PATH => unary(request, |_: StatusRequest| context.status(&node)).boxed(),
-        KEEP_ALIVE => return context.keep_alive(request),
-        WATCH => return Ok(grpc::reply_stream(WatchStream::serve(context, grpc::read_stream(request)?))),
-        OBSERVE => return Ok(grpc::reply_stream(context.observe(grpc::read_one(request).await?))),
+        AlarmRequest::PATH => unary(request, |call| context.alarms(&node, call)).boxed(),
+        KEEP_ALIVE => return Ok(grpc::reply_stream(context.keep_alive(request)?.map_err(end))),
+        WATCH => {
+            let replies = WatchStream::serve(context, grpc::read_stream(request)?);
+            return Ok(grpc::reply_stream(replies.map_err(end)));
+        }
+        OBSERVE => {
+            return Ok(grpc::reply_stream(context.observe(grpc::read_one(request).await?).map_err(end)));
+        }
         path => return Err(Status::unimplemented(format!("lockd does not serve {path}"))),
     };
     handler.await
+}
+
+/// How an error is to end a call. etcd's clients give a watch up for good at "no leader", so a stream gets that only
+/// if it asked for a leader. Any other is told to connect again.
+fn ending_of(request: &Request) -> impl Fn(Status) -> Status + Copy + use<> {
+    let is_stream = [KEEP_ALIVE, WATCH, OBSERVE].contains(&request.uri().path());
+    let is_patient = is_stream && request.headers().get("hasleader").is_none_or(|asks| asks != "true");
+    move |status| {
+        if is_patient && refusal::NO_OWNER.is(&status) { refusal::OWNER_CHANGED.into() } else { status }
+    }
 }
 
 async fn unary<C: Call, F: Future<Output = Result<C::Reply>>>(
@@ -131,7 +150,10 @@ impl Context {
         reply.await.map(grpc::reply_one)
     }
 
-    fn keep_alive(self, request: Request) -> Result<Response> {
+    fn keep_alive(
+        self,
+        request: Request,
+    ) -> Result<impl Stream<Item = Result<LeaseKeepAliveResponse>> + use<>> {
         let ended = self.term.ended.clone();
         let calls = grpc::read_stream(request)?.take_until(ended.clone().cancelled_owned());
         let replies = calls.map(move |call| {
@@ -141,39 +163,6 @@ impl Context {
         let last = futures::stream::iter([()]).filter_map(move |()| {
             std::future::ready(ended.is_cancelled().then(|| Err(refusal::OWNER_CHANGED.into())))
         });
-        Ok(grpc::reply_stream(replies.buffered(KEEP_ALIVES_AT_ONCE).chain(last)))
-    }
-
-    async fn members(self, node: &Node) -> Result<MemberListResponse> {
-        let member = |url: &String| Member {
-            id: member_id(url),
-            name: url.rsplit('/').next().unwrap_or(url).to_owned(),
-            peer_urls: vec![url.clone()],
-            client_urls: vec![url.clone()],
-        };
-        let list = self.execute(|state| {
-            let standbys = state.standbys.iter().filter(|&url| *url != node.url);
-            Ok(MemberListResponse {
-                header: None,
-                members: [&node.url].into_iter().chain(standbys).map(member).collect(),
-            })
-        });
-        list.await
-    }
-
-    async fn status(self, node: &Node) -> Result<StatusResponse> {
-        let status = self.execute(|State { store, .. }| {
-            Ok(StatusResponse {
-                header: None,
-                version: ETCD_VERSION.to_owned(),
-                db_size: (store.size() + store.history.kept_bytes()) as i64,
-                db_size_in_use: store.size() as i64,
-                leader: node.member,
-                raft_term: self.term.header.raft_term,
-                raft_index: store.history.revision as u64,
-                raft_applied_index: store.history.revision as u64,
-            })
-        });
-        status.await
+        Ok(replies.buffered(KEEP_ALIVES_AT_ONCE).chain(last))
     }
 }

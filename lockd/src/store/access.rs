@@ -1,4 +1,4 @@
-//! Access lists. The nearest one up a key's path governs it, through either API.
+//! Access lists. The nearest one up a key's path governs it, through either API. Where there is none, only root may act.
 
 use std::sync::Arc;
 
@@ -43,6 +43,15 @@ pub enum Right {
     Admin,
 }
 
+fn gives(acl: &Acl, user: &str, right: Right) -> bool {
+    let users = match right {
+        Right::Read => &acl.read,
+        Right::Write => &acl.write,
+        Right::Admin => &acl.admin,
+    };
+    users.iter().any(|listed| listed == "*" || listed == user)
+}
+
 impl Store {
     pub fn set_acl(&mut self, caller: &Caller, request: SetAclRequest) -> Result<Done> {
         if !self.protected {
@@ -65,17 +74,20 @@ impl Store {
         let (name, right) = match strip(layout::ACL) {
             Some(name) => (name, if right == Right::Write { Right::Admin } else { right }),
             None => (
-                [layout::BARRIER, layout::MEMBERS, layout::VIEW].into_iter().find_map(strip).unwrap_or(key),
+                [layout::BARRIER, layout::MEMBERS, layout::RAN, layout::VIEW]
+                    .into_iter()
+                    .find_map(strip)
+                    .unwrap_or(key),
                 right,
             ),
         };
-        let Some(acl) = self.governing_acl(name) else { return Ok(()) };
-        let users = match right {
-            Right::Read => &acl.read,
-            Right::Write => &acl.write,
-            Right::Admin => &acl.admin,
-        };
-        refusal::DENIED.when(!users.iter().any(|listed| listed == "*" || **listed == **user))
+        refusal::DENIED.when(!self.governing_acl(name).is_some_and(|acl| gives(acl, user, right)))
+    }
+
+    /// A lease takes memory, and is of use only to a user who may write somewhere.
+    pub(super) fn authorize_lease(&self, caller: &Caller) -> Result<()> {
+        let Caller::User(user) = caller else { return Ok(()) };
+        refusal::DENIED.when(!self.acls.values().any(|acl| gives(acl, user, Right::Write)))
     }
 
     /// Needs the right on the start of the range, and on every key that it holds at `revision`.
@@ -86,7 +98,7 @@ impl Store {
         revision: i64,
         right: Right,
     ) -> Result<()> {
-        if matches!(caller, Caller::Root) || self.acls.is_empty() {
+        if matches!(caller, Caller::Root) {
             return Ok(());
         }
         self.authorize(caller, &range.key, right)?;

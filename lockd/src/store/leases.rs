@@ -110,6 +110,7 @@ impl Store {
     }
 
     fn begin_lease(&mut self, caller: &Caller, id: i64, ttl: i64, within: i64) -> Result<LeaseGrantResponse> {
+        self.authorize_lease(caller)?;
         refusal::TTL_TOO_LARGE.when(ttl > TTL.1)?;
         let id = match id {
             0 => (WriterId::random().0 >> 1).max(1) as i64,

@@ -78,6 +78,11 @@ impl Store {
         Some(ResponseHeader { revision: self.history.revision, ..Default::default() })
     }
 
+    /// Whether it has no room even for a key with a path's length.
+    pub fn is_full(&self) -> bool {
+        self.size() + crate::MAX_NAME > self.quota
+    }
+
     /// The bytes that count against the quota.
     pub fn size(&self) -> usize {
         self.history.live_bytes() + self.leases.bytes()

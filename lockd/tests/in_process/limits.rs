@@ -16,6 +16,38 @@ async fn a_value_over_the_limit_and_a_write_over_the_quota_are_refused() {
 }
 
 #[tokio::test]
+async fn an_empty_store_has_a_size_and_a_full_one_an_alarm() {
+    let lockd = Fixture::with(|config| config.quota = 1 << 20).await;
+    let raw = Raw::new(lockd.server.url());
+    let alarms = async || raw.call(AlarmRequest::default()).await.unwrap().alarms.len();
+    assert!(raw.call(StatusRequest {}).await.unwrap().db_size > 0);
+    assert_eq!(alarms().await, 0);
+    raw.call(put("a", vec![0; (1 << 20) - 1000])).await.unwrap();
+    assert_eq!(alarms().await, 1);
+    raw.call(DeleteRangeRequest { key: "a".into(), ..Default::default() }).await.unwrap();
+    assert_eq!(alarms().await, 0);
+}
+
+#[tokio::test]
+async fn only_a_stream_that_asked_for_a_leader_is_told_that_there_is_none() {
+    // The standby cannot reach the owner at a port that is bound and does not listen.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let lockd =
+        Fixture::with(|config| config.advertise = Some(closed.local_addr().unwrap().to_string())).await;
+    let mut config = lockd.config.clone();
+    config.advertise = None;
+    let standby = Server::start(config).await.unwrap();
+    let end = async |asks: &str| {
+        let mut call = tonic::Request::new(StatusRequest {});
+        call.metadata_mut().insert("hasleader", asks.parse().unwrap());
+        Raw::new(standby.url()).send(WATCH, call).await.unwrap_err().message().to_owned()
+    };
+    let (asked, patient) = tokio::join!(end("true"), end("false"));
+    assert_eq!([asked, patient], ["etcdserver: no leader", "etcdserver: leader changed"]);
+}
+
+#[tokio::test]
 async fn a_call_outside_the_subset_is_unimplemented_on_a_standby_too() {
     let lockd = Fixture::new().await;
     let standby = Server::start(lockd.config.clone()).await.unwrap();

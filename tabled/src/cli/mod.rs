@@ -9,7 +9,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
-use cairn_lockd::internal::{Connect, Listen, abort_on_panic, stop_signal};
+use cairn_edge::grpc::{Connect, Listen};
+use cairn_edge::signals::{abort_on_panic, stop_signal};
 use clap::Parser;
 
 use crate::{Client, Error, Server, ServerConfig};
@@ -130,8 +131,9 @@ async fn run(Cli { command, connect }: Cli) -> Result<()> {
 
 async fn serve(args: Serve, connect: &Connect) -> Result<()> {
     abort_on_panic();
-    let mut config = ServerConfig::new(args.dir, args.listen);
-    args.access.apply(&mut config.access, connect.ca.as_deref())?;
+    let mut config = ServerConfig::new(&args.dir, args.listen);
+    config.access =
+        cairn_lockd::ServerConfig::with_access(args.dir, args.access.access(args.listen, connect)?);
     (config.access.log, config.lockd) = (log, args.lockd);
     (config.tablet_bytes, config.memory_bytes) = (args.tablet_mb, (args.memory_mb as usize) << 20);
     let mut stop = std::pin::pin!(stop_signal()?);

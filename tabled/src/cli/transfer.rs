@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cairn_edge::output::Output;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::interchange::import::Importer;
@@ -118,20 +119,12 @@ impl Export {
             })
             .await;
         }
-        // An earlier export stays until the new one is whole.
-        let (draft, bar) = (
-            self.file.with_added_extension(format!("{}.new", std::process::id())),
-            progress(None, "{human_pos} rows")?,
-        );
+        let bar = progress(None, "{human_pos} rows")?;
         let write = async {
-            let mut out = BufWriter::with_capacity(512 << 10, File::create_new(&draft)?);
+            let mut out = BufWriter::with_capacity(512 << 10, Output::create(&self.file)?);
             export(&client, &self.table, query, shape, &mut out, || bar.inc(1)).await?;
-            out.get_ref().sync_all()?;
-            anyhow::Ok(std::fs::rename(&draft, &self.file)?)
+            anyhow::Ok(out.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?)
         };
-        write
-            .await
-            .inspect_err(|_| drop(std::fs::remove_file(&draft)))
-            .with_context(|| format!("cannot export to {}", self.file.display()))
+        write.await.with_context(|| format!("cannot export to {}", self.file.display()))
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use cairn_edge::grpc::{Credentials, transport};
 use cairn_lockd::ClientConfig;
-use cairn_lockd::internal::{Credentials, transport};
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use prost::Message;

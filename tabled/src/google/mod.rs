@@ -4,7 +4,7 @@ mod admin;
 mod reads;
 mod writes;
 
-use cairn_lockd::internal::grpc::{self, Request, Response, reply_one};
+use cairn_edge::grpc::{self, Request, Response, reply_one};
 use prost::Message;
 use tonic::{Code, Status};
 

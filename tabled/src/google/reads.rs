@@ -1,7 +1,7 @@
 //! ReadRows and SampleRowKeys.
 
 use bytes::Bytes;
-use cairn_lockd::internal::grpc::{Response, reply_stream};
+use cairn_edge::grpc::{Response, reply_stream};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
 

@@ -1,7 +1,7 @@
 //! MutateRow, MutateRows, CheckAndMutateRow and ReadModifyWriteRow.
 
 use bytes::Bytes;
-use cairn_lockd::internal::grpc::{Response, reply_stream};
+use cairn_edge::grpc::{Response, reply_stream};
 use futures::{StreamExt, stream};
 use tonic::Status;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
-use cairn_lockd::internal::Connect;
+use cairn_edge::grpc::Connect;
 use tokio::runtime::Runtime;
 
 use super::DEFAULT_FAMILY;

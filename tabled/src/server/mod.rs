@@ -17,8 +17,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use cairn_edge::grpc::users::Users;
+use cairn_edge::grpc::{Credentials, Listener};
 use cairn_journal::Owner;
-use cairn_lockd::internal::{Credentials, Listener, Users};
 use cairn_lockd::proto::etcd::{LeaseRevokeRequest, RangeRequest};
 use cairn_lockd::{ClientConfig, Session};
 use futures::FutureExt;
@@ -214,7 +215,7 @@ impl Server {
 
     fn start_boxed(config: ServerConfig) -> futures::future::BoxFuture<'static, Result<Server>> {
         Box::pin(async move {
-            let listener = Listener::bind(&config.access).await?;
+            let listener = Listener::bind(&config.access.access()).await?;
             let users = config.access.users.as_deref().map(Users::load).transpose()?.map(Arc::new);
             let has_root = users.as_ref().is_none_or(|users| users.token_for("root").is_some());
             ensure!(has_root, "the users file needs a user root, as whom the servers call each other");

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use cairn_lockd::internal::grpc::{self, Request, Response};
+use cairn_edge::grpc::{self, Request, Response};
 use cairn_lockd::proto::Call;
 use cairn_lockd::proto::etcd::{AuthenticateRequest, AuthenticateResponse};
 use futures::future::BoxFuture;
@@ -36,7 +36,8 @@ pub async fn answer(node: Arc<Node>, request: Request) -> Result<Response> {
     if request.uri().path() == AuthenticateRequest::PATH {
         let users =
             node.users.as_ref().ok_or_else(|| Status::failed_precondition("this server has no users"))?;
-        let token = users.log_in(grpc::read_one(request).await?).await?;
+        let AuthenticateRequest { name, password } = grpc::read_one(request).await?;
+        let token = users.log_in(name, password).await?;
         return Ok(grpc::reply_one(AuthenticateResponse { header: None, token }));
     }
     let unknown = |status: Status| match status.code() {
@@ -46,7 +47,7 @@ pub async fn answer(node: Arc<Node>, request: Request) -> Result<Response> {
     let caller =
         node.users.as_ref().map(|users| users.caller(request.headers()).map_err(unknown)).transpose()?;
     // Root, whose name is empty from here on, may speak for others, as a server does when it passes a call on.
-    let user = caller.map(|caller| caller.name().to_owned()).filter(|name| name != "root");
+    let user = caller.map(str::to_owned).filter(|name| name != "root");
     let only_root =
         || user.as_ref().map_or(Ok(()), |_| Err(Status::permission_denied("only servers make this call")));
     match request.uri().path() {

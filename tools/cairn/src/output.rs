@@ -1,5 +1,6 @@
 //! What commands print.
 
+pub use cairn_edge::report::printable;
 use std::io::{self, IsTerminal, Write};
 
 /// `println!`, but a closed pipe ends the process quietly.
@@ -23,22 +24,6 @@ pub fn line(text: std::fmt::Arguments) {
 
 pub fn warn(text: impl AsRef<str>) {
     drop(writeln!(io::stderr(), "cairn: warning: {}", printable(text.as_ref())));
-}
-
-/// Any bytes as one line that a terminal will show and not obey.
-pub fn printable(text: impl AsRef<[u8]>) -> String {
-    let mut shown = String::new();
-    for piece in text.as_ref().utf8_chunks() {
-        for letter in piece.valid().chars() {
-            if letter.is_control() {
-                shown.extend(letter.escape_default());
-            } else {
-                shown.push(letter);
-            }
-        }
-        shown.extend(piece.invalid().escape_ascii().map(char::from));
-    }
-    shown
 }
 
 /// "1 file", "2 files".
@@ -72,13 +57,5 @@ impl Table {
 pub fn progress(text: &str) {
     if io::stderr().is_terminal() {
         drop(write!(io::stderr(), "\r\x1b[K{text}"));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn control_characters_and_stray_bytes_are_spelled_out() {
-        assert_eq!(super::printable(b"caf\xc3\xa9\n\x1b[2J\xff"), r"café\n\u{1b}[2J\xff");
     }
 }

@@ -1,5 +1,7 @@
 //! URLs, and the row keys that stand for them.
 
+use std::borrow::Cow;
+
 use url::{Host, Url};
 
 /// Longer ones come from traps, and are not followed.
@@ -43,21 +45,36 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
+pub fn decoded(text: &str) -> Cow<'_, str> {
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy()
+}
+
+/// What follows a directory in a URL that lies in it.
+fn below<'a>(directory: &Url, url: &'a Url) -> Option<&'a str> {
+    let rest = url.path().strip_prefix(directory.path().trim_end_matches('/'))?;
+    (rest.is_empty() || rest.starts_with('/')).then_some(rest)
+}
+
 /// The sites and directories that a crawl stays in.
 #[derive(Clone)]
 pub struct Scope(pub Vec<Url>);
 
 impl Scope {
-    /// A site is a host and port, with or without `www.`.
+    /// The part of a URL whose words find it: a file's path from the folder that was given, or else its name.
+    pub fn place_of(&self, url: &Url) -> String {
+        let name_of = |url: &Url| url.path().rsplit('/').next().unwrap_or_default().to_owned();
+        let folders = self.0.iter().filter(|seed| seed.scheme() == "file" && url.scheme() == "file");
+        let places = folders.filter_map(|seed| Some(name_of(seed) + below(seed, url)?));
+        decoded(&places.max_by_key(String::len).unwrap_or_else(|| name_of(url))).into_owned()
+    }
+
+    /// A site is a host and port, with or without `www.`. A directory does not hold what is hidden in it.
     pub fn holds(&self, url: &Url) -> bool {
         fn site(url: &Url) -> Option<(&str, Option<u16>)> {
             Some((url.host_str()?.trim_start_matches("www."), url.port()))
         }
         self.0.iter().any(|seed| match (seed.scheme(), url.scheme()) {
-            ("file", "file") => url
-                .path()
-                .strip_prefix(seed.path().trim_end_matches('/'))
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
+            ("file", "file") => below(seed, url).is_some_and(|rest| !rest.contains("/.")),
             ("file", _) | (_, "file") => false,
             _ => site(seed) == site(url),
         })
@@ -84,6 +101,8 @@ mod tests {
         ] {
             assert_eq!(followed(link), None, "{link}");
         }
-        assert!(!scope.holds(&Url::parse("file:///srv/docs-private/a").unwrap()));
+        for outside in ["file:///srv/docs-private/a", "file:///srv/docs/.git/a"] {
+            assert!(!scope.holds(&Url::parse(outside).unwrap()));
+        }
     }
 }

@@ -4,19 +4,23 @@ use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use cairn_edge::peers::{Account, Sharing};
+use cairn_edge::report::Report;
+use cairn_edge::signals::stop_signal;
+use cairn_edge::units::duration;
 use clap::Parser;
 use serde_json::{Value, json};
-use tokio::signal::unix::{SignalKind, signal};
 use url::Url;
 
 use crate::address::{Scope, resolve};
-use crate::crawl::{self, Options, Tally};
+use crate::crawl::{self, Fetcher, Options, Tally};
 use crate::index::{build::build, fresh, job};
 use crate::query::{Found, MOST_RESULTS, Request, Searcher};
-use crate::read::office;
+use crate::read::apart;
 use crate::store::{Store, generation};
 
 /// A following crawl builds the index anew, which also renews PageRank, once so many pages have changed.
@@ -59,8 +63,8 @@ enum Command {
         #[arg(long)]
         follow: bool,
         /// The pause between passes [default: 1, or ten times as long as a pass takes if that is more]
-        #[arg(long, value_name = "SECONDS", requires = "follow")]
-        pause: Option<u32>,
+        #[arg(long, value_name = "SECONDS", requires = "follow", value_parser = duration)]
+        pause: Option<Duration>,
         #[command(flatten)]
         options: Options,
     },
@@ -86,9 +90,11 @@ enum Command {
     Serve {
         #[command(flatten)]
         common: Common,
-        /// Whoever can reach it can search
+        /// Any address but loopback needs --share-with '*'
         #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
         listen: SocketAddr,
+        #[command(flatten)]
+        sharing: Sharing,
     },
 }
 
@@ -120,8 +126,8 @@ pub fn main() -> Result<ExitCode> {
     let mut arguments = std::env::args_os();
     match (arguments.next().unwrap_or_default(), arguments.next().unwrap_or_default()) {
         (name, first) if name == job::NAME || first == "--run-task" => return Ok(job::main()),
-        (name, _) if name == office::NAME => {
-            return Ok(office::main().map_or(2, |is_read| u8::from(!is_read)).into());
+        (name, _) if name == apart::NAME => {
+            return Ok(apart::main().map_or(2, |is_read| u8::from(!is_read)).into());
         }
         _ => {}
     }
@@ -133,11 +139,10 @@ pub fn main() -> Result<ExitCode> {
 
 /// `None` if a signal asked for a stop first.
 async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = stop_signal()?;
     tokio::select! {
         done = work => done.map(Some),
-        _ = term.recv() => Ok(None),
-        _ = int.recv() => Ok(None),
+        _ = stop => Ok(None),
     }
 }
 
@@ -159,11 +164,12 @@ async fn run(command: Command) -> Result<()> {
     match command {
         Command::Crawl { seeds, common, follow, pause, options } => {
             let ((store, _alone), scope) = (Store::for_crawl(&common.index).await?, Scope(seeds));
+            let fetcher = Arc::new(Fetcher::new(&options, &scope, &store.dir)?);
             let done = match follow {
-                true => {
-                    until_stopped(keep_crawling(&store, &options, &scope, pause, common.json)).await.map(drop)
-                }
-                false => until_stopped(crawl_once(&store, &options, &scope, common.json))
+                true => until_stopped(keep_crawling(&store, &fetcher, &options, &scope, pause, common.json))
+                    .await
+                    .map(drop),
+                false => until_stopped(crawl_once(&store, &fetcher, &options, &scope, common.json))
                     .await
                     .and_then(|done| done.context("stopped; run it again to go on")),
             };
@@ -173,7 +179,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Query { query, common, limit } => {
             let request = Request::parse(&query.join(" "))?;
             let (found, _) =
-                look(&common.index, async |searcher| searcher.search(&request, 0..limit.into()).await)
+                look(&common.index, async |searcher| searcher.search(&request, 0..limit.into(), 0).await)
                     .await?;
             if common.json {
                 return Ok(writeln!(io::stdout(), "{}", Value::from_iter(found.iter().map(Found::json)))?);
@@ -202,19 +208,19 @@ async fn run(command: Command) -> Result<()> {
                 false => pages.iter().try_for_each(|(url, rank)| writeln!(io::stdout(), "{rank:.9}  {url}")),
             }?)
         }
-        Command::Serve { common, listen } => {
+        Command::Serve { common, listen, sharing } => {
+            ensure!(
+                listen.ip().to_canonical().is_loopback() || sharing.share_with.contains(&Account::Everyone),
+                "{listen} is not loopback, so whoever reaches it could search and open the indexed files; if you mean that, pass --share-with '*'"
+            );
             let listener = tokio::net::TcpListener::bind(listen)
                 .await
                 .with_context(|| format!("cannot listen on {listen}"))?;
             let (store, url) =
                 (Store::serve(&common.index).await?, format!("http://{}", listener.local_addr()?));
             let done = until_stopped(async {
-                writeln!(
-                    io::stdout(),
-                    "{}",
-                    if common.json { json!({ "url": url }).to_string() } else { url }
-                )?;
-                crate::web::serve(listener, Searcher::new(store.client.clone())).await;
+                Report { json: common.json }.listening(&url)?;
+                crate::web::serve(listener, Searcher::new(store.client.clone()), sharing.share_with).await;
                 bail!("the server has stopped")
             });
             let done: Result<Option<()>> = done.await;
@@ -241,27 +247,34 @@ fn report(tally: &Tally, pages: Option<usize>, as_json: bool) -> io::Result<()> 
     )
 }
 
-async fn crawl_once(store: &Store, options: &Options, scope: &Scope, as_json: bool) -> Result<()> {
-    let tally = crawl::pass(store, options, scope, None).await?;
+async fn crawl_once(
+    store: &Store,
+    fetcher: &Arc<Fetcher>,
+    options: &Options,
+    scope: &Scope,
+    as_json: bool,
+) -> Result<()> {
+    let tally = crawl::pass(store, fetcher, options, scope, None).await?;
     Ok(report(&tally, Some(build(store).await?), as_json)?)
 }
 
 async fn keep_crawling(
     store: &Store,
+    fetcher: &Arc<Fetcher>,
     options: &Options,
     scope: &Scope,
-    pause: Option<u32>,
+    pause: Option<Duration>,
     as_json: bool,
 ) -> Result<()> {
     match generation(&store.client).await? {
         Some(_) => drop(build(store).await?),
-        None => crawl_once(store, options, scope, as_json).await?,
+        None => crawl_once(store, fetcher, options, scope, as_json).await?,
     }
     let (changes, subscriber) = fresh::Changes::open(&store.dir)?;
     let passes = async {
         loop {
             let began = std::time::Instant::now();
-            match crawl::pass(store, options, scope, Some(&changes)).await {
+            match crawl::pass(store, fetcher, options, scope, Some(&changes)).await {
                 Ok(tally) if tally.changed + tally.removed > 0 => report(&tally, None, as_json)?,
                 Ok(_) => {}
                 Err(error) => log(&format!("{error:#}")),
@@ -270,7 +283,7 @@ async fn keep_crawling(
             if fresh::count(&store.client).await? > REBUILD_AFTER {
                 build(store).await?;
             }
-            tokio::time::sleep(pause.map_or(usual, |seconds| Duration::from_secs(seconds.into()))).await;
+            tokio::time::sleep(pause.unwrap_or(usual)).await;
         }
     };
     tokio::select! {

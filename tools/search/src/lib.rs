@@ -4,6 +4,7 @@
 mod address;
 mod cli;
 mod crawl;
+mod folders;
 mod index;
 mod query;
 mod read;

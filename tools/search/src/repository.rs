@@ -43,11 +43,21 @@ pub struct Meta {
     pub points_to: Option<String>,
     pub etag: Option<String>,
     pub last_modified: Option<String>,
+    /// See `Scope::place_of`. A web page has none.
+    pub place: String,
+    /// The word of its text at which its menus begin.
+    pub menu_at: Option<u32>,
+    /// The `READING` that made the row.
+    pub reading: u32,
     /// When its row last changed, in microseconds.
     pub changed: i64,
 }
 
 impl Meta {
+    pub async fn get(client: &Client, key: &str) -> Result<Option<Meta>> {
+        Meta::of(&client.get(PAGES, Query::row(key).family("meta")).await?.unwrap_or_default())
+    }
+
     pub fn of(row: &Row) -> Result<Option<Meta>> {
         let meta = row.value("meta", "").map(|json| serde_json::from_slice(json)).transpose();
         meta.with_context(|| format!("the row {} of the table pages is damaged", row.key.escape_ascii()))

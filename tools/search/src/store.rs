@@ -49,7 +49,7 @@ pub fn now() -> i64 {
 impl Store {
     /// Makes the index if it is missing. The file that is returned keeps other crawls out.
     pub async fn for_crawl(dir: &Path) -> Result<(Store, File)> {
-        fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        cairn_edge::store::prepare(dir).with_context(|| format!("cannot use {}", dir.display()))?;
         let lock = File::options().create(true).append(true).open(dir.join("crawling"))?;
         match lock.try_lock() {
             Err(fs::TryLockError::WouldBlock) => bail!("another crawl is at work on {}", dir.display()),

@@ -48,6 +48,14 @@ impl Text {
         }
     }
 
+    pub fn append(&mut self, other: Text) {
+        if !other.marked.is_empty() {
+            self.marked.push(' ');
+            self.marked.push_str(&other.marked);
+            self.prominence = other.prominence;
+        }
+    }
+
     pub fn space(&mut self) {
         self.wants_space = true;
     }

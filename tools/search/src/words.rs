@@ -10,6 +10,7 @@ use unicode_normalization::char::is_combining_mark;
 
 /// What follows in a longer word is not looked at.
 const LONGEST: usize = 64;
+const PARTS_IN_A_RUN: usize = 4;
 
 /// Thai and Lao, Myanmar, Khmer, kana, and Han.
 pub fn stands_alone(c: char) -> bool {
@@ -39,6 +40,30 @@ pub fn spans(text: &str) -> impl Iterator<Item = Range<usize>> {
         while chars.next_if(goes_on).is_some() {}
         Some(start..chars.peek().map_or(text.len(), |(end, _)| *end))
     })
+}
+
+/// What may be typed to find a word of a file's name: each run of its parts, which meet at an underscore, at a capital
+/// or where digits begin or end.
+pub fn parts(word: &str) -> Vec<&str> {
+    let (mut starts, mut ends, mut before) = (Vec::new(), Vec::new(), '_');
+    for (at, c) in word.char_indices().chain([(word.len(), '_')]) {
+        let meets = before == '_'
+            || c == '_'
+            || before.is_lowercase() && c.is_uppercase()
+            || before.is_numeric() != c.is_numeric();
+        if meets && before != '_' {
+            ends.push(at);
+        }
+        if meets && c != '_' {
+            starts.push(at);
+        }
+        before = c;
+    }
+    let mut runs = vec![word];
+    for (first, start) in starts.iter().enumerate() {
+        runs.extend(ends[first..].iter().take(PARTS_IN_A_RUN).map(|end| &word[*start..*end]));
+    }
+    runs
 }
 
 /// The form under which a word is indexed.

@@ -67,11 +67,11 @@ pub struct Status {
 }
 
 impl Topic {
-    /// Opens the topic in `dir`, and creates it if it is missing.
+    /// Opens the topic in `dir`, and creates it, for this user alone, if it is missing.
     pub fn open(dir: impl AsRef<Path>) -> Result<Topic> {
         let dir = dir.as_ref();
         if !Segment::FIRST.path(dir).exists() {
-            std::fs::create_dir_all(dir).map_err(Error::io("create", dir))?;
+            cairn_edge::store::prepare(dir).map_err(Error::io("create", dir))?;
             cairn_journal::Writer::open(Segment::FIRST.path(dir))?;
             segment::sync_directory(&dir.join(".."))?;
         }

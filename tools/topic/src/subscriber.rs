@@ -157,11 +157,20 @@ impl Subscriber {
 
     /// Marks every event returned so far as done, so the group resumes after them. Without a group it does nothing.
     pub fn commit(&mut self) -> Result<()> {
-        let Some(group) = self.group.as_mut().filter(|group| group.saved != Some(self.position)) else {
+        self.commit_up_to(self.position)
+    }
+
+    /// Where the events that have been returned end.
+    pub(crate) fn position(&self) -> Position {
+        self.position
+    }
+
+    pub(crate) fn commit_up_to(&mut self, position: Position) -> Result<()> {
+        let Some(group) = self.group.as_mut().filter(|group| group.saved != Some(position)) else {
             return Ok(());
         };
         // Numbers that power loss took back would be used again, and the group would skip those messages.
         self.log.reader.sync()?;
-        group.save(self.position)
+        group.save(position)
     }
 }

@@ -118,6 +118,8 @@ impl Args {
     fn check(&self, point: &Path) -> Result<Admin> {
         let admin = self.target.connect()?;
         point::prepare(point, self.allow_other)?;
+        // A filesystem without extended attributes can still be mounted on.
+        drop(cairn_edge::store::mark_mount_point(point));
         Ok(admin)
     }
 

@@ -1,20 +1,21 @@
-//! Fetches one URL, from the web or a directory, as politely as its site asks.
+//! Fetches one URL, as politely as its site asks.
 
 use std::collections::HashMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
+use cairn_edge::units::show_duration;
 use parking_lot::Mutex;
 use reqwest::{StatusCode, header};
 use texting_robots::Robot;
 use tokio::sync::OnceCell;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 use url::Url;
 
-use super::{AGENT, Options};
+use super::pace::{Pace, retry_after};
+use super::{AGENT, Options, files};
 use crate::address::{Scope, is_loopback, key, resolve};
 use crate::read::Format;
 use crate::repository::Meta;
@@ -24,6 +25,8 @@ const USUAL_RATE: f64 = 2.0;
 const LONGEST_DELAY: f32 = 60.0;
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 const ROBOTS_BYTES: usize = 512 << 10;
+/// A rest that a site asks for is reported if it is this long.
+const NOTED_REST: Duration = Duration::from_secs(5);
 const TRIES: u32 = 3;
 const REDIRECTS: usize = 5;
 
@@ -33,6 +36,7 @@ pub struct Body {
     pub format: Format,
     pub content_type: String,
     pub bytes: Vec<u8>,
+    /// Its `X-Robots-Tag` headers, one on each line.
     pub robots: String,
     pub etag: Option<String>,
     pub last_modified: Option<String>,
@@ -53,12 +57,11 @@ pub enum Fetched {
 struct Site {
     /// An error if they could not be fetched, in which case nothing may be.
     rules: OnceCell<Result<Option<Robot>, String>>,
-    next_turn: Mutex<Option<Instant>>,
+    pace: Arc<Pace>,
 }
 
 pub struct Fetcher {
     http: reqwest::Client,
-    scope: Scope,
     rate: Option<f64>,
     most_bytes: usize,
     /// The index's own directory, which is never crawled.
@@ -68,7 +71,7 @@ pub struct Fetcher {
 
 impl Fetcher {
     #[allow(deprecated, reason = "the other clients in this executable use ring too")]
-    pub fn new(options: &Options, scope: Scope, index: &Path) -> Result<Fetcher> {
+    pub fn new(options: &Options, scope: &Scope, index: &Path) -> Result<Fetcher> {
         drop(rustls::crypto::ring::default_provider().install_default());
         let mut http = reqwest::Client::builder()
             .user_agent(AGENT)
@@ -80,7 +83,6 @@ impl Fetcher {
         let (http, sites) = (http.build()?, Mutex::default());
         Ok(Fetcher {
             http,
-            scope,
             rate: options.rate,
             most_bytes: usize::from(options.max_mb) << 20,
             index: index.to_owned(),
@@ -93,7 +95,7 @@ impl Fetcher {
         if url.scheme() == "file" {
             let (url, etag, most_bytes, index) =
                 (url.clone(), known.etag.clone(), self.most_bytes, self.index.clone());
-            return tokio::task::spawn_blocking(move || file(url, etag, most_bytes, &index)).await?;
+            return tokio::task::spawn_blocking(move || files::fetch(url, etag, most_bytes, &index)).await?;
         }
         let mut url = url.clone();
         for _ in 0..REDIRECTS {
@@ -122,49 +124,56 @@ impl Fetcher {
         let pause = Duration::from_secs_f64(rate.recip().max(asked.into()));
         let mut tries = 0;
         loop {
-            if !pause.is_zero() {
-                let turn = {
-                    let next = &mut *site.next_turn.lock();
-                    let turn = next.map_or_else(Instant::now, |next| next.max(Instant::now()));
-                    *next.insert(turn + pause) - pause
-                };
-                sleep_until(turn).await;
-            }
+            site.pace.await_turn(pause).await?;
             let given = headers.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
             let sent = given
                 .fold(self.http.get(url.clone()), |request, (name, value)| request.header(name, value))
                 .send()
                 .await;
             tries += 1;
-            let wait = match sent {
-                Ok(response)
-                    if !response.status().is_server_error()
-                        && response.status() != StatusCode::TOO_MANY_REQUESTS =>
-                {
-                    return Ok(response);
+            let failure = match sent {
+                Ok(response) if !is_overloaded(response.status()) => return Ok(response),
+                Ok(response) => {
+                    if let Some(time) = retry_after(response.headers())
+                        && site.pace.rest(time)
+                        && time >= NOTED_REST
+                    {
+                        let origin = url.origin().ascii_serialization();
+                        crate::cli::log(&format!(
+                            "{origin} asks not to be called for {}",
+                            show_duration(time)
+                        ));
+                    }
+                    anyhow!("the server answers {}", response.status())
                 }
-                Ok(response) if tries == TRIES => bail!("the server answers {}", response.status()),
-                Err(error) if tries == TRIES || error.is_timeout() => {
-                    bail!("{}", anyhow!(error).root_cause())
-                }
-                Ok(response) => response
-                    .headers()
-                    .get(header::RETRY_AFTER)
-                    .and_then(|value| value.to_str().ok()?.parse::<u8>().ok()),
-                Err(_) => None,
+                Err(error) if error.is_timeout() => bail!("{}", anyhow!(error).root_cause()),
+                Err(error) => anyhow!("{}", anyhow!(error).root_cause()),
             };
-            sleep(wait.map_or(Duration::from_millis(200) * tries, |seconds| {
-                Duration::from_secs(seconds.min(60).into())
-            }))
-            .await;
+            if tries == TRIES {
+                return Err(failure);
+            }
+            sleep(Duration::from_millis(200) * tries).await;
         }
     }
 
-    async fn rules(&self, site: &Site, url: &Url) -> Result<Option<Robot>> {
-        let mut url = url.join("/robots.txt")?;
-        for _ in 0..REDIRECTS {
-            let mut response = self.send(site, &url, &[]).await?;
-            match redirect(&url, &response).filter(|target| self.scope.holds(target)) {
+    fn site_of(&self, url: &Url) -> Arc<Site> {
+        self.sites.lock().entry(url.origin().ascii_serialization()).or_default().clone()
+    }
+
+    /// Has each site's robots.txt fetched again.
+    pub fn forget_rules(&self) {
+        for site in self.sites.lock().values_mut() {
+            *site = Arc::new(Site { rules: OnceCell::new(), pace: site.pace.clone() });
+        }
+    }
+
+    /// As RFC 9309 has it: five redirects are followed, to other hosts too, and what they lead to binds this site.
+    async fn rules(&self, page: &Url) -> Result<Option<Robot>> {
+        let mut url = page.join("/robots.txt")?;
+        for _ in 0..=REDIRECTS {
+            ensure!(is_loopback(page) || !is_loopback(&url), "it redirects to this machine");
+            let mut response = self.send(&self.site_of(&url), &url, &[]).await?;
+            match redirect(&url, &response) {
                 Some(target) => url = target,
                 None if response.status().is_success() => {
                     let mut bytes = body(&mut response, ROBOTS_BYTES).await?;
@@ -181,10 +190,10 @@ impl Fetcher {
     }
 
     async fn get(&self, url: &Url, known: &Meta) -> Result<Fetched> {
-        let site = self.sites.lock().entry(url.origin().ascii_serialization()).or_default().clone();
+        let site = self.site_of(url);
         let rules = site
             .rules
-            .get_or_init(async || self.rules(&site, url).await.map_err(|error| format!("{error:#}")))
+            .get_or_init(async || self.rules(url).await.map_err(|error| format!("{error:#}")))
             .await;
         if rules
             .as_ref()
@@ -210,11 +219,7 @@ impl Fetcher {
         );
         let directives =
             response.headers().get_all("x-robots-tag").iter().filter_map(|value| value.to_str().ok());
-        let robots = directives
-            .map(|value| value.trim_start_matches(AGENT).trim_start_matches(':'))
-            .filter(|value| !value.contains("bot:"))
-            .collect::<Vec<_>>()
-            .join(",");
+        let robots = directives.collect::<Vec<_>>().join("\n");
         Ok(match (response.status(), redirect(url, &response), Format::of(&content_type, url)) {
             (StatusCode::NOT_MODIFIED, ..) => Fetched::Unchanged,
             (_, Some(target), _) => Fetched::Redirect(target),
@@ -238,9 +243,13 @@ impl Fetcher {
     }
 }
 
-fn check_size(size: u64, most: usize) -> Result<()> {
+pub fn check_size(size: u64, most: usize) -> Result<()> {
     ensure!(size <= most as u64, "it is larger than {} MiB; see --max-mb", most >> 20);
     Ok(())
+}
+
+fn is_overloaded(status: StatusCode) -> bool {
+    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
 fn redirect(url: &Url, response: &reqwest::Response) -> Option<Url> {
@@ -248,8 +257,13 @@ fn redirect(url: &Url, response: &reqwest::Response) -> Option<Url> {
     resolve(url, &String::from_utf8_lossy(location.as_bytes()))
 }
 
-/// Stops soon after `most` bytes.
+/// Stops soon after `most` bytes, as they are once unpacked.
 async fn body(response: &mut reqwest::Response, most: usize) -> Result<Vec<u8>> {
+    // The client removes this header when it has unpacked the body.
+    if let Some(packing) = response.headers().get(header::CONTENT_ENCODING) {
+        let is_plain = packing.is_empty() || packing.as_bytes().eq_ignore_ascii_case(b"identity");
+        ensure!(is_plain, "it has the Content-Encoding {packing:?}, which cannot be read");
+    }
     let mut bytes = Vec::new();
     while bytes.len() <= most
         && let Some(chunk) = response.chunk().await?
@@ -257,34 +271,4 @@ async fn body(response: &mut reqwest::Response, most: usize) -> Result<Vec<u8>> 
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes)
-}
-
-/// Hidden files are left out, and so are links to directories, which could lead anywhere or in a circle.
-fn file(url: Url, known: Option<String>, most_bytes: usize, index: &Path) -> Result<Fetched> {
-    let path = url.to_file_path().ok().context("it is not a path")?;
-    let metadata = match path.metadata() {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(Fetched::Gone("there is no such file".to_owned()));
-        }
-        metadata => metadata?,
-    };
-    if metadata.is_dir() && !path.is_symlink() && path != index {
-        let entries = path.read_dir()?.collect::<Result<Vec<_>, _>>()?;
-        let shown = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        let mut urls: Vec<Url> = shown.filter_map(|entry| Url::from_file_path(entry.path()).ok()).collect();
-        urls.sort();
-        return Ok(Fetched::Directory(urls));
-    }
-    let Some(format) = Format::of("", &url).filter(|_| metadata.is_file()) else { return Ok(Fetched::Other) };
-    let etag = Some(format!(
-        "{} {}",
-        metadata.modified()?.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos(),
-        metadata.len()
-    ));
-    if etag == known {
-        return Ok(Fetched::Unchanged);
-    }
-    check_size(metadata.len(), most_bytes)?;
-    let (bytes, (content_type, robots)) = (std::fs::read(path)?, Default::default());
-    Ok(Fetched::Body(Box::new(Body { url, format, content_type, bytes, robots, etag, last_modified: None })))
 }

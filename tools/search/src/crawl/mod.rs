@@ -1,7 +1,9 @@
 //! The crawler: passes over the sites, breadth first.
 
 mod fetch;
+mod files;
 mod frontier;
+mod pace;
 mod visit;
 
 use std::collections::BTreeMap;
@@ -20,7 +22,7 @@ use crate::address::{Scope, key};
 use crate::index::fresh::Changes;
 use crate::repository::{self, Kind, PAGES};
 use crate::store::Store;
-use fetch::Fetcher;
+pub use fetch::Fetcher;
 use frontier::{FRONTIER, Frontier};
 use visit::{Outcome, Visit, visit};
 
@@ -82,6 +84,7 @@ struct Pass<'a> {
 /// Visits every page once. Changes are published if there is somewhere to.
 pub async fn pass(
     store: &Store,
+    fetcher: &Arc<Fetcher>,
     options: &Options,
     scope: &Scope,
     changes: Option<&Changes>,
@@ -100,9 +103,9 @@ pub async fn pass(
         failures: Vec::new(),
         progress,
     };
-    let fetcher = Arc::new(Fetcher::new(options, scope.clone(), &store.dir)?);
+    fetcher.forget_rules();
     pass.enqueue(scope.0.clone(), 0).await?;
-    pass.exhaust(&fetcher).await?;
+    pass.exhaust(fetcher).await?;
     // Pages that no link leads to any more stay for as long as they are there.
     let known = repository::all(client)
         .await?
@@ -110,7 +113,7 @@ pub async fn pass(
         .filter(|meta| meta.kind != Kind::Gone)
         .flat_map(|meta| meta.url.parse());
     pass.enqueue(known.filter(|url| scope.holds(url)).collect(), u32::MAX).await?;
-    pass.exhaust(&fetcher).await?;
+    pass.exhaust(fetcher).await?;
     client.execute("DROP TABLE frontier").await?;
     pass.progress.finish_and_clear();
     if pass.failures.len() >= scope.0.len() {

@@ -8,10 +8,11 @@ use url::Url;
 
 use super::fetch::{Body, Fetched, Fetcher};
 use crate::address::{Scope, key};
-use crate::read::{Document, read};
+use crate::read::{Document, Format, READING, read};
 use crate::repository::{Kind, Meta, PAGES, piece_name};
 use crate::store::now;
 use crate::text::pieces;
+use crate::words;
 
 /// A page's links past this many are not followed.
 const MOST_LINKS: usize = 100_000;
@@ -55,6 +56,9 @@ pub async fn visit(client: &Client, fetcher: &Fetcher, scope: &Scope, url: Url) 
             .flat_map(Url::parse)
             .collect();
     }
+    if stored.meta.reading < READING {
+        (stored.meta.etag, stored.meta.last_modified, stored.meta.version) = Default::default();
+    }
     let (fetched, scope) = (fetcher.fetch(&url, &stored.meta).await, scope.clone());
     let judge = move || {
         let mut visit = Visit {
@@ -82,8 +86,11 @@ fn hash(parts: &[&[u8]]) -> String {
 
 impl Visit {
     fn take(&mut self, url: &Url, fetched: Fetched, stored: &Stored, scope: &Scope) -> Result<()> {
-        let (mut meta, mut document, mut contents) =
-            (Meta { url: url.to_string(), ..Meta::default() }, Document::default(), None);
+        let mut meta = Meta { url: url.to_string(), reading: READING, ..Meta::default() };
+        if url.scheme() == "file" {
+            meta.place = scope.place_of(url);
+        }
+        let (mut document, mut contents) = (Document::default(), None);
         let mut absence = "it is not HTML, plain text, PDF or .docx".to_owned();
         match fetched {
             Fetched::Unchanged => return Ok(()),
@@ -117,7 +124,10 @@ impl Visit {
                     return Ok(());
                 }
                 document = read(format, &content_type, &url, &bytes)?;
-                document.obey(&robots);
+                robots.lines().for_each(|header| document.obey(header));
+                if format != Format::Html {
+                    meta.place = scope.place_of(&url);
+                }
                 document.links.retain(|_| !document.nofollow);
                 meta.kind = if document.noindex { Kind::Unlisted } else { Kind::Page };
                 contents = Some(bytes);
@@ -133,8 +143,12 @@ impl Visit {
         if meta.kind == Kind::Redirect {
             document.links.clear();
             if let Some(target) = target.as_ref().filter(|target| !scope.holds(target)) {
-                (meta.kind, absence) =
-                    (Kind::Gone, format!("it redirects to {target}, which is not on a site that was given"));
+                (meta.kind, absence) = (
+                    Kind::Gone,
+                    format!(
+                        "it redirects to {target}, which is outside the sites and directories that were given"
+                    ),
+                );
             }
         }
         if let Some(target) = target.filter(|target| scope.holds(target)) {
@@ -158,10 +172,7 @@ impl Visit {
         scope: &Scope,
     ) -> Result<()> {
         let mut targets: BTreeMap<String, (Url, Option<String>)> = BTreeMap::new();
-        let followed = document
-            .links
-            .into_iter()
-            .filter(|(url, text)| scope.holds(url) && (text.is_none() || !is_hidden_file(url)));
+        let followed = document.links.into_iter().filter(|(url, _)| scope.holds(url));
         for (url, text) in followed.take(if meta.kind == Kind::Page { MOST_LINKS } else { usize::MAX }) {
             let (_, known) = targets.entry(key(&url)).or_insert((url, None));
             *known = known
@@ -189,6 +200,7 @@ impl Visit {
             let (pieces, words) = pieces(&document.text);
             (meta.title, meta.words, meta.hash) =
                 (document.title, words as u32, hash(&[document.text.as_bytes()]));
+            meta.menu_at = document.menu_at.map(|at| words::spans(&document.text[..at]).count() as u32);
             self.bytes = contents.len() + document.text.len();
             self.mutations.push(Mutation::set("contents", "", contents));
             self.mutations.extend(
@@ -208,8 +220,4 @@ impl Visit {
         self.outcome = if meta.kind == Kind::Gone { Outcome::Removed } else { Outcome::Changed };
         Ok(())
     }
-}
-
-fn is_hidden_file(url: &Url) -> bool {
-    url.scheme() == "file" && url.path().rsplit('/').next().is_some_and(|name| name.starts_with('.'))
 }

@@ -95,8 +95,7 @@ async fn replace(client: &Client, transaction: &mut Transaction, table: &str, ke
         .unwrap_or_default();
     let mut meta = Meta::of(&row)?.filter(|meta| meta.kind == Kind::Page);
     if let Some(canonical) = meta.as_ref().and_then(|meta| meta.points_to.as_ref()) {
-        let other =
-            Meta::of(&client.get(PAGES, Query::row(canonical).family("meta")).await?.unwrap_or_default())?;
+        let other = Meta::get(client, canonical).await?;
         meta.take_if(|_| other.is_some_and(|other| other.kind == Kind::Page && other.points_to.is_none()));
     }
     let mut postings = Postings::default();
@@ -108,6 +107,7 @@ async fn replace(client: &Client, transaction: &mut Transaction, table: &str, ke
                 .flat_map(|cell| str::from_utf8(&cell.value))
         };
         postings.add_text(meta, family("text"));
+        postings.add_place(meta);
         postings.add_anchors(family("anchor"));
     }
     let (own, column) = (format!("#words {key}"), bytes::Bytes::from(key.to_owned()));

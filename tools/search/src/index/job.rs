@@ -50,10 +50,11 @@ impl Mapper for Hits {
             row.iter().filter_map(move |(column, value)| Some((column.strip_prefix(family)?, &value[..])))
         };
         let mut postings = Postings::default();
+        let meta: Meta = serde_json::from_str(row.get("meta:").ok_or("a page has no meta")?)?;
         if is_shown {
-            let meta: Meta = serde_json::from_str(row.get("meta:").ok_or("a page has no meta")?)?;
             postings.add_text(&meta, family("text:").map(|(_, piece)| piece));
         }
+        postings.add_place(&meta);
         let anchors = family("anchor:")
             .filter_map(|(source, texts)| Some((numbers.get(source)?.0, texts)))
             .filter(|(source, _)| *source != page);
@@ -124,11 +125,13 @@ impl Reducer for Lists {
         while !rest.is_empty() {
             postings.push(Posting::decode_with_hits(&mut rest)?);
         }
-        // A page's other addresses bring only links, which are added to the posting that has its text.
+        // A page's other addresses bring only links and paths, which are added to the posting that has its text.
         postings
             .sort_by_key(|(posting, _)| (posting.page, std::cmp::Reverse((posting.count, posting.title))));
         postings.dedup_by(|(other, _), (kept, _)| {
-            kept.links += if other.page == kept.page { other.links } else { 0 };
+            if other.page == kept.page {
+                (kept.links, kept.url) = (kept.links + other.links, kept.url.max(other.url));
+            }
             other.page == kept.page
         });
         let (mut shard, mut encoded, mut hits) = (0, Vec::new(), Vec::new());

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::posting::Hits;
+use crate::address::decoded;
 use crate::repository::Meta;
 use crate::text::{self, Prominence};
-use crate::words::{capitalisation, fold, folded, spans};
+use crate::words::{capitalisation, fold, folded, parts, spans};
 
 /// A name has at most so many words.
 const NAME_WORDS: usize = 8;
@@ -58,12 +59,23 @@ impl Postings {
             .iter()
             .fold(&meta.title[..], |title, dash| title.split(dash).next().unwrap_or(title));
         name_row(&words_of(name)).into_iter().for_each(|row| self.of(&row).posting.title = 1);
-        // A word in the address alone does not make a page a match.
-        let path = percent_encoding::percent_decode_str(meta.url.splitn(4, '/').nth(3).unwrap_or_default())
-            .decode_utf8_lossy();
+        // A word in a web page's address alone does not make a page a match.
+        let path = decoded(meta.url.splitn(4, '/').nth(3).unwrap_or_default());
         words_of(&path)
             .iter()
             .for_each(|word| self.0.get_mut(word).into_iter().for_each(|hits| hits.posting.url += 1));
+    }
+
+    /// The words of a file's path find it, and those of its name count as its title's do.
+    pub fn add_place(&mut self, meta: &Meta) {
+        let name_at = meta.place.rfind('/').unwrap_or(0);
+        for span in spans(&meta.place) {
+            for part in parts(&meta.place[span.clone()]) {
+                let posting = &mut self.of(&folded(part)).posting;
+                posting.url = posting.url.max(1);
+                posting.title = posting.title.max(u32::from(span.start >= name_at));
+            }
+        }
     }
 
     /// For each page that links here, the texts of its links, one on each line.

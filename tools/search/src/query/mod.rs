@@ -102,18 +102,28 @@ impl Searcher {
         Ok(pages.all().filter_map(|page| Some((all.get(&page.key)?.url.clone(), page.rank))).collect())
     }
 
-    /// The results in `places`, best first, and whether there are more.
-    pub async fn search(&self, request: &Request, places: Range<usize>) -> Result<(Vec<Found>, bool)> {
-        match self.search_once(request, places.clone()).await {
+    /// The results in `places`, best first, and how many there are in all. It may stop counting at `most`.
+    pub async fn search(
+        &self,
+        request: &Request,
+        places: Range<usize>,
+        most: usize,
+    ) -> Result<(Vec<Found>, usize)> {
+        match self.search_once(request, places.clone(), most).await {
             // The index has just been rebuilt.
             Err(error) if matches!(error.downcast_ref(), Some(Error::NotFound(_) | Error::Conflict(_))) => {
-                self.search_once(request, places).await
+                self.search_once(request, places, most).await
             }
             found => found,
         }
     }
 
-    async fn search_once(&self, request: &Request, places: Range<usize>) -> Result<(Vec<Found>, bool)> {
+    async fn search_once(
+        &self,
+        request: &Request,
+        places: Range<usize>,
+        most: usize,
+    ) -> Result<(Vec<Found>, usize)> {
         let ((table, view, pages), wanted) =
             (self.open().await?, request.wanted().map(|(word, _)| word.clone()).collect::<Vec<_>>());
         let name = name_row(&wanted);
@@ -130,7 +140,8 @@ impl Searcher {
             .zip(read)
             .map(|(word, row)| Ok((word.clone(), list(&row.unwrap_or_default(), &pages)?)));
         let lists: HashMap<String, List> = lists.collect::<Result<_>>()?;
-        let best = Ranking::new(request, &pages, &lists, name.map(|name| &lists[&name])).best(places.end + 1);
+        let best =
+            Ranking::new(request, &pages, &lists, name.map(|name| &lists[&name])).best(places.end.max(most));
         let shown = best
             .iter()
             .take(places.end)
@@ -140,29 +151,31 @@ impl Searcher {
             (try_join_all(shown.collect::<Vec<_>>()).await?.into_iter().flatten().collect(), HashSet::new());
         // Duplicates that have come since the index was built.
         results.retain(|found| texts.insert(found.hash.clone()));
-        Ok((results, best.len() > places.end && places.end < MOST_RESULTS))
+        Ok((results, best.len()))
     }
 
     /// Nothing if the crawler has found it gone.
     async fn show(&self, key: &str, found: &Match, wanted: &[String]) -> Result<Option<Found>> {
-        let (piece, position) =
-            (found.position as usize / PIECE_WORDS, found.position as usize % PIECE_WORDS);
+        let Some(meta) = Meta::get(&self.client, key).await?.filter(|meta| meta.kind == Kind::Page) else {
+            return Ok(None);
+        };
+        let own = found.positions.iter().find(|position| meta.menu_at.is_none_or(|menu| **position < menu));
+        let position = own.copied().unwrap_or(0) as usize;
+        let (piece, position) = (position / PIECE_WORDS, position % PIECE_WORDS);
         let row = self
             .client
-            .get(PAGES, Query::row(key).column("meta", "").column("text", piece_name(piece)))
+            .get(PAGES, Query::row(key).column("text", piece_name(piece)))
             .await?
             .unwrap_or_default();
         let text = String::from_utf8_lossy(row.value("text", piece_name(piece)).map_or(&[][..], |text| text));
-        let (snippet, marks) = snippet::snippet(&text, position, piece == 0, wanted);
-        let meta = Meta::of(&row)?.filter(|meta| meta.kind == Kind::Page);
-        Ok(meta.map(|Meta { url, title, hash, .. }| Found {
-            url,
-            title,
-            snippet,
-            marks,
-            score: found.score,
-            hash,
-        }))
+        let menu_at = meta.menu_at.map(|at| at as usize - piece * PIECE_WORDS);
+        let (snippet, marks) = snippet::snippet(&text, position, piece == 0, menu_at, wanted);
+        let Meta { url, title, hash, .. } = meta;
+        Ok(Some(Found { url, title, snippet, marks, score: found.score, hash }))
+    }
+
+    pub async fn has_page(&self, key: &str) -> Result<bool> {
+        Ok(Meta::get(&self.client, key).await?.is_some_and(|meta| meta.kind == Kind::Page))
     }
 }
 

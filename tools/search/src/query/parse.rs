@@ -1,8 +1,10 @@
-//! The query language: words, "phrases", -words, -"phrases", site: and -site:.
+//! The query language: words, "phrases", -words, -"phrases", site: and -site:, which may be quoted.
+
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::address::reverse_host;
+use crate::address::{decoded, reverse_host};
 use crate::words::{capitalisation, folded, spans, stands_alone};
 
 const LONGEST: usize = 2048;
@@ -45,16 +47,19 @@ impl Site {
             Err(_) if host.is_empty() => "file".to_owned(),
             Err(_) => host.to_owned(),
         };
-        let path = url::Url::parse(&format!("file://{path}"))
-            .map_or_else(|_| path.to_owned(), |url| url.path().to_owned());
-        Site { host: if port.is_empty() { host } else { format!("{host}:{port}") }, path }
+        Site { host: if port.is_empty() { host } else { format!("{host}:{port}") }, path: path.to_owned() }
     }
 
     /// A domain holds its subdomains, and a host all its ports.
     fn holds(&self, key: &str) -> bool {
         let (authority, path) = key.split_at(key.find('/').unwrap_or(key.len()));
         authority.strip_prefix(&self.host).is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', ':']))
-            && path.starts_with(&self.path)
+            && [&self.path[..], &decoded(&self.path)].iter().any(|start| self.begins(&decoded(path), start))
+    }
+
+    /// A folder is named whole, where on the web a path may end anywhere.
+    fn begins(&self, path: &str, start: &str) -> bool {
+        if self.host == "file" { Path::new(path).starts_with(start) } else { path.starts_with(start) }
     }
 }
 
@@ -68,6 +73,10 @@ impl Request {
                 .strip_prefix('-')
                 .filter(|term| !term.starts_with('-'))
                 .map_or((false, rest), |term| (true, term));
+            let site = term.split_at_checked(5).filter(|(name, site)| {
+                name.eq_ignore_ascii_case("site:") && site.starts_with(|c: char| !c.is_whitespace())
+            });
+            let term = site.map_or(term, |(_, site)| site);
             let (is_quoted, (text, after)) = match term.strip_prefix('"') {
                 Some(phrase) => (true, phrase.split_once('"').unwrap_or((phrase, ""))),
                 None => (
@@ -76,11 +85,8 @@ impl Request {
                 ),
             };
             rest = after.trim_start();
-            if let Some((_, site)) = text
-                .split_once(':')
-                .filter(|(name, site)| !is_quoted && name.eq_ignore_ascii_case("site") && !site.is_empty())
-            {
-                request.sites.push((Site::parse(site), is_excluded));
+            if site.is_some() {
+                request.sites.push((Site::parse(text), is_excluded));
                 continue;
             }
             let (words, capitalisations): (Vec<_>, _) =
@@ -128,7 +134,9 @@ mod tests {
         assert!(allows("site:Example.org", "org.example.docs:8080/a"));
         assert!(allows("SITE:https://example.org/a/ site:other.org", "org.example/a/b"));
         assert!(
-            allows("site:/srv/my", "file/srv/my%20docs/a.txt")
+            allows(r#"site:"/srv/my docs/""#, "file/srv/my%20docs/a.txt")
+                && allows("site:file:///srv/my%20docs", "file/srv/my%20docs/a.txt")
+                && !allows("site:/srv/my", "file/srv/my%20docs/a.txt")
                 && allows("site:127.0.0.1:80", "127.0.0.1:80/")
         );
         assert!(

@@ -33,8 +33,8 @@ mod weight {
 pub struct Match {
     pub page: u32,
     pub score: f64,
-    /// Of the word in its text at which to show it.
-    pub position: u32,
+    /// Of the words in its text at which to show it, the best first.
+    pub positions: Vec<u32>,
 }
 
 struct Word<'a> {
@@ -117,7 +117,9 @@ impl<'a> Ranking<'a> {
         else {
             return false;
         };
-        if postings.len() == 1 || clause.is_name && postings.iter().all(|posting| posting.title > 0) {
+        let is_file = self.pages.get(number).key.starts_with("file/");
+        let is_named = postings.iter().all(|posting| posting.title > 0 || is_file && posting.url > 0);
+        if postings.len() == 1 || clause.is_name && is_named {
             return true;
         }
         let mut starts = self.lists[&clause.words[0]].positions(number);
@@ -161,8 +163,9 @@ impl<'a> Ranking<'a> {
                 .min_by_key(|(_, pages)| *pages)
         };
         let allowed = rarest.list.pages().filter(|page| self.request.allows(&self.pages.get(*page).key));
-        let mut all: Vec<Match> =
-            allowed.filter_map(|page| Some(Match { page, score: self.score(page)?, position: 0 })).collect();
+        let mut all: Vec<Match> = allowed
+            .filter_map(|page| Some(Match { page, score: self.score(page)?, positions: Vec::new() }))
+            .collect();
         let order = |a: &Match, b: &Match| b.score.total_cmp(&a.score).then(a.page.cmp(&b.page));
         all.sort_unstable_by(order);
         let holds = |found: &Match| {
@@ -176,7 +179,7 @@ impl<'a> Ranking<'a> {
                 (0.0, None)
             };
             found.score += weight::PROXIMITY * closeness;
-            found.position = position.or(first(found.page).map(|(first, _)| first)).unwrap_or(0);
+            found.positions = position.into_iter().chain(first(found.page).map(|(first, _)| first)).collect();
         }
         best.sort_by(order);
         best

@@ -9,13 +9,17 @@ use crate::words::{folded, spans};
 const WORDS: (usize, usize) = (6, 32);
 const LONGEST: usize = 400;
 
-/// Text from around the word at `position` of a piece, and where in it the wanted words are.
+/// Text from around the word at `position` of a piece, and where in it the wanted words are. It ends before the
+/// word at `menu_at`.
 pub fn snippet(
     piece: &str,
     position: usize,
     is_first: bool,
+    menu_at: Option<usize>,
     wanted: &[String],
 ) -> (String, Vec<Range<usize>>) {
+    let menu = menu_at.and_then(|at| words(piece).nth(at));
+    let piece = menu.map_or(piece, |(word, _)| &piece[..word.start]);
     let all: Vec<_> = words(piece).collect();
     let title = all.iter().take_while(|(_, prominence)| *prominence == Prominence::Title).count();
     let first = position.saturating_sub(WORDS.0).max(title);

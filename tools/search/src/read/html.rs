@@ -8,8 +8,9 @@ use html5gum::{Span, Tokenizer};
 use url::Url;
 
 use super::Document;
+use super::menus::Texts;
 use crate::address::resolve;
-use crate::text::{Prominence, Text};
+use crate::text::Prominence;
 
 const LINK_TEXT_BYTES: usize = 200;
 
@@ -77,13 +78,15 @@ struct Reader {
     /// Whether the attribute that is being read is the last of those.
     keeps_value: bool,
     title: String,
-    /// The page's own text, and that of its menus, which goes last so that no snippet starts with it.
-    texts: [Text; 2],
+    texts: Texts,
     in_title: Region,
     unseen: Region,
     menu: Region,
     bold: Region,
-    in_heading: bool,
+    /// Its level, as a digit.
+    heading: Option<u8>,
+    /// Also in one that is not followed.
+    in_link: bool,
     /// Each link as it is spelled, less its fragment, with its texts.
     links: HashMap<String, Option<Vec<String>>>,
     link: Option<(String, String)>,
@@ -101,6 +104,7 @@ impl Reader {
     }
 
     fn end_link(&mut self) {
+        self.in_link = false;
         if let Some((target, text)) = self.link.take() {
             let (texts, text) = (
                 self.links.entry(target).or_default().get_or_insert_default(),
@@ -117,6 +121,7 @@ impl Reader {
         match &tag[..] {
             b"a" | b"area" => {
                 self.end_link();
+                self.in_link = !self.attribute("href").is_empty();
                 self.link = self
                     .target("href")
                     .filter(|_| !relates("nofollow"))
@@ -156,18 +161,22 @@ impl Reader {
                 self.refresh =
                     delay.trim().parse::<u8>().is_ok_and(|seconds| seconds <= 5).then(|| target.to_owned());
             }
-            [b'h', b'1'..=b'6'] => self.in_heading = true,
+            [b'h', level @ b'1'..=b'6'] => self.heading = Some(*level),
             _ => {}
         }
         if tag == b"area" {
             self.end_link();
         }
         if !is_inline(&tag) {
-            self.texts.iter_mut().for_each(Text::space);
+            self.texts.end_block();
         }
         if !is_closed {
-            let is_menu = matches!(&tag[..], b"nav" | b"footer")
-                || self.attribute("role") == "navigation" && matches!(&tag[..], b"div" | b"ul" | b"aside");
+            let role = self.attribute("role").to_ascii_lowercase();
+            if !self.unseen.is_open() && self.texts.note_element(&tag, &role) {
+                self.menu = Region::default();
+            }
+            let names = self.attribute("class").split_whitespace().chain([self.attribute("id")]);
+            let is_menu = self.texts.is_menu(&tag, &role, names);
             self.in_title.open(&tag, tag == b"title" && self.title.is_empty() && !self.unseen.is_open());
             self.unseen.open(
                 &tag,
@@ -196,9 +205,10 @@ impl Reader {
                 self.attributes.clear();
             }
             CallbackEvent::AttributeName { name } => {
-                let known = ["href", "rel", "src", "alt", "name", "content", "http-equiv", "role"]
-                    .into_iter()
-                    .find(|known| known.as_bytes() == name);
+                let known =
+                    ["href", "rel", "src", "alt", "name", "content", "http-equiv", "role", "class", "id"]
+                        .into_iter()
+                        .find(|known| known.as_bytes() == name);
                 self.keeps_value = known.is_some();
                 self.attributes.extend(known.map(|name| (name, String::new())));
             }
@@ -213,10 +223,10 @@ impl Reader {
                 [&mut self.in_title, &mut self.unseen, &mut self.menu, &mut self.bold]
                     .into_iter()
                     .for_each(|region| region.close(name));
-                self.in_heading &= !matches!(name, [b'h', b'1'..=b'6']);
+                self.heading.take_if(|_| matches!(name, [b'h', b'1'..=b'6']));
                 match name {
                     b"a" => self.end_link(),
-                    _ if !is_inline(name) => self.texts.iter_mut().for_each(Text::space),
+                    _ if !is_inline(name) => self.texts.end_block(),
                     _ => {}
                 }
             }
@@ -224,13 +234,17 @@ impl Reader {
                 self.title.push_str(&String::from_utf8_lossy(value))
             }
             CallbackEvent::String { value } if !self.unseen.is_open() => {
-                let prominence = match (self.menu.is_open(), self.in_heading, self.bold.is_open()) {
-                    (false, true, _) => Prominence::Heading,
+                let prominence = match (self.menu.is_open(), self.heading, self.bold.is_open()) {
+                    (_, Some(b'1'), _) | (false, Some(_), _) => Prominence::Heading,
                     (false, _, true) => Prominence::Bold,
                     _ => Prominence::Body,
                 };
                 let value = String::from_utf8_lossy(value);
-                self.texts[usize::from(self.menu.is_open())].push(&value, prominence);
+                if self.menu.is_open() {
+                    self.texts.menus.push(&value, prominence);
+                } else {
+                    self.texts.push_own(&value, prominence, self.in_link);
+                }
                 if let Some((_, text)) = self.link.as_mut().filter(|(_, text)| text.len() < LINK_TEXT_BYTES) {
                     text.push_str(&value[..value.floor_char_boundary(LINK_TEXT_BYTES)]);
                 }
@@ -262,6 +276,10 @@ pub fn read(url: &Url, html: &str) -> Document {
     document.links.sort();
     (document.canonical, document.refresh) =
         (canonical.as_deref().and_then(place), refresh.as_deref().and_then(place));
-    document.set_text(&title, url, &[&texts[0].marked, &texts[1].marked]);
+    document.set_text(&title, url, &texts.own.marked);
+    if !texts.menus.marked.is_empty() {
+        document.menu_at = Some(document.text.len()).filter(|_| !texts.own.marked.is_empty());
+        document.text = format!("{} {}", document.text, texts.menus.marked);
+    }
     document
 }

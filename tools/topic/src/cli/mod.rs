@@ -1,23 +1,23 @@
 //! The `topic` command.
 
+mod limits;
+mod outlet;
 mod publish;
 mod subscribe;
-mod units;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
+use cairn_edge::signals::{self, StopFlag};
+use cairn_edge::units;
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::Topic;
-use units::Limit;
+use limits::Limit;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -42,7 +42,9 @@ enum Command {
     #[command(after_help = "Example:\n  tail -F app.log | topic publish mnt/events")]
     Publish(publish::Args),
     /// Print messages, one a line, and wait for more
-    #[command(after_help = "Example:\n  topic subscribe mnt/events --group alerts --match ERROR")]
+    #[command(
+        after_help = "Examples:\n  topic subscribe mnt/events --match ERROR\n  topic subscribe mnt/events --group billing -- ./bill.sh"
+    )]
     Subscribe(subscribe::Args),
     /// Change when segments roll over and expire
     #[command(after_help = "Example:\n  topic configure mnt/events --keep-age 7d")]
@@ -60,16 +62,16 @@ struct Configure {
     /// The topic's directory, which is created if it is missing
     dir: PathBuf,
     /// Roll a segment over at this size, such as 64M [at first: 16M]
-    #[arg(long, value_name = "SIZE", value_parser = units::segment_size)]
+    #[arg(long, value_name = "SIZE", value_parser = limits::segment_size)]
     segment_size: Option<u64>,
     /// Roll a segment over at this age, such as 1h [at first: 1d]
-    #[arg(long, value_name = "AGE", value_parser = units::age)]
+    #[arg(long, value_name = "AGE", value_parser = limits::age)]
     segment_age: Option<Duration>,
     /// Delete old segments beyond this size, or `unlimited` as at first
-    #[arg(long, value_name = "SIZE", value_parser = |text: &str| Limit::parse(text, units::size))]
+    #[arg(long, value_name = "SIZE", value_parser = |text: &str| Limit::parse(text, units::size_or_zero))]
     keep_size: Option<Limit<u64>>,
     /// Delete segments older than this, or `unlimited` as at first
-    #[arg(long, value_name = "AGE", value_parser = |text: &str| Limit::parse(text, units::age))]
+    #[arg(long, value_name = "AGE", value_parser = |text: &str| Limit::parse(text, limits::age))]
     keep_age: Option<Limit<Duration>>,
 }
 
@@ -83,7 +85,7 @@ pub fn main() -> Result<ExitCode> {
     let Cli { command, json } = Cli::parse();
     let outcome = match command {
         Command::Publish(args) => publish::run(args, json),
-        Command::Subscribe(args) => subscribe::run(args, json),
+        Command::Subscribe(args) => return subscribe::run(args, json).map(ExitCode::from),
         Command::Configure(args) => configure(args),
         Command::Expire { dir } => {
             Topic::open_existing(dir).and_then(|topic| topic.publisher()?.expire()).map_err(Into::into)
@@ -125,7 +127,7 @@ fn status(dir: PathBuf, json: bool) -> Result<()> {
     for (group, next) in groups {
         writeln!(out, "group {group}: {} behind", messages.end.saturating_sub(next))?;
     }
-    let (size, age) = (units::show_size, units::show_age);
+    let (size, age) = (units::show_size, units::show_duration);
     writeln!(out, "segments: {} or {}", size(settings.segment_size), age(settings.segment_age))?;
     let [size, age] = [settings.keep_size.map(size), settings.keep_age.map(age)]
         .map(|limit| limit.unwrap_or("unlimited".into()));
@@ -137,11 +139,7 @@ fn log(line: &str) {
 }
 
 /// A flag that SIGTERM or SIGINT sets. A second signal ends the process, in case it is blocked.
-fn stop_flag() -> io::Result<Arc<AtomicBool>> {
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
-    }
-    Ok(stop)
+fn stop_flag() -> io::Result<StopFlag> {
+    signals::die_of_a_second_signal()?;
+    StopFlag::catch()
 }

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::Duration;
 
@@ -71,7 +70,7 @@ fn publish_lines(publisher: &mut Publisher, published: &mut u64) -> Result<()> {
     let chunks = read_ahead();
     let mut input = Vec::new();
     loop {
-        let (stopping, known) = (stop.load(Relaxed), input.len());
+        let (stopping, known) = (stop.is_set(), input.len());
         let first = chunks.recv_timeout(if stopping { Duration::ZERO } else { LOOK_FOR_STOP });
         let ended = matches!(first, Err(RecvTimeoutError::Disconnected));
         for chunk in first.into_iter().chain(chunks.try_iter().take(READ_AHEAD.0)) {

@@ -1,20 +1,27 @@
 //! `topic subscribe`.
 
-use std::io::{self, BufWriter, Write};
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::process::Command;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use cairn_edge::report::json_bytes;
+use cairn_edge::signals::{StopFlag, code_of};
 use regex::bytes::Regex;
-use serde_json::{Value, json};
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde_json::json;
 
-use super::{log, units};
-use crate::{Error, Event, Member, Start, Subscriber, Topic, View, state};
+use super::outlet::Outlet;
+use super::{limits, log};
+use crate::{Error, Event, Member, Message, Start, Subscriber, Topic, View, state};
 
 /// After a crash a group gets again what it was given in about this long.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const LOOK_FOR_STOP: Duration = Duration::from_millis(200);
+const LOOK_AT_PIPE: Duration = Duration::from_millis(5);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -41,10 +48,13 @@ pub(super) struct Args {
     /// Exit at the end of what is published
     #[arg(long)]
     no_follow: bool,
+    /// Run this for each message, which it gets as its input; the message counts once it has succeeded
+    #[arg(last = true)]
+    command: Vec<OsString>,
 }
 
 fn start(text: &str) -> Result<Start, String> {
-    let ago = || SystemTime::now().checked_sub(units::age(text).ok()?).map(Start::Time);
+    let ago = || SystemTime::now().checked_sub(limits::age(text).ok()?).map(Start::Time);
     match &*text.to_lowercase() {
         "start" | "beginning" | "oldest" | "earliest" => Some(Start::Oldest),
         "end" | "now" | "latest" => Some(Start::End),
@@ -53,20 +63,24 @@ fn start(text: &str) -> Result<Start, String> {
     .ok_or("expected start, end, a message's number, or an age such as 15m".to_owned())
 }
 
-pub(super) fn run(args: Args, json: bool) -> Result<()> {
+pub(super) fn run(args: Args, json: bool) -> Result<u8> {
     let stop = super::stop_flag()?;
     let topic = if args.no_follow { Topic::open_existing(&args.dir) } else { Topic::open(&args.dir) }?;
-    let Some(mut subscriber) = subscribe(&topic, &args, &stop)? else { return Ok(()) };
+    let Some(subscriber) = subscribe(&topic, &args, &stop)? else { return Ok(0) };
+    let outlet = Outlet::new(args.group.is_some() && args.command.is_empty())?;
     let member = args.member.as_deref().map(|name| topic.join(name)).transpose()?;
-    let outcome = deliver(&mut subscriber, member.as_ref(), &args, json, &stop);
+    let mut delivery = Delivery { args: &args, json, subscriber, outlet, committed: Instant::now() };
+    let outcome = delivery.run(member.as_ref(), &stop);
     let left = member.map_or(Ok(()), Member::leave);
-    outcome.and(left.map_err(Into::into))
+    let status = outcome?;
+    left?;
+    Ok(status)
 }
 
-fn subscribe(topic: &Topic, args: &Args, stop: &AtomicBool) -> Result<Option<Subscriber>> {
+fn subscribe(topic: &Topic, args: &Args, stop: &StopFlag) -> Result<Option<Subscriber>> {
     let Some(group) = &args.group else { return Ok(Some(topic.subscribe(args.from)?)) };
     let mut told = false;
-    while !stop.load(Relaxed) {
+    while !stop.is_set() {
         match topic.subscribe_as_group(group, args.from) {
             Err(busy @ Error::GroupBusy(_)) if !told => log(&format!("{busy}; waiting to take over")),
             Err(Error::GroupBusy(_)) => {}
@@ -78,52 +92,135 @@ fn subscribe(topic: &Topic, args: &Args, stop: &AtomicBool) -> Result<Option<Sub
     Ok(None)
 }
 
-fn deliver(
-    subscriber: &mut Subscriber,
-    member: Option<&Member>,
-    args: &Args,
+struct Delivery<'a> {
+    args: &'a Args,
     json: bool,
-    stop: &AtomicBool,
-) -> Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let (mut left, mut committed) = (args.count.unwrap_or(u64::MAX), Instant::now());
-    while left > 0 && !stop.load(Relaxed) {
-        let mut event = subscriber.read()?;
-        if event.is_none() {
-            if args.no_follow {
+    subscriber: Subscriber,
+    outlet: Outlet,
+    committed: Instant,
+}
+
+impl Delivery<'_> {
+    /// Gives the status to exit with.
+    fn run(&mut self, member: Option<&Member>, stop: &StopFlag) -> Result<u8> {
+        let (mut left, mut status) = (self.args.count.unwrap_or(u64::MAX), 0);
+        while left > 0 && !stop.is_set() {
+            let mut event = self.subscriber.read()?;
+            if event.is_none() {
+                if self.args.no_follow {
+                    break;
+                }
+                self.flush()?;
+                event = self.subscriber.wait(LOOK_FOR_STOP)?;
+            }
+            match &event {
+                Some(Event::Message(message)) if !self.is_wanted(message) => {}
+                Some(event @ Event::Message(message)) => {
+                    status = self.hand_over(event, message.number)?;
+                    left -= 1;
+                }
+                Some(event) => {
+                    print(
+                        &mut self.outlet.buffer,
+                        event,
+                        self.subscriber.view(),
+                        self.args.views,
+                        self.json,
+                    )?;
+                    self.flush()?;
+                    let is_evicted = member.is_some_and(|member| member.is_evicted(self.subscriber.view()));
+                    ensure!(!is_evicted, "the others took this member for dead; subscribe again to rejoin");
+                }
+                None => {}
+            }
+            if status != 0 {
                 break;
             }
-            out.flush()?;
-            event = subscriber.wait(LOOK_FOR_STOP)?;
-        }
-        match event {
-            Some(Event::Message(message))
-                if args.pattern.as_ref().is_some_and(|it| !it.is_match(&message.data)) => {}
-            Some(event) => {
-                print(&mut out, &event, subscriber.view(), args.views, json)?;
-                let is_message = matches!(event, Event::Message(_));
-                left -= u64::from(is_message);
-                let evicted =
-                    !is_message && member.is_some_and(|member| member.is_evicted(subscriber.view()));
-                ensure!(!evicted, "the others took this member for dead; subscribe again to rejoin");
+            if self.args.group.is_some() {
+                self.outlet.mark(self.subscriber.position());
             }
-            None => {}
+            if self.outlet.is_full() || self.is_commit_due() {
+                self.flush()?;
+                self.commit_if_due()?;
+            }
         }
-        if args.group.is_some() && committed.elapsed() >= COMMIT_INTERVAL {
-            out.flush()?;
-            subscriber.commit()?;
-            committed = Instant::now();
+        self.finish(stop)?;
+        Ok(status)
+    }
+
+    fn is_wanted(&self, message: &Message) -> bool {
+        self.args.pattern.as_ref().is_none_or(|pattern| pattern.is_match(&message.data))
+    }
+
+    /// Prints a message, or gives the status of the command that was run for it.
+    fn hand_over(&mut self, message: &Event, number: u64) -> Result<u8> {
+        let [program, arguments @ ..] = &self.args.command[..] else {
+            print(&mut self.outlet.buffer, message, self.subscriber.view(), false, self.json)?;
+            return Ok(0);
+        };
+        // Unlike a pipe, a file gives the command the whole message even if this process is killed.
+        let mut input = File::from(memfd_create("message", MemfdFlags::CLOEXEC)?);
+        print(&mut input, message, self.subscriber.view(), false, self.json)?;
+        input.rewind()?;
+        let ran = Command::new(program)
+            .args(arguments)
+            .env("TOPIC_NUMBER", number.to_string())
+            .stdin(input)
+            .status();
+        match ran.with_context(|| format!("cannot run {}", program.display())) {
+            Ok(status) if status.success() => Ok(0),
+            Ok(status) => {
+                log(&format!("the command failed on message {number} ({status}), so that is not counted"));
+                Ok(code_of(status))
+            }
+            Err(error) => self.commit().and(Err(error)),
         }
     }
-    out.flush()?;
-    Ok(subscriber.commit()?)
+
+    fn flush(&mut self) -> Result<()> {
+        while !self.outlet.buffer.is_empty() {
+            self.outlet.write_some()?;
+            self.commit_if_due()?;
+        }
+        Ok(())
+    }
+
+    fn is_commit_due(&self) -> bool {
+        self.args.group.is_some() && self.committed.elapsed() >= COMMIT_INTERVAL
+    }
+
+    fn commit_if_due(&mut self) -> Result<()> {
+        if self.is_commit_due() { self.commit() } else { Ok(()) }
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        if let Some(position) = self.outlet.taken()? {
+            self.subscriber.commit_up_to(position)?;
+        }
+        self.committed = Instant::now();
+        Ok(())
+    }
+
+    /// Waits for a pipe's reader to take the rest, but not for long once this process is asked to stop.
+    fn finish(&mut self, stop: &StopFlag) -> Result<()> {
+        self.flush()?;
+        let mut stopped = None;
+        while self.outlet.taken().map(|_| !self.outlet.is_all_taken())? {
+            if stop.is_set() && stopped.get_or_insert_with(Instant::now).elapsed() >= COMMIT_INTERVAL {
+                break;
+            }
+            std::thread::sleep(LOOK_AT_PIPE);
+            self.commit_if_due()?;
+        }
+        self.commit()
+    }
 }
 
 fn print(out: &mut impl Write, event: &Event, view: &View, views: bool, json: bool) -> io::Result<()> {
     let members = || view.members().collect::<Vec<_>>();
     match event {
         Event::Message(message) if json => {
-            let data = str::from_utf8(&message.data).map_or_else(|_| message.data[..].into(), Value::from);
+            let data = json_bytes(&message.data);
             let (number, view, time) = (message.number, message.view, state::milliseconds(message.time));
             writeln!(
                 out,
@@ -153,7 +250,6 @@ fn print(out: &mut impl Write, event: &Event, view: &View, views: bool, json: bo
                 let missed = json!({ "event": "missed", "first": first, "count": count, "view": view.number(), "members": members() });
                 return writeln!(out, "{missed}");
             }
-            out.flush()?;
             log(&match count {
                 0 => "missed joins or leaves, which expired".to_owned(),
                 _ => {

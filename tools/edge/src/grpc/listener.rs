@@ -1,7 +1,8 @@
-//! Accepts connections, with TLS or without.
+//! Accepts connections, with TLS or without, and tells strangers that they may not call.
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -11,6 +12,7 @@ use futures::future::BoxFuture;
 use futures::{Stream, StreamExt, stream};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::Sleep;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio_rustls::{TlsAcceptor, rustls, server::TlsStream};
 use tokio_util::either::Either;
@@ -18,9 +20,9 @@ use tonic::Status;
 use tonic::transport::server::Connected;
 
 use super::authority::Authority;
-use super::grpc::{Request, Response};
-use super::{ServerConfig, ServerError, Tls};
-use crate::transport::{self, CONNECTION_WINDOW, STREAM_WINDOW};
+use super::transport::{self, CONNECTION_WINDOW, STREAM_WINDOW};
+use super::{Access, Request, Response, Tls};
+use crate::peers::{self, Account};
 
 /// How many handshakes may be under way, and how long each may take.
 const HANDSHAKES: (usize, Duration) = (1024, Duration::from_secs(10));
@@ -32,7 +34,20 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// A standby cancels all its calls at once when the owner changes.
 const MAX_CANCELLED_CALLS: usize = 1 << 16;
 
+/// A stranger's connection stays open for this long, so that its first call can be told why it is refused.
+const STRANGER_TIME: Duration = Duration::from_secs(5);
+
+/// Why a server cannot begin to take calls.
+#[derive(Debug, thiserror::Error)]
+pub enum ListenError {
+    #[error("{0}")]
+    Config(String),
+    #[error("cannot listen on {address}: {cause}")]
+    Listen { address: SocketAddr, cause: io::Error },
+}
+
 pub struct Listener {
+    shared_with: Arc<[Account]>,
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
     /// Where others reach it.
@@ -40,15 +55,17 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(config: &ServerConfig) -> Result<Listener, ServerError> {
-        config.validate()?;
+    pub async fn bind(config: &Access) -> Result<Listener, ListenError> {
+        config.validate().map_err(ListenError::Config)?;
         let tls = config.tls.as_ref().map(acceptor).transpose()?;
-        let cannot_listen = |cause| ServerError::Listen { address: config.listen, cause };
+        let cannot_listen = |cause| ListenError::Listen { address: config.listen, cause };
         let socket = TcpListener::bind(config.listen).await.map_err(cannot_listen)?;
         let bound = socket.local_addr().map_err(cannot_listen)?.to_string();
         let url = transport::url(config.advertise.as_ref().unwrap_or(&bound), config.tls.is_some());
-        transport::channel(&url, config.ca()).map_err(ServerError::Config)?;
-        Ok(Listener { socket, tls, url })
+        transport::channel(&url, config.ca()).map_err(ListenError::Config)?;
+        // With users, every call shows who makes it.
+        let shared_with = if config.users.is_some() { &[Account::Everyone] } else { &config.shared_with[..] };
+        Ok(Listener { shared_with: shared_with.into(), socket, tls, url })
     }
 
     /// Answers gRPC calls in the background, until `stopped`.
@@ -72,22 +89,24 @@ impl Listener {
             .max_frame_size(STREAM_WINDOW)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
-        let service = tower::service_fn(move |request| {
-            let response = answer(request);
+        let service = tower::service_fn(move |request: Request| {
+            let response: Answer = match request.extensions().get::<Admission>() {
+                Some(Admission::Granted) => answer(request),
+                Some(Admission::Refused(why)) => {
+                    Box::pin(std::future::ready(Err(Status::permission_denied(&**why))))
+                }
+                None => unreachable!("every connection has an admission"),
+            };
             async { Ok::<_, Infallible>(response.await.unwrap_or_else(Status::into_http)) }
         });
-        tokio::spawn(builder.serve_with_incoming_shutdown(
-            service,
-            connections(self.socket, self.tls),
-            stopped,
-        ));
+        tokio::spawn(builder.serve_with_incoming_shutdown(service, connections(self), stopped));
     }
 }
 
 type Answer = BoxFuture<'static, Result<Response, Status>>;
 
 #[allow(deprecated, reason = "tonic's client uses ring too")]
-fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ServerError> {
+fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ListenError> {
     let config = || -> Result<_, Box<dyn std::error::Error>> {
         let chain = CertificateDer::pem_slice_iter(&tls.certificate).collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_slice(&tls.key)?;
@@ -99,12 +118,13 @@ fn acceptor(tls: &Tls) -> Result<TlsAcceptor, ServerError> {
             .with_single_cert(chain, key)?)
     };
     let mut config =
-        config().map_err(|why| ServerError::Config(format!("cannot use the certificate and key: {why}")))?;
+        config().map_err(|why| ListenError::Config(format!("cannot use the certificate and key: {why}")))?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config).into())
 }
 
-fn connections(socket: TcpListener, tls: Option<TlsAcceptor>) -> impl Stream<Item = io::Result<Connection>> {
+fn connections(listener: Listener) -> impl Stream<Item = io::Result<Connection>> {
+    let Listener { socket, tls, shared_with, .. } = listener;
     let accepted =
         stream::poll_fn(move |context| socket.poll_accept(context).map(Some)).filter_map(async |accepted| {
             if accepted.is_err() {
@@ -113,29 +133,47 @@ fn connections(socket: TcpListener, tls: Option<TlsAcceptor>) -> impl Stream<Ite
             accepted.ok()
         });
     let handshakes = accepted.map(move |(tcp, _)| {
-        let tls = tls.clone();
+        let (tls, shared_with) = (tls.clone(), shared_with.clone());
         async move {
             tcp.set_nodelay(true)?;
+            let (admission, end) = match peers::admit(&tcp, &shared_with).await {
+                Ok(()) => (Admission::Granted, None),
+                Err(why) => (
+                    Admission::Refused(why.to_string().into()),
+                    Some(Box::pin(tokio::time::sleep(STRANGER_TIME))),
+                ),
+            };
             let stream = match tls {
                 Some(tls) => Either::Right(tokio::time::timeout(HANDSHAKES.1, tls.accept(tcp)).await??),
                 None => Either::Left(tcp),
             };
-            Ok(Connection { stream, authority: Authority::default() })
+            Ok(Connection { stream, authority: Authority::default(), admission, end })
         }
     });
     // A failed handshake is that client's affair, and must not end the server.
     handshakes.buffer_unordered(HANDSHAKES.0).filter(|connection| std::future::ready(connection.is_ok()))
 }
 
+#[derive(Clone)]
+enum Admission {
+    Granted,
+    Refused(Arc<str>),
+}
+
 struct Connection {
     stream: Either<TcpStream, TlsStream<TcpStream>>,
     authority: Authority,
+    admission: Admission,
+    /// When a stranger's connection is closed.
+    end: Option<Pin<Box<Sleep>>>,
 }
 
 impl Connected for Connection {
-    type ConnectInfo = ();
+    type ConnectInfo = Admission;
 
-    fn connect_info(&self) {}
+    fn connect_info(&self) -> Admission {
+        self.admission.clone()
+    }
 }
 
 impl AsyncRead for Connection {
@@ -144,6 +182,11 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if let Some(end) = &mut self.end
+            && end.as_mut().poll(context).is_ready()
+        {
+            return Poll::Ready(Err(io::ErrorKind::PermissionDenied.into()));
+        }
         let start = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
         self.authority.mend(&mut buffer.filled_mut()[start..]);

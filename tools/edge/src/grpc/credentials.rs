@@ -7,10 +7,25 @@ use tonic::Status;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::transport::Channel;
 
-use crate::proto::Call;
-use crate::proto::etcd::{AuthenticateRequest, AuthenticateResponse};
-use crate::server::users::Users;
-use crate::{refusal, transport};
+use super::users::Users;
+use super::{refusal, transport};
+
+/// The call with which etcd's clients log in, and the parts of its messages that a client needs.
+const LOG_IN: &str = "/etcdserverpb.Auth/Authenticate";
+
+#[derive(prost::Message)]
+struct Login {
+    #[prost(string, tag = 1)]
+    name: String,
+    #[prost(string, tag = 2)]
+    password: String,
+}
+
+#[derive(prost::Message)]
+struct LoggedIn {
+    #[prost(string, tag = 2)]
+    token: String,
+}
 
 #[derive(Default)]
 pub struct Credentials {
@@ -54,9 +69,8 @@ impl Credentials {
             return Ok(users.token_for("root").ok_or(refusal::NO_USER)?);
         }
         let (name, password) = self.login.clone().unwrap_or_default();
-        let (path, login) = (AuthenticateRequest::PATH, AuthenticateRequest { name, password });
-        let reply: AuthenticateResponse =
-            transport::unary(channel.clone(), MetadataMap::new(), path, login).await?;
+        let reply: LoggedIn =
+            transport::unary(channel.clone(), MetadataMap::new(), LOG_IN, Login { name, password }).await?;
         Ok(reply.token)
     }
 

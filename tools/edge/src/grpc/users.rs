@@ -14,11 +14,8 @@ use ring::rand::{SecureRandom, SystemRandom};
 use ring::{hmac, pbkdf2};
 use tokio::sync::Semaphore;
 
-use super::ServerError;
-use crate::layout::{from_hex, to_hex};
-use crate::proto::etcd::AuthenticateRequest;
-use crate::refusal;
-use crate::store::{Caller, Result};
+use super::{ListenError, Result, refusal};
+use crate::hex::{from_hex, to_hex};
 
 /// The first line of a users file.
 pub const FORMAT: &str = "lockd-users 1";
@@ -46,6 +43,11 @@ pub fn is_valid_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-@".contains(&byte))
 }
 
+/// The password in what a user has typed or stored.
+pub fn first_line(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').lines().next().unwrap_or_default()
+}
+
 /// A user's line in the file.
 pub fn line(name: &str, password: &str, iterations: NonZeroU32) -> std::io::Result<String> {
     let (mut salt, mut hash) = ([0; 16], [0; 32]);
@@ -68,15 +70,15 @@ fn unix_time() -> u64 {
 }
 
 impl Users {
-    pub fn load(path: &Path) -> std::result::Result<Users, ServerError> {
+    pub fn load(path: &Path) -> Result<Users, ListenError> {
         let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
         let users = text.and_then(|text| Users::parse(&text));
         users.map_err(|why| {
-            ServerError::Config(format!("cannot read the users file {}: {why}", path.display()))
+            ListenError::Config(format!("cannot read the users file {}: {why}", path.display()))
         })
     }
 
-    pub fn parse(text: &str) -> std::result::Result<Users, String> {
+    pub fn parse(text: &str) -> Result<Users, String> {
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..);
         let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
         match lines.next().map_or("", |(line, _)| line) {
@@ -98,8 +100,7 @@ impl Users {
     }
 
     /// Checks a password, and returns a token.
-    pub async fn log_in(&self, request: AuthenticateRequest) -> Result<String> {
-        let AuthenticateRequest { name, password } = request;
+    pub async fn log_in(&self, name: String, password: String) -> Result<String> {
         let _place = self.logins.try_acquire().map_err(|_| refusal::BUSY)?;
         let turn = self.hashing.clone().acquire_owned().await.map_err(|_| refusal::BUSY)?;
         let user = self.by_name.get(&name);
@@ -125,13 +126,14 @@ impl Users {
         Some(format!("{claim}:{}", to_hex(hmac::sign(&user.key, claim.as_bytes()).as_ref())))
     }
 
-    pub fn caller(&self, headers: &HeaderMap) -> Result<Caller> {
+    /// The name of the user whose token a call carries.
+    pub fn caller<'a>(&self, headers: &'a HeaderMap) -> Result<&'a str> {
         let token = headers.get("token").or(headers.get("authorization")).ok_or(refusal::NO_USER)?;
         let verified = || {
             let (claim, signature) = token.to_str().ok()?.trim_start_matches("Bearer ").rsplit_once(':')?;
             let (name, expiry) = claim.split_once(':')?;
             hmac::verify(&self.by_name.get(name)?.key, claim.as_bytes(), &from_hex(signature)?).ok()?;
-            (unix_time() < expiry.parse().ok()?).then(|| Caller::named(name))
+            (unix_time() < expiry.parse().ok()?).then_some(name)
         };
         Ok(verified().ok_or(refusal::BAD_TOKEN)?)
     }

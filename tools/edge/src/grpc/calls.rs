@@ -7,8 +7,7 @@ use tonic::codec::{BufferSettings, EncodeBody, SingleMessageCompressionOverride,
 use tonic::{Code, Status};
 use tonic_prost::{ProstDecoder, ProstEncoder};
 
-use crate::refusal;
-use crate::store::Result;
+use super::{Result, refusal};
 
 /// Room for a transaction that compares one largest value and puts another.
 const MAX_REQUEST: usize = 4 << 20;

@@ -1,7 +1,7 @@
 //! Mends the first request of a connection for etcd 3.4's clients.
 //!
 //! For `endpoint status` they send the whole URL as `:authority`. That is not valid HTTP/2, and the `h2` crate
-//! resets the stream before any handler sees it. lockd never reads the authority, so it is overwritten in place
+//! resets the stream before any handler sees it. No server here reads the authority, so it is overwritten in place
 //! with as many letters. The entry in HPACK's table gets no larger, which keeps later references valid.
 
 const PREFACE: usize = 24;

@@ -39,20 +39,17 @@ pub fn channel(url: &str, ca: Option<&[u8]>) -> Result<Channel, String> {
         .max_frame_size(STREAM_WINDOW)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW);
-    let endpoint = match (endpoint.uri().scheme_str(), ca) {
-        (Some("http"), None) => endpoint,
+    match (endpoint.uri().scheme_str(), ca) {
+        (Some("http"), None) => Ok(endpoint.connect_lazy()),
         (Some("https"), Some(ca)) => {
             let tls =
                 ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).timeout(CONNECT_TIMEOUT);
-            endpoint.tls_config(tls).map_err(invalid)?
+            Ok(endpoint.tls_config(tls).map_err(invalid)?.connect_lazy())
         }
-        (Some("https"), None) => {
-            return Err(format!("{url} needs the certificate that vouches for it: pass --ca"));
-        }
-        (Some("http"), Some(_)) => return Err(format!("{url} has no TLS, though a certificate was given")),
-        _ => return Err(format!("cannot use {url}: it must start with http:// or https://")),
-    };
-    Ok(endpoint.connect_lazy())
+        (Some("https"), None) => Err(format!("{url} needs the certificate that vouches for it: pass --ca")),
+        (Some("http"), Some(_)) => Err(format!("{url} has no TLS, though a certificate was given")),
+        _ => Err(format!("cannot use {url}: it must start with http:// or https://")),
+    }
 }
 
 pub async fn ready(channel: Channel) -> Result<Grpc<Channel>, Status> {
