@@ -68,6 +68,13 @@ impl Scope {
         decoded(&places.max_by_key(String::len).unwrap_or_else(|| name_of(url))).into_owned()
     }
 
+    /// Whether it is a hidden file of the directories, or lies in a hidden one.
+    pub fn hides(&self, url: &Url) -> bool {
+        let is_below =
+            |seed: &Url| [seed.scheme(), url.scheme()] == ["file"; 2] && below(seed, url).is_some();
+        self.0.iter().any(is_below) && !self.holds(url)
+    }
+
     /// A site is a host and port, with or without `www.`. A directory does not hold what is hidden in it.
     pub fn holds(&self, url: &Url) -> bool {
         fn site(url: &Url) -> Option<(&str, Option<u16>)> {

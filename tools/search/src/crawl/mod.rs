@@ -20,6 +20,7 @@ use url::Url;
 
 use crate::address::{Scope, key};
 use crate::index::fresh::Changes;
+use crate::read::READING;
 use crate::repository::{self, Kind, PAGES};
 use crate::store::Store;
 pub use fetch::Fetcher;
@@ -107,12 +108,13 @@ pub async fn pass(
     pass.enqueue(scope.0.clone(), 0).await?;
     pass.exhaust(fetcher).await?;
     // Pages that no link leads to any more stay for as long as they are there.
-    let known = repository::all(client)
-        .await?
-        .into_values()
-        .filter(|meta| meta.kind != Kind::Gone)
-        .flat_map(|meta| meta.url.parse());
-    pass.enqueue(known.filter(|url| scope.holds(url)).collect(), u32::MAX).await?;
+    // One that is hidden was found by an earlier way of reading, or by a crawl that was given it, and only the first goes.
+    let mut known = Vec::new();
+    for meta in repository::all(client).await?.into_values().filter(|meta| meta.kind != Kind::Gone) {
+        let url = meta.url.parse().ok();
+        known.extend(url.filter(|url| scope.holds(url) || meta.reading < READING && scope.hides(url)));
+    }
+    pass.enqueue(known, u32::MAX).await?;
     pass.exhaust(fetcher).await?;
     client.execute("DROP TABLE frontier").await?;
     pass.progress.finish_and_clear();

@@ -59,7 +59,12 @@ pub async fn visit(client: &Client, fetcher: &Fetcher, scope: &Scope, url: Url) 
     if stored.meta.reading < READING {
         (stored.meta.etag, stored.meta.last_modified, stored.meta.version) = Default::default();
     }
-    let (fetched, scope) = (fetcher.fetch(&url, &stored.meta).await, scope.clone());
+    let fetched = if scope.hides(&url) {
+        Ok(Fetched::Gone("it is hidden".to_owned()))
+    } else {
+        fetcher.fetch(&url, &stored.meta).await
+    };
+    let scope = scope.clone();
     let judge = move || {
         let mut visit = Visit {
             key,
