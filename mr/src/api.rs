@@ -247,6 +247,7 @@ impl Job {
             files.extend(input::list(
                 &matches.get_many(flag).into_iter().flatten().cloned().collect::<Vec<_>>(),
                 index,
+                &options.byte_charset(),
             )?);
         }
         let reducers = if self.reducer.is_some() { options.reducers_for(&files, 128 << 20) } else { 0 };

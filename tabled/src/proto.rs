@@ -32,6 +32,14 @@ pub mod kind {
     pub const INCREMENT: i32 = 5;
 }
 
+/// Values of [`Load::step`].
+pub mod load_step {
+    pub const BEGIN: i32 = 0;
+    pub const RENEW: i32 = 1;
+    pub const COMMIT: i32 = 2;
+    pub const DISCARD: i32 = 3;
+}
+
 /// Values of [`Family::aggregate`].
 pub mod aggregate {
     pub const NONE: i32 = 0;
@@ -49,10 +57,15 @@ messages! {
     message Table {
         1 id: uint64, 2 name: string, 3 families: repeated<Family>, 4 last_family: uint64, 5 retention: int64,
         6 owner: string, 7 compact_before: int64,
+        20 staging: optional<Staging>,
     }
+    message Staging { 1 target: string, 2 target_id: uint64, 3 user: string, 4 expires: int64 }
 
     message Range { 1 start: bytes, 2 end: bytes }
-    message FileRef { 1 server: uint64, 2 number: uint64, 3 size: uint64, 4 rows: optional<Range> }
+    message FileRef {
+        1 server: uint64, 2 number: uint64, 3 size: uint64, 4 rows: optional<Range>,
+        20 written: int64, 21 rank: uint64,
+    }
     message OldLog { 1 server: uint64, 2 epoch: uint64 }
     message Content { 1 files: repeated<FileRef>, 2 clock: int64, 3 compacted: int64, 4 settled: bool, 5 revision: uint64 }
     message Tablet {
@@ -81,7 +94,9 @@ messages! {
         1 id: int64, 2 user: string, 3 table: string, 4 list: bool, 5 locate: bool, 6 create: optional<Create>,
         7 alter: optional<Alter>, 8 drop: bool, 9 drop_rows: optional<Range>, 10 snapshot_to: string,
         11 compact: bool, 12 timestamp: bool, 13 store: optional<Store>, 14 forwarded: bool,
+        20 load: optional<Load>,
     }
+    message Load { 1 step: int32, 2 target: string }
     message Location { 1 start: bytes, 2 end: bytes, 3 url: string, 4 bytes: uint64, 5 files: uint64 }
     message Answer {
         1 tables: repeated<Table>, 2 locations: repeated<Location>, 3 servers: repeated<string>, 4 master: string,
@@ -166,6 +181,11 @@ impl Tablet {
     pub fn files(&self) -> &[FileRef] {
         self.content.as_ref().map_or(&[], |content| &content.files)
     }
+}
+
+impl Staging {
+    /// How a staging table's name begins, as no other's can.
+    pub const PREFIX: char = '~';
 }
 
 impl FileRef {

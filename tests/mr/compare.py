@@ -72,11 +72,16 @@ def text(directory, splits):
         check(f"index at {split}", part.read_bytes().splitlines(), expected)
 
 
+def without_apostrophe(cell):
+    """mr puts one before text that a spreadsheet would take for a formula."""
+    return cell[1:] if re.match(r"'+[-+=@\t\r]", cell) else cell
+
+
 def rows(parts):
     found = []
     for part in parts:
         with open(part, newline="") as file:
-            found += list(csv.reader(file))[1:]
+            found += [[without_apostrophe(cell) for cell in row] for row in csv.reader(file)][1:]
     return found
 
 

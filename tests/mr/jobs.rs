@@ -87,7 +87,7 @@ fn a_rust_job_runs_on_a_worker() {
 #[test]
 fn an_existing_output_is_refused_or_kept_until_the_new_one_is_whole() {
     let dir = Dir::mounted();
-    dir.sh("echo new > in; mkdir out; echo old > out/precious");
+    dir.sh("echo new > in; echo old > old; mr sort old -o out -q");
     assert_mentions(&dir.sh("! mr wordcount in -o out 2>&1"), &["already exists", "--overwrite"]);
     assert_mentions(
         &dir.sh("cd out; ! mr wordcount ../in -o ../out --overwrite 2>&1"),
@@ -96,9 +96,33 @@ fn an_existing_output_is_refused_or_kept_until_the_new_one_is_whole() {
     dir.sh("! mr run -input in -mapper false -output out --overwrite");
     let job = start(&dir, &format!("run -input in -reducer {} -output out --overwrite", gate(&dir, "go")));
     wait_for_running(&dir, "out", "reduce", 1);
-    assert_eq!(dir.sh("ls out; touch go"), "precious\n");
+    assert_eq!(dir.sh("cat out/*; touch go"), "old\n");
     finish(job);
     assert_eq!(dir.sh("ls -A out; cat out/*; ls -A .mr-*/active"), "_SUCCESS\npart-00000\nnew\t\n");
+}
+
+#[test]
+fn overwrite_replaces_only_an_earlier_output_that_holds_no_input() {
+    let dir = Dir::local();
+    dir.sh("echo x > in; echo mine > file; mkdir notes parts links; touch notes/a parts/part-00000
+        mr sort in -o job -q; cp -r job noted; touch noted/README; ln -s ../job/part-00000 links/part");
+    let before = dir.sh("find [a-z]* | sort");
+    for (arguments, why) in [
+        ("in -o file", "not a directory"),
+        ("in -o notes", "it holds a,"),
+        ("in -o parts", "no _SUCCESS"),
+        ("in -o noted", "README"),
+        ("job -o job", "holds the input job/part-00000"),
+        ("links -o job", "holds the input links/part"),
+    ] {
+        assert_mentions(
+            &dir.sh(&format!("! mr sort {arguments} --overwrite 2>&1")),
+            &["will not overwrite", why],
+        );
+    }
+    assert_eq!(dir.sh("find [a-z]* | sort"), before);
+    let late = "! mr run -input in -mapper \"touch $PWD/job/late\" -output job --overwrite 2>&1; ls job/late";
+    assert_mentions(&dir.sh(late), &["will not overwrite", "it holds late"]);
 }
 
 #[test]

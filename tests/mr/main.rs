@@ -11,6 +11,7 @@ mod jobs;
 mod patterns;
 mod placement;
 mod script;
+mod sheets;
 mod streaming;
 
 use std::path::Path;

@@ -129,8 +129,44 @@ fn a_command_may_stop_reading() {
     let batches = "-inputformat org.apache.hadoop.mapred.lib.NLineInputFormat -D mapreduce.input.lineinputformat.linespermap=90000";
     assert_eq!(
         dir.mr(&format!("run -input in {batches} -mapper 'head -1' -numReduceTasks 0")),
-        "1\t\n90001\t\n180001\t\n"
+        "0\t1\n528894\t90001\n1148895\t180001\n"
     );
+}
+
+#[test]
+fn a_failed_stage_of_a_pipeline_fails_the_task_unless_it_met_a_closed_pipe() {
+    let dir = Dir::local();
+    dir.sh("echo x > in");
+    dir.write("endless.py", "while True:\n    print('y')\n");
+    for (command, stage) in [
+        ("false | cat", 1),
+        ("python3 endless.py | false | cat", 2),
+        ("(cat | false | cat); echo done", 2),
+        ("case a in a|b) false | cat;; esac", 1),
+    ] {
+        let error = dir.refusal(&format!("run -input in -mapper '{command}' --attempts 1"));
+        assert_mentions(&error, &[&format!("stage {stage} of a pipeline"), "exit status: 1"]);
+    }
+    for command in [
+        "yes | head -1",
+        "python3 endless.py | cat | head -1",
+        "yes n | head -1 >/dev/null && echo y",
+        "{ grep z || true; } | cat; echo \"y|n\" | cut -d\\| -f1",
+    ] {
+        assert_eq!(dir.mr(&format!("run -input in -mapper '{command}' --attempts 1")), "y\t\n", "{command}");
+    }
+}
+
+#[test]
+fn a_shipped_script_comes_before_the_systems_program_and_can_call_it() {
+    let dir = Dir::local();
+    dir.sh("seq 2 > in; echo notes > cat");
+    dir.write("sort", "#!/bin/sh\nsort -r | sed s/^/mine/\n");
+    dir.write("test", "echo my test\n");
+    for command in ["sort", "cat | sort", "env sort"] {
+        assert_eq!(dir.mr(&format!("run -input in -mapper '{command}' -reducer NONE")), "mine2\t\nmine1\t\n");
+    }
+    assert_eq!(dir.mr("run -input in -file test -reducer test"), "my test\t\n");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Tables as the input and output of `mr`.
 
 use crate::harness::{Cluster, Service, assert_lines};
-use crate::sh;
+use crate::{expect, sh};
 
 #[test]
 fn a_job_reads_a_split_for_each_tablet_and_writes_a_table() {
@@ -45,4 +45,55 @@ fn a_job_reads_a_split_for_each_tablet_and_writes_a_table() {
         text
     "#;
     assert_lines(&sh(&cluster, &server, script), output);
+}
+
+#[test]
+fn a_patterns_columns_become_the_tables() {
+    let script = r#"
+        printf 'id,city,year\n1,Oslo,2023\n2,Oslo,2024\n3,=Bern,2024\n' >p.csv
+        into() { mr "${@:2}" p.csv -o "table://$ADDRESS/$1" -q; $T export "${1%\?*}" --format jsonl; }
+        into a count --by city
+        into b count --by city,year --where 'id < 3'
+        into c count
+        into d distinct --by year
+        into e top -n 1 --of id
+        into 'f?column=seen:times' count --by year
+        into g script -e 'best = top(2) function map(_, row) best:emit(row.city) end'
+    "#;
+    let output = r#"
+        {"row":"=Bern","count":"1"}
+        {"row":"Oslo","count":"2"}
+        {"row":"Oslo#2023","city":"Oslo","count":"1","year":"2023"}
+        {"row":"Oslo#2024","city":"Oslo","count":"1","year":"2024"}
+        {"row":"all","count":"3"}
+        {"row":"2023","value":""}
+        {"row":"2024","value":""}
+        {"row":"3","city":"=Bern","year":"2024"}
+        {"row":"2023","seen:times":"1"}
+        {"row":"2024","seen:times":"2"}
+        {"row":"best#1","value":"Oslo\t2"}
+        {"row":"best#2","value":"=Bern\t1"}
+    "#;
+    expect(script, output);
+}
+
+#[test]
+fn a_job_that_cannot_store_all_its_output_or_loses_its_input_stores_nothing() {
+    let script = r#"
+        (seq 5000; printf '\tno key\n') >lines; printf 'city,id\nOslo,1\nOslo,2\n' >p.csv
+        status mr run -input lines -output table://$ADDRESS/t -reducer NONE | grep -o 'line 5001: a row key cannot be empty'
+        status mr sort p.csv -o table://$ADDRESS/t | grep -o 'city, cannot be the rows. key'
+        $T import source p.csv --key id
+        status mr run -input p.csv -mapper "$T shell -e 'drop table source; create table source (f)'" \
+            -input table://$ADDRESS/source -mapper cat -output table://$ADDRESS/t --slots 1 | grep -o 'table has been replaced'
+        hql 'show tables'
+    "#;
+    let output = r#"
+        line 5001: a row key cannot be empty
+        city, cannot be the rows' key
+        Imported 2 records into source.
+        table has been replaced
+        source
+    "#;
+    expect(script, output);
 }

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use cairn_records::Charset;
+use cairn_tabled::interchange::SCHEME;
 
 use crate::input::{Codec, Piece};
 
@@ -15,9 +17,12 @@ pub struct Options {
     /// The directory to create, or table://HOST:PORT/TABLE
     #[arg(short, long, value_name = "DIRECTORY")]
     pub output: PathBuf,
-    /// Replace an existing output, once the new one is whole
+    /// Replace the output of an earlier job, once the new one is whole
     #[arg(long)]
     pub overwrite: bool,
+    /// The input's encoding, such as windows-1250 [default: UTF-8, UTF-16 by its mark, or else detected]
+    #[arg(long, value_name = "NAME")]
+    pub encoding: Option<Charset>,
     /// The most memory for each of the job's processes
     #[arg(long, default_value = "512M", value_name = "SIZE", value_parser = memory)]
     pub memory: u64,
@@ -60,6 +65,21 @@ pub struct Watching {
 }
 
 impl Options {
+    /// The output's address, if it is a table.
+    pub fn table(&self) -> Option<&str> {
+        self.output.to_str().filter(|name| name.starts_with(SCHEME))
+    }
+
+    /// For a job that takes its input as text.
+    pub fn text_charset(&self) -> Charset {
+        self.encoding.clone().unwrap_or(Charset::Guessed)
+    }
+
+    /// For a job whose own code takes the input's bytes.
+    pub fn byte_charset(&self) -> Charset {
+        self.encoding.clone().unwrap_or(Charset::Bytes)
+    }
+
     /// At least one. It follows from the input alone, so the output is the same on any machines.
     pub fn reducers_for(&self, files: &[Piece], bytes_each: u64) -> usize {
         let usual = files.iter().map(Piece::weight).sum::<u64>().div_ceil(bytes_each).min(MAX_USUAL_REDUCERS);

@@ -7,9 +7,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cairn_records::{Charset, Form};
 use cairn_tabled::interchange::{Address, SCHEME};
 
 use super::Piece;
+use super::original::{self, Original};
 use crate::job::Place;
 
 /// The whole plan is one record of the job's log.
@@ -18,8 +20,8 @@ const MAX_FILES: usize = 500_000;
 const MAX_ALTERNATIVES: usize = 4096;
 
 /// One piece for each file, in order of name. Directories are read to any depth.
-pub fn list(patterns: &[PathBuf], input: usize) -> Result<Vec<Piece>> {
-    let mut listing = Listing { input, pieces: Vec::new(), above: Vec::new() };
+pub fn list(patterns: &[PathBuf], input: usize, charset: &Charset) -> Result<Vec<Piece>> {
+    let mut listing = Listing { input, charset, pieces: Vec::new(), above: Vec::new() };
     for pattern in patterns {
         if let Some(url) = pattern.to_str().filter(|name| name.starts_with(SCHEME)) {
             listing.pieces.extend(tablets(url, input)?);
@@ -44,6 +46,7 @@ pub fn list(patterns: &[PathBuf], input: usize) -> Result<Vec<Piece>> {
 fn tablets(url: &str, input: usize) -> Result<Vec<Piece>> {
     // An absolute path keeps the job from workers on other machines.
     let path = Place(if Address::is_local(url) { "/" } else { "" }.into());
+    let (table, tablets) = Address::parse(url)?.tablets()?;
     let piece = |tablet: cairn_tabled::Tablet| {
         let (length, rows) = (tablet.bytes.max(1), Some((tablet.start.into(), tablet.end.into())));
         Piece {
@@ -55,9 +58,13 @@ fn tablets(url: &str, input: usize) -> Result<Vec<Piece>> {
             length,
             in_quotes: false,
             rows,
+            table: Some(table),
+            form: Form::Plain,
+            charset: Charset::Bytes,
+            original: None,
         }
     };
-    Ok(Address::parse(url)?.tablets()?.into_iter().map(piece).collect())
+    Ok(tablets.into_iter().map(piece).collect())
 }
 
 fn is_hidden(path: &Path) -> bool {
@@ -103,14 +110,15 @@ fn alternatives(pattern: &str) -> Result<Vec<String>> {
     Ok(done)
 }
 
-struct Listing {
+struct Listing<'a> {
     input: usize,
+    charset: &'a Charset,
     pieces: Vec<Piece>,
     /// The directories being read, to notice a link that leads back to one.
     above: Vec<(u64, u64)>,
 }
 
-impl Listing {
+impl Listing<'_> {
     fn add(&mut self, named: &Path, real: PathBuf) -> Result<()> {
         let unreadable = || format!("cannot read {}", named.display());
         let metadata = fs::metadata(&real).with_context(unreadable)?;
@@ -119,18 +127,26 @@ impl Listing {
         }
         ensure!(metadata.is_file(), "the input {} is not a file or a directory", named.display());
         ensure!(self.pieces.len() < MAX_FILES, "the input has over {MAX_FILES} files");
+        let mut file = File::open(&real).with_context(unreadable)?;
         // On a mount, only an open file's length is current.
-        let length =
-            File::open(&real).and_then(|mut file| file.seek(SeekFrom::End(0))).with_context(unreadable)?;
+        let length = file.seek(SeekFrom::End(0)).with_context(unreadable)?;
+        let (name, head) = (named.to_string_lossy(), original::head(&file, length).with_context(unreadable)?);
+        let form = Form::of(&name, &head, self.charset).with_context(unreadable)?;
+        let mut original = Original::of(&file, length, &head).with_context(unreadable)?;
+        original.unfinished &= form != Form::Packed;
         self.pieces.push(Piece {
             path: Place(real),
-            name: named.to_string_lossy().into_owned(),
+            name: name.into_owned(),
             input: self.input,
             start: 0,
             end: length,
             length,
             in_quotes: false,
             rows: None,
+            table: None,
+            form,
+            charset: self.charset.clone(),
+            original: Some(original),
         });
         Ok(())
     }

@@ -1,230 +1,137 @@
 //! Reads the records of a piece: those that begin in it, each to its end.
 
+use std::fs::File;
 use std::io::{self, Read};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use memchr::{memchr, memrchr};
+use anyhow::Result;
+use cairn_records::quotes::ends_in_quotes;
+use cairn_records::{Reader, Source};
 
-use super::quotes::ends_in_quotes;
-use super::{MAX_RECORD, Piece};
-use crate::task::{Meter, fatal};
+use super::{MAX_RECORD, Piece, original};
+use crate::task::Meter;
 
-pub const BOM: &[u8] = b"\xef\xbb\xbf";
-/// Fits in a core's cache beside what is made of it, and is large enough for the mount.
-const READ_BYTES: usize = 512 << 10;
-/// What is read past the piece's end at first, to finish its last record.
-const OVERRUN: usize = 8 << 10;
+/// A piece's text, which reports its progress.
+struct Metered<'a> {
+    piece: &'a Piece,
+    meter: &'a Meter,
+    text: Box<dyn Read + Send>,
+    file: Option<Arc<File>>,
+    /// How much of the piece is still to come. What is read after that only finishes its last record.
+    left: u64,
+}
+
+impl Read for Metered<'_> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let read = self.text.read(out)?;
+        let own = self.left.min(read as u64);
+        self.left -= own;
+        self.meter.read(own as usize);
+        Ok(read)
+    }
+}
+
+impl Source for Metered<'_> {
+    fn is_unfinished(&mut self) -> io::Result<bool> {
+        let Some(file) = &self.file else { return Ok(false) };
+        let was_open = self.piece.original.as_ref().is_some_and(|original| original.unfinished);
+        let unfinished = was_open || original::is_growing(file, self.piece.length)?;
+        if unfinished {
+            self.meter.count("unfinished lines", 1);
+        }
+        Ok(unfinished)
+    }
+}
 
 pub struct Records<'a> {
     piece: &'a Piece,
-    meter: &'a Meter,
-    source: Box<dyn Read + Send>,
-    /// Of a file whose fields may be quoted.
-    delimiter: Option<u8>,
-    buffer: Vec<u8>,
-    start: usize,
-    filled: usize,
-    /// Of `buffer[start]` in the file's text.
-    offset: u64,
-    end: u64,
-    exhausted: bool,
-    growing: bool,
+    file: Option<Arc<File>>,
+    reader: Reader<Metered<'a>>,
+}
+
+/// At a piece's end, and before its records are blamed, it must show that they were those of the original file.
+#[cold]
+fn conclude(piece: &Piece, file: Option<&File>, error: Option<cairn_records::Error>) -> Result<()> {
+    if let Some(file) = file {
+        piece.check(file)?;
+    }
+    error.map_or(Ok(()), |error| Err(piece.blame(error)))
 }
 
 impl<'a> Records<'a> {
+    /// `delimiter` is that of a file whose fields may be quoted.
     pub fn open(piece: &'a Piece, delimiter: Option<u8>, meter: &'a Meter) -> Result<Records<'a>> {
         let offset = piece.start.saturating_sub(1);
-        let mut records = Records {
-            piece,
-            meter,
-            source: piece.open(offset).with_context(|| format!("cannot read {}", piece.name))?,
-            delimiter,
-            buffer: Vec::new(),
-            start: 0,
-            filled: 0,
-            offset,
-            end: if piece.is_stream() { u64::MAX } else { piece.end },
-            exhausted: false,
-            growing: false,
-        };
-        if piece.start == 0 {
-            records.skip_mark()?;
-        } else {
-            records.skip_partial_line()?;
-            if piece.in_quotes && records.offset < records.end {
-                let length = records.record_length(true)?.unwrap_or(records.filled - records.start);
-                records.take(length);
-            }
-        }
-        Ok(records)
-    }
-
-    fn skip_mark(&mut self) -> Result<()> {
-        while self.filled < BOM.len() && self.fill()? {}
-        match self.unread() {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] if self.unread().iter().take(64).any(|&byte| byte == 0) => {
-                Err(fatal(format!(
-                    "{} is UTF-16; convert it with `iconv -f utf-16 -t utf-8`",
-                    self.piece.name
-                )))
-            }
-            text if text.starts_with(BOM) => {
-                self.take(BOM.len());
-                // The first line is this piece's, however short the piece.
-                self.end = self.end.max(self.offset + 1);
-                Ok(())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn skip_partial_line(&mut self) -> Result<()> {
-        while self.offset < self.end && self.fill()? {
-            let found = memchr(b'\n', self.unread());
-            self.take(found.map_or(self.filled - self.start, |at| at + 1));
-            if found.is_some() {
-                break;
-            }
-        }
-        Ok(())
+        let end = if piece.is_stream() { u64::MAX } else { piece.end };
+        let (text, file) = piece.open(offset)?;
+        let file = file.map(Arc::new);
+        let source = Metered { piece, meter, text: text.bytes, file: file.clone(), left: end - offset };
+        let reader = Reader::new(source, piece.start..end, delimiter, text.decoder, MAX_RECORD);
+        let reader = reader.begin(piece.in_quotes).map_err(|error| piece.blame(error))?;
+        Ok(Records { piece, file, reader })
     }
 
     /// Of the next record in the file's text.
     pub fn offset(&self) -> u64 {
-        self.offset
+        self.reader.offset()
     }
 
     /// The next record, without its line ending.
     #[inline]
     pub fn next(&mut self) -> Result<Option<&[u8]>> {
-        if self.offset >= self.end {
-            return Ok(None);
+        match self.reader.record() {
+            Ok(Some(record)) => Ok(Some(record)),
+            end => conclude(self.piece, self.file.as_deref(), end.err()).map(|()| None),
         }
-        let Some(length) = self.record_length(false)? else { return Ok(None) };
-        let record = &self.take(length)[..length - 1];
-        Ok(Some(record.strip_suffix(b"\r").unwrap_or(record)))
     }
 
     /// As many whole lines as are at hand, each with its line ending.
     pub fn block(&mut self) -> Result<Option<&[u8]>> {
-        if self.offset >= self.end {
-            return Ok(None);
-        }
-        let Some(first) = self.record_length(false)? else { return Ok(None) };
-        let unread = self.unread();
-        let last_start = (self.end - self.offset - 1).min(unread.len() as u64) as usize;
-        let end =
-            memchr(b'\n', &unread[last_start..]).map(|at| last_start + at).or_else(|| memrchr(b'\n', unread));
-        Ok(Some(self.take(end.map_or(first, |end| end + 1))))
-    }
-
-    #[inline]
-    fn unread(&self) -> &[u8] {
-        &self.buffer[self.start..self.filled]
-    }
-
-    #[inline]
-    fn take(&mut self, length: usize) -> &[u8] {
-        self.start += length;
-        self.offset += length as u64;
-        &self.buffer[self.start - length..self.start]
-    }
-
-    /// Reads until the next record is whole, and returns its length with the newline.
-    #[inline]
-    fn record_length(&mut self, mut in_quotes: bool) -> Result<Option<usize>> {
-        let (mut line, mut searched) = (0, 0);
-        loop {
-            let unread = self.unread();
-            let newline = memchr(b'\n', &unread[searched..]).map(|at| searched + at);
-            searched = newline.map_or(unread.len(), |at| at + 1);
-            if searched > MAX_RECORD + 2 {
-                let hint = if in_quotes { "; is a closing quote missing?" } else { "" };
-                return Err(
-                    self.refuse(&format!("the record is over the limit of {} MiB{hint}", MAX_RECORD >> 20))
-                );
-            }
-            if newline.is_some() {
-                in_quotes =
-                    self.delimiter.is_some_and(|by| ends_in_quotes(&unread[line..searched], in_quotes, by));
-                if !in_quotes {
-                    return Ok(Some(searched));
-                }
-                line = searched;
-            } else if !self.fill()? {
-                if self.start == self.filled || self.growing || self.tail_is_growing()? {
-                    return Ok(None);
-                }
-                if line == searched {
-                    return Err(self.refuse("a quoted field has no closing quote"));
-                }
-                self.buffer.truncate(self.filled);
-                self.buffer.push(b'\n');
-                self.filled += 1;
-            }
+        match self.reader.block() {
+            Ok(Some(block)) => Ok(Some(block)),
+            end => conclude(self.piece, self.file.as_deref(), end.err()).map(|()| None),
         }
     }
+}
 
-    /// An unfinished last record is whole in a file at rest, and only part of one in a file that is being written.
-    fn tail_is_growing(&mut self) -> Result<bool> {
-        let unreadable = || format!("cannot read {}", self.piece.name);
-        self.growing = !self.piece.is_stream() && self.piece.is_growing().with_context(unreadable)?;
-        Ok(self.growing)
+/// Whether the piece's lines end inside a quoted field, if they begin outside one and if they begin inside.
+///
+/// No look at the middle of a file can tell which holds. With these answers for each piece, it follows
+/// from the file's start.
+pub fn scan_quotes(piece: &Piece, delimiter: u8, meter: &Meter) -> Result<[bool; 2]> {
+    let mut inside = [false, true];
+    let mut records = Records::open(piece, None, meter)?;
+    while let Some(block) = records.block()? {
+        if memchr::memchr(b'"', block).is_none() {
+            continue;
+        }
+        let mut start = 0;
+        for end in memchr::memchr_iter(b'\n', block) {
+            let line = &block[start..end];
+            let first = ends_in_quotes(line, inside[0], delimiter);
+            let agreed = inside[0] == inside[1];
+            inside = [first, if agreed { first } else { ends_in_quotes(line, inside[1], delimiter) }];
+            start = end + 1;
+        }
     }
-
-    fn refuse(&self, why: &str) -> anyhow::Error {
-        fatal(format!("{}: {why}", self.piece.locate(self.offset)))
-    }
-
-    /// Reads more, and says whether there was any.
-    fn fill(&mut self) -> Result<bool> {
-        if self.exhausted {
-            return Ok(false);
-        }
-        if self.start > 0 {
-            self.buffer.copy_within(self.start..self.filled, 0);
-            self.filled -= std::mem::take(&mut self.start);
-        }
-        let position = self.offset + self.filled as u64;
-        let left = self.end.saturating_sub(position).min(READ_BYTES as u64) as usize;
-        let wanted = self.filled + (left + OVERRUN).max(self.filled).min(READ_BYTES);
-        if self.buffer.len() < wanted {
-            self.buffer.resize(wanted, 0);
-        }
-        let read = loop {
-            match self.source.read(&mut self.buffer[self.filled..wanted]) {
-                Ok(read) => break read,
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) if error.raw_os_error().is_none() && self.piece.codec().is_some() => {
-                    return Err(fatal(format!("cannot decompress {}: {error}", self.piece.name)));
-                }
-                Err(error) => return Err(error).context(format!("cannot read {}", self.piece.name)),
-            }
-        };
-        if read == 0 && !self.piece.is_stream() && position < self.piece.length {
-            return Err(fatal(format!("{} has become shorter since the job began", self.piece.name)));
-        }
-        self.meter.read(read.min(left));
-        self.filled += read;
-        self.exhausted = read == 0;
-        Ok(read > 0)
-    }
+    Ok(inside)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::{list, quotes};
+    use super::super::list;
     use super::*;
 
     fn read_in_pieces(text: &[u8], size: u64, delimiter: Option<u8>) -> Vec<String> {
         let file = tempfile::Builder::new().prefix("text").tempfile().unwrap();
         std::fs::write(&file, text).unwrap();
         file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
-        let whole = list(&[file.path().to_owned()], 0).unwrap().remove(0);
+        let file = file.into_temp_path();
+        let whole = list(&[file.to_path_buf()], 0, &Default::default()).unwrap().remove(0);
         let (meter, mut found, mut in_quotes) = (Meter::default(), Vec::new(), false);
         for start in (0..whole.length).step_by(size as usize) {
             let mut piece = Piece { start, end: whole.length.min(start + size), ..whole.clone() };
-            let ends = delimiter.map_or([false; 2], |by| quotes::scan(&piece, by, &meter).unwrap());
+            let ends = delimiter.map_or([false; 2], |by| scan_quotes(&piece, by, &meter).unwrap());
             piece.in_quotes = in_quotes;
             in_quotes = ends[usize::from(in_quotes)];
             let mut records = Records::open(&piece, delimiter, &meter).unwrap();

@@ -13,11 +13,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cairn_tabled::interchange::Address;
+use cairn_tabled::Error;
+use cairn_tabled::interchange::{Address, Output};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::xattr;
+use super::output::check_replaceable;
+use super::{Program, xattr};
 use crate::input::Codec;
 use crate::task::{Task, fatal};
 
@@ -39,6 +41,8 @@ pub fn run(task: &Task) -> Result<()> {
         match rename(RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) if is_ours() => Ok(()),
             Err(Errno::EXIST) if task.job.overwrite => {
+                check_replaceable(output)
+                    .map_err(|error| fatal(format!("will not overwrite {}: {error:#}", output.display())))?;
                 rename(RenameFlags::EXCHANGE).map(|()| move_to_trash(&staged, output))
             }
             Err(Errno::EXIST) => {
@@ -67,13 +71,18 @@ fn move_to_trash(old: &Path, output: &Path) {
     }
 }
 
-/// Every attempt stores the same cells with the same timestamps, so it makes no difference how many do.
+/// Every attempt stores the same cells with the same timestamps, all or none, so it makes no difference how many do.
 fn load(task: &Task, url: &str, after: i64) -> Result<()> {
     let parts =
         Parts { paths: task.sources.iter().map(|(part, _)| task.scratch.join(part)).collect(), open: None };
-    Address::parse(url)?.write(parts, after, || task.meter.tick()).map_err(|error| {
-        let may_pass =
-            error.is::<io::Error>() || matches!(error.downcast_ref(), Some(cairn_tabled::Error::Unknown(_)));
+    let output = match &task.job.program {
+        Program::Pattern(pattern) => pattern.groups().map_or(Output::Rows, Output::Groups),
+        Program::Script(_) => Output::Rows,
+        Program::Streaming(_) | Program::Rust(_) => Output::Lines,
+    };
+    Address::parse(url)?.write(parts, output, after, || task.meter.tick()).map_err(|error| {
+        let may_pass = error.is::<io::Error>()
+            || matches!(error.downcast_ref(), Some(Error::Unknown(_) | Error::Conflict(_)));
         if may_pass { error } else { fatal(format!("cannot store the output in {url}: {error:#}")) }
     })
 }

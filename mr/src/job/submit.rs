@@ -4,15 +4,15 @@ use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::hash::BuildHasher;
 use std::io::BufReader;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
-use cairn_tabled::interchange::{Address, SCHEME};
+use anyhow::{Context, Result, ensure};
+use cairn_tabled::interchange::Address;
 
 use super::commit::SUCCESS;
-use super::{Home, Log, Place, Plan, Program, Settings, now, xattr};
+use super::{Home, Log, Place, Plan, Program, Settings, now, output, xattr};
 use crate::cli::Options;
 use crate::input::{Piece, Splitting};
 use crate::shuffle::MAX_PARTITIONS;
@@ -52,28 +52,6 @@ impl Draft {
     }
 }
 
-/// Where the output goes, with links resolved, once its parent exists.
-fn resolve_output(options: &Options) -> Result<PathBuf> {
-    let named = &options.output;
-    let absolute = std::path::absolute(named).context("the output has no name")?;
-    let (Some(parent), Some(name)) = (absolute.parent(), absolute.file_name()) else {
-        bail!("{} cannot be an output; name a new directory", named.display());
-    };
-    fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
-    let output = parent.canonicalize()?.join(name);
-    if let Ok(existing) = output.symlink_metadata() {
-        ensure!(options.overwrite, "the output {} already exists; --overwrite replaces it", named.display());
-        let holds_us = std::env::current_dir().is_ok_and(|here| here.starts_with(&output));
-        let is_mount = existing.dev() != parent.metadata()?.dev();
-        ensure!(
-            !is_mount && !holds_us,
-            "will not overwrite {}: it is a mount or holds the current directory",
-            named.display()
-        );
-    }
-    Ok(output)
-}
-
 pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
     ensure!(draft.reducers <= MAX_PARTITIONS, "a job can have at most {MAX_PARTITIONS} reducers");
     let file_cost = if matches!(draft.program, Program::Streaming(_)) { 4 << 20 } else { 32 << 10 };
@@ -83,7 +61,7 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
         Program::Script(script) => script.table.quoting(file),
         _ => Ok(None),
     })?;
-    let table = options.output.to_str().filter(|name| name.starts_with(SCHEME));
+    let table = options.table();
     let output = match table {
         Some(url) => {
             ensure!(
@@ -94,7 +72,7 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
             // Nothing is made there. It says which mount has the job.
             std::env::current_dir()?.join("table")
         }
-        None => resolve_output(options)?,
+        None => output::resolve(options, draft.files.iter().chain(&draft.side))?,
     };
     let parent = output.parent().unwrap_or(&output);
     let home = Home::for_output(parent)?;

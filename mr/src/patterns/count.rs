@@ -39,7 +39,7 @@ impl CountArgs {
         let by = table.columns(&self.by, View::Text);
         let shape = table.settle(&files)?;
         let names = by.iter().map(|column| table.title(column, &shape)).chain(["count".into()]).collect();
-        let grid = self.write.grid(&shape, Style::TSV, names);
+        let grid = self.write.for_job(&self.common.options).grid(&shape, Style::TSV, names);
         let reducers = if by.is_empty() { 1 } else { self.common.options.reducers_for(&files, 256 << 20) };
         Ok((
             draft("count", vec![table], Kind::Count(Count::Groups { by, grid }), files, reducers),
@@ -52,13 +52,23 @@ impl DistinctArgs {
     pub fn draft(self) -> Result<(Draft, Options)> {
         let CountArgs { by, write, common } = self.args;
         let (mut table, files) = common.open()?;
-        let count = Count::Distinct(RowOutput::new(&mut table, &files, &write, &by)?);
+        let count =
+            Count::Distinct(RowOutput::new(&mut table, &files, &write.for_job(&common.options), &by)?);
         let reducers = common.options.reducers_for(&files, 128 << 20);
         Ok((draft("distinct", vec![table], Kind::Count(count), files, reducers), common.options))
     }
 }
 
 impl Count {
+    pub fn groups(&self) -> Option<&[String]> {
+        match self {
+            Count::Groups { by, grid } | Count::Distinct(RowOutput::Chosen(grid, by)) => {
+                Some(&grid.names[..by.len()])
+            }
+            Count::Distinct(_) => None,
+        }
+    }
+
     pub fn map(&self, table: &Table, task: &Task) -> Result<()> {
         let (mut tally, mut buffer) = (Tally::create(task, task.budget())?, Vec::new());
         table.scan(&task.pieces, &task.meter, |row| {

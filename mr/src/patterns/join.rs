@@ -118,7 +118,8 @@ impl Sides {
     fn open(&self, side: usize) -> Result<Opened> {
         let filter = [&self.read.filter, &self.right_where][side].clone();
         let mut table = Table::new(ReadOptions { filter, ..self.read.clone() })?;
-        let files = input::list(std::slice::from_ref([&self.left, &self.right][side]), side)?;
+        let path = std::slice::from_ref([&self.left, &self.right][side]);
+        let files = input::list(path, side, &self.options.text_charset())?;
         let names =
             self.on.iter().map(|on| on.split_once('=').map_or(&**on, |(left, right)| [left, right][side]));
         let keys = names.map(|name| table.column(name, View::Text)).collect();
@@ -130,7 +131,11 @@ impl Sides {
     /// The output has the keys, the left's other columns, then the right's. `grid` has no names yet.
     fn draft(self, opened: [Opened; 2], mut join: Join, replicated: bool) -> Result<(Draft, Options)> {
         let (mut tables, mut files) = (Vec::new(), Vec::new());
-        for (side, Opened { mut table, files: own, keys, shape }) in opened.into_iter().enumerate() {
+        for (side, Opened { mut table, files: own, keys, mut shape }) in opened.into_iter().enumerate() {
+            let tabular = matches!(join.grid.style, Style::Delimited(_));
+            if tabular {
+                table.survey(&own, &mut shape);
+            }
             let titles: Vec<String> = keys.iter().map(|key| table.title(key, &shape)).collect();
             if side == LEFT {
                 join.grid.names.clone_from(&titles);
@@ -139,9 +144,9 @@ impl Sides {
             let mut others: Vec<String> =
                 if shape.names.is_empty() { numbers() } else { shape.names.clone() };
             others.retain(|name| !titles.contains(name) && (side == LEFT || join.kind != Type::Anti));
-            let tabular = matches!(join.grid.style, Style::Delimited(_));
             let fixed = !shape.names.is_empty() && (tabular || !shape.kind.names_fields());
             let rest = fixed.then(|| others.iter().map(|name| table.column_named(name)).collect());
+            table.is_complete = fixed && (side == LEFT || join.kind != Type::Anti);
             let first = join.grid.names.len();
             for name in others {
                 let name = if side == RIGHT { join.right_name(&name, first) } else { name };
@@ -173,7 +178,11 @@ impl JoinArgs {
         let opened = [self.sides.open(LEFT)?, self.sides.open(RIGHT)?];
         let loose = opened.iter().map(|side| &side.shape).find(|shape| shape.kind.names_fields());
         let usual = if loose.is_some() { Style::Json } else { Style::TSV };
-        let grid = self.write.grid(loose.unwrap_or(&opened[LEFT].shape), usual, Vec::new());
+        let grid = self.write.for_job(&self.sides.options).grid(
+            loose.unwrap_or(&opened[LEFT].shape),
+            usual,
+            Vec::new(),
+        );
         let small =
             opened[RIGHT].files.iter().map(Piece::weight).sum::<u64>() < self.sides.options.memory / 256;
         let join = Join { kind: self.kind, nest: None, sides: Vec::new(), grid };

@@ -98,7 +98,7 @@ pub struct Common {
 
 impl Common {
     pub fn open(&self) -> Result<(Table, Vec<Piece>)> {
-        Ok((Table::new(self.read.clone())?, input::list(&self.inputs, 0)?))
+        Ok((Table::new(self.read.clone())?, input::list(&self.inputs, 0, &self.options.text_charset())?))
     }
 }
 
@@ -113,8 +113,8 @@ struct Passing {
 }
 
 impl Passing {
-    fn output(&self, table: &mut Table, files: &[Piece]) -> Result<RowOutput> {
-        RowOutput::new(table, files, &self.write, &self.columns)
+    fn output(&self, table: &mut Table, files: &[Piece], options: &Options) -> Result<RowOutput> {
+        RowOutput::new(table, files, &self.write.for_job(options), &self.columns)
     }
 }
 
@@ -141,6 +141,15 @@ fn draft(name: &str, tables: Vec<Table>, kind: Kind, files: Vec<Piece>, reducers
 }
 
 impl Pattern {
+    /// The columns that tell the rows of its output apart, if it groups rows.
+    pub fn groups(&self) -> Option<&[String]> {
+        match &self.kind {
+            Kind::Count(count) => count.groups(),
+            Kind::Stats(stats) => Some(stats.groups()),
+            Kind::Words(_) | Kind::Select(_) | Kind::Top(_) | Kind::Sort(_) | Kind::Join(_) => None,
+        }
+    }
+
     /// The file's delimiter, if its fields may be quoted.
     pub fn quoting(&self, file: &Piece) -> Result<Option<u8>> {
         let table = &self.tables[file.input];
@@ -164,7 +173,7 @@ impl Work for Pattern {
 
     fn reduce(&mut self, task: &Task, input: &mut Merge, out: &mut Part) -> Result<()> {
         match &self.kind {
-            Kind::Words(words) => words.reduce(input, out),
+            Kind::Words(words) => words.reduce(task, input, out),
             Kind::Select(_) => anyhow::bail!("this pattern has no reducer"),
             Kind::Count(count) => count.reduce(input, out),
             Kind::Stats(stats) => stats.reduce(input, out),

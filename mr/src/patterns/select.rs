@@ -75,7 +75,7 @@ impl GrepArgs {
         table.searches = true;
         let column = self.column.map(|name| table.column(&name, View::Text));
         let test = Test::Match { pattern, ignore_case: self.ignore_case, invert: self.invert_match, column };
-        let select = Select { test, output: self.passing.output(&mut table, &files)? };
+        let select = Select { test, output: self.passing.output(&mut table, &files, &self.common.options)? };
         Ok((draft("grep", vec![table], Kind::Select(select), files, 0), self.common.options))
     }
 }
@@ -83,7 +83,7 @@ impl GrepArgs {
 impl SampleArgs {
     pub fn draft(self) -> Result<(Draft, Options)> {
         let (mut table, files) = self.common.open()?;
-        let (output, seed) = (self.passing.output(&mut table, &files)?, self.seed);
+        let (output, seed) = (self.passing.output(&mut table, &files, &self.common.options)?, self.seed);
         let (kind, reducers) = match (self.count, self.fraction.unwrap_or_default()) {
             (Some(count), _) => {
                 (Kind::Top(Top { by: Vec::new(), rank: Rank::Lot { seed }, count, output }), 1)

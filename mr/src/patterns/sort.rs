@@ -50,7 +50,11 @@ impl Args {
             by.push(table.column_named("@line"));
         }
         by.iter_mut().for_each(|column| column.descending ^= self.reverse);
-        let mut sort = Sort { by, bounds: Vec::new(), output: self.passing.output(&mut table, &files)? };
+        let mut sort = Sort {
+            by,
+            bounds: Vec::new(),
+            output: self.passing.output(&mut table, &files, &self.common.options)?,
+        };
         let reducers = self.common.options.reducers_for(&files, 64 << 20);
         if reducers > 1 {
             let keys = sort.sample(&table.lenient(), &files, reducers as u64);

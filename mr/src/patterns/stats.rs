@@ -42,7 +42,7 @@ impl Args {
         let shape = table.settle(&files)?;
         let figures = ["count", "min", "max", "mean", "median", "stddev"].map(String::from);
         let names = by.iter().map(|column| table.title(column, &shape)).chain(figures).collect();
-        let grid = self.write.grid(&shape, Style::TSV, names);
+        let grid = self.write.for_job(&self.common.options).grid(&shape, Style::TSV, names);
         let reducers = if by.is_empty() { 1 } else { self.common.options.reducers_for(&files, 256 << 20) };
         Ok((
             draft("stats", vec![table], Kind::Stats(Stats { of, by, grid }), files, reducers),
@@ -102,6 +102,10 @@ impl Summary {
 }
 
 impl Stats {
+    pub fn groups(&self) -> &[String] {
+        &self.grid.names[..self.by.len()]
+    }
+
     pub fn map(&self, table: &Table, task: &Task) -> Result<()> {
         let (mut tally, mut key) = (Tally::create(task, task.budget())?, Vec::new());
         table.scan(&task.pieces, &task.meter, |row| {

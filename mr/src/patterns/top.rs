@@ -55,7 +55,7 @@ impl Args {
             by,
             rank: Rank::Columns(of),
             count: self.count,
-            output: self.passing.output(&mut table, &files)?,
+            output: self.passing.output(&mut table, &files, &self.common.options)?,
         };
         Ok((draft("top", vec![table], Kind::Top(top), files, reducers), self.common.options))
     }

@@ -161,7 +161,7 @@ impl Words {
         tally.finish()
     }
 
-    pub fn reduce(&self, input: &mut Merge, out: &mut Part) -> Result<()> {
+    pub fn reduce(&self, task: &Task, input: &mut Merge, out: &mut Part) -> Result<()> {
         let (mut key, mut open) = (Vec::new(), Vec::new());
         while let Some(total) = take_total(input, &mut key)? {
             if !self.index {
@@ -178,7 +178,11 @@ impl Words {
                 word.clone_into(&mut open);
                 out.text.extend_from_slice(word);
             }
-            Style::TSV.put(&mut out.text, b"", &id[1..], false);
+            if task.job.table.is_some() {
+                out.text.extend(b"\t".iter().chain(&id[1..]));
+            } else {
+                Style::TSV.put(&mut out.text, b"", &id[1..], false);
+            }
             out.relieve()?;
         }
         if open.is_empty() { Ok(()) } else { out.end_record() }

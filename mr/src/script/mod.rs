@@ -76,7 +76,7 @@ impl Work for Script {
         collector.finish()
     }
 
-    fn reduce(&mut self, _: &Task, input: &mut Merge, out: &mut Part) -> Result<()> {
-        results::write(&self.aggregators, input, out)
+    fn reduce(&mut self, task: &Task, input: &mut Merge, out: &mut Part) -> Result<()> {
+        results::write(&self.aggregators, task.job.table.is_some(), input, out)
     }
 }

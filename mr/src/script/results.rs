@@ -3,6 +3,7 @@
 use std::collections::BinaryHeap;
 
 use anyhow::{Context, Result};
+use cairn_tabled::interchange::{KEY_SEPARATOR, json_bytes};
 
 use super::aggregator::{Aggregator, INTEGERS};
 use super::unique;
@@ -16,6 +17,10 @@ struct Group<'a, 'b> {
     prefix: Vec<u8>,
     /// The name and the keys, as they start each line.
     lead: Vec<u8>,
+    /// The lines go into a table, and `lead` is their row's key.
+    into_table: bool,
+    /// How many lines there have been, if each needs a number to give it a row of its own.
+    numbered: Option<u64>,
 }
 
 impl Group<'_, '_> {
@@ -44,10 +49,20 @@ impl Group<'_, '_> {
         Ok(Some((rest, total)))
     }
 
-    fn line(&self, out: &mut Part, fields: &[impl AsRef<[u8]>]) -> Result<()> {
-        out.text.extend_from_slice(&self.lead);
-        fields.iter().for_each(|field| Style::TSV.put(&mut out.text, b"", field.as_ref(), false));
-        out.end_record()
+    fn line(&mut self, out: &mut Part, fields: &[impl AsRef<[u8]>]) -> Result<()> {
+        if !self.into_table {
+            out.text.extend_from_slice(&self.lead);
+            fields.iter().for_each(|field| Style::TSV.put(&mut out.text, b"", field.as_ref(), false));
+            return out.end_record();
+        }
+        let mut row = self.lead.clone();
+        if let Some(number) = &mut self.numbered {
+            *number += 1;
+            row.extend(format!("{KEY_SEPARATOR}{number}").bytes());
+        }
+        let value = fields.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(&b'\t');
+        let record = serde_json::json!({ "row": json_bytes(&row), "value": json_bytes(&value) });
+        out.record(record.to_string().as_bytes())
     }
 
     fn sum(&mut self, out: &mut Part) -> Result<()> {
@@ -144,17 +159,32 @@ impl Group<'_, '_> {
     }
 }
 
-pub fn write(aggregators: &[(String, Aggregator)], input: &mut Merge, out: &mut Part) -> Result<()> {
+pub fn write(
+    aggregators: &[(String, Aggregator)],
+    into_table: bool,
+    input: &mut Merge,
+    out: &mut Part,
+) -> Result<()> {
     while let Some((whole, _)) = input.peek() {
         let mut rest = whole;
         let known = rest.split_off_first().and_then(|&number| aggregators.get(usize::from(number)));
         let (name, aggregator) = known.context("the script declares other aggregators from run to run")?;
         let mut lead = name.clone().into_bytes();
         while rest.split_off_first() == Some(&1) {
-            Style::TSV.put(&mut lead, b"", &key::take_text(&mut rest), false);
+            let key = key::take_text(&mut rest);
+            if into_table {
+                lead.extend(KEY_SEPARATOR.bytes().chain(key));
+            } else {
+                Style::TSV.put(&mut lead, b"", &key, false);
+            }
         }
         let prefix = whole[..whole.len() - rest.len()].to_vec();
-        Group { input, prefix, lead }.finish(*aggregator, out)?;
+        let is_list = match aggregator {
+            Aggregator::Sum | Aggregator::Quantile { .. } | Aggregator::Unique => false,
+            Aggregator::Extreme { count, .. } => count.is_some(),
+            Aggregator::Sample(_) | Aggregator::Top { .. } | Aggregator::Collection => true,
+        };
+        Group { input, prefix, lead, into_table, numbered: is_list.then_some(0) }.finish(*aggregator, out)?;
     }
     Ok(())
 }

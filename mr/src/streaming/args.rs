@@ -9,7 +9,7 @@ use clap::ArgMatches;
 use super::config::Config;
 use super::keys::{Cut, Keys};
 use super::selection::Selection;
-use super::{Stage, Streaming, command};
+use super::{Stage, Streaming, command, shipped};
 use crate::cli::Options;
 use crate::input::{self, Codec};
 use crate::job::Program;
@@ -170,7 +170,7 @@ impl Args {
         }
         let mut files = Vec::new();
         for (input, mapper) in self.input.iter().zip(self.mapper_of_each_input(matches)?) {
-            files.extend(input::list(&separated(input), mapper)?);
+            files.extend(input::list(&separated(input), mapper, &self.options.byte_charset())?);
         }
         self.options.output = local(&self.options.output);
         apply(&config, &mut self.options, files.iter().map(|file| file.length).sum())?;
@@ -240,7 +240,11 @@ impl Args {
                 let name: PathBuf =
                     Path::new(&word).components().filter(|part| *part != Component::CurDir).collect();
                 let inside = name.components().all(|part| matches!(part, Component::Normal(_)));
-                if inside && name.is_file() && !shipments.iter().any(|other| name.starts_with(&other.name)) {
+                if inside
+                    && name.is_file()
+                    && !shipped::is_mere_namesake(&name, text)
+                    && !shipments.iter().any(|other| name.starts_with(&other.name))
+                {
                     shipments.push(Shipment { source: name.clone(), name: name.into(), unpack: false });
                 }
             }

@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::pipeline::Pipelines;
+use super::shipped;
 use crate::input::MAX_RECORD;
 use crate::task::{Meter, Task, fatal};
 
@@ -94,19 +96,27 @@ impl Pipe<'_> {
         mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
         let (task, command) = (self.task, self.command);
-        let Words { words, needs_shell } = split(command);
+        let Words { mut words, needs_shell } = split(command);
+        let pipelines = if needs_shell { Pipelines::watch(command)? } else { None };
         let mut shell = Command::new("/bin/sh");
-        // Even plain words are started by the shell, which knows what to do with a script that has no #! line.
-        if needs_shell {
-            shell.args(["-c", command])
+        if let Some(pipelines) = &pipelines {
+            shell = pipelines.shell();
+        } else if needs_shell {
+            shell.args(["-c", command]);
         } else {
-            shell.args(["-c", "\"$@\"", "sh"]).args(words)
-        };
-        let mut path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        path.extend([":".as_ref(), task.directory.as_os_str()]);
-        shell.env("PATH", path).envs(self.environment.iter().map(|(name, value)| (name, value)));
+            // A name alone would find the shell's own `test` or `echo` first.
+            if let Some(program) = words.first_mut()
+                && task.job.files.iter().any(|file| file.as_os_str() == program.as_str())
+            {
+                *program = shipped::program(task, program).to_string_lossy().into_owned();
+            }
+            // Even plain words are started by the shell, which knows what to do with a script that has no #! line.
+            shell.args(["-c", "\"$@\"", "sh"]).args(words);
+        }
+        shell.envs(self.environment.iter().map(|(name, value)| (name, value)));
         let started = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = started.with_context(|| format!("cannot start `{command}`"))?;
+        let mut child = started
+            .with_context(|| format!("cannot start {} for `{command}`", shell.get_program().display()))?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
@@ -146,7 +156,15 @@ impl Pipe<'_> {
         });
         let status = child.wait()?;
         results.into_iter().collect::<Result<()>>()?;
-        ensure!(status.success() || !self.checks_status, "`{command}` ended with {status}");
+        if !self.checks_status {
+            return Ok(());
+        }
+        ensure!(status.success(), "`{command}` ended with {status}");
+        if let Some(pipelines) = pipelines
+            && let Some((stage, status)) = pipelines.failure()?
+        {
+            bail!("stage {stage} of a pipeline in `{command}` ended with exit status: {status}");
+        }
         Ok(())
     }
 }

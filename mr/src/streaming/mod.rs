@@ -6,8 +6,11 @@ mod command;
 mod config;
 mod key_fields;
 mod keys;
+mod pipeline;
 mod selection;
+mod shipped;
 
+use std::ffi::OsString;
 use std::io::Write;
 
 use anyhow::Result;
@@ -45,9 +48,16 @@ pub struct Streaming {
 type Emit<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>;
 
 impl Streaming {
+    /// Where the system's programs are.
+    fn search_path(&self) -> OsString {
+        let given = self.environment.iter().rfind(|(name, _)| name == "PATH");
+        given.map_or_else(shipped::system_path, |(_, path)| path.into())
+    }
+
     fn pipe<'a>(&'a self, task: &'a Task, command: &'a str, piece: Option<&Piece>) -> Pipe<'a> {
         let mut environment = self.config.environment(task, piece);
         environment.extend(self.environment.iter().map(|(name, value)| (name.clone(), value.into())));
+        environment.push(("PATH".into(), shipped::search_path(task, &self.search_path())));
         Pipe {
             task,
             command,
@@ -62,10 +72,13 @@ impl Streaming {
         let keyed = Cut::of_input(&self.config);
         let mut records = Records::open(piece, None, &task.meter)?;
         let mut count = 0;
-        let mut lines = |each: &mut dyn FnMut(&[u8]) -> Result<()>| {
-            while let Some(line) = records.next()? {
+        // Hadoop drops a line's key, which is its offset, only for TextInputFormat.
+        let passes_offset = self.config.class("mapreduce.job.inputformat.class") == Some("NLineInputFormat")
+            && self.config.get("stream.map.input.ignoreKey") != Some("true");
+        let mut lines = |each: &mut dyn FnMut(u64, &[u8]) -> Result<()>| {
+            while let (offset, Some(line)) = (records.offset(), records.next()?) {
                 count += 1;
-                each(line)?;
+                each(offset, line)?;
             }
             Ok(())
         };
@@ -73,8 +86,11 @@ impl Streaming {
             Stage::Command(command) => {
                 let separator = self.config.separator("stream.map.input.field.separator");
                 let feed = |stdin: &mut dyn Write| {
-                    lines(&mut |line| match keyed.as_ref().map(|keyed| keyed.split(line)) {
+                    lines(&mut |offset, line| match keyed.as_ref().map(|keyed| keyed.split(line)) {
                         Some((key, value)) => put_line(stdin, &[key, separator, value]),
+                        None if passes_offset => {
+                            put_line(stdin, &[itoa::Buffer::new().format(offset).as_bytes(), separator, line])
+                        }
                         None => put_line(stdin, &[line]),
                     })
                 };
@@ -82,10 +98,13 @@ impl Streaming {
             }
             Stage::FieldSelection => {
                 let selection = Selection::new(&self.config, "map")?;
-                lines(&mut |line| selection.emit(line, emit))?;
+                lines(&mut |_, line| selection.emit(line, emit))?;
+            }
+            Stage::Identity if passes_offset => {
+                lines(&mut |offset, line| emit(itoa::Buffer::new().format(offset).as_bytes(), line))?
             }
             Stage::Identity | Stage::Aggregate => {
-                lines(&mut |line| keyed.as_ref().unwrap_or(&cut).emit(line, emit))?
+                lines(&mut |_, line| keyed.as_ref().unwrap_or(&cut).emit(line, emit))?
             }
         }
         task.meter.count("input records", count);
@@ -143,6 +162,7 @@ fn put_line(stdin: &mut dyn Write, parts: &[&[u8]]) -> Result<()> {
 impl Work for Streaming {
     fn map(&mut self, task: &Task) -> Result<()> {
         let job = &*self;
+        shipped::put_first(task, &job.search_path())?;
         let run = |emit: Emit| task.pieces.iter().try_for_each(|piece| job.map_piece(task, piece, emit));
         if task.job.reducers == 0 {
             let mut out = Part::create(task)?;
@@ -170,6 +190,7 @@ impl Work for Streaming {
     }
 
     fn reduce(&mut self, task: &Task, input: &mut Merge, out: &mut Part) -> Result<()> {
+        shipped::put_first(task, &self.search_path())?;
         self.fold(task, false, input, &mut self.writer(out))
     }
 }

@@ -6,11 +6,12 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::fields::Fields;
+use super::fields::Splitter;
 use super::layout::{Kind, Layout, Shape, Slot};
 use super::{Bad, Clock, Number, Period, Table};
 use crate::input::Piece;
 use crate::shuffle::key;
+use crate::task::fatal;
 
 /// How a column's text is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,7 +63,7 @@ impl Table {
     /// The column's name as the input spells it.
     pub fn title(&self, column: &Column, shape: &Shape) -> String {
         let given = &self.columns[column.slot];
-        let at = super::layout::position(&shape.names, given)
+        let at = cairn_records::position(&shape.names, given)
             .or_else(|| given.parse::<usize>().ok()?.checked_sub(1));
         at.and_then(|at| shape.names.get(at)).unwrap_or(given).clone()
     }
@@ -75,7 +76,7 @@ pub struct Row<'a> {
     pub offset: u64,
     pub(super) table: &'a Table,
     pub(super) layout: &'a Layout,
-    pub(super) fields: &'a Fields,
+    pub(super) fields: &'a Splitter,
     pub(super) clock: &'a Clock,
 }
 
@@ -106,11 +107,7 @@ impl Row<'_> {
     /// The column's place among the fields, if this row has it.
     #[inline]
     pub fn position(&self, column: &Column) -> Option<usize> {
-        match &self.layout.slots[column.slot] {
-            Slot::At(at) => Some(*at).filter(|&at| at < self.fields.len()),
-            Slot::Named(name) => self.fields.find(name),
-            Slot::Record | Slot::File => None,
-        }
+        self.fields.position(&self.layout.slots[column.slot])
     }
 
     pub fn is_literal(&self, column: &Column) -> bool {
@@ -136,6 +133,12 @@ impl Row<'_> {
 
     fn blame(&self, column: &Column, why: String) -> anyhow::Error {
         Bad { column: Some(self.table.title(column, self.shape())), why }.into()
+    }
+
+    /// For a fault of the job, which `--skip-bad` must not hide.
+    pub fn refuse(&self, column: &Column, why: &str) -> anyhow::Error {
+        let title = self.table.title(column, self.shape());
+        fatal(format!("{}, column {title}: {why}", self.piece.locate(self.offset)))
     }
 
     /// `None` for a missing value.

@@ -23,6 +23,8 @@ pub enum Filter {
 
 pub enum Value {
     Text(String),
+    /// Text that is ordered against a column whose type the user has not given, and that may hold numbers or times.
+    Word(String),
     Number(Number),
     Time(Timestamp),
 }
@@ -122,16 +124,17 @@ impl Parser<'_> {
         }
         let name = self.word("a column")?.0;
         let column = self.table.column(&name, View::Text);
+        let as_text = name.to_ascii_lowercase().ends_with(":text");
         let (negated, unlike) = (self.eat("not"), self.eat("!~"));
         let filter = if unlike || self.eat("~") {
             Filter::Matches(column, super::regex(&self.word("a regular expression")?.0, false)?)
         } else if self.eat("contains") {
             Filter::Matches(column, super::regex(&regex::escape(&self.word("some text")?.0), false)?)
         } else if self.eat("in") {
-            self.list(&column)?
+            self.list(&column, as_text)?
         } else {
             let orders = self.operator()?;
-            self.comparison(column, orders)?
+            self.comparison(column, as_text, orders)?
         };
         Ok(if negated != unlike { Filter::Not(Box::new(filter)) } else { filter })
     }
@@ -151,10 +154,10 @@ impl Parser<'_> {
         found.map(|(_, orders)| orders).ok_or_else(|| self.expected("one of = != < <= > >= ~ !~ contains in"))
     }
 
-    fn list(&mut self, column: &Column) -> Result<Filter> {
+    fn list(&mut self, column: &Column, as_text: bool) -> Result<Filter> {
         let mut choices = Vec::new();
         while self.eat(if choices.is_empty() { "(" } else { "," }) {
-            choices.push(self.comparison(column.clone(), &[Equal])?);
+            choices.push(self.comparison(column.clone(), as_text, &[Equal])?);
         }
         if !choices.is_empty() && self.eat(")") {
             Ok(Filter::Any(choices))
@@ -164,20 +167,48 @@ impl Parser<'_> {
     }
 
     /// The value's form chooses how to compare, unless the column has a suffix.
-    fn comparison(&mut self, column: Column, orders: &'static [Ordering]) -> Result<Filter> {
+    fn comparison(&mut self, column: Column, as_text: bool, orders: &'static [Ordering]) -> Result<Filter> {
         let (text, quoted) = self.word("a value")?;
         let number = Number::parse(text.as_bytes(), None).ok().flatten();
         let time = self.clock.parse(text.as_bytes()).ok().flatten();
+        let is_ordered = orders.contains(&Less) != orders.contains(&Greater);
         let value = match (column.view, number, time) {
+            _ if as_text => Value::Text(text),
+            (View::Period(_), ..) if begins_a_label(&text) => Value::Text(text),
+            (View::Period(period), _, Some(time)) => Value::Text(self.clock.label(time, period)),
             (View::Number, Some(number), _) => Value::Number(number),
             (View::Time, _, Some(time)) => Value::Time(time),
-            (View::Number | View::Time, ..) => bail!("`{text}` is not of the column's type"),
+            (View::Number, ..) => bail!("`{text}` is not a number"),
+            (View::Time | View::Period(_), ..) => bail!("`{text}` is not a time; write one as 2024-03-05"),
             (View::Text, Some(number), _) if !quoted => Value::Number(number),
             (View::Text, None, Some(time)) => Value::Time(time),
-            _ => Value::Text(text),
+            (View::Text, None, None) if is_ordered => Value::Word(text),
+            (View::Text, ..) => Value::Text(text),
         };
         Ok(Filter::Compare(column, orders, value))
     }
+}
+
+/// Whether it is a period's label, or the start of one.
+fn begins_a_label(text: &str) -> bool {
+    let fits = |(byte, shape): (u8, u8)| if shape == b'0' { byte.is_ascii_digit() } else { byte == shape };
+    [0, 4, 7, 10, 13, 16].contains(&text.len()) && text.bytes().zip("0000-00-00 00:00".bytes()).all(fits)
+}
+
+/// By bytes, unless the field is a number or a time. Then the order of bytes would be an answer to another question.
+fn compare_word(row: &Row, column: &Column, word: &str) -> Result<Ordering> {
+    let text = row.text(column)?;
+    let is_figures = || text.iter().all(|byte| byte.is_ascii_digit() || b"+-.,/: ".contains(byte));
+    // Every form of a time has a year of four digits.
+    let has_year = || text.windows(4).any(|digits| digits.iter().all(u8::is_ascii_digit));
+    if text.iter().any(u8::is_ascii_digit) && (is_figures() || (has_year() && row.time(column).is_ok())) {
+        let why = format!(
+            "{} is a number or a time, and `{word}` cannot be read as one; add :text to the column to compare them as text",
+            super::number::quoted(text)
+        );
+        return Err(row.refuse(column, &why));
+    }
+    Ok(text.cmp(word.as_bytes()))
 }
 
 impl Filter {
@@ -206,6 +237,7 @@ impl Filter {
             Filter::Compare(column, orders, value) => {
                 let order = match value {
                     Value::Text(text) => Some((*row.label(column)?).cmp(text.as_bytes())),
+                    Value::Word(word) => Some(compare_word(row, column, word)?),
                     Value::Number(number) => row.number(column)?.and_then(|found| found.partial_cmp(number)),
                     Value::Time(time) => row.time(column)?.map(|found| found.cmp(time)),
                 };

@@ -3,19 +3,15 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use cairn_records::{BOM, Decoder, Delimited, Dialect, Hints, Totals, names_of, no_column, position};
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::fields::Fields;
-use super::{Format, Number, Table};
-use crate::input::quotes::ends_in_quotes;
-use crate::input::{BOM, MAX_RECORD, Piece};
-use crate::task::fatal;
+use super::fields::Splitter;
+use super::{Format, Table};
+use crate::input::Piece;
 
-const SAMPLE_BYTES: usize = 64 << 10;
 const SAMPLE_ROWS: usize = 100;
-/// In order of preference, where several fit equally well.
-const DELIMITERS: [u8; 4] = *b"\t;,|";
 const ACCESS_LOG: &str = concat!(
     r#"^(?<host>\S+) \S+ (?<user>\S+) \[(?<time>[^\]]+)\] "#,
     r#""(?:(?<method>[A-Z]+) (?<path>[^ ?"]*)(?:\?(?<query>[^ "]*))?)?(?:[^"\\]|\\.)*" "#,
@@ -38,6 +34,11 @@ pub enum Kind {
 impl Kind {
     pub fn quoting(self) -> Option<u8> {
         if let Kind::Delimited { by, quoting: true } = self { Some(by) } else { None }
+    }
+
+    #[inline]
+    pub fn delimiter(self) -> Option<u8> {
+        if let Kind::Delimited { by, .. } = self { Some(by) } else { None }
     }
 
     /// Whether each record names its own fields.
@@ -79,106 +80,23 @@ pub struct Layout {
     /// The offset of the first record after the header.
     pub data_start: u64,
     pub slots: Vec<Slot>,
-    /// The header has a space after each delimiter, so such spaces are no part of the values either.
-    pub padded: bool,
-}
-
-pub fn position(names: &[String], name: &str) -> Option<usize> {
-    let folded = || names.iter().position(|other| other.to_lowercase() == name.to_lowercase());
-    names.iter().position(|other| other == name).or_else(folded)
-}
-
-/// A record of the sample.
-struct Line<'a> {
-    text: &'a [u8],
-    end: usize,
-    fields: Vec<String>,
-}
-
-fn sample(head: &[u8], kind: Kind) -> Vec<Line<'_>> {
-    let layout = Layout { shape: Shape { kind, ..Shape::default() }, ..Layout::default() };
-    let (mut lines, mut fields, mut inside) = (Vec::new(), Fields::default(), false);
-    let mut start = if head.starts_with(BOM) { BOM.len() } else { 0 };
-    let mut end = start;
-    for line in head[start..].split_inclusive(|&byte| byte == b'\n') {
-        end += line.len();
-        inside = kind.quoting().is_some_and(|by| ends_in_quotes(line, inside, by));
-        if inside {
-            continue;
-        }
-        let text = &head[std::mem::replace(&mut start, end)..end];
-        let text = text.strip_suffix(b"\n").unwrap_or(text);
-        let text = text.strip_suffix(b"\r").unwrap_or(text);
-        if layout.holds_data(text) && fields.parse(text, &layout).is_ok() {
-            let of = |at| if kind.names_fields() { fields.name(at) } else { fields.value(at) };
-            let fields =
-                (0..fields.len()).map(|at| String::from_utf8_lossy(of(at)).trim().to_owned()).collect();
-            lines.push(Line { text, end, fields });
-        }
-        if lines.len() == SAMPLE_ROWS {
-            break;
-        }
-    }
-    lines
-}
-
-/// The commonest number of fields, and how many lines have it.
-fn usual_width(lines: &[Line]) -> (usize, usize) {
-    let share = |width| lines.iter().filter(|line| line.fields.len() == width).count();
-    lines
-        .iter()
-        .map(|line| (line.fields.len(), share(line.fields.len())))
-        .max_by_key(|&(width, n)| (n, width))
-        .unwrap_or((0, 0))
-}
-
-/// A header's fields as names that are neither empty nor repeated.
-fn names_of(fields: &[String]) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let unique = |(at, field): (usize, &String)| match field.is_empty() {
-        true => format!("column{}", at + 1),
-        false if seen.insert(field.clone()) => field.clone(),
-        false => format!("{field}_{}", at + 1),
-    };
-    fields.iter().enumerate().map(unique).collect()
-}
-
-/// The file's first whole lines.
-fn read_head(file: &Piece) -> Result<Vec<u8>> {
-    let mut limit = SAMPLE_BYTES;
-    loop {
-        let mut head = file.head(limit)?;
-        if head.len() < limit || limit > MAX_RECORD {
-            return Ok(head);
-        }
-        if let Some(end) =
-            memchr::memrchr(b'\n', head.trim_ascii_end()).filter(|&end| !head[..end].trim_ascii().is_empty())
-        {
-            head.truncate(end + 1);
-            return Ok(head);
-        }
-        limit *= 4;
-    }
+    /// How to split the records of a delimited file.
+    pub delimited: Delimited,
 }
 
 struct Probe<'a> {
     table: &'a Table,
     file: &'a Piece,
     head: &'a [u8],
-    /// The columns that the job gives by name.
-    named: Vec<&'a str>,
+    decoder: Decoder,
 }
 
 impl Probe<'_> {
-    fn refuse(&self, why: &str) -> anyhow::Error {
-        fatal(format!("{}: {why}", self.file.name))
-    }
-
     /// `None` for delimited text or words.
     fn format(&self, first: &[u8]) -> Result<Option<Format>> {
         let options = &self.table.options;
         Ok(match &*self.file.extension() {
-            _ if options.format.is_some() || options.delimiter.is_some() => options.format,
+            _ if options.format.is_some() || options.delimited.delimiter.is_some() => options.format,
             "csv" => Some(Format::Csv),
             "tsv" | "tab" => Some(Format::Tsv),
             "jsonl" | "ndjson" | "json" => Some(Format::Jsonl),
@@ -194,141 +112,91 @@ impl Probe<'_> {
         })
     }
 
-    fn is_header(&self, line: &Line) -> bool {
-        let names = names_of(&line.fields);
-        self.named.iter().all(|name| position(&names, name).is_some())
+    /// Words, JSON or XML, with the names and the usual number of the first records' fields.
+    fn loose(&self, kind: Kind) -> Layout {
+        let mut layout = Layout { shape: Shape { kind, ..Shape::default() }, ..Layout::default() };
+        let (mut splitter, mut names, mut seen, mut widths) =
+            (Splitter::default(), Vec::new(), HashSet::new(), Vec::new());
+        let lines = self.head.strip_prefix(BOM).unwrap_or(self.head).split(|&byte| byte == b'\n');
+        for line in lines.filter(|line| layout.holds_data(line)).take(SAMPLE_ROWS) {
+            if splitter.split(&self.decoder.decode(line), &layout).is_err() {
+                continue;
+            }
+            widths.push(splitter.len());
+            if kind.names_fields() {
+                let own =
+                    (0..splitter.len()).map(|at| String::from_utf8_lossy(splitter.name(at)).into_owned());
+                names.extend(own.filter(|name| seen.insert(name.clone())));
+            }
+        }
+        let share = |width: &usize| (widths.iter().filter(|other| *other == width).count(), *width);
+        layout.shape.width = widths.iter().copied().max_by_key(share).unwrap_or(0);
+        layout.shape.names = names;
+        layout
     }
 
-    /// The delimiter that gives the most lines the same number of fields, with the named columns among them.
-    fn delimited(&self, format: Option<Format>) -> Kind {
-        let csv = format == Some(Format::Csv);
-        let fit = |&by: &u8| {
-            let lines = sample(self.head, Kind::Delimited { by, quoting: true });
-            let (width, share) = usual_width(&lines);
-            let named = !self.named.is_empty()
-                && lines.iter().any(|line| line.fields.len() > 1 && self.is_header(line));
-            let fits = named || (width > 1 && (csv || share * 3 >= lines.len() * 2));
-            fits.then_some((named, width > 1, share))
-        };
-        let by = match (self.table.options.delimiter, format) {
-            (Some(by), _) => by,
-            (None, Some(Format::Tsv)) => b'\t',
-            _ => match DELIMITERS
-                .iter()
-                .rev()
-                .filter_map(|by| Some((fit(by)?, by)))
-                .max_by_key(|(fit, _)| *fit)
-            {
-                Some((_, &by)) => by,
-                None if csv
-                    || self.named.len() == 1 && usual_width(&sample(self.head, Kind::Lines)[..1]).0 == 1 =>
-                {
-                    b','
+    /// Words under a line that has the named columns, or any line with `--header`.
+    fn words(&self, hints: &Hints) -> Result<Layout> {
+        let mut layout = self.loose(Kind::Lines);
+        if !hints.expects_header() {
+            return Ok(layout);
+        }
+        let (mut end, mut first) = (0, None);
+        for line in self.head.split_inclusive(|&byte| byte == b'\n').take(SAMPLE_ROWS) {
+            end += line.len() as u64;
+            let text = self.decoder.decode(line.strip_prefix(BOM).unwrap_or(line).trim_ascii_end());
+            let words: Vec<_> =
+                String::from_utf8_lossy(&text).split_ascii_whitespace().map(str::to_owned).collect();
+            let names = names_of(&words);
+            match hints.named.iter().find(|name| position(&names, name).is_none()) {
+                _ if names.is_empty() => {}
+                Some(missing) => first = first.or(Some(no_column(missing, &names))),
+                None => {
+                    layout.shape =
+                        Shape { kind: Kind::Lines, width: names.len(), names, header: Some(text.into()) };
+                    layout.data_start = end;
+                    return Ok(layout);
                 }
-                None => return Kind::Lines,
-            },
-        };
-        let forced = self.table.options.format == Some(Format::Csv);
-        let told_apart = by == b'\t' && !csv;
-        Kind::Delimited {
-            by,
-            quoting: forced || !told_apart || (self.expects_header(format) && self.quotes_tabs()),
+            }
         }
-    }
-
-    /// Spreadsheets quote fields in TSV, and most other programs write quotes as text.
-    fn quotes_tabs(&self) -> bool {
-        let (plain, quoted) =
-            (Kind::Delimited { by: b'\t', quoting: false }, Kind::Delimited { by: b'\t', quoting: true });
-        let (plain, quoted) = (sample(self.head, plain), sample(self.head, quoted));
-        let opened: Vec<_> =
-            plain.iter().flat_map(|line| &line.fields).filter(|field| field.starts_with('"')).collect();
-        let closed = opened.iter().all(|field| field.len() > 1 && field.ends_with('"'));
-        let odd = |lines: &[Line]| lines.len() - usual_width(lines).1;
-        !opened.is_empty() && (closed || odd(&quoted) < odd(&plain))
-    }
-
-    fn expects_header(&self, format: Option<Format>) -> bool {
-        let options = &self.table.options;
-        let usual = matches!(format, Some(Format::Csv | Format::Tsv));
-        !options.no_header && (options.header || !self.named.is_empty() || usual)
-    }
-
-    /// The header is the first row with all the named columns, or else the first that is not a title.
-    fn header<'a>(&self, lines: &'a [Line<'a>]) -> Result<&'a Line<'a>> {
-        let width = usual_width(lines).0;
-        let is_title = |line: &Line| {
-            line.fields.len() != width || (width > 1 && line.fields[1..].iter().all(String::is_empty))
-        };
-        let likely = lines.iter().find(|line| !is_title(line)).or(lines.first());
-        let likely =
-            likely.ok_or_else(|| self.refuse("its first row has a quoted field with no closing quote"))?;
-        if self.named.is_empty() {
-            let number = likely
-                .fields
-                .iter()
-                .find(|field| matches!(Number::parse(field.as_bytes(), None), Ok(Some(_))));
-            return match number.filter(|_| !self.table.options.header) {
-                Some(number) => Err(self.refuse(&format!(
-                    "its first row holds the number {number}, so it may be data; say --header or --no-header"
-                ))),
-                None => Ok(likely),
-            };
-        }
-        let header = Some(likely)
-            .filter(|line| self.is_header(line))
-            .or_else(|| lines.iter().find(|line| self.is_header(line)));
-        header.ok_or_else(|| self.no_column(&names_of(&likely.fields)))
-    }
-
-    fn no_column(&self, names: &[String]) -> anyhow::Error {
-        let missing = self.named.iter().find(|name| position(names, name).is_none()).unwrap_or(&"");
-        let names = names.join(", ");
-        let names =
-            if names.is_empty() { "numbered from 1" } else { &names[..names.floor_char_boundary(500)] };
-        self.refuse(&format!("there is no column `{missing}`; the columns are {names}"))
+        first.map_or(Ok(layout), |error| Err(self.file.blame(error)))
     }
 
     fn layout(&self, first: &[u8]) -> Result<Layout> {
-        let (mut layout, options) = (Layout::default(), &self.table.options);
-        let format = self.format(first)?;
+        let (options, format) = (&self.table.options, self.format(first)?);
         if let Some(pattern) =
             options.regex.as_deref().or((format == Some(Format::AccessLog)).then_some(ACCESS_LOG))
         {
             let regex = super::regex(pattern, false)?;
             let names: Vec<_> =
                 regex.capture_names().skip(1).map(|name| name.unwrap_or("").to_owned()).collect();
-            layout.shape =
+            let shape =
                 Shape { kind: Kind::Regex, width: names.len(), names: names_of(&names), header: None };
-            layout.regex = Some(regex);
-            return Ok(layout);
+            return Ok(Layout { shape, regex: Some(regex), ..Layout::default() });
         }
-        let shape = &mut layout.shape;
-        shape.kind = match format {
-            Some(Format::Lines) => Kind::Lines,
-            Some(Format::Jsonl) => Kind::Json,
-            Some(Format::Xml) => Kind::Xml,
-            _ => self.delimited(format),
-        };
-        let lines = sample(self.head, shape.kind);
-        shape.width = usual_width(&lines).0;
-        if shape.kind.names_fields() {
-            let mut seen = HashSet::new();
-            shape.names = lines
-                .iter()
-                .flat_map(|line| &line.fields)
-                .filter(|name| seen.insert(*name))
-                .cloned()
-                .collect();
-        } else if self.expects_header(format) && (!lines.is_empty() || self.head.contains(&b'"')) {
-            let header = self.header(&lines)?;
-            (shape.names, shape.width) = (names_of(&header.fields), header.fields.len());
-            (shape.header, layout.data_start) = (Some(header.text.to_vec()), header.end as u64);
-            if let Kind::Delimited { by, .. } = shape.kind {
-                layout.padded =
-                    header.text.split(|&byte| byte == by).skip(1).all(|name| name.starts_with(b" "));
-                layout.padded &= shape.width > 1;
+        let is_name = |name: &&str| !Slot::is_special(name) && name.parse::<usize>().is_err();
+        let named: Vec<&str> = self.table.columns.iter().map(String::as_str).filter(is_name).collect();
+        let mut hints =
+            Hints { options: &options.delimited, format: None, named: &named, decoder: self.decoder };
+        match format {
+            Some(Format::Lines) => return self.words(&hints),
+            Some(Format::Xml) => return Ok(self.loose(Kind::Xml)),
+            Some(Format::Jsonl) => {
+                cairn_records::check_json_lines(first).map_err(|error| self.file.blame(error))?;
+                return Ok(self.loose(Kind::Json));
             }
+            Some(Format::Csv) => hints.format = Some(cairn_records::Format::Csv),
+            Some(Format::Tsv) => hints.format = Some(cairn_records::Format::Tsv),
+            Some(Format::AccessLog) | None => {}
+        }
+        let dialect = Dialect::of(self.head, &hints).map_err(|error| self.file.blame(error))?;
+        let Some(Dialect { delimited, width, header }) = dialect else { return self.words(&hints) };
+        let kind = Kind::Delimited { by: delimited.by, quoting: delimited.quoting };
+        let mut layout =
+            Layout { shape: Shape { kind, width, ..Shape::default() }, delimited, ..Layout::default() };
+        if let Some(header) = header {
+            (layout.shape.names, layout.shape.header) = (header.names, Some(header.text));
+            layout.data_start = header.end;
         }
         Ok(layout)
     }
@@ -338,22 +206,17 @@ impl Layout {
     /// `None` for a file with nothing but white space.
     pub fn probe(table: &Table, file: &Piece) -> Result<Option<Layout>> {
         let options = &table.options;
-        let wordy = options.format == Some(Format::Lines) && options.regex.is_none() && !options.header;
-        let head = if wordy && !table.splits_fields() { b"text".to_vec() } else { read_head(file)? };
+        let wordy = options.format == Some(Format::Lines) && options.regex.is_none();
+        let (head, decoder) = if wordy && !options.delimited.header && !table.splits_fields() {
+            (b"text".to_vec(), Decoder::default())
+        } else {
+            file.head()?
+        };
         let text = head.strip_prefix(BOM).unwrap_or(&head).trim_ascii();
-        let is_name = |name: &&str| !Slot::is_special(name) && name.parse::<usize>().is_err();
-        let named = table.columns.iter().map(String::as_str).filter(is_name).collect();
-        let probe = Probe { table, file, head: &head, named };
         let Some(first) = text.split(|&byte| byte == b'\n').next().filter(|first| !first.is_empty()) else {
             return Ok(None);
         };
-        if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
-            return Err(probe.refuse("it is UTF-16; convert it with `iconv -f utf-16 -t utf-8`"));
-        }
-        if first.len() == text.len() && first.contains(&b'\r') {
-            return Err(probe.refuse("its lines end with CR alone; convert it with `tr '\\r' '\\n'`"));
-        }
-        let mut layout = probe.layout(first.trim_ascii())?;
+        let mut layout = Probe { table, file, head: &head, decoder }.layout(first.trim_ascii())?;
         let Shape { kind, names, .. } = &layout.shape;
         for name in &table.columns {
             layout.slots.push(match (position(names, name), name.parse::<usize>()) {
@@ -363,7 +226,7 @@ impl Layout {
                 _ if Slot::is_special(name) => Slot::Record,
                 (None, Ok(number @ 1..)) => Slot::At(number - 1),
                 _ if kind.names_fields() => Slot::Named(name.clone()),
-                _ => return Err(probe.no_column(names)),
+                _ => return Err(file.blame(no_column(name, names))),
             });
         }
         Ok(Some(layout))
@@ -379,17 +242,18 @@ impl Layout {
         }
     }
 
+    /// The delimiter, if this is a sheet that may have rows of totals.
+    pub fn totals_delimiter(&self) -> Option<u8> {
+        self.shape.kind.delimiter().filter(|_| Totals::may_be_under(&self.shape.names))
+    }
+
     /// False for empty rows, a repeated header, and the lines around an XML file's records.
     #[inline]
     pub fn holds_data(&self, record: &[u8]) -> bool {
         let text = record.trim_ascii();
         match self.shape.kind {
             _ if text.is_empty() => false,
-            Kind::Delimited { by, .. } => {
-                let repeated =
-                    self.shape.header.as_deref() == Some(record.strip_prefix(BOM).unwrap_or(record));
-                !(repeated && self.shape.width > 1) && text.iter().any(|&byte| byte != by && byte != b' ')
-            }
+            Kind::Delimited { .. } => self.delimited.holds_data(record, self.shape.header.as_deref()),
             Kind::Xml => {
                 let lone_tag = text.starts_with(b"<") && memchr::memchr(b'<', &text[1..]).is_none();
                 !(text.starts_with(b"<?")

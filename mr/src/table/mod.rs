@@ -6,21 +6,22 @@ mod filter;
 mod layout;
 mod number;
 mod output;
+mod scan;
 mod time;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
+use cairn_records::DelimitedOptions;
 use serde::{Deserialize, Serialize};
 
-use crate::input::{Piece, Records};
-use crate::task::{Meter, fatal};
-use fields::Fields;
+use crate::input::Piece;
 use filter::Filter;
 use layout::{Layout, Slot};
 
+pub use cairn_records::Style;
 pub use column::{Column, Row, View};
 pub use layout::{Kind, Shape};
 pub use number::Number;
-pub use output::{Grid, OutputOptions, RowOutput, Style};
+pub use output::{Grid, OutputOptions, RowOutput};
 pub use time::{Clock, Period};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -57,15 +58,9 @@ pub struct ReadOptions {
     /// Take the columns from this expression's groups, as in '(?<user>\w+) (?<ms>\d+)'
     #[arg(long, conflicts_with = "format")]
     pub regex: Option<String>,
-    /// The character between fields, or `tab` [default: detected]
-    #[arg(long, short = 'd', value_name = "CHARACTER", value_parser = delimiter)]
-    pub delimiter: Option<u8>,
-    /// Each file starts with the columns' names
-    #[arg(long)]
-    pub header: bool,
-    /// The first row is data
-    #[arg(long, conflicts_with = "header")]
-    pub no_header: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub delimited: DelimitedOptions,
     /// The decimal mark, where numbers also group their thousands or use a comma
     #[arg(long, value_name = "MARK")]
     pub decimal: Option<Decimal>,
@@ -78,14 +73,6 @@ pub struct ReadOptions {
     /// Count bad records and go on
     #[arg(long)]
     pub skip_bad: bool,
-}
-
-fn delimiter(text: &str) -> Result<u8> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
-        _ => bail!("give one ASCII character other than a quote, or `tab`"),
-    }
 }
 
 /// Patterns match bytes, as in the C locale, unless they hold more than ASCII.
@@ -116,11 +103,15 @@ pub struct Table {
     pub all_columns: bool,
     /// The job looks for text, so it must not pass over lines of XML that are no records.
     pub searches: bool,
+    /// The output is meant to have every field, and has only `columns`. So any other field is an error.
+    #[serde(default)]
+    pub is_complete: bool,
 }
 
 impl Table {
     pub fn new(options: ReadOptions) -> Result<Table> {
-        let mut table = Table { options, columns: Vec::new(), all_columns: false, searches: false };
+        let mut table =
+            Table { options, columns: Vec::new(), all_columns: false, searches: false, is_complete: false };
         table.filter()?;
         Ok(table)
     }
@@ -148,15 +139,19 @@ impl Table {
     /// Whether the job can take the files as plain text.
     pub fn is_plain(&self) -> bool {
         let options = &self.options;
-        self.columns.is_empty() && options.regex.is_none() && options.format.is_none() && !options.header
+        self.columns.is_empty()
+            && options.regex.is_none()
+            && options.format.is_none()
+            && !options.delimited.header
     }
 
     /// Checks the columns against the first file, before any task starts, and returns that file's shape.
     pub fn settle(&mut self, files: &[Piece]) -> Result<Shape> {
-        let told = self.options.format.is_some() || self.options.delimiter.is_some() || self.options.header;
+        let DelimitedOptions { delimiter, header, .. } = self.options.delimited;
+        let told = self.options.format.is_some() || delimiter.is_some() || header;
         let tabular = files.iter().all(|file| match &*file.extension() {
-            "xml" => !self.searches,
-            other => matches!(other, "csv" | "tsv" | "jsonl" | "ndjson"),
+            "xml" | "json" => !self.searches,
+            other => matches!(other, "csv" | "tsv" | "tab" | "jsonl" | "ndjson"),
         });
         if !self.splits_fields() && !told && !tabular {
             self.options.format = Some(Format::Lines);
@@ -178,61 +173,5 @@ impl Table {
     /// For a reading that only looks at samples.
     pub fn lenient(&self) -> Table {
         Table { options: ReadOptions { skip_bad: true, ..self.options.clone() }, ..self.clone() }
-    }
-
-    /// Hands `each` the rows that pass the filter.
-    pub fn scan(
-        &self,
-        pieces: &[Piece],
-        meter: &Meter,
-        mut each: impl FnMut(&Row) -> Result<()>,
-    ) -> Result<()> {
-        let (filter, clock) = (self.clone().filter()?, self.clock()?);
-        let (mut fields, splits_fields) = (Fields::default(), self.splits_fields());
-        for piece in pieces {
-            let Some(layout) = Layout::probe(self, piece)? else { continue };
-            let keeps_blanks = layout.shape.kind == Kind::Lines && !splits_fields;
-            let mut records = Records::open(piece, layout.shape.kind.quoting(), meter)?;
-            let (mut count, mut skipped) = (0, 0);
-            loop {
-                let offset = records.offset();
-                let Some(record) = records.next()? else { break };
-                if offset < layout.data_start || !(keeps_blanks || layout.holds_data(record)) {
-                    continue;
-                }
-                count += 1;
-                let mut take = || {
-                    if splits_fields {
-                        fields.parse(record, &layout)?;
-                    }
-                    let row = Row {
-                        record,
-                        piece,
-                        offset,
-                        table: self,
-                        layout: &layout,
-                        fields: &fields,
-                        clock: &clock,
-                    };
-                    match &filter {
-                        Some(filter) if filter.test(&row)? != Some(true) => Ok(()),
-                        _ => each(&row),
-                    }
-                };
-                if let Err(error) = take() {
-                    let bad = error.downcast::<Bad>()?;
-                    ensure!(
-                        self.options.skip_bad,
-                        fatal(format!("{}{bad} (--skip-bad skips such records)", piece.locate(offset)))
-                    );
-                    skipped += 1;
-                }
-            }
-            meter.count("input records", count);
-            if self.options.skip_bad {
-                meter.count("bad records", skipped);
-            }
-        }
-        Ok(())
     }
 }

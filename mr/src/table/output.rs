@@ -1,45 +1,39 @@
 //! Writes rows as CSV, TSV, JSON Lines or XML attributes.
 
 use anyhow::Result;
+use cairn_records::{Format, Style, formula, position};
 use serde::{Deserialize, Serialize};
 
-use super::layout::position;
+use super::fields::Splitter;
 use super::{Column, Kind, Row, Shape, Table, View};
+use crate::cli::Options;
 use crate::input::Piece;
 use crate::task::{Part, fatal};
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum To {
-    Csv,
-    Tsv,
-    Jsonl,
-}
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Writing rows")]
 pub struct OutputOptions {
     /// The output's format [default: like the input's]
     #[arg(long, value_name = "FORMAT")]
-    pub to: Option<To>,
+    pub to: Option<Format>,
     /// Do not start each part with the columns' names
     #[arg(long)]
     pub no_output_header: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Style {
-    Delimited(u8),
-    Json,
-    Xml,
+    /// The output is a table, which takes rows as JSON.
+    #[arg(skip)]
+    into_table: bool,
 }
 
 impl OutputOptions {
+    pub fn for_job(&self, options: &Options) -> OutputOptions {
+        OutputOptions { into_table: options.table().is_some(), ..self.clone() }
+    }
+
     /// CSV for CSV, and otherwise `usual`.
     pub fn style(&self, shape: &Shape, usual: Style) -> Style {
         match (self.to, shape.kind) {
-            (Some(To::Csv), _) => Style::Delimited(b','),
-            (Some(To::Tsv), _) => Style::TSV,
-            (Some(To::Jsonl), _) => Style::Json,
+            _ if self.into_table => Style::Json,
+            (Some(format), _) => format.style(),
             (None, Kind::Delimited { by, .. }) => Style::Delimited(by),
             (None, _) => usual,
         }
@@ -55,92 +49,13 @@ impl OutputOptions {
     }
 }
 
-fn put_json_string(out: &mut Vec<u8>, text: &[u8]) {
-    serde_json::to_writer(out, &String::from_utf8_lossy(text)).expect("writing to memory cannot fail");
-}
-
-impl Style {
-    pub const TSV: Style = Style::Delimited(b'\t');
-
-    /// Appends a separator and one field. A run of these is a fragment, which can be joined to others.
-    pub fn put(self, out: &mut Vec<u8>, name: &[u8], value: &[u8], literal: bool) {
-        match self {
-            Style::Delimited(by) => {
-                out.push(by);
-                let special = |&byte: &u8| {
-                    byte == by || byte == b'\n' || byte == b'\r' || (byte == b'"' && by != b'\t')
-                };
-                if !value.iter().any(special) {
-                    return out.extend_from_slice(value);
-                }
-                out.push(b'"');
-                for &byte in value {
-                    out.extend(std::iter::repeat_n(byte, if byte == b'"' { 2 } else { 1 }));
-                }
-                out.push(b'"');
-            }
-            Style::Json => {
-                out.push(b',');
-                put_json_string(out, name);
-                out.push(b':');
-                match (literal, value) {
-                    (true, b"") => out.extend_from_slice(b"null"),
-                    (true, _) => out.extend_from_slice(value),
-                    (false, _) => put_json_string(out, value),
-                }
-            }
-            Style::Xml => {
-                out.push(b' ');
-                out.extend_from_slice(Style::xml_name(&String::from_utf8_lossy(name)).as_bytes());
-                out.extend_from_slice(b"=\"");
-                for c in String::from_utf8_lossy(value).chars() {
-                    match c {
-                        '&' | '<' | '>' | '"' | '\t' | '\n' | '\r' => {
-                            out.extend(format!("&#{};", u32::from(c)).bytes())
-                        }
-                        // XML has no way to write these.
-                        '\0'..' ' | '\u{fffe}' | '\u{ffff}' => out.extend("\u{fffd}".bytes()),
-                        _ => out.extend(c.encode_utf8(&mut [0; 4]).bytes()),
-                    }
-                }
-                out.push(b'"');
-            }
-        }
+fn write_names(out: &mut Part, style: Style, names: &[String]) {
+    let from = out.text.len();
+    for name in names {
+        style.put(&mut out.text, b"", name.as_bytes(), false);
     }
-
-    /// Spells a character that a name cannot hold as `_x0020_`, as SQL/XML does, so that names stay distinct.
-    pub fn xml_name(name: &str) -> String {
-        let mut spelled = String::new();
-        for c in name.chars() {
-            let inner = !spelled.is_empty() && (c.is_ascii_digit() || c == '-' || c == '.');
-            if c == '_'
-                || inner
-                || c.is_ascii_alphabetic()
-                || (c >= 'À' && c.is_alphabetic() && !c.is_numeric())
-            {
-                spelled.push(c);
-            } else {
-                spelled += &format!("_x{:04X}_", u32::from(c));
-            }
-        }
-        if spelled.is_empty() { "_".into() } else { spelled }
-    }
-
-    /// Makes one record, without a line ending, of the fragment that was put after the first `from` bytes.
-    pub fn close(self, out: &mut Vec<u8>, from: usize) {
-        if out.len() > from {
-            out.remove(from);
-        }
-        match self {
-            Style::Json => {
-                out.insert(from, b'{');
-                out.push(b'}');
-            }
-            // An empty line would be skipped when it is read.
-            Style::Delimited(b',' | b';') if out.len() == from => out.extend_from_slice(b"\"\""),
-            _ => {}
-        }
-    }
+    style.close(&mut out.text, from);
+    out.text.push(b'\n');
 }
 
 /// An output with fixed columns.
@@ -154,10 +69,7 @@ pub struct Grid {
 impl Grid {
     pub fn begin(&self, out: &mut Part) {
         if self.header && self.style != Style::Json {
-            let from = out.text.len();
-            self.names.iter().for_each(|name| self.style.put(&mut out.text, b"", name.as_bytes(), false));
-            self.style.close(&mut out.text, from);
-            out.text.push(b'\n');
+            write_names(out, self.style, &self.names);
         }
     }
 
@@ -205,14 +117,20 @@ impl RowOutput {
     ) -> Result<RowOutput> {
         let mut columns = table.columns(chosen, View::Text);
         table.all_columns |= options.to.is_some() && chosen.is_empty();
-        let shape = table.settle(files)?;
+        let mut shape = table.settle(files)?;
         if chosen.is_empty() {
             let style = options.style(&shape, Style::TSV);
-            if options.to.is_none() {
+            // Lines without names for their fields go into a table as a key, a tab and a value.
+            let is_converted =
+                if options.into_table { !shape.names.is_empty() } else { options.to.is_some() };
+            table.all_columns |= is_converted;
+            if !is_converted {
                 return Ok(RowOutput::Verbatim { shape, header: !options.no_output_header });
             } else if shape.names.is_empty() || style == Style::Json {
                 return Ok(RowOutput::Whole(style));
             }
+            table.survey(files, &mut shape);
+            table.is_complete = true;
             columns = shape.names.iter().map(|name| table.column_named(name)).collect();
         }
         let usual = if shape.kind.names_fields() { Style::Json } else { Style::TSV };
@@ -222,9 +140,12 @@ impl RowOutput {
 
     pub fn begin(&self, out: &mut Part) {
         match self {
-            RowOutput::Verbatim { shape: Shape { header: Some(text), .. }, header: true } => {
-                out.text.extend_from_slice(text);
-                out.text.push(b'\n');
+            RowOutput::Verbatim { shape: shape @ Shape { header: Some(text), .. }, header: true } => {
+                let by = shape.kind.delimiter().filter(|&by| formula::is_in(text, by));
+                match by {
+                    Some(by) => write_names(out, Style::Delimited(by), &shape.names),
+                    None => out.text.extend(text.iter().chain(b"\n")),
+                }
             }
             RowOutput::Chosen(grid, _) => grid.begin(out),
             _ => {}
@@ -238,7 +159,9 @@ impl RowOutput {
         let style = match self {
             RowOutput::Verbatim { shape, .. } => {
                 let ours = row.shape();
-                if ours.kind == shape.kind && (ours.header == shape.header || ours.names == shape.names) {
+                let is_alike =
+                    ours.kind == shape.kind && (ours.header == shape.header || ours.names == shape.names);
+                if is_alike && !ours.kind.delimiter().is_some_and(|by| formula::is_in(row.record, by)) {
                     return Ok(row.record);
                 }
                 reshape(row, shape, buffer)?
@@ -254,7 +177,7 @@ impl RowOutput {
     }
 }
 
-/// Rewrites a row of a file that has another delimiter, or its columns in another order.
+/// Rewrites a row of a file that has another delimiter or its columns in another order, or a row with a formula.
 fn reshape(row: &Row, shape: &Shape, out: &mut Vec<u8>) -> Result<Style> {
     let differs = || {
         fatal(format!(
@@ -266,14 +189,15 @@ fn reshape(row: &Row, shape: &Shape, out: &mut Vec<u8>) -> Result<Style> {
     else {
         return Err(differs());
     };
-    let mut fields = super::Fields::default();
-    fields.parse(row.record, row.layout)?;
+    let mut fields = Splitter::default();
+    fields.split(row.record, row.layout)?;
     for at in 0..if shape.names.is_empty() { fields.len() } else { shape.names.len() } {
-        let at = shape
-            .names
-            .get(at)
-            .map_or(Some(at), |name| position(&row.shape().names, name))
-            .ok_or_else(differs)?;
+        let at = match shape.names.get(at) {
+            Some(name) if row.shape().names.get(at) != Some(name) => {
+                position(&row.shape().names, name).ok_or_else(differs)?
+            }
+            _ => at,
+        };
         Style::Delimited(by).put(out, b"", if at < fields.len() { fields.value(at) } else { b"" }, false);
     }
     Ok(Style::Delimited(by))

@@ -81,27 +81,49 @@ impl Clock {
         if is_missing(bytes) {
             return Ok(None);
         }
-        let given = || self.with_format(self.given.as_ref()?, bytes, None);
-        let time = given().or_else(|| self.detect(str::from_utf8(bytes).ok()?));
+        if let Some(time) = self.given.as_ref().and_then(|format| self.with_format(format, bytes, None)) {
+            return Ok(Some(time));
+        }
+        let time = str::from_utf8(bytes).ok().and_then(|text| self.detect(text));
         time.map(Some).ok_or_else(|| match &self.given {
             Some(format) => format!("{} is not a time of the form {format}", quoted(bytes)),
             None => format!(
-                "{} is not a time in an unambiguous form; say --time-format, such as '%d/%m/%Y'",
+                "{} is not a time in an unambiguous form; say --time-format, such as '%d/%m/%Y', '%Y%m%d%H' or '%s'",
                 quoted(bytes)
             ),
         })
     }
 
+    /// A date and a time without separators, or a count since 1970. `None` if it could be both.
+    fn detect_digits(&self, whole: &str, fraction: &str) -> Option<Timestamp> {
+        let fraction = format!("0{fraction}").parse::<f64>().ok()?;
+        let compact = |format| {
+            let is_plausible = whole.starts_with("19") || whole.starts_with("20");
+            self.with_format(format, &whole.as_bytes()[..whole.len().min(14)], None).filter(|_| is_plausible)
+        };
+        let (count, nanoseconds_each) = match whole.len() {
+            // Such counts of seconds lie in the 2030s, and of milliseconds in the 1970s.
+            10 if compact("%Y%m%d%H").is_some() => return None,
+            12 if compact("%Y%m%d%H%M").is_some() => return None,
+            14 => (compact("%Y%m%d%H%M%S")?.as_second().into(), 1_000_000_000),
+            17 => (
+                i128::from(compact("%Y%m%d%H%M%S")?.as_millisecond()) + whole[14..].parse::<i128>().ok()?,
+                1_000_000,
+            ),
+            9 | 10 => (whole.parse().ok()?, 1_000_000_000),
+            12 | 13 => (whole.parse().ok()?, 1_000_000),
+            15 | 16 => (whole.parse().ok()?, 1_000),
+            18 | 19 => (whole.parse().ok()?, 1),
+            _ => return None,
+        };
+        Timestamp::from_nanosecond(count * nanoseconds_each + (fraction * nanoseconds_each as f64) as i128)
+            .ok()
+    }
+
     fn detect(&self, text: &str) -> Option<Timestamp> {
         let whole = text.split('.').next()?;
         if whole.len() >= 9 && whole.bytes().all(|byte| byte.is_ascii_digit()) {
-            // Seconds since 1970, or thousandths, millionths or billionths of them.
-            let scale = 10_i128.pow(9 - 3 * ((whole.len() as u32 - 9) / 3).min(3));
-            let fraction = format!("0{}", &text[whole.len()..]).parse::<f64>().ok()? * scale as f64;
-            return Timestamp::from_nanosecond(
-                whole.parse::<i128>().ok()?.checked_mul(scale)? + fraction as i128,
-            )
-            .ok();
+            return self.detect_digits(whole, &text[whole.len()..]);
         }
         let utc = text.strip_suffix(" UTC").or_else(|| text.strip_suffix(" GMT"));
         let (text, zone) = utc.map_or((text, None), |text| (text, Some(TimeZone::UTC)));
@@ -160,6 +182,9 @@ mod tests {
             "5.3.2024 13:07:09",
             "March 5, 2024 1:07 PM",
             "Tue, 05 Mar 2024 13:07:09 GMT",
+            "20240305130709",
+            "20240305130709123",
+            "20240305T130709Z",
             "1709644029",
             "1709644029.25",
             "1709644029123",
@@ -171,7 +196,16 @@ mod tests {
 
     #[test]
     fn an_ambiguous_date_needs_a_format() {
-        for text in ["01/02/2024", "01/02/24", "01-02-24", "1.2.24", "12"] {
+        for text in [
+            "01/02/2024",
+            "01/02/24",
+            "01-02-24",
+            "1.2.24",
+            "12",
+            "2024030513",
+            "202403051307",
+            "20241305130709",
+        ] {
             assert!(
                 Clock::new(None, None).unwrap().parse(text.as_bytes()).unwrap_err().contains("--time-format")
             );

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::input::{Piece, quotes};
+use crate::input::{Piece, scan_quotes};
 use crate::job::{AttemptId, End, Phase, Place, Program, Report, Settings, commit};
 use crate::shuffle::{Merge, Sorted};
 
@@ -120,7 +120,7 @@ impl Task {
         let mut report = Report::default();
         match (self.attempt.task.phase, self.scan, self.pieces.first()) {
             (Phase::Scan, Some(delimiter), Some(piece)) => {
-                report.quotes = quotes::scan(piece, delimiter, &self.meter)?
+                report.quotes = scan_quotes(piece, delimiter, &self.meter)?
             }
             (Phase::Commit, ..) => commit::run(self)?,
             _ => {

@@ -5,11 +5,12 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use cairn_records::{Charset, DelimitedOptions, Format, Rows, Text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::interchange::import::Importer;
-use crate::interchange::{DEFAULT_FAMILY, Format, export::export};
-use crate::{Client, Query};
+use crate::interchange::import::{Counts, Importer, Key};
+use crate::interchange::{DEFAULT_FAMILY, export::export};
+use crate::{Client, Query, limits};
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -20,12 +21,17 @@ pub struct Import {
     /// The file's format [default: by its name and content]
     #[arg(long)]
     format: Option<Format>,
-    /// The field that is the row's key [default: "row", or else the first column]
-    #[arg(long, value_name = "FIELD")]
-    key: Option<String>,
+    /// The field that is the row's key, or several to join with # [default: "row", or else the first column]
+    #[arg(long, value_name = "FIELDS", value_delimiter = ',')]
+    key: Vec<String>,
     /// The family for fields that are not named FAMILY:QUALIFIER
     #[arg(long, default_value = DEFAULT_FAMILY)]
     family: String,
+    /// The file's encoding, such as windows-1250 [default: UTF-8, UTF-16 by its mark, or else detected]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<Charset>,
+    #[command(flatten)]
+    delimited: DelimitedOptions,
 }
 
 #[derive(clap::Args)]
@@ -52,10 +58,16 @@ fn progress(length: Option<u64>, template: &str) -> Result<ProgressBar> {
     Ok(bar.with_style(ProgressStyle::with_template(template)?).with_finish(ProgressFinish::AndClear))
 }
 
+fn note_older_versions(cells: u64) {
+    if cells > 0 {
+        super::log(&format!("left out the older versions of cells, which --cells exports: {cells}"));
+    }
+}
+
 impl Import {
     pub async fn run(self, client: Client, json: bool) -> Result<()> {
         let name = self.file.display();
-        let (source, length): (Box<dyn Read>, _) = if self.file == Path::new("-") {
+        let (source, length): (Box<dyn Read + Send>, _) = if self.file == Path::new("-") {
             (Box::new(io::stdin()), None)
         } else {
             let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
@@ -70,28 +82,36 @@ impl Import {
                 "{bytes}, {bytes_per_sec}"
             },
         )?;
+        let failed = || format!("cannot import {name}");
+        let file_name = self.file.to_string_lossy();
+        let text = Text::open(&file_name, bar.wrap_read(source), &self.encoding.unwrap_or(Charset::Guessed));
+        let named: Vec<&str> = self.key.iter().map(String::as_str).collect();
+        let (format, options) = (self.format.or(Format::of(&file_name)), &self.delimited);
+        let rows = text.and_then(|text| Rows::open(text, format, options, &named, limits::REQUEST));
+        let mut rows = rows.with_context(failed)?;
+        let titles =
+            rows.dialect().and_then(|dialect| dialect.header.as_ref()).map_or(0, |header| header.titles);
+        let key = Key { fields: self.key, option: "--key" };
         let mut importer =
-            Importer::open(client, &self.table, &self.family, self.key, crate::proto::now()).await?;
-        let read = importer.read(bar.wrap_read(source), self.format.or(Format::of(&self.file))).await;
-        let stored = importer.finish().await;
+            Importer::open(client, &self.table, &self.family, key, crate::proto::now()).await?;
+        let read = importer.read(&mut rows).await;
+        let Counts { records, empty, repeated } = importer.end(read).await.with_context(failed)?;
         bar.finish_and_clear();
-        let Importer { records, empty, titles, .. } = importer;
-        stored.with_context(|| format!("cannot import all of {name}"))?;
-        let after = if records == 0 { String::new() } else { format!(" after record {records}") };
-        read.with_context(|| format!("cannot import {name}{after}"))?;
         if json {
             return Ok(writeln!(
                 io::stdout(),
                 "{}",
-                serde_json::json!({ "records": records, "empty": empty, "titles": titles })
+                serde_json::json!({ "records": records, "empty": empty, "repeated": repeated, "titles": titles })
             )?);
         }
-        let note = |count: u64, what: &str| {
-            if count == 0 { String::new() } else { format!(" Left out {what}: {count}.") }
-        };
-        let notes =
-            [note(empty, "records with nothing but a key"), note(titles as u64, "lines above the header")]
-                .concat();
+        let note =
+            |count: u64, what: &str| if count == 0 { String::new() } else { format!(" {what}: {count}.") };
+        let notes = [
+            note(repeated, "Records that repeat a key, and are later versions of its row"),
+            note(empty, "Left out records with nothing but a key"),
+            note(titles as u64, "Left out lines above the header"),
+        ]
+        .concat();
         Ok(writeln!(
             io::stdout(),
             "Imported {records} record{} into {}.{notes}",
@@ -105,7 +125,7 @@ impl Export {
     pub async fn run(self, client: Client) -> Result<()> {
         let (query, shape) = (
             Query::prefix(&self.prefix),
-            (self.format.or(Format::of(&self.file)).unwrap_or(Format::Csv), self.cells),
+            (self.format.or(Format::of(&self.file.to_string_lossy())).unwrap_or(Format::Csv), self.cells),
         );
         if self.file == Path::new("-") {
             let bar = if io::IsTerminal::is_terminal(&io::stdout()) {
@@ -116,7 +136,8 @@ impl Export {
             return export(&client, &self.table, query, shape, &mut BufWriter::new(io::stdout()), || {
                 bar.inc(1)
             })
-            .await;
+            .await
+            .map(note_older_versions);
         }
         // An earlier export stays until the new one is whole.
         let (draft, bar) = (
@@ -125,7 +146,9 @@ impl Export {
         );
         let write = async {
             let mut out = BufWriter::with_capacity(512 << 10, File::create_new(&draft)?);
-            export(&client, &self.table, query, shape, &mut out, || bar.inc(1)).await?;
+            export(&client, &self.table, query, shape, &mut out, || bar.inc(1))
+                .await
+                .map(note_older_versions)?;
             out.get_ref().sync_all()?;
             anyhow::Ok(std::fs::rename(&draft, &self.file)?)
         };

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::io::Write;
 
 use anyhow::{Context, Result, ensure};
+use cairn_records::Format;
 use serde_json::json;
 
-use super::{CELL_FIELDS, DEFAULT_FAMILY, Format, json_bytes, needs_apostrophe};
+use super::binary::to_field;
+use super::{CELL_FIELDS, DEFAULT_FAMILY, json_bytes};
 use crate::proto::data::{RowFilter, row_filter};
 use crate::proto::{Cell, Read, Row, Table};
 use crate::{Client, Query};
@@ -44,16 +46,13 @@ fn record<'a>(
     format: Format,
     fields: impl IntoIterator<Item = &'a [u8]>,
 ) -> Result<()> {
-    let mut line = csv::WriterBuilder::new()
-        .delimiter(if format == Format::Tsv { b'\t' } else { b',' })
-        .buffer_capacity(256)
-        .from_writer(Vec::new());
-    line.write_record(
-        fields
-            .into_iter()
-            .map(|field| [if needs_apostrophe(field) { &b"'"[..] } else { b"" }, field].concat()),
-    )?;
-    Ok(out.write_all(&line.into_inner()?)?)
+    let (style, mut line) = (format.style(), Vec::new());
+    for field in fields {
+        style.put(&mut line, b"", &to_field(field), false);
+    }
+    style.close(&mut line, 0);
+    line.push(b'\n');
+    Ok(out.write_all(&line)?)
 }
 
 /// Each column's place, by its name.
@@ -71,7 +70,7 @@ async fn columns(client: &Client, table: &Table, query: &Query) -> Result<BTreeM
     Ok(columns.into_keys().zip(1..).collect())
 }
 
-/// Calls `progress` for each row.
+/// Calls `progress` for each row. Returns how many cells have older versions that were left out.
 pub async fn export(
     client: &Client,
     table: &str,
@@ -79,7 +78,7 @@ pub async fn export(
     (format, cells): (Format, bool),
     out: &mut impl Write,
     progress: impl Fn(),
-) -> Result<()> {
+) -> Result<u64> {
     let table = client.schema(table).await?;
     let places = if cells || format == Format::Jsonl {
         BTreeMap::new()
@@ -90,8 +89,16 @@ pub async fn export(
         let fixed = CELL_FIELDS[..if cells { 4 } else { 1 }].iter().map(|name| name.as_bytes());
         record(out, format, fixed.chain(places.keys().map(Vec::as_slice)))?;
     }
-    let mut scan = client.scan(&table.name, if cells { query } else { query.versions(1) });
-    while let Some(row) = scan.next().await? {
+    let mut scan = client.scan(&table.name, if cells { query } else { query.versions(2) });
+    let mut with_older = 0;
+    while let Some(mut row) = scan.next().await? {
+        if !cells {
+            let versions = row.cells.len();
+            row.cells.dedup_by(|older, newer| {
+                (&older.family, &older.qualifier) == (&newer.family, &newer.qualifier)
+            });
+            with_older += (versions - row.cells.len()) as u64;
+        }
         if cells {
             for cell in &row.cells {
                 let (column, value) = (name(&table, cell), table.readable(cell));
@@ -125,5 +132,6 @@ pub async fn export(
         }
         progress();
     }
-    Ok(out.flush()?)
+    out.flush()?;
+    Ok(with_older)
 }

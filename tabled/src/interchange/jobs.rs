@@ -7,15 +7,29 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use cairn_lockd::internal::Connect;
+use cairn_records::{Decoder, Fields, Reader};
 use tokio::runtime::Runtime;
 
 use super::DEFAULT_FAMILY;
 use super::export::json_line;
-use super::import::Importer;
+use super::import::{Importer, Key, Record, json_record};
 use crate::proto::Table;
-use crate::{Client, Error, Query, Scan, Tablet};
+use crate::{Client, Error, Query, Scan, Tablet, limits};
 
 pub const SCHEME: &str = "table://";
+/// The key of a result that has no groups, such as a count of all records.
+const ONLY_ROW: &[u8] = b"all";
+
+/// What a job has written, which says where its rows' keys are if the address does not.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Output<'a> {
+    /// The lines of a user's program. A JSON object has its key in the field `row`.
+    Lines,
+    /// The rows of a pattern. The key is the field `row`, or else the first, if that does not repeat.
+    Rows,
+    /// One row for each value of these fields.
+    Groups(&'a [String]),
+}
 
 /// `table://HOST:PORT[,HOST:PORT…]/TABLE[?OPTION=VALUE[&…]]`
 pub struct Address {
@@ -24,10 +38,10 @@ pub struct Address {
     table: String,
     /// The only families to read.
     families: Vec<String>,
-    /// Where the value of a line goes that is a key, a tab and a value.
-    column: String,
-    /// The field of a JSON object that is the row's key.
-    key: Option<String>,
+    /// Where the value goes, of a row that has only one.
+    column: Option<String>,
+    /// The fields that make a row's key.
+    key: Vec<String>,
 }
 
 impl Address {
@@ -49,12 +63,12 @@ impl Address {
             patience: Duration::from_secs(60),
             json: false,
         };
-        let (mut families, mut column, mut key) = (Vec::new(), "value".to_owned(), None);
+        let (mut families, mut column, mut key) = (Vec::new(), None, Vec::new());
         for option in options.split('&').filter(|option| !option.is_empty()) {
             match option.split_once('=') {
                 Some(("family", name)) => families.push(name.to_owned()),
-                Some(("column", name)) => column = name.to_owned(),
-                Some(("key", name)) => key = Some(name.to_owned()),
+                Some(("column", name)) => column = Some(name.to_owned()),
+                Some(("key", names)) => key.extend(names.split(',').map(str::to_owned)),
                 Some(("ca", file)) => connect.ca = Some(PathBuf::from(file)),
                 Some(("user", name)) => connect.user = Some(name.to_owned()),
                 Some(("password-file", file)) => connect.password_file = Some(PathBuf::from(file)),
@@ -81,49 +95,104 @@ impl Address {
         self.runtime.block_on(self.client.execute("show tables"))
     }
 
-    pub fn tablets(&self) -> crate::Result<Vec<Tablet>> {
-        self.runtime.block_on(self.client.tablets(&self.table))
+    /// The table's id, and its tablets.
+    pub fn tablets(&self) -> crate::Result<(u64, Vec<Tablet>)> {
+        self.runtime.block_on(async {
+            Ok((self.client.schema(&self.table).await?.id, self.client.tablets(&self.table).await?))
+        })
     }
 
-    /// The rows from `start` up to `end`, as JSON Lines.
-    pub fn read(self, start: Vec<u8>, end: Vec<u8>) -> Result<impl Read + Send> {
+    /// The rows from `start` up to `end`, as JSON Lines. It fails unless the table keeps the `id` that it had.
+    pub fn read(self, id: Option<u64>, start: Vec<u8>, end: Vec<u8>) -> Result<impl Read + Send> {
         let query = self
             .families
             .iter()
             .fold(Query::range(start, end).versions(1), |query, family| query.family(family));
-        let (table, scan) =
-            (self.runtime.block_on(self.client.schema(&self.table))?, self.client.scan(&self.table, query));
-        Ok(Lines { scan, table, text: Cursor::default(), runtime: self.runtime })
+        let mut table = self.runtime.block_on(self.client.schema(&self.table))?;
+        table.id = id.unwrap_or(table.id);
+        let scan = self.client.scan(&self.table, query);
+        Ok(Lines { scan, table, text: Cursor::default(), client: self.client, runtime: self.runtime })
     }
 
-    /// Stores lines: JSON objects with a field `row`, or else a key, a tab and a value. Their timestamps follow
-    /// `after`, so storing the same lines again changes nothing. `progress` is called for each.
-    pub fn write(&self, text: impl Read, after: i64, progress: impl Fn()) -> Result<()> {
+    /// Stores all the lines or none: JSON objects, or else a key, a tab and a value. Their timestamps follow `after`, so
+    /// storing the same lines again changes nothing. `progress` is called for each.
+    pub fn write(
+        &self,
+        text: impl Read + Send + 'static,
+        output: Output,
+        after: i64,
+        progress: impl Fn(),
+    ) -> Result<()> {
+        let fields = match output {
+            Output::Groups(groups) if self.key.is_empty() => groups.to_vec(),
+            _ => self.key.clone(),
+        };
+        let text: Box<dyn Read + Send> = Box::new(text);
+        let mut lines = Reader::new(text, 0..u64::MAX, None, Decoder::default(), limits::REQUEST);
         self.runtime.block_on(async {
+            let key = Key { fields, option: "?key=" };
             let mut importer =
-                Importer::open(self.client.clone(), &self.table, DEFAULT_FAMILY, self.key.clone(), after)
-                    .await?;
-            let take = async |importer: &mut Importer, number, line: &[u8]| {
-                progress();
-                if line.starts_with(b"{\"") && line.trim_ascii_end().ends_with(b"}") {
-                    return importer.add_json(number, line).await;
+                Importer::open(self.client.clone(), &self.table, DEFAULT_FAMILY, key, after).await?;
+            let (mut fields, mut number) = (Fields::default(), 0);
+            let outcome = async {
+                while let Some(line) = lines.record().map_err(unwrap_io)? {
+                    progress();
+                    number += 1;
+                    if !line.trim_ascii().is_empty() {
+                        let parsed = self.split(line, output, &mut fields, &mut importer);
+                        let (row, record) = parsed.with_context(|| format!("line {number}"))?;
+                        importer.add(number, row, record).await?;
+                    }
                 }
-                let mut fields = line.splitn(2, |byte| *byte == b'\t').map(Bytes::copy_from_slice);
-                let (key, value) = (fields.next(), Some(fields.next().unwrap_or_default()));
-                importer
-                    .add(
-                        number,
-                        vec![
-                            (self.key.as_deref().unwrap_or("row").as_bytes(), key),
-                            (self.column.as_bytes(), value),
-                        ],
-                        true,
-                    )
-                    .await
+                Ok(())
             };
-            importer.read_lines(text, take).await?;
-            importer.finish().await
+            let outcome = outcome.await;
+            importer.end(outcome).await.map(drop)
         })
+    }
+
+    /// A line's key, and its other fields. There is at least one, since a row without a cell does not exist.
+    fn split<'a>(
+        &'a self,
+        line: &[u8],
+        output: Output,
+        fields: &'a mut Fields,
+        importer: &mut Importer,
+    ) -> Result<(Bytes, Record<'a>)> {
+        let column = self.column.as_deref().unwrap_or("value").as_bytes();
+        let is_object =
+            line.strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""))
+                && line.trim_ascii_end().ends_with(b"}");
+        if !is_object {
+            let mut parts = line.splitn(2, |byte| *byte == b'\t').map(Bytes::copy_from_slice);
+            return Ok((
+                parts.next().unwrap_or_default(),
+                vec![(column, Some(parts.next().unwrap_or_default()))],
+            ));
+        }
+        fields.split_json(line)?;
+        let mut record = json_record(fields);
+        let row = match output {
+            Output::Groups([]) if self.key.is_empty() => Bytes::from_static(ONLY_ROW),
+            _ => importer.take_key(&mut record, output != Output::Lines)?,
+        };
+        if record.iter().all(|(_, value)| value.is_none()) {
+            record = vec![(column, Some(Bytes::new()))];
+        } else if let [(name, _)] = &mut record[..]
+            && self.column.is_some()
+            && output != Output::Lines
+        {
+            *name = column;
+        }
+        Ok((row, record))
+    }
+}
+
+/// A job tries again after an error of the system, which it must be able to tell.
+fn unwrap_io(error: cairn_records::Error) -> anyhow::Error {
+    match error {
+        cairn_records::Error::Io(error) => error.into(),
+        other => other.into(),
     }
 }
 
@@ -131,6 +200,7 @@ struct Lines {
     scan: Scan,
     table: Table,
     text: Cursor<Vec<u8>>,
+    client: Client,
     runtime: Runtime,
 }
 
@@ -148,6 +218,17 @@ impl Read for Lines {
                 .map_err(io::Error::other)?;
             self.text = Cursor::new(text);
         }
-        self.text.read(out)
+        let read = self.text.read(out)?;
+        if read == 0 {
+            let table =
+                self.runtime.block_on(self.client.schema(&self.table.name)).map_err(io::Error::other)?;
+            if table.id != self.table.id {
+                return Err(io::Error::new(
+                    io::ErrorKind::InvalidData,
+                    "the table has been replaced since the job began",
+                ));
+            }
+        }
+        Ok(read)
     }
 }

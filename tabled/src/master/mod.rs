@@ -5,6 +5,7 @@
 //! a move, a snapshot and a drop of rows are each one edit of the metadata.
 
 mod catalog;
+mod load;
 mod oracle;
 mod orders;
 mod plan;

@@ -20,7 +20,7 @@ fn check_free(catalog: &Catalog, name: &str) -> Result<()> {
 }
 
 /// The table, if the order's user may change it.
-fn owned<'a>(catalog: &'a Catalog, order: &Order) -> Result<&'a Table> {
+pub(super) fn owned<'a>(catalog: &'a Catalog, order: &Order) -> Result<&'a Table> {
     let table = catalog.table(&order.table)?;
     if order.user.is_empty() || order.user == table.owner {
         return Ok(table);
@@ -31,7 +31,7 @@ fn owned<'a>(catalog: &'a Catalog, order: &Order) -> Result<&'a Table> {
     )))
 }
 
-fn create(catalog: &Catalog, order: &Order, create: &Create) -> Result<Edit> {
+pub(super) fn create(catalog: &Catalog, order: &Order, create: &Create) -> Result<Edit> {
     check_free(catalog, &order.table)?;
     limits::check("the number of splits", create.splits.len(), limits::SPLITS)?;
     create.splits.iter().try_for_each(|split| limits::check_row_key(split))?;
@@ -81,6 +81,11 @@ impl Master {
     async fn carry_out(&self, order: Order) -> Result<Answer> {
         match &order {
             Order { store: Some(store), .. } => self.store(store).map(|()| Answer::default()),
+            Order { load: Some(load), .. } => {
+                self.load(&order, load).await?;
+                self.heard_by_all().await;
+                Ok(Answer::default())
+            }
             Order { timestamp: true, .. } => {
                 Ok(Answer { timestamp: self.timestamp().await?, ..Answer::default() })
             }
@@ -103,7 +108,8 @@ impl Master {
             ..Answer::default()
         };
         if order.list {
-            answer.tables = catalog.tables.values().cloned().collect();
+            answer.tables =
+                catalog.tables.values().filter(|table| table.staging.is_none()).cloned().collect();
             return Ok(answer);
         }
         let table = catalog.table(&order.table)?;

@@ -40,6 +40,7 @@ impl Master {
     }
 
     async fn sweep_once(&self, unclaimed: &mut HashMap<u64, Instant>) -> Result<()> {
+        self.drop_abandoned_loads().await?;
         let layout = self.node.layout.clone();
         let (mut tables, mut logs) =
             spawn_blocking(move || io::Result::Ok((list(&layout.files())?, list(&layout.logs())?))).await??;

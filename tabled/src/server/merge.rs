@@ -105,6 +105,7 @@ impl Tenure {
                     number: output.number,
                     size,
                     rows: Some(tablet.rows.clone()),
+                    ..FileRef::default()
                 });
             }
             Ok(())

@@ -175,7 +175,12 @@ impl Iterator for Cursor<'_> {
             if let Some((block, numbers)) = &mut self.current
                 && let Some(number) = next_in(numbers, self.reverse)
             {
-                return Some(Ok(block.item(number)));
+                let mut item = block.item(number);
+                // The items of a load count as written at its commit.
+                if self.file.written != 0 {
+                    item.entry.written = (self.file.written, self.file.rank as u32);
+                }
+                return Some(Ok(item));
             }
             let block = self.next_block();
             match self.files.naming(self.file, block).transpose()? {

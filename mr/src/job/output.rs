@@ -1,0 +1,66 @@
+//! Where a job's output goes, and what it may replace.
+
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::commit::SUCCESS;
+use crate::cli::Options;
+use crate::input::Piece;
+
+/// Where the output goes, with links resolved, once its parent exists.
+pub fn resolve<'a>(options: &Options, inputs: impl Iterator<Item = &'a Piece>) -> Result<PathBuf> {
+    let named = &options.output;
+    let absolute = std::path::absolute(named).context("the output has no name")?;
+    let (Some(parent), Some(name)) = (absolute.parent(), absolute.file_name()) else {
+        bail!("{} cannot be an output; name a new directory", named.display());
+    };
+    fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
+    let output = parent.canonicalize()?.join(name);
+    let Ok(existing) = output.symlink_metadata() else { return Ok(output) };
+    ensure!(
+        options.overwrite,
+        "the output {} already exists; --overwrite replaces that of an earlier job",
+        named.display()
+    );
+    let check = || {
+        ensure!(existing.dev() == parent.metadata()?.dev(), "it is a mount");
+        let holds_us = std::env::current_dir().is_ok_and(|here| here.starts_with(&output));
+        ensure!(!holds_us, "it holds the current directory");
+        for input in inputs.filter(|input| input.rows.is_none()) {
+            ensure!(!input.path.canonicalize()?.starts_with(&output), "it holds the input {}", input.name);
+        }
+        check_replaceable(&output)
+    };
+    check().with_context(|| format!("will not overwrite {}", named.display()))?;
+    Ok(output)
+}
+
+/// Only an empty directory may be replaced, or one with `_SUCCESS` and parts alone. Hadoop and Spark add a checksum
+/// `.NAME.crc` for each of those.
+pub fn check_replaceable(output: &Path) -> Result<()> {
+    ensure!(output.symlink_metadata()?.is_dir(), "it is not a directory that a job made");
+    let (mut is_empty, mut has_success) = (true, false);
+    for entry in fs::read_dir(output)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let checksummed = name.as_bytes().strip_prefix(b".").and_then(|rest| rest.strip_suffix(b".crc"));
+        let own = checksummed.unwrap_or(name.as_bytes());
+        let is_output = (own == SUCCESS.as_bytes() || is_part(own)) && entry.file_type()?.is_file();
+        ensure!(is_output, "it holds {}, which is no part of a job's output", name.display());
+        is_empty = false;
+        has_success |= name == SUCCESS;
+    }
+    ensure!(is_empty || has_success, "it has no {SUCCESS}, so it is not a job's output");
+    Ok(())
+}
+
+/// Such as `part-00000.gz`, or Hadoop's `part-r-00000`.
+fn is_part(name: &[u8]) -> bool {
+    let Some(rest) = name.strip_prefix(b"part-") else { return false };
+    let number = rest.strip_prefix(b"r-").or(rest.strip_prefix(b"m-")).unwrap_or(rest);
+    number.get(..5).is_some_and(|digits| digits.iter().all(u8::is_ascii_digit))
+}
