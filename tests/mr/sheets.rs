@@ -10,6 +10,7 @@ fn a_sheet_gives_the_same_rows_however_it_was_saved() {
         sed 's/$/,/' clean.csv > all-end-in-a-comma.csv
         (echo '# exported, by ann'; cat clean.csv) > comment.csv
         (printf 'Staff,\nMade by ann,\n,\n'; cat clean.csv) > titles.csv
+        (echo '```csv'; cat clean.csv; echo '```') > pasted.csv
         tr '\n' '\r' < clean.csv > mac.csv
         iconv -f utf-8 -t utf-16 clean.csv > wide.csv
         iconv -f utf-8 -t windows-1252 clean.csv > western.csv

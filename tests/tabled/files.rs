@@ -136,7 +136,7 @@ fn an_import_shows_whole_at_its_end_or_never() {
         rows() { seq -w 5000 | awk 'BEGIN { print "id,v,more:w" } { printf "%s,new,%0200d\n", $1, 0 }'; }
         hql "create table t (data) split at ('1'); insert into t values ('0001', 'data:v', old), (kept, 'data:v', old)"
         hql 'describe t; select * from t' >before
-        unchanged() { hql 'describe t; select * from t' | cmp before -; hql 'show tables'; }
+        unchanged() { hql 'describe t; select * from t' | cmp before -; hql 'show tables' | tail -n +2; }
         (rows; echo 'bad,1,2,3') | status $T import t -; unchanged
 
         # A pipe holds far less than these rows, so many are with the server once all are written.

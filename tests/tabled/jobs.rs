@@ -86,7 +86,7 @@ fn a_job_that_cannot_store_all_its_output_or_loses_its_input_stores_nothing() {
         $T import source p.csv --key id
         status mr run -input p.csv -mapper "$T shell -e 'drop table source; create table source (f)'" \
             -input table://$ADDRESS/source -mapper cat -output table://$ADDRESS/t --slots 1 | grep -o 'table has been replaced'
-        hql 'show tables'
+        hql 'show tables' | tail -n +2
     "#;
     let output = r#"
         line 5001: a row key cannot be empty

@@ -13,7 +13,9 @@ use crate::{api, patterns, script, streaming};
 
 const MAGIC: &[u8] = b"cairn-mr ";
 /// Of the plan, the events that follow it, and the scratch files.
-const VERSION: &str = "1";
+const VERSION: &str = "2";
+/// Version 1 lacks what tells how to decode an input and whether it has changed. A worker that skipped that would misread it.
+const READABLE: [&[u8]; 2] = [b"1", VERSION.as_bytes()];
 
 /// A path with any bytes in it. In a plan it is relative to the job's home, which each worker may mount
 /// somewhere else, or absolute if it lies outside.
@@ -128,7 +130,7 @@ impl Plan {
     pub fn decode(record: &[u8]) -> Result<Plan> {
         let rest = record.strip_prefix(MAGIC).context("it is not a job's log")?;
         let (version, json) = rest.split_at(memchr::memchr(b'\n', rest).unwrap_or(0));
-        if version != VERSION.as_bytes() {
+        if !READABLE.contains(&version) {
             bail!(
                 "it has job format version {}, which this release cannot read; upgrade",
                 version.escape_ascii()

@@ -69,12 +69,14 @@ impl Delimited {
         self.quoting.then_some(self.by)
     }
 
-    /// False for an empty row, and for the header again, as where files were joined end to end.
+    /// False for an empty row, for Markdown's fence around a pasted table, and for the header again, as where files were
+    /// joined end to end.
     #[inline]
     pub fn holds_data(self, record: &[u8], header: Option<&[u8]>) -> bool {
         let is_header = header == Some(record.strip_prefix(BOM).unwrap_or(record));
-        !(is_header && record.contains(&self.by))
-            && record.iter().any(|&byte| byte != self.by && !byte.is_ascii_whitespace())
+        let is_fence = record.starts_with(b"```") && !record.contains(&self.by);
+        let is_repeat = is_header && record.contains(&self.by);
+        !is_fence && !is_repeat && record.iter().any(|&byte| byte != self.by && !byte.is_ascii_whitespace())
     }
 }
 
