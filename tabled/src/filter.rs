@@ -9,9 +9,7 @@ use prost::Message;
 use regex::bytes::Regex;
 use tonic::Status;
 
-use crate::proto::data::column_range::{EndQualifier, StartQualifier};
-use crate::proto::data::value_range::{EndValue, StartValue};
-use crate::proto::data::{RowFilter, row_filter::Filter as Wire};
+use crate::proto::data::{EndQualifier, EndValue, Filter as Wire, RowFilter, StartQualifier, StartValue};
 use crate::proto::{Cell, Result};
 use crate::{limits, pattern};
 
@@ -36,6 +34,7 @@ pub enum Filter {
     Columns(String, Bounds),
     Times(std::ops::Range<i64>),
     Values(Bounds),
+    Bitmask(Bytes),
     Offset(usize),
     RowLimit(usize),
     ColumnLimit(usize),
@@ -78,7 +77,7 @@ impl Filter {
             }
             Wire::Interleave(interleave) => Filter::Interleave(all(&interleave.filters)?),
             Wire::Condition(condition) => {
-                let part = |part: &Option<Box<RowFilter>>, absent| {
+                let part = |part: &Option<RowFilter>, absent| {
                     part.as_ref().map_or(Ok(absent), |part| Filter::nested(part, depth + 1))
                 };
                 let condition = Filter::Condition(Box::new([
@@ -93,54 +92,56 @@ impl Filter {
                 condition
             }
             Wire::Sink(true) => Filter::Sink,
-            Wire::PassAllFilter(true) | Wire::StripValueTransformer(false) | Wire::Sink(false) => {
-                Filter::Pass
-            }
-            Wire::BlockAllFilter(true) => Filter::Block,
-            Wire::PassAllFilter(false) | Wire::BlockAllFilter(false) => {
+            Wire::PassAll(true) | Wire::StripValue(false) | Wire::Sink(false) => Filter::Pass,
+            Wire::BlockAll(true) => Filter::Block,
+            Wire::PassAll(false) | Wire::BlockAll(false) => {
                 return require(false, "pass_all and block_all must be true").map(|()| Filter::Pass);
             }
-            Wire::RowKeyRegexFilter(regex) => Filter::RowKey(pattern::compile(regex)?),
-            Wire::RowSampleFilter(chance) => {
+            Wire::RowKeyRegex(regex) => Filter::RowKey(pattern::compile(regex)?),
+            Wire::RowSample(chance) => {
                 require((0.0..=1.0).contains(chance), "a sample's probability must be from 0 to 1")?;
                 Filter::Sample(*chance)
             }
-            Wire::FamilyNameRegexFilter(regex) => {
+            Wire::FamilyNameRegex(regex) => {
                 require(!regex.contains(':'), "a family's pattern cannot hold a colon")?;
                 Filter::Family(pattern::compile(regex.as_bytes())?)
             }
-            Wire::ColumnQualifierRegexFilter(regex) => Filter::Qualifier(pattern::compile(regex)?),
-            Wire::ValueRegexFilter(regex) => Filter::Value(pattern::compile(regex)?),
-            Wire::ColumnRangeFilter(range) => {
-                let start = range.start_qualifier.clone().map_or(Bound::Unbounded, |start| match start {
-                    StartQualifier::StartQualifierClosed(at) => Bound::Included(at),
-                    StartQualifier::StartQualifierOpen(at) => Bound::Excluded(at),
+            Wire::ColumnQualifierRegex(regex) => Filter::Qualifier(pattern::compile(regex)?),
+            Wire::ValueRegex(regex) => Filter::Value(pattern::compile(regex)?),
+            Wire::ColumnRange(range) => {
+                let start = range.start.clone().map_or(Bound::Unbounded, |start| match start {
+                    StartQualifier::Closed(at) => Bound::Included(at),
+                    StartQualifier::Open(at) => Bound::Excluded(at),
                 });
-                let end = range.end_qualifier.clone().map_or(Bound::Unbounded, |end| match end {
-                    EndQualifier::EndQualifierClosed(at) => Bound::Included(at),
-                    EndQualifier::EndQualifierOpen(at) => Bound::Excluded(at),
+                let end = range.end.clone().map_or(Bound::Unbounded, |end| match end {
+                    EndQualifier::Closed(at) => Bound::Included(at),
+                    EndQualifier::Open(at) => Bound::Excluded(at),
                 });
                 Filter::Columns(range.family_name.clone(), (start, end))
             }
-            Wire::ValueRangeFilter(range) => Filter::Values((
-                range.start_value.clone().map_or(Bound::Unbounded, |start| match start {
-                    StartValue::StartValueClosed(at) => Bound::Included(at),
-                    StartValue::StartValueOpen(at) => Bound::Excluded(at),
+            Wire::ValueRange(range) => Filter::Values((
+                range.start.clone().map_or(Bound::Unbounded, |start| match start {
+                    StartValue::Closed(at) => Bound::Included(at),
+                    StartValue::Open(at) => Bound::Excluded(at),
                 }),
-                range.end_value.clone().map_or(Bound::Unbounded, |end| match end {
-                    EndValue::EndValueClosed(at) => Bound::Included(at),
-                    EndValue::EndValueOpen(at) => Bound::Excluded(at),
+                range.end.clone().map_or(Bound::Unbounded, |end| match end {
+                    EndValue::Closed(at) => Bound::Included(at),
+                    EndValue::Open(at) => Bound::Excluded(at),
                 }),
             )),
-            Wire::TimestampRangeFilter(range) => {
+            Wire::ValueBitmask(bits) => {
+                require(!bits.mask.is_empty(), "a bitmask cannot be empty")?;
+                Filter::Bitmask(bits.mask.clone())
+            }
+            Wire::TimestampRange(range) => {
                 let end = Some(range.end_timestamp_micros).filter(|end| *end != 0);
                 Filter::Times(range.start_timestamp_micros..end.unwrap_or(i64::MAX))
             }
-            Wire::CellsPerRowOffsetFilter(cells) => Filter::Offset(count(*cells)?),
-            Wire::CellsPerRowLimitFilter(cells) => Filter::RowLimit(count(*cells)?),
-            Wire::CellsPerColumnLimitFilter(cells) => Filter::ColumnLimit(count(*cells)?),
-            Wire::StripValueTransformer(true) => Filter::Strip,
-            Wire::ApplyLabelTransformer(label) => {
+            Wire::CellsPerRowOffset(cells) => Filter::Offset(count(*cells)?),
+            Wire::CellsPerRowLimit(cells) => Filter::RowLimit(count(*cells)?),
+            Wire::CellsPerColumnLimit(cells) => Filter::ColumnLimit(count(*cells)?),
+            Wire::StripValue(true) => Filter::Strip,
+            Wire::ApplyLabel(label) => {
                 let is_plain = label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
                 require(
                     is_plain && (1..=15).contains(&label.len()),
@@ -174,6 +175,44 @@ impl Filter {
             }
             Filter::Interleave(parts) => parts.iter().any(|part| part.needs(family)),
             _ => true,
+        }
+    }
+
+    /// Whether it treats all versions of a column alike, whatever other cells the row has.
+    fn ignores_versions(&self) -> bool {
+        match self {
+            Filter::Chain(parts) | Filter::Interleave(parts) => parts.iter().all(Filter::ignores_versions),
+            Filter::Pass
+            | Filter::Block
+            | Filter::RowKey(_)
+            | Filter::Sample(_)
+            | Filter::Family(_)
+            | Filter::Qualifier(_)
+            | Filter::Columns(..)
+            | Filter::Strip
+            | Filter::Label(_) => true,
+            Filter::Sink
+            | Filter::Condition(_)
+            | Filter::Value(_)
+            | Filter::Times(_)
+            | Filter::Values(_)
+            | Filter::Bitmask(_)
+            | Filter::Offset(_)
+            | Filter::RowLimit(_)
+            | Filter::ColumnLimit(_) => false,
+        }
+    }
+
+    /// How many of a column's newest versions can make a difference, unless all can. The others need not be read.
+    pub fn versions(&self) -> Option<usize> {
+        let most = |parts: &[Filter]| parts.iter().try_fold(1, |most, part| Some(part.versions()?.max(most)));
+        match self {
+            Filter::Block => Some(1),
+            Filter::RowLimit(count) | Filter::ColumnLimit(count) => Some((*count).max(1)),
+            Filter::Chain(parts) => parts.iter().find(|part| !part.ignores_versions())?.versions(),
+            Filter::Interleave(parts) => most(parts),
+            Filter::Condition(parts) => most(&parts[..]),
+            _ => None,
         }
     }
 
@@ -227,6 +266,10 @@ impl Filter {
             }
             Filter::Times(times) => cells.retain(|cell| times.contains(&cell.timestamp)),
             Filter::Values(bounds) => cells.retain(|cell| bounds.contains(&cell.value)),
+            Filter::Bitmask(mask) => cells.retain(|cell| {
+                cell.value.len() == mask.len()
+                    && cell.value.iter().zip(mask).all(|(byte, bits)| byte & bits == *bits)
+            }),
             Filter::Offset(count) => drop(cells.drain(..cells.len().min(*count))),
             Filter::RowLimit(count) => cells.truncate(*count),
             Filter::ColumnLimit(count) => {

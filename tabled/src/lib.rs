@@ -22,9 +22,11 @@
 //! # Ok(()) }
 //! ```
 
+mod access;
 mod cli;
 mod client;
 mod filter;
+mod garbage;
 mod google;
 mod hql;
 #[doc(hidden)]

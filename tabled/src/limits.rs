@@ -16,6 +16,7 @@ pub const REQUEST: usize = 256 << 20;
 pub const ROW: usize = 256 << 20;
 pub const MUTATIONS: usize = 100_000;
 pub const FAMILIES: usize = 256;
+pub const INSTANCE_NAME: usize = 256;
 pub const SPLITS: usize = 10_000;
 pub const FILTER_BYTES: usize = 20_480;
 pub const FILTER_DEPTH: usize = 20;

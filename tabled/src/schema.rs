@@ -2,15 +2,12 @@
 
 use std::sync::LazyLock;
 
-use prost::Message;
 use tonic::Status;
 
-use crate::limits;
-use crate::proto::admin::{GcRule, gc_rule, gc_rule::Rule};
-use crate::proto::{Family, FamilyChange, Result, Table};
+use crate::proto::{Family, FamilyChange, FamilyOptions, Result, Table};
+use crate::{garbage, limits};
 
 pub const DEFAULT_RETENTION: i64 = 7 * 24 * 3600 * 1_000_000;
-const GC_RULE_BYTES: usize = 500;
 
 /// Two families that every table has and no user sees. Their cells expire, unless their timestamp is `FOR_EVER`.
 pub static LOCKS: LazyLock<Family> = LazyLock::new(|| hidden_family(0));
@@ -18,22 +15,7 @@ pub static RECEIPTS: LazyLock<Family> = LazyLock::new(|| hidden_family(1));
 pub const FOR_EVER: i64 = i64::MAX - 1;
 
 fn hidden_family(id: u64) -> Family {
-    Family { id, gc_rule: gc_rule(Some(1), Some(limits::micros(limits::MEMORY))), ..Family::default() }
-}
-
-/// The rule that keeps at most so many versions, of at most this age.
-pub fn gc_rule(versions: Option<i32>, age: Option<i64>) -> Option<GcRule> {
-    let age = age.map(|age| prost_types::Duration {
-        seconds: age / 1_000_000,
-        nanos: (age % 1_000_000) as i32 * 1000,
-    });
-    let rules = versions.map(Rule::MaxNumVersions).into_iter().chain(age.map(Rule::MaxAge));
-    let mut rules: Vec<GcRule> = rules.map(|rule| GcRule { rule: Some(rule) }).collect();
-    if rules.len() < 2 {
-        rules.pop()
-    } else {
-        Some(GcRule { rule: Some(Rule::Union(gc_rule::Union { rules })) })
-    }
+    Family { id, gc_rule: garbage::rule(Some(1), Some(limits::micros(limits::MEMORY))), ..Family::default() }
 }
 
 pub fn is_name(name: &str, longest: usize) -> bool {
@@ -54,19 +36,47 @@ pub fn check_table_name(name: &str) -> Result<()> {
     check_name("table", name, 50)
 }
 
-fn check_rule(rule: &GcRule) -> Result<()> {
-    limits::check("the size of a rule for garbage", rule.encoded_len(), GC_RULE_BYTES)?;
-    match &rule.rule {
-        Some(Rule::MaxNumVersions(..=0)) => {
-            Err(Status::invalid_argument("a family must keep at least one version"))
+pub fn check_instance_name(name: &str) -> Result<()> {
+    match name.split('/').collect::<Vec<_>>()[..] {
+        ["projects", project, "instances", instance] if !project.is_empty() && !instance.is_empty() => {
+            limits::check("the length of an instance's name", name.len(), limits::INSTANCE_NAME)
         }
-        Some(Rule::MaxAge(age)) if (age.seconds, age.nanos) < (0, 1_000_000) => {
-            Err(Status::invalid_argument("a family must keep cells for at least a millisecond"))
+        _ => Err(Status::invalid_argument(format!("{name:?} is not of the form projects/P/instances/I"))),
+    }
+}
+
+impl Family {
+    pub fn of(options: FamilyOptions) -> Result<Family> {
+        let aggregate = options.aggregate.unwrap_or_default() as i32;
+        Family { name: options.name.clone(), aggregate, ..Family::default() }.with(options, 0)
+    }
+
+    /// Whether it is one that no user sees.
+    pub fn is_internal(&self) -> bool {
+        self.name.is_empty()
+    }
+
+    /// The family with these options changed, and the others as they are.
+    fn with(mut self, options: FamilyOptions, now: i64) -> Result<Family> {
+        let FamilyOptions { name, gc_rule, versions, age, uncompressed, aggregate, readers, writers } =
+            options;
+        if aggregate.is_some_and(|aggregate| aggregate != i64::from(self.aggregate)) {
+            return Err(Status::invalid_argument(format!(
+                "whether the family {name:?} is a counter, and of which kind, cannot be changed"
+            )));
         }
-        Some(Rule::Intersection(gc_rule::Intersection { rules }) | Rule::Union(gc_rule::Union { rules })) => {
-            rules.iter().try_for_each(check_rule)
+        if let Some(rule) = gc_rule {
+            self.set_rule(rule.rule.is_some().then_some(rule), now);
         }
-        _ => Ok(()),
+        if versions.is_some() || age.is_some() {
+            self.set_rule(self.gc_rule.clone().unwrap_or_default().with(versions, age)?, now);
+        }
+        Ok(Family {
+            uncompressed: uncompressed.map_or(self.uncompressed, |flag| flag != 0),
+            readers: readers.or(self.readers),
+            writers: writers.or(self.writers),
+            ..self
+        })
     }
 }
 
@@ -94,7 +104,7 @@ impl Table {
     fn insert(&mut self, family: Family) -> Result<()> {
         check_name("column family", &family.name, 64)?;
         limits::check("the number of families", self.families.len() + 1, limits::FAMILIES)?;
-        family.gc_rule.iter().try_for_each(check_rule)?;
+        family.gc_rule.iter().try_for_each(|rule| rule.check())?;
         if self.place(&family.name).is_ok() {
             return Err(Status::already_exists(format!(
                 "table {} already has a column family {:?}",
@@ -109,19 +119,16 @@ impl Table {
     pub fn change(&mut self, change: FamilyChange, now: i64) -> Result<()> {
         if let Some(family) = change.add {
             self.last_family = self.last_family.max(RECEIPTS.id) + 1;
-            return self.insert(Family { id: self.last_family, gc_since: 0, ..family });
+            return self.insert(Family { id: self.last_family, gc_since: 0, eras: Vec::new(), ..family });
         }
         let old =
             self.families.remove(self.place(change.update.as_ref().map_or(&change.drop, |new| &new.name))?);
         match change.update {
-            Some(new) => {
-                let gc_since = if new.gc_rule == old.gc_rule { old.gc_since } else { now };
-                self.insert(match change.only_gc {
-                    true => Family { gc_rule: new.gc_rule, gc_since, ..old },
-                    false => Family { id: old.id, aggregate: old.aggregate, gc_since, ..new },
-                })
+            Some(options) => self.insert(old.with(options, now)?),
+            None if change.rename.is_empty() => {
+                self.family_dropped = now;
+                Ok(())
             }
-            None if change.rename.is_empty() => Ok(()),
             None => self.insert(Family { name: change.rename, ..old }),
         }
     }

@@ -20,7 +20,17 @@ fn access_lists_bind_users_on_every_server() {
         status tabled serve tables --listen 0.0.0.0:0
         status $T --ca cert.pem shell -e 'show tables' | grep -c 'needs a user and a password'
         status $T --ca cert.pem --user ann --password-file bob.password shell -e 'show tables' | grep -c 'authentication failed'
-        try ann "create table t (open, secret readers (ann) writers (ann), notice writers ()) split at (m);
+        try root 'create table private (f) split at (name); insert into private values (r, f, secret)'
+        for statement in 'show tables' 'select * from private' 'describe private' 'show tablets private' \
+            'insert into private values (r, f, 1)' 'create table own (f)' 'grant create to bob' \
+            "alter instance 'projects/b/instances/b'"; do
+            try bob "$statement"
+        done
+        try root 'grant create to ann, bob; revoke create from bob; alter table private modify (f writers (bob))'
+        try bob 'insert into private values (r, f, 1)'
+        try bob 'select * from private'
+        as root shell -e 'show grants'
+        try ann "create table t (open readers (*) writers (*), secret readers (ann) writers (ann), notice readers (ann, bob) writers ()) split at (m);
             insert into t values (a, open, 1), (a, secret, 2), (z, open, 3), (z, secret, 4)"
         as bob export t
         for statement in 'select secret from t' 'insert into t values (z, secret, 5)' 'delete * from t where row = a' \
@@ -45,6 +55,20 @@ END
         1
         1
         0
+        0
+        bob has no rights in table private; its maker gives them with READERS and WRITERS
+        bob has no rights in table private; its maker gives them with READERS and WRITERS
+        bob has no rights in table private; its maker gives them with READERS and WRITERS
+        bob has no rights in table private; its maker gives them with READERS and WRITERS
+        bob may not make tables; root allows it with GRANT CREATE TO bob
+        only root may do that
+        only root may do that
+        0
+        0
+        bob may not read table private
+        USER  RIGHT
+        ann   create
+        0
         row,open:
         a,1
         z,3
@@ -54,7 +78,7 @@ END
         bob may not change the column family "notice"
         only root and the user who made table t may do that
         only root and the user who made table t may do that
-        tabled: only root and the user who made table t may do that
+        tabled: bob may not make tables; root allows it with GRANT CREATE TO bob
         1
         0
         row,notice:,open:,secret:

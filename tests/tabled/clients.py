@@ -1,12 +1,15 @@
 """Drives tabled with both of google-cloud-bigtable's clients. BIGTABLE_EMULATOR_HOST names the server."""
 
 import datetime
+import os
+import subprocess
 import time
 import unittest
 
+import grpc
 from google.api_core import exceptions
 from google.auth.credentials import AnonymousCredentials
-from google.cloud import bigtable
+from google.cloud import bigtable, bigtable_v2
 from google.cloud.bigtable import column_family, data, row_filters
 from google.cloud.bigtable.data import read_modify_write_rules as rules
 from google.cloud.bigtable.data import row_filters as filters
@@ -19,6 +22,16 @@ RAW, ADMIN = CLASSIC.table_data_client, CLASSIC.table_admin_client
 
 def cells(row):
     return [(cell.family, cell.qualifier, cell.value) for cell in row]
+
+
+def hql(statement):
+    command = ["tabled", "shell", "--endpoints", os.environ["BIGTABLE_EMULATOR_HOST"], "-e", statement]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def nested(number, payload):
+    """A field of a message that holds these few bytes."""
+    return bytes([number << 3 | 2, len(payload)]) + payload
 
 
 class Clients(unittest.TestCase):
@@ -187,6 +200,111 @@ class Clients(unittest.TestCase):
         ]:
             with self.assertRaisesRegex(exceptions.InvalidArgument, why):
                 self.read(bad)
+
+    def test_a_bitmask_matches_values_of_its_length_with_its_bits(self):
+        self.put(b"\x01", b"\x05", b"\x07", b"\x05\x05")
+        self.assertEqual(self.keys(row_filter=filters.ValueBitmaskFilter(b"\x05")), [b"\x05", b"\x07"])
+
+    def test_a_field_of_a_later_api_is_refused_at_any_depth(self):
+        self.put(b"k")
+        delete = {"table_name": self.name, "row_key": b"k", "true_mutations": [{"delete_from_row": {}}]}
+        request = bigtable_v2.CheckAndMutateRowRequest.serialize(delete)
+        unknown = b"\xf8\x03\x01"  # Field 63
+        with grpc.insecure_channel(os.environ["BIGTABLE_EMULATOR_HOST"]) as channel:
+            call = channel.unary_unary("/google.bigtable.v2.Bigtable/CheckAndMutateRow")
+            in_chain = nested(6, nested(1, nested(1, unknown)))
+            for extra in (unknown, nested(6, unknown), in_chain, nested(4, nested(4, unknown))):
+                with self.assertRaisesRegex(grpc.RpcError, "(?s)INVALID_ARGUMENT.*field with number 63"):
+                    call(request + extra)
+        self.assertEqual(self.keys(), [b"k"])
+
+    def test_timestamps_keep_to_the_granularity_of_the_table(self):
+        fine = {"granularity": "MICROS", "column_families": {"a": {}}}
+        fine = ADMIN.create_table(parent=INSTANCE.name, table_id="micros", table=fine)
+        self.assertEqual(ADMIN.get_table(name=fine.name).granularity.name, "MICROS")
+
+        def stored(name, origin):
+            cell = {"family_name": "a", "timestamp_micros": 1999}
+            mutations = [{"delete_from_row": {}}, {"set_cell": cell, "timestamp_origin": origin}]
+            RAW.mutate_row(table_name=name, row_key=b"k", mutations=mutations)
+            return next(iter(RAW.read_rows(table_name=name))).chunks[0].timestamp_micros
+
+        self.assertEqual(stored(self.name, "CLIENT_AUTO_GENERATED"), 1000)
+        self.assertEqual(stored(fine.name, "CLIENT_AUTO_GENERATED"), 1999)
+        self.assertEqual(stored(fine.name, "USER_SPECIFIED"), 1999)
+        for origin in (0, 1, 3):
+            self.assertRaises(exceptions.InvalidArgument, stored, self.name, origin)
+
+    def test_a_store_is_one_instance(self):
+        self.put(b"k")
+        other = "projects/p/instances/other"
+        name = f"{other}/tables/{self.classic.table_id}"
+        for call in [
+            lambda: list(RAW.read_rows(table_name=name)),
+            lambda: RAW.mutate_row(table_name=name, row_key=b"k", mutations=[{"delete_from_row": {}}]),
+            lambda: RAW.ping_and_warm(name=other),
+            lambda: ADMIN.delete_table(name=name),
+            lambda: ADMIN.list_tables(parent="projects/other/instances/i"),
+            lambda: ADMIN.create_table(parent=other, table_id="new", table={}),
+        ]:
+            self.assertRaisesRegex(exceptions.NotFound, "this store is projects/p/instances/i", call)
+        self.assertRaises(exceptions.InvalidArgument, ADMIN.list_tables, parent="nonsense")
+        self.assertIn(other, hql(f"alter instance '{other}'; show instance").stdout)
+        self.addCleanup(hql, f"alter instance '{INSTANCE.name}'")
+        self.assertEqual(len(list(RAW.read_rows(table_name=name))), 1)
+        self.assertRaises(exceptions.NotFound, self.keys)
+
+    def test_samples_keep_to_their_range(self):
+        for rows, keys in [
+            ({"start_key_closed": b"a", "end_key_open": b"z"}, [b"m", b"z"]),
+            ({"end_key_closed": b"m"}, [b"m"]),
+            ({"end_key_open": b"c"}, [b"c"]),
+            ({"start_key_open": b"m"}, [b""]),
+        ]:
+            samples = RAW.sample_row_keys({"table_name": self.name, "row_range": rows})
+            self.assertEqual([sample.row_key for sample in samples], keys)
+
+    def test_a_field_that_cannot_be_honoured_is_refused(self):
+        def create(table, **rest):
+            ADMIN.create_table({"parent": INSTANCE.name, "table_id": "refused", "table": table, **rest})
+
+        def summing(input_type):
+            return {"value_type": {"aggregate_type": {"input_type": input_type, "sum": {}}}}
+
+        ordered = {"int64_type": {"encoding": {"ordered_code_bytes": {}}}}
+        update = {"id": "a", "update": summing({"int64_type": {}})}
+        for why, call in {
+            "empty": lambda: list(RAW.read_rows({"table_name": self.name, "rows": {"row_keys": [b""]}})),
+            "key cannot be empty": lambda: create({}, initial_splits=[{"key": b""}]),
+            "stats_view": lambda: list(RAW.read_rows({"table_name": self.name, "request_stats_view": 9})),
+            "named both": lambda: create({"name": self.name}),
+            "granularity": lambda: create({"granularity": 9}),
+            "deletion_protection": lambda: create({"deletion_protection": True}),
+            "change_stream_config": lambda: create({"change_stream_config": {}}),
+            "Int64.encoding": lambda: create({"column_families": {"n": summing(ordered)}}),
+            "cannot be changed": lambda: ADMIN.modify_column_families(name=self.name, modifications=[update]),
+            "shows only": lambda: ADMIN.get_table({"name": self.name, "view": "ENCRYPTION_VIEW"}),
+            "page_token": lambda: ADMIN.list_tables({"parent": INSTANCE.name, "page_token": "x"}),
+            "consistency_token": lambda: ADMIN.check_consistency(name=self.name, consistency_token="x"),
+        }.items():
+            self.assertRaisesRegex((exceptions.InvalidArgument, exceptions.MethodNotImplemented), why, call)
+        self.assertFalse(INSTANCE.table("refused").exists())
+        self.assertEqual(list(self.classic.get_cluster_states()), ["tabled"])
+
+    def test_a_write_with_a_token_is_made_once(self):
+        cell = {"set_cell": {"family_name": "a", "value": b"v"}}
+        once = {"table_name": self.name, "row_key": b"k", "idempotency": {"token": b"12345678"}}
+        RAW.mutate_row({**once, "mutations": [cell]})
+        self.table.mutate_row(b"k", data.DeleteAllFromRow())
+        RAW.mutate_row({**once, "mutations": [cell]})
+        self.assertEqual(self.keys(), [])
+
+    def test_the_past_of_dropped_rows_is_an_error(self):
+        self.put(b"k", b"z")
+        select = f"select * from {self.classic.table_id} where row = %s as of {time.time_ns() // 1000}"
+        self.classic.drop_by_prefix(b"k")
+        self.assertIn("dropped a range of rows", hql(select % "k").stderr)
+        self.assertIn("a:q", hql(select % "z").stdout)
 
     def test_other_calls_are_unimplemented(self):
         RAW.ping_and_warm(name=INSTANCE.name)

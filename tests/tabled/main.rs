@@ -8,6 +8,7 @@ mod faults;
 mod files;
 mod jobs;
 mod load;
+mod past;
 mod shell;
 mod transactions;
 
@@ -41,7 +42,10 @@ fn expect(script: &str, output: &str) {
 
 fn python(sandbox: &Sandbox, script: &str) -> std::process::Command {
     let mut command = sandbox.command("python3");
-    command.arg("-B").arg(format!("{}/tests/tabled/{script}", env!("CARGO_MANIFEST_DIR")));
+    command
+        .env("NO_GCE_CHECK", "true")
+        .arg("-B")
+        .arg(format!("{}/tests/tabled/{script}", env!("CARGO_MANIFEST_DIR")));
     command
 }
 
@@ -53,6 +57,14 @@ fn googles_python_clients_work_unchanged() {
         python(&cluster, "clients.py")
             .env("BIGTABLE_EMULATOR_HOST", servers[1].url.rsplit('/').next().unwrap()),
     );
+}
+
+#[test]
+fn patterns_mean_what_they_do_in_re2() {
+    let sandbox = Sandbox::new();
+    let server = Service::start(&sandbox, "tabled", "tables", &[]);
+    let address = server.url.rsplit('/').next().unwrap();
+    succeed(python(&sandbox, "patterns.py").env("BIGTABLE_EMULATOR_HOST", address));
 }
 
 #[test]

@@ -18,7 +18,8 @@ END
         hql "select * from Pages as of $(($(date +%s%6N) - 86400000000))"
         status hql "select * from Pages as of '2009-01-01'" | sed -n 1p
         hql "delete * from Pages where ROW = \"example.org\" TIMESTAMP '2008-05-01 23:59:59';"
-        hql "select * from Pages display_timestamps; select * from Pages as of '$before'"
+        hql "select * from Pages display_timestamps"
+        status hql "select * from Pages as of '$before'" | grep -c 'cannot be read as of that time'
     "#;
     let output = "
         TIMESTAMP                   ROW          COLUMN     VALUE
@@ -26,6 +27,7 @@ END
         ROW          COLUMN     VALUE
         example.org  refer-url  example.com
         tabled: line 1, column 1: table Pages keeps its past for only 168h
+        1
     ";
     expect(script, output);
 }
@@ -84,7 +86,7 @@ fn tables_are_made_altered_shown_and_dropped() {
         CREATE TABLE "t" (
           "c",
           "n" MAX_VERSIONS 5 COUNTER,
-          "z" TTL 90 SECONDS
+          "z" MAX_VERSIONS 2 TTL 90 SECONDS
         ) RETENTION 36 HOURS;
         ROW  COLUMN  VALUE
         r    n       3
@@ -94,9 +96,31 @@ fn tables_are_made_altered_shown_and_dropped() {
         FAMILY  OPTIONS
         c
         n       MAX_VERSIONS 5 COUNTER
-        z       TTL 90 SECONDS
+        z       MAX_VERSIONS 2 TTL 90 SECONDS
         TABLE
         t
+    "#;
+    expect(script, output);
+}
+
+#[test]
+fn changing_one_option_of_a_family_keeps_the_others() {
+    let script = r#"
+        hql "create table t (f max_versions 2 ttl 1 day compressor none readers (ann, *) writers (bob), n counter)"
+        for option in 'ttl 9 days' 'writers ()' 'max_versions all' 'compressor zstd' 'ttl none'; do
+            hql "alter table t modify (f $option); describe t" | sed -n 's/^f  *//p'
+        done
+        status hql 'alter table t modify (n counter max)' | sed -n 's/.*column 1: //p'
+        hql 'alter table t modify (n max_versions 1); describe t' | sed -n 's/^n  *//p'
+    "#;
+    let output = r#"
+        MAX_VERSIONS 2 TTL 9 DAYS COMPRESSOR none READERS ("ann", "*") WRITERS ("bob")
+        MAX_VERSIONS 2 TTL 9 DAYS COMPRESSOR none READERS ("ann", "*") WRITERS ()
+        TTL 9 DAYS COMPRESSOR none READERS ("ann", "*") WRITERS ()
+        TTL 9 DAYS READERS ("ann", "*") WRITERS ()
+        READERS ("ann", "*") WRITERS ()
+        whether the family "n" is a counter, and of which kind, cannot be changed
+        MAX_VERSIONS 1 COUNTER
     "#;
     expect(script, output);
 }

@@ -166,3 +166,99 @@ async fn a_transaction_keeps_its_snapshot_and_the_first_to_commit_wins() {
     assert_eq!(balance(&client.get("even", Query::row("00")).await.unwrap().unwrap()), 100);
     transfer(&client, 0, 1).await.unwrap().commit().await.unwrap();
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plain_write_since_its_start_fails_a_transaction_that_changes_the_row() {
+    let sandbox = Sandbox::new();
+    let client = client(&[Service::start(&sandbox, "tabled", "tables", &[])]);
+    open_accounts(&client).await;
+    let meanwhile = [
+        "insert into even values ('00', f, 1)",
+        "insert into even values ('02', f, 1); compact table even",
+        "delete * from even where row = '04'",
+        "alter table even retention 0; delete * from even where row = '06'; compact table even",
+    ];
+    for (statements, account) in meanwhile.into_iter().zip([0, 2, 4, 6]) {
+        let transaction = transfer(&client, account, 1).await.unwrap();
+        client.execute(statements).await.unwrap();
+        assert!(matches!(transaction.commit().await, Err(Error::Conflict(_))), "{statements}");
+    }
+    let transaction = transfer(&client, 1, 3).await.unwrap();
+    client.execute("insert into odd values ('05', f, 1); compact table odd").await.unwrap();
+    transaction.commit().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_transaction_reads_its_snapshot_or_fails_after_a_plain_write() {
+    let sandbox = Sandbox::new();
+    let client = client(&[Service::start(&sandbox, "tabled", "tables", &[])]);
+    let fill = "insert into t values (r, one, 1), (r, two, 1), (r, all, 1), (7, r, same, 1)";
+    client
+        .execute("create table t (one max_versions 1, two max_versions 2, all, same) retention 0")
+        .await
+        .unwrap();
+    client.execute(fill).await.unwrap();
+    let transaction = client.begin().await.unwrap();
+    client.execute(&fill.replace('1', "2")).await.unwrap();
+    client.execute("delete all from t where row = r").await.unwrap();
+    let read = async |family| {
+        let found = transaction.get("t", Query::row("r").family(family)).await;
+        found.map(|row| row.unwrap().cells.into_iter().map(|cell| cell.value).collect::<Vec<_>>())
+    };
+    assert_eq!(read("all").await.unwrap(), ["1"]);
+    for _ in 0..2 {
+        assert_eq!(read("two").await.unwrap(), ["1"]);
+        assert!(matches!(read("one").await, Err(Error::Conflict(_))));
+        assert!(matches!(read("same").await, Err(Error::Conflict(_))));
+        client.execute("compact table t").await.unwrap();
+    }
+    assert!(matches!(read("all").await, Err(Error::Conflict(_))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn increments_inside_and_outside_transactions_all_count() {
+    const EACH: i64 = 60;
+    let sandbox = Sandbox::new();
+    let client = client(&[Service::start(&sandbox, "tabled", "tables", &[])]);
+    client.execute("create table t (f)").await.unwrap();
+    let count = |row: Option<Row>| {
+        row.map_or(0, |row| i64::from_be_bytes(row.cells[0].value[..].try_into().unwrap()))
+    };
+    let plainly = async || {
+        for turn in 0..EACH {
+            client.mutate("t", "r", [Mutation::increment("f", "", 1)]).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(turn as u64 % 40)).await;
+        }
+    };
+    let in_transactions = async {
+        let mut commits = 0;
+        while commits < EACH {
+            let mut transaction = client.begin().await.unwrap();
+            let next = count(transaction.get("t", Query::row("r").versions(1)).await.unwrap()) + 1;
+            transaction.mutate("t", "r", [Mutation::set("f", "", next.to_be_bytes().to_vec())]);
+            match transaction.commit().await {
+                Ok(()) => commits += 1,
+                Err(error) => assert!(matches!(error, Error::Conflict(_)), "{error}"),
+            }
+        }
+    };
+    tokio::join!(plainly(), plainly(), in_transactions);
+    assert_eq!(count(client.get("t", Query::row("r")).await.unwrap()), 3 * EACH);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_plain_write_comes_after_a_commit_that_was_left_half_done_before_a_restart() {
+    let sandbox = Sandbox::new();
+    let mut server = Service::start(&sandbox, "tabled", "tables", &[]);
+    let client = client(std::slice::from_ref(&server));
+    open_accounts(&client).await;
+    for steps in 0..ACCOUNTS / 2 {
+        commit_until_killed(transfer(&client, 2 * steps, 2 * steps + 1).await.unwrap(), steps).await;
+    }
+    assert!(server.terminate());
+    server.restart(&sandbox);
+    for (table, row) in (0..ACCOUNTS).map(place) {
+        client.mutate(table, row, [Mutation::delete_row(), Mutation::set("f", "", "100")]).await.unwrap();
+    }
+    assert_eq!(audit(&client).await, [100; ACCOUNTS]);
+}

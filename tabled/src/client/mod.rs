@@ -96,6 +96,7 @@ impl Client {
     }
 
     /// Changes a row atomically, and returns once that is stable. The result has the new cells of appends and increments.
+    /// It waits for a transaction that is committing a change to the row.
     ///
     /// If a server dies meanwhile, sets and deletes are sent again. Anything else gives [`Error::Unknown`].
     pub async fn mutate(
@@ -128,12 +129,11 @@ impl Client {
             prost::Message::encoded_len(&op),
             crate::limits::CHANGE,
         )?;
-        if op.write.as_ref().is_some_and(|write| write.predicate.is_none()) {
-            return self.router.run(table, op, repeatable).await;
-        }
         loop {
-            match self.router.run(table, op.clone(), repeatable).await? {
-                Outcome { obstacle: Some(obstacle), .. } => self.wait_out(table, obstacle).await?,
+            match self.router.run(table, &op, repeatable).await? {
+                Outcome { obstacle: Some(obstacle), .. } => {
+                    Box::pin(self.wait_out(table, obstacle.row)).await?
+                }
                 outcome => return Ok(outcome),
             }
         }

@@ -4,28 +4,28 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::proto::data::{RowFilter, row_filter};
+use crate::proto::data::{Filter, RowFilter};
 use crate::proto::{self, Column, Range, Read, Row, kind};
-use crate::{limits, schema};
+use crate::{garbage, limits};
 
 /// A column family of a new table.
 #[derive(Clone, Debug)]
 pub struct Family(pub(crate) proto::Family);
 
 impl Family {
-    /// One that keeps every version, compressed, and that every user may read and write.
+    /// One that keeps every version, compressed, and that only root and the table's maker may read and write.
     pub fn new(name: &str) -> Family {
         Family(proto::Family { name: name.to_owned(), ..proto::Family::default() })
     }
 
     /// Keeps only so many versions of each cell, in place of any other rule.
     pub fn max_versions(self, versions: u16) -> Family {
-        Family(proto::Family { gc_rule: schema::gc_rule(Some(versions.into()), None), ..self.0 })
+        Family(proto::Family { gc_rule: garbage::rule(Some(versions.into()), None), ..self.0 })
     }
 
     /// Keeps only cells whose timestamps are this recent, in place of any other rule.
     pub fn max_age(self, age: Duration) -> Family {
-        Family(proto::Family { gc_rule: schema::gc_rule(None, Some(limits::micros(age))), ..self.0 })
+        Family(proto::Family { gc_rule: garbage::rule(None, Some(limits::micros(age))), ..self.0 })
     }
 }
 
@@ -122,7 +122,7 @@ impl Query {
 
     /// Reads only the newest so many versions of each column.
     pub fn versions(self, most: u16) -> Query {
-        let filter = RowFilter { filter: Some(row_filter::Filter::CellsPerColumnLimitFilter(most.into())) };
+        let filter = RowFilter { filter: Some(Filter::CellsPerColumnLimit(most.into())) };
         Query(Read { filter: Some(filter), ..self.0 })
     }
 
@@ -136,7 +136,7 @@ impl Query {
         Query(Read { reverse: true, ..self.0 })
     }
 
-    /// Reads what was there at a time within the table's retention period.
+    /// Reads what was there at a time within the table's retention period. The read fails if some of that is gone.
     pub fn as_of(self, time: i64) -> Query {
         Query(Read { as_of: Some(time), ..self.0 })
     }

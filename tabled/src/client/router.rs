@@ -277,10 +277,9 @@ impl Router {
     }
 
     /// Has a tablet's server carry out a call. If the answer is lost, it is made again only if it is `repeatable`.
-    pub async fn run(self: &Arc<Self>, table: &str, mut op: Op, repeatable: bool) -> Result<Outcome> {
+    pub async fn run(self: &Arc<Self>, table: &str, op: &Op, repeatable: bool) -> Result<Outcome> {
         let (mut retries, mut map) = (None, self.map(table, None).await?);
         loop {
-            op.table = map.table;
             let url = map.url(op.place());
             let sent = if url.is_empty() {
                 Ok(Outcome::moved())
@@ -294,8 +293,8 @@ impl Router {
                 };
                 tokio::select! {
                     biased;
-                    sent = lane.send(self, op.clone()) => sent,
-                    () = self.moved_from(table, &map, &op) => Err(Status::unavailable("its tablet has moved")),
+                    sent = lane.send(self, Op { table: map.table, ..op.clone() }) => sent,
+                    () = self.moved_from(table, &map, op) => Err(Status::unavailable("its tablet has moved")),
                 }
             };
             let (why, has_moved) = match sent {

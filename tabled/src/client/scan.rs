@@ -72,7 +72,7 @@ impl Scan {
         let ranges: Vec<Range> = self.ranges.iter().take(RANGES_AT_ONCE).cloned().collect();
         let read = Read { ranges, limit: self.room, ..self.read.clone() };
         let op = Op { user: self.client.user.clone(), read: Some(read), ..Op::default() };
-        let mut outcome = self.client.router.run(&self.table, op, true).await?;
+        let mut outcome = self.client.router.run(&self.table, &op, true).await?;
         let covered = outcome.covered.ok_or_else(|| Status::internal("the server read nothing"))?;
         while let Some(range) = self.ranges.pop_front() {
             if let Some(rest) = range.without(&covered).into_iter().flatten().next() {
@@ -81,7 +81,7 @@ impl Scan {
             }
         }
         if let Some(obstacle) = outcome.obstacle {
-            Box::pin(self.client.wait_out(&self.table, obstacle)).await?;
+            Box::pin(self.client.wait_out(&self.table, obstacle.row)).await?;
         }
         if let Some(overlay) = &mut self.overlay {
             outcome.rows = overlay.apply(outcome.rows, &covered)?;

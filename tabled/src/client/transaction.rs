@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 use super::{Client, Error, Mutation, Query, Result, Scan};
 use crate::filter::Filter;
 use crate::limits;
-use crate::proto::{self, Cell, Column, Lock, Obstacle, Op, Order, Range, Read, Row, Step, kind};
+use crate::proto::{self, Cell, Column, Lock, Op, Order, Outcome, Range, Read, Row, Step, kind};
 use crate::range::normalise;
 
 /// Others undo a transaction that has not committed within the first of these, and the second for each row.
@@ -21,7 +21,8 @@ const ROWS_AT_ONCE: usize = 256;
 /// Reads of one moment, and changes that take effect together or not at all: snapshot isolation.
 ///
 /// Nothing is sent before [`Transaction::commit`], so dropping it undoes it. Of two transactions that overlap in time
-/// and change the same row, one fails with [`Error::Conflict`].
+/// and change the same row, one fails with [`Error::Conflict`]. So does one that changes a row to which a plain write
+/// has come since it began, or that reads a cell which is no longer kept.
 pub struct Transaction {
     client: Client,
     start: i64,
@@ -38,28 +39,38 @@ impl Client {
         Ok(self.order("", Order { timestamp: true, ..Order::default() }).await?.timestamp)
     }
 
-    async fn step(&self, table: &str, row: &Bytes, step: Step) -> proto::Result<Option<i64>> {
+    async fn step(&self, table: &str, row: &Bytes, step: Step) -> proto::Result<Outcome> {
         let op = Op { row: row.clone(), user: self.user.clone(), step: Some(step), ..Op::default() };
-        Ok(self.router.run(table, op, true).await?.committed)
+        self.router.run(table, &op, true).await
     }
 
-    /// Finishes or undoes another's transaction on one row, as its primary says. Returns false if it is still at work.
-    async fn clear(&self, table: &str, Obstacle { row, lock }: Obstacle) -> proto::Result<bool> {
-        let Lock { start, primary_table, primary_row, .. } = lock.unwrap_or_default();
-        let primary_table = if primary_table.is_empty() { table } else { &primary_table };
-        let commit = match self
-            .step(primary_table, &primary_row, Step { start, decide: true, ..Step::default() })
-            .await
-        {
+    /// Finishes or undoes the transaction that has locked a row, as its primary says. Returns false if it is still at
+    /// work. A server does this, since the user who met the lock may have no rights in the primary's table.
+    pub(crate) async fn settle(&self, table: &str, row: &Bytes) -> proto::Result<bool> {
+        if !self.user.is_empty() {
+            self.order(table, Order { locate: true, ..Order::default() }).await?;
+        }
+        let root = self.router.acting_for(String::new());
+        let found = root.step(table, row, Step { inspect: true, ..Step::default() }).await?;
+        let Some(lock) = found.lock else { return Ok(true) };
+        let start = lock.start;
+        let primary_table = if lock.primary_table.is_empty() { table } else { &lock.primary_table };
+        let decide = Step { start, decide: true, ..Step::default() };
+        let commit = match root.step(primary_table, &lock.primary_row, decide).await {
             Err(status) if status.code() == Code::NotFound => Some(0),
-            decided => decided?,
+            decided => decided?.committed,
         };
         let Some(commit) = commit else { return Ok(false) };
-        self.step(table, &row, Step { start, commit, ..Step::default() }).await.map(|_| true)
+        root.step(table, row, Step { start, commit, ..Step::default() }).await.map(|_| true)
     }
 
-    pub(super) async fn wait_out(&self, table: &str, obstacle: Obstacle) -> proto::Result<()> {
-        if !self.clear(table, obstacle).await? {
+    /// Has a server [`Client::settle`] the row.
+    async fn clear(&self, table: &str, row: Bytes) -> proto::Result<bool> {
+        Ok(self.order(table, Order { clear_row: Some(row), ..Order::default() }).await?.cleared)
+    }
+
+    pub(super) async fn wait_out(&self, table: &str, row: Bytes) -> proto::Result<()> {
+        if !self.clear(table, row).await? {
             tokio::time::sleep(LOOK_AGAIN).await;
         }
         Ok(())
@@ -139,6 +150,7 @@ impl Transaction {
             Ok(commit) => match client
                 .step(&primary.0, &primary.1, Step { start, commit, ..Step::default() })
                 .await?
+                .committed
             {
                 Some(1..) => {
                     if finish(others, commit).await {
@@ -182,8 +194,8 @@ impl Transaction {
             limits::CELL,
         )?;
         let op = Op { row: row.clone(), user: self.client.user.clone(), lock: Some(lock), ..Op::default() };
-        while let Some(obstacle) = self.client.router.run(table, op.clone(), true).await?.obstacle {
-            if !self.client.clear(table, obstacle).await? {
+        while let Some(obstacle) = self.client.router.run(table, &op, true).await?.obstacle {
+            if !self.client.clear(table, obstacle.row).await? {
                 return Err(Status::aborted("another transaction is changing the row"));
             }
         }
@@ -206,7 +218,7 @@ impl Overlay {
             found.into_iter().map(|row| (row.key, row.cells)).collect();
         for (key, mutations) in self.rows.extract_if(.., |key, _| covered.contains(key)) {
             let cells = rows.entry(key).or_default();
-            for proto::Mutation { kind, family, qualifier, timestamp, until, value } in mutations {
+            for proto::Mutation { kind, family, qualifier, timestamp, until, value, .. } in mutations {
                 let covers = |cell: &Cell| {
                     (family.is_empty() || cell.family == family)
                         && qualifier.as_ref().is_none_or(|it| *it == cell.qualifier)

@@ -2,194 +2,219 @@
 
 use tonic::Status;
 
-use super::table;
-use crate::Client;
-use crate::proto::admin::drop_row_range_request::Target;
-use crate::proto::admin::modify_column_families_request::modification::Mod;
-use crate::proto::admin::table::{TimestampGranularity, View};
-use crate::proto::admin::r#type::aggregate::{Aggregator, Max, Min, Sum};
-use crate::proto::admin::r#type::{Aggregate, Int64, Kind, int64};
-use crate::proto::admin::{self, ColumnFamily, Type};
-use crate::proto::{Alter, Answer, Create, Family, FamilyChange, Order, Range, Result, Table, aggregate};
+use super::{Instance, invalid};
+use crate::proto::admin::{
+    self, Aggregate, Aggregator, ClusterState, ColumnFamily, Int64, Int64Encoding, Kind, Mod, Modification,
+    NamedCluster, NamedFamily, Target, Type, granularity, view,
+};
+use crate::proto::data::Empty;
+use crate::proto::{
+    Alter, Create, Family, FamilyChange, FamilyOptions, Order, Range, Result, Table, aggregate,
+};
 
-fn family(name: String, given: ColumnFamily) -> Result<Family> {
-    let aggregate = match given.value_type.and_then(|it| it.kind) {
-        None => aggregate::NONE,
-        Some(Kind::AggregateType(given)) => match (given.aggregator, given.input_type.and_then(|it| it.kind))
-        {
-            (Some(Aggregator::HllppUniqueCount(_)), _) => {
-                return Err(Status::unimplemented("tabled has no HyperLogLog++ aggregates"));
-            }
-            (Some(Aggregator::Sum(_)), Some(Kind::Int64Type(_))) => aggregate::SUM,
-            (Some(Aggregator::Min(_)), Some(Kind::Int64Type(_))) => aggregate::MIN,
-            (Some(Aggregator::Max(_)), Some(Kind::Int64Type(_))) => aggregate::MAX,
-            _ => {
-                return Err(Status::invalid_argument(
-                    "an aggregate is the sum, minimum or maximum of Int64 inputs",
-                ));
-            }
-        },
-        Some(_) => return Err(Status::invalid_argument("the only value_type of a family is Aggregate")),
+/// The name of a store's only cluster.
+const CLUSTER: &str = "tabled";
+
+pub fn is_integer(given: &Type) -> bool {
+    matches!(given.kind, Some(Kind::Int64(_)))
+}
+
+fn aggregate_of(given: Type) -> Result<Option<i32>> {
+    let given = match given.kind {
+        None => return Ok(None),
+        Some(Kind::Aggregate(given)) => given,
+        Some(Kind::Int64(_)) => return invalid("the only value_type of a family is Aggregate"),
     };
-    Ok(Family {
+    let takes_integers =
+        given.input_type.as_ref().is_some_and(is_integer) && given.state_type.iter().all(is_integer);
+    match given.aggregator {
+        Some(Aggregator::HllppUniqueCount(_)) => {
+            Err(Status::unimplemented("tabled has no HyperLogLog++ aggregates"))
+        }
+        Some(Aggregator::Sum(_)) if takes_integers => Ok(Some(aggregate::SUM)),
+        Some(Aggregator::Min(_)) if takes_integers => Ok(Some(aggregate::MIN)),
+        Some(Aggregator::Max(_)) if takes_integers => Ok(Some(aggregate::MAX)),
+        _ => invalid("an aggregate is the sum, minimum or maximum of Int64 inputs"),
+    }
+}
+
+fn options(name: String, given: ColumnFamily) -> Result<FamilyOptions> {
+    Ok(FamilyOptions {
         name,
-        aggregate,
-        gc_rule: given.gc_rule.filter(|rule| rule.rule.is_some()),
-        ..Family::default()
+        aggregate: aggregate_of(given.value_type.unwrap_or_default())?.map(i64::from),
+        gc_rule: Some(given.gc_rule.unwrap_or_default()),
+        ..FamilyOptions::default()
     })
 }
 
 fn value_type(aggregate: i32) -> Option<Type> {
     let aggregator = Some(match aggregate {
-        aggregate::SUM => Aggregator::Sum(Sum {}),
-        aggregate::MIN => Aggregator::Min(Min {}),
-        aggregate::MAX => Aggregator::Max(Max {}),
+        aggregate::SUM => Aggregator::Sum(Empty {}),
+        aggregate::MIN => Aggregator::Min(Empty {}),
+        aggregate::MAX => Aggregator::Max(Empty {}),
         _ => return None,
     });
-    let encoding = Some(int64::Encoding {
-        encoding: Some(int64::encoding::Encoding::BigEndianBytes(Default::default())),
-    });
-    let integer = Some(Box::new(Type { kind: Some(Kind::Int64Type(Int64 { encoding })) }));
-    Some(Type {
-        kind: Some(Kind::AggregateType(Box::new(Aggregate {
-            input_type: integer.clone(),
-            state_type: integer,
-            aggregator,
-        }))),
-    })
+    let encoding = Some(Int64Encoding { big_endian_bytes: Some(Default::default()) });
+    let integer = Some(Type { kind: Some(Kind::Int64(Int64 { encoding })) });
+    let aggregate = Aggregate { input_type: integer.clone(), state_type: integer, aggregator };
+    Some(Type { kind: Some(Kind::Aggregate(Box::new(aggregate))) })
 }
 
-fn shown(name: String, table: Option<Table>) -> admin::Table {
-    let Some(table) = table else { return admin::Table { name, ..admin::Table::default() } };
-    let families = table
-        .families
-        .into_iter()
-        .map(|it| (it.name, ColumnFamily { gc_rule: it.gc_rule, value_type: value_type(it.aggregate) }));
-    admin::Table {
-        name,
-        column_families: families.collect(),
-        granularity: TimestampGranularity::Millis.into(),
-        ..admin::Table::default()
+/// The view that a request asks for.
+fn chosen(given: i32, default: i32) -> Result<i32> {
+    match given {
+        view::UNSPECIFIED => Ok(default),
+        view::NAME_ONLY | view::SCHEMA | view::REPLICATION | view::FULL => Ok(given),
+        _ => Err(Status::unimplemented("tabled shows only a table's name, schema and replication")),
     }
 }
 
-async fn order(client: Client, name: &str, order: Order) -> Result<Answer> {
-    client.order(table(name, &[])?, order).await
+fn shown(name: String, table: Table, view: i32) -> admin::Table {
+    let mut shown = admin::Table { name, ..admin::Table::default() };
+    if matches!(view, view::SCHEMA | view::FULL) {
+        let family = |it: Family| NamedFamily {
+            name: it.name,
+            family: Some(ColumnFamily { gc_rule: it.gc_rule, value_type: value_type(it.aggregate) }),
+        };
+        shown.column_families = table.families.into_iter().map(family).collect();
+        shown.granularity = if table.micros { granularity::MICROS } else { granularity::MILLIS };
+    }
+    if matches!(view, view::REPLICATION | view::FULL) {
+        let state = Some(ClusterState { replication_state: admin::READY });
+        shown.cluster_states.push(NamedCluster { name: CLUSTER.to_owned(), state });
+    }
+    shown
 }
 
-pub async fn create_table(client: Client, request: admin::CreateTableRequest) -> Result<admin::Table> {
-    let given = request.table.unwrap_or_default();
+/// Returns the table as it is afterwards.
+async fn order(instance: &Instance, name: &str, order: Order) -> Result<Table> {
+    let mut answer = instance.client.order(instance.table(name, &[]).await?, order).await?;
+    Ok(answer.tables.pop().unwrap_or_default())
+}
+
+async fn describe(instance: &Instance, name: &str) -> Result<Table> {
+    order(instance, name, Order { locate: true, ..Order::default() }).await
+}
+
+pub async fn create_table(instance: &Instance, request: admin::CreateTableRequest) -> Result<admin::Table> {
+    let (name, given) =
+        (format!("{}/tables/{}", request.parent, request.table_id), request.table.unwrap_or_default());
     let extras = [
-        given.change_stream_config.is_some(),
-        given.tiered_storage_config.is_some(),
-        given.automated_backup_config.is_some(),
+        ("cluster_states", !given.cluster_states.is_empty()),
+        ("change_stream_config", given.change_stream_config.is_some()),
+        ("deletion_protection", given.deletion_protection),
+        ("automated_backup_policy", given.automated_backup_policy.is_some()),
+        ("tiered_storage_config", given.tiered_storage_config.is_some()),
+        ("row_key_schema", given.row_key_schema.is_some()),
     ];
-    if given.deletion_protection || given.row_key_schema.is_some() || extras.contains(&true) {
-        return Err(Status::unimplemented(
-            "tabled has no deletion protection, row key schemas, change streams, tiers or backups",
-        ));
+    if let Some((field, _)) = extras.iter().find(|(_, is_set)| *is_set) {
+        return Err(Status::unimplemented(format!("tabled does not support a table's {field}")));
     }
-    let families =
-        given.column_families.into_iter().map(|(name, given)| family(name, given)).collect::<Result<_>>()?;
-    let splits =
-        request.initial_splits.into_iter().map(|split| split.key).filter(|key| !key.is_empty()).collect();
-    let create = Order { create: Some(Create { families, splits, retention: None }), ..Order::default() };
-    let table = client.order(&request.table_id, create).await?.tables.pop();
-    Ok(shown(format!("{}/tables/{}", request.parent, request.table_id), table))
+    if !["", &name, &request.table_id].contains(&given.name.as_str()) {
+        return invalid(format!("the table is named both {:?} and {name:?}", given.name));
+    }
+    let micros = match given.granularity {
+        granularity::UNSPECIFIED | granularity::MILLIS => false,
+        granularity::MICROS => true,
+        other => return invalid(format!("tabled does not know the granularity {other}")),
+    };
+    let family = |it: NamedFamily| Family::of(options(it.name, it.family.unwrap_or_default())?);
+    let create = Create {
+        families: given.column_families.into_iter().map(family).collect::<Result<_>>()?,
+        splits: request.initial_splits.into_iter().map(|split| split.key).collect(),
+        retention: None,
+        micros,
+    };
+    let table = order(instance, &name, Order { create: Some(create), ..Order::default() }).await?;
+    Ok(shown(name, table, view::SCHEMA))
 }
 
 pub async fn list_tables(
-    client: Client,
+    instance: &Instance,
     request: admin::ListTablesRequest,
 ) -> Result<admin::ListTablesResponse> {
-    let size = usize::try_from(request.page_size)
-        .map_err(|_| Status::invalid_argument("page_size cannot be negative"))?;
-    let mut tables = client.order("", Order { list: true, ..Order::default() }).await?.tables;
-    tables.retain(|table| table.name >= request.page_token);
-    let later = tables.split_off(if size == 0 { tables.len() } else { size.min(tables.len()) });
-    let with_schema = matches!(request.view(), View::SchemaView | View::Full);
-    let show = |table: Table| {
-        shown(format!("{}/tables/{}", request.parent, table.name), with_schema.then_some(table))
+    instance.check(&request.parent).await?;
+    let view = chosen(request.view, view::NAME_ONLY)?;
+    let Ok(size) = usize::try_from(request.page_size) else { return invalid("page_size cannot be negative") };
+    let first = match request.page_token.strip_prefix("from ") {
+        Some(first) => first,
+        None if request.page_token.is_empty() => "",
+        None => return invalid("the page_token is not one that ListTables gave"),
     };
-    let next_page_token = later.into_iter().next().map(|table| table.name).unwrap_or_default();
+    let mut tables = instance.client.order("", Order { list: true, ..Order::default() }).await?.tables;
+    tables.retain(|table| table.name.as_str() >= first);
+    let later = tables.split_off(if size == 0 { tables.len() } else { size.min(tables.len()) });
+    let show = |table: Table| shown(format!("{}/tables/{}", request.parent, table.name), table, view);
+    let next_page_token = later.first().map(|table| format!("from {}", table.name)).unwrap_or_default();
     Ok(admin::ListTablesResponse { tables: tables.into_iter().map(show).collect(), next_page_token })
 }
 
-pub async fn get_table(client: Client, request: admin::GetTableRequest) -> Result<admin::Table> {
-    let table = order(client, &request.name, Order { locate: true, ..Order::default() }).await?.tables.pop();
-    let with_schema = matches!(request.view(), View::Unspecified | View::SchemaView | View::Full);
-    Ok(shown(request.name, table.filter(|_| with_schema)))
+pub async fn get_table(instance: &Instance, request: admin::GetTableRequest) -> Result<admin::Table> {
+    let view = chosen(request.view, view::SCHEMA)?;
+    let table = describe(instance, &request.name).await?;
+    Ok(shown(request.name, table, view))
 }
 
-pub async fn delete_table(client: Client, request: admin::DeleteTableRequest) -> Result<()> {
-    order(client, &request.name, Order { drop: true, ..Order::default() }).await.map(drop)
+pub async fn delete_table(instance: &Instance, request: admin::DeleteTableRequest) -> Result<()> {
+    order(instance, &request.name, Order { drop: true, ..Order::default() }).await.map(drop)
+}
+
+fn change(Modification { id, update_mask, change }: Modification) -> Result<FamilyChange> {
+    if update_mask.iter().flat_map(|mask| &mask.paths).any(|path| path != "gc_rule") {
+        return invalid("only a family's gc_rule can be updated");
+    }
+    let none = FamilyChange::default();
+    match change {
+        Some(Mod::Create(given)) => Ok(FamilyChange { add: Some(Family::of(options(id, given)?)?), ..none }),
+        Some(Mod::Update(given)) => Ok(FamilyChange { update: Some(options(id, given)?), ..none }),
+        Some(Mod::Drop(true)) => Ok(FamilyChange { drop: id, ..none }),
+        Some(Mod::Drop(false)) | None => invalid("a modification must create, update or drop a family"),
+    }
 }
 
 pub async fn modify_families(
-    client: Client,
+    instance: &Instance,
     request: admin::ModifyColumnFamiliesRequest,
 ) -> Result<admin::Table> {
-    let mut changes = Vec::new();
-    for modification in request.modifications {
-        if modification.update_mask.iter().flat_map(|mask| &mask.paths).any(|path| path != "gc_rule") {
-            return Err(Status::invalid_argument("only a family's gc_rule can be updated"));
-        }
-        changes.push(match modification.r#mod {
-            Some(Mod::Create(given)) => {
-                FamilyChange { add: Some(family(modification.id, given)?), ..FamilyChange::default() }
-            }
-            Some(Mod::Update(given)) => FamilyChange {
-                update: Some(family(modification.id, given)?),
-                only_gc: true,
-                ..FamilyChange::default()
-            },
-            Some(Mod::Drop(true)) => FamilyChange { drop: modification.id, ..FamilyChange::default() },
-            _ => return Err(Status::invalid_argument("a modification must create, update or drop a family")),
-        });
-    }
+    let changes: Vec<_> = request.modifications.into_iter().map(change).collect::<Result<_>>()?;
     if changes.is_empty() {
-        return Err(Status::invalid_argument("there must be at least one modification"));
+        return invalid("there must be at least one modification");
     }
-    let table = order(
-        client,
-        &request.name,
-        Order { alter: Some(Alter { changes, retention: None }), ..Order::default() },
-    )
-    .await?
-    .tables
-    .pop();
-    Ok(shown(request.name, table))
+    let alter = Some(Alter { changes, retention: None });
+    let table = order(instance, &request.name, Order { alter, ..Order::default() }).await?;
+    Ok(shown(request.name, table, view::SCHEMA))
 }
 
-pub async fn drop_rows(client: Client, request: admin::DropRowRangeRequest) -> Result<()> {
-    let drop_rows = match request.target {
-        Some(Target::RowKeyPrefix(prefix)) if !prefix.is_empty() => Some(Range::prefix(&prefix)),
-        Some(Target::DeleteAllDataFromTable(all)) => all.then(Range::default),
-        _ => {
-            return Err(Status::invalid_argument(
-                "give a row_key_prefix that is not empty, or delete_all_data_from_table",
-            ));
+pub async fn drop_rows(instance: &Instance, request: admin::DropRowRangeRequest) -> Result<()> {
+    let rows = match request.target {
+        Some(Target::RowKeyPrefix(prefix)) if !prefix.is_empty() => Range::prefix(&prefix),
+        Some(Target::DeleteAllDataFromTable(true)) => Range::default(),
+        Some(Target::DeleteAllDataFromTable(false)) => {
+            return describe(instance, &request.name).await.map(drop);
         }
+        _ => return invalid("give a row_key_prefix that is not empty, or delete_all_data_from_table"),
     };
-    order(client, &request.name, Order { locate: drop_rows.is_none(), drop_rows, ..Order::default() })
-        .await
-        .map(drop)
+    order(instance, &request.name, Order { drop_rows: Some(rows), ..Order::default() }).await.map(drop)
 }
 
-/// There is one cluster, in which every read sees every earlier write. So any token is consistent at once.
+/// There is one cluster, in which every read sees every earlier write. So a token need only say which table it is for.
+async fn token(instance: &Instance, name: &str) -> Result<String> {
+    Ok(format!("table-{}", describe(instance, name).await?.id))
+}
+
 pub async fn consistency_token(
-    client: Client,
+    instance: &Instance,
     request: admin::GenerateConsistencyTokenRequest,
 ) -> Result<admin::GenerateConsistencyTokenResponse> {
-    order(client, &request.name, Order { locate: true, ..Order::default() }).await?;
-    Ok(admin::GenerateConsistencyTokenResponse { consistency_token: crate::proto::now().to_string() })
+    Ok(admin::GenerateConsistencyTokenResponse { consistency_token: token(instance, &request.name).await? })
 }
 
 pub async fn check_consistency(
-    client: Client,
+    instance: &Instance,
     request: admin::CheckConsistencyRequest,
 ) -> Result<admin::CheckConsistencyResponse> {
-    order(client, &request.name, Order { locate: true, ..Order::default() })
-        .await
-        .map(|_| admin::CheckConsistencyResponse { consistent: true })
+    if request.consistency_token != token(instance, &request.name).await? {
+        return invalid("the consistency_token was not generated for this table");
+    }
+    Ok(admin::CheckConsistencyResponse { consistent: true })
 }

@@ -1,35 +1,34 @@
 //! ReadRows and SampleRowKeys.
 
+use std::time::Instant;
+
 use bytes::Bytes;
 use cairn_lockd::internal::grpc::{Response, reply_stream};
 use futures::{StreamExt, TryStreamExt, stream};
-use tonic::Status;
 
-use super::table;
-use crate::proto::data::read_rows_request::RequestStatsView;
-use crate::proto::data::read_rows_response::{CellChunk, cell_chunk::RowStatus};
-use crate::proto::data::row_range::{EndKey, StartKey};
+use super::{Instance, invalid};
 use crate::proto::data::{
-    self, ReadRowsRequest, ReadRowsResponse, RowRange, SampleRowKeysRequest, SampleRowKeysResponse,
+    self, CellChunk, End, ReadRowsRequest, ReadRowsResponse, RowRange, SampleRowKeysRequest,
+    SampleRowKeysResponse, Start, stats_view,
 };
 use crate::proto::{Order, Range, Read, Result, Row};
 use crate::range::after;
-use crate::{Client, Scan};
+use crate::{Scan, limits};
 
 /// A value is cut into pieces of this size, and a message ends once it holds as much. Clients take 4 MiB.
 const MESSAGE_BYTES: usize = 1 << 20;
 
 fn range(range: RowRange) -> Result<Range> {
-    let (first, start) = match range.start_key.unwrap_or(StartKey::StartKeyClosed(Bytes::new())) {
-        StartKey::StartKeyClosed(key) => (key.clone(), key),
-        StartKey::StartKeyOpen(key) => (key.clone(), after(&key)),
+    let (first, start) = match range.start.unwrap_or(Start::Closed(Bytes::new())) {
+        Start::Closed(key) => (key.clone(), key),
+        Start::Open(key) => (key.clone(), after(&key)),
     };
-    let (last, end) = match range.end_key.unwrap_or(EndKey::EndKeyOpen(Bytes::new())) {
-        EndKey::EndKeyClosed(key) if !key.is_empty() => (key.clone(), after(&key)),
-        EndKey::EndKeyOpen(key) | EndKey::EndKeyClosed(key) => (key.clone(), key),
+    let (last, end) = match range.end.unwrap_or(End::Open(Bytes::new())) {
+        End::Closed(key) if !key.is_empty() => (key.clone(), after(&key)),
+        End::Open(key) | End::Closed(key) => (key.clone(), key),
     };
     if !last.is_empty() && last < first {
-        return Err(Status::invalid_argument("a range of rows ends before it starts"));
+        return invalid("a range of rows ends before it starts");
     }
     Ok(Range { start, end })
 }
@@ -43,7 +42,7 @@ fn messages(rows: Vec<Row>) -> Vec<ReadRowsResponse> {
             let mut chunk = CellChunk {
                 row_key: std::mem::take(&mut key),
                 family_name: is_new_column.then(|| cell.family.clone()),
-                qualifier: is_new_column.then(|| cell.qualifier.to_vec()),
+                qualifier: is_new_column.then(|| cell.qualifier.clone()),
                 timestamp_micros: cell.timestamp,
                 labels: (!cell.label.is_empty()).then(|| cell.label.clone()).into_iter().collect(),
                 ..CellChunk::default()
@@ -52,8 +51,7 @@ fn messages(rows: Vec<Row>) -> Vec<ReadRowsResponse> {
             loop {
                 chunk.value = rest.split_to(rest.len().min(MESSAGE_BYTES));
                 chunk.value_size = if rest.is_empty() { 0 } else { cell.value.len() as i32 };
-                chunk.row_status =
-                    (rest.is_empty() && at + 1 == cells.len()).then_some(RowStatus::CommitRow(true));
+                chunk.commit_row = rest.is_empty() && at + 1 == cells.len();
                 if bytes >= MESSAGE_BYTES {
                     messages.push(ReadRowsResponse::default());
                     bytes = 0;
@@ -72,39 +70,40 @@ fn messages(rows: Vec<Row>) -> Vec<ReadRowsResponse> {
     messages
 }
 
-fn statistics(scan: &Scan, (rows, cells): (usize, usize)) -> ReadRowsResponse {
-    let read_iteration_stats = Some(data::ReadIterationStats {
-        rows_seen_count: scan.seen.0 as i64,
-        rows_returned_count: rows as i64,
-        cells_seen_count: scan.seen.1 as i64,
-        cells_returned_count: cells as i64,
-    });
-    let view = data::request_stats::StatsView::FullReadStatsView(data::FullReadStatsView {
-        read_iteration_stats,
-        request_latency_stats: None,
-    });
-    ReadRowsResponse {
-        request_stats: Some(data::RequestStats { stats_view: Some(view) }),
-        ..ReadRowsResponse::default()
-    }
+fn statistics(scan: &Scan, (rows, cells): (usize, usize), began: Instant) -> ReadRowsResponse {
+    let view = data::FullReadStatsView {
+        read_iteration_stats: Some(data::ReadIterationStats {
+            rows_seen_count: scan.seen.0,
+            rows_returned_count: rows as u64,
+            cells_seen_count: scan.seen.1,
+            cells_returned_count: cells as u64,
+        }),
+        request_latency_stats: Some(data::RequestLatencyStats {
+            frontend_server_latency: began.elapsed().try_into().ok(),
+        }),
+    };
+    let request_stats = Some(data::RequestStats { full_read_stats_view: Some(view) });
+    ReadRowsResponse { request_stats, chunks: Vec::new() }
 }
 
-pub async fn read_rows(client: Client, request: ReadRowsRequest) -> Result<Response> {
-    let wants_statistics = request.request_stats_view() == RequestStatsView::RequestStatsFull;
-    let name = table(&request.table_name, &[&request.authorized_view_name, &request.materialized_view_name])?;
+pub async fn read_rows(instance: &Instance, request: ReadRowsRequest) -> Result<Response> {
+    let began = Instant::now();
+    let wants_statistics = match request.request_stats_view {
+        stats_view::UNSPECIFIED | stats_view::NONE => false,
+        stats_view::FULL => true,
+        other => return invalid(format!("tabled does not know the request_stats_view {other}")),
+    };
+    let views = [request.authorized_view_name.as_str(), &request.materialized_view_name];
+    let name = instance.table(&request.table_name, &views).await?;
     let rows = request.rows.unwrap_or_default();
-    let keys = rows.row_keys.iter().map(|key| Ok(Range::single(key)));
+    let keys = rows.row_keys.iter().map(|key| limits::check_row_key(key).map(|()| Range::single(key)));
     let mut ranges: Vec<Range> = keys.chain(rows.row_ranges.into_iter().map(range)).collect::<Result<_>>()?;
-    ranges.extend(ranges.is_empty().then(Range::default));
-    let limit = request
-        .rows_limit
-        .try_into()
-        .map_err(|_| Status::invalid_argument("rows_limit cannot be negative"))?;
-    let scan = Scan::new(
-        client,
-        name,
-        Read { ranges, limit, reverse: request.reversed, filter: request.filter, ..Read::default() },
-    );
+    if ranges.is_empty() {
+        ranges.push(Range::default());
+    }
+    let Ok(limit) = request.rows_limit.try_into() else { return invalid("rows_limit cannot be negative") };
+    let read = Read { ranges, limit, reverse: request.reversed, filter: request.filter, ..Read::default() };
+    let scan = Scan::new(instance.client.clone(), name, read);
     let pages = stream::try_unfold(Some((scan, (0, 0))), move |state| async move {
         let Some((mut scan, returned)) = state else { return Result::Ok(None) };
         Ok(match scan.page().await? {
@@ -115,18 +114,28 @@ pub async fn read_rows(client: Client, request: ReadRowsRequest) -> Result<Respo
                 );
                 Some((messages(rows), Some((scan, returned))))
             }
-            None => wants_statistics.then(|| (vec![statistics(&scan, returned)], None)),
+            None => wants_statistics.then(|| (vec![statistics(&scan, returned, began)], None)),
         })
     });
     Ok(reply_stream(pages.map_ok(|messages| stream::iter(messages).map(Ok)).try_flatten().boxed()))
 }
 
-pub async fn sample_row_keys(client: Client, request: SampleRowKeysRequest) -> Result<Response> {
-    let name = table(&request.table_name, &[&request.authorized_view_name, &request.materialized_view_name])?;
-    let tablets = client.order(name, Order { locate: true, ..Order::default() }).await?.locations;
-    let samples = tablets.into_iter().scan(0, |offset_bytes, tablet| {
-        *offset_bytes += tablet.bytes as i64;
-        Some(Ok(SampleRowKeysResponse { row_key: tablet.end, offset_bytes: *offset_bytes }))
-    });
-    Ok(reply_stream(stream::iter(samples)))
+/// The samples are the tablets' ends within the range, and then the range's own.
+pub async fn sample_row_keys(instance: &Instance, request: SampleRowKeysRequest) -> Result<Response> {
+    let views = [request.authorized_view_name.as_str(), &request.materialized_view_name];
+    let name = instance.table(&request.table_name, &views).await?;
+    let asked = request.row_range.unwrap_or_default();
+    let last = asked.end.clone().map(|(End::Open(key) | End::Closed(key))| key).unwrap_or_default();
+    let rows = range(asked)?;
+    let (mut samples, mut offset_bytes) = (Vec::new(), 0);
+    for tablet in instance.client.order(name, Order { locate: true, ..Order::default() }).await?.locations {
+        if rows.intersect(&Range::new(tablet.start, tablet.end.clone())).is_some() {
+            offset_bytes += tablet.bytes;
+            if !tablet.end.is_empty() && (last.is_empty() || tablet.end < last) {
+                samples.push(SampleRowKeysResponse { row_key: tablet.end, offset_bytes });
+            }
+        }
+    }
+    samples.push(SampleRowKeysResponse { row_key: last, offset_bytes });
+    Ok(reply_stream(stream::iter(samples).map(Ok)))
 }

@@ -5,91 +5,98 @@ use cairn_lockd::internal::grpc::{Response, reply_stream};
 use futures::{StreamExt, stream};
 use tonic::Status;
 
-use super::table;
-use crate::proto::data::mutation::{AddToCell, MergeToCell, Mutation as Wire};
-use crate::proto::data::{self, read_modify_write_rule::Rule, value::Kind};
+use super::admin::is_integer;
+use super::{Instance, invalid};
+use crate::proto::data::{self, AddToCell, Change, Rule, ValueKind, origin};
 use crate::proto::{Mutation, Order, Result, Write, kind, now};
 use crate::{Client, limits};
 
 const ROWS_AT_ONCE: usize = 1024;
+/// The timestamp of a cell that asks for the server's time.
+const SERVER_TIME: i64 = -1;
 
-fn invalid<T>(why: impl Into<String>) -> Result<T> {
-    Err(Status::invalid_argument(why))
-}
-
-/// Tables have the granularity of a millisecond, which is the only one that the API knows.
-fn timestamp(micros: i64) -> Result<i64> {
-    if micros % 1000 == 0 {
-        Ok(micros)
+fn value(given: Option<data::Value>) -> Result<Option<ValueKind>> {
+    let data::Value { value_type, kind } = given.unwrap_or_default();
+    let fits = |given| is_integer(given) && matches!(kind, Some(ValueKind::Int(_)) | None);
+    if value_type.iter().all(fits) {
+        Ok(kind)
     } else {
-        invalid(format!("the timestamp {micros} is not a whole number of milliseconds"))
+        invalid("only an int_value may have a type, which is Int64")
     }
 }
 
 /// `None` for an input of NULL.
-fn addition(family: String, [qualifier, time, input]: [Option<data::Value>; 3]) -> Result<Option<Mutation>> {
-    let [qualifier, time, input] = [qualifier, time, input].map(|value| value?.kind);
-    let (Some(Kind::RawValue(qualifier)), Some(Kind::RawTimestampMicros(time))) = (qualifier, time) else {
+fn addition(add: AddToCell) -> Result<Option<Mutation>> {
+    let (Some(ValueKind::Raw(qualifier)), Some(ValueKind::RawTimestampMicros(time))) =
+        (value(add.column_qualifier)?, value(add.timestamp)?)
+    else {
         return invalid(
             "an aggregate's qualifier must be a raw_value, and its timestamp a raw_timestamp_micros",
         );
     };
-    let value = match input {
-        Some(Kind::IntValue(number)) => number.to_be_bytes().to_vec().into(),
-        Some(Kind::RawValue(bytes) | Kind::BytesValue(bytes)) => bytes,
+    let value = match value(add.input)? {
+        Some(ValueKind::Int(number)) => number.to_be_bytes().to_vec().into(),
+        Some(ValueKind::Raw(bytes) | ValueKind::Bytes(bytes)) => bytes,
+        Some(ValueKind::RawTimestampMicros(_)) => return invalid("an aggregate's input must be an integer"),
         None => return Ok(None),
-        _ => return invalid("an aggregate's input must be an integer"),
     };
     Ok(Some(Mutation {
         kind: kind::ADD,
-        family,
+        family: add.family_name,
         qualifier: Some(qualifier),
-        timestamp: Some(timestamp(time)?),
-        until: None,
+        timestamp: Some(time),
         value,
+        ..Mutation::default()
     }))
 }
 
-fn mutation(mutation: data::Mutation) -> Result<Mutation> {
-    let delete = |family: String| match family.is_empty() {
-        true => invalid("a delete lacks the name of its family"),
-        false => Ok(Mutation { kind: kind::DELETE, family, ..Mutation::default() }),
+fn delete(family: String) -> Result<Mutation> {
+    if family.is_empty() {
+        return invalid("a delete lacks the name of its family");
+    }
+    Ok(Mutation { kind: kind::DELETE, family, ..Mutation::default() })
+}
+
+fn mutation(given: data::Mutation) -> Result<Mutation> {
+    let made_up = match given.timestamp_origin {
+        origin::UNSPECIFIED | origin::USER => false,
+        origin::CLIENT => true,
+        other => return invalid(format!("tabled does not know the timestamp_origin {other}")),
     };
-    match mutation.mutation {
-        Some(Wire::SetCell(set)) => Ok(Mutation {
+    let mutation = match given.change {
+        Some(Change::SetCell(set)) => Mutation {
             family: set.family_name,
             qualifier: Some(set.column_qualifier),
-            timestamp: (set.timestamp_micros != -1).then(|| timestamp(set.timestamp_micros)).transpose()?,
+            timestamp: Some(set.timestamp_micros).filter(|time| *time != SERVER_TIME),
             value: set.value,
             ..Mutation::default()
-        }),
-        Some(Wire::AddToCell(AddToCell { family_name, column_qualifier, timestamp, input })) => {
-            addition(family_name, [column_qualifier, timestamp, input])?
-                .map_or_else(|| invalid("an aggregate's input is missing"), Ok)
+        },
+        Some(Change::AddToCell(add)) => {
+            addition(*add)?.ok_or_else(|| Status::invalid_argument("an aggregate's input is missing"))?
         }
-        Some(Wire::MergeToCell(MergeToCell { family_name, column_qualifier, timestamp, input })) => {
+        Some(Change::MergeToCell(merge)) => {
             // Merging NULL has no effect, like a delete of no timestamps.
-            let nothing =
-                Mutation { until: Some(0), qualifier: Some(Bytes::new()), ..delete(family_name.clone())? };
-            Ok(addition(family_name, [column_qualifier, timestamp, input])?.unwrap_or(nothing))
+            let nothing = Mutation {
+                until: Some(0),
+                qualifier: Some(Bytes::new()),
+                ..delete(merge.family_name.clone())?
+            };
+            addition(*merge)?.unwrap_or(nothing)
         }
-        Some(Wire::DeleteFromColumn(column)) => {
+        Some(Change::DeleteFromColumn(column)) => {
             let range = column.time_range.unwrap_or_default();
-            let (timestamp, until) = (
-                Some(range.start_timestamp_micros),
-                Some(range.end_timestamp_micros).filter(|end| *end != 0),
-            );
-            Ok(Mutation {
+            Mutation {
                 qualifier: Some(column.column_qualifier),
-                timestamp,
-                until,
+                timestamp: Some(range.start_timestamp_micros),
+                until: Some(range.end_timestamp_micros).filter(|end| *end != 0),
                 ..delete(column.family_name)?
-            })
+            }
         }
-        Some(Wire::DeleteFromFamily(family)) => delete(family.family_name),
-        Some(Wire::DeleteFromRow(_)) => Ok(Mutation { kind: kind::DELETE, ..Mutation::default() }),
-        None => invalid("a mutation is empty"),
-    }
+        Some(Change::DeleteFromFamily(family)) => delete(family.family_name)?,
+        Some(Change::DeleteFromRow(_)) => Mutation { kind: kind::DELETE, ..Mutation::default() },
+        None => return invalid("a mutation is empty"),
+    };
+    Ok(Mutation { made_up, ..mutation })
 }
 
 fn mutations(all: Vec<data::Mutation>) -> Result<Vec<Mutation>> {
@@ -104,9 +111,8 @@ async fn mutate(
     all: Vec<data::Mutation>,
     once: Option<data::Idempotency>,
 ) -> Result<()> {
-    let mut write = Write { mutations: mutations(all)?, millis: true, ..Write::default() };
-    let adds = write.mutations.iter().any(|mutation| mutation.kind == kind::ADD);
-    if let Some(once) = once.filter(|once| adds && !once.token.is_empty()) {
+    let mut write = Write { mutations: mutations(all)?, granular: true, ..Write::default() };
+    if let Some(once) = once.filter(|once| !once.token.is_empty()) {
         if !(8..=1024).contains(&once.token.len()) {
             return invalid("an idempotency token has 8 to 1,024 bytes");
         }
@@ -124,15 +130,13 @@ async fn mutate(
     client.write(table, row, write, repeatable).await.map(drop)
 }
 
-pub async fn mutate_row(client: Client, request: data::MutateRowRequest) -> Result<data::MutateRowResponse> {
-    let name = table(&request.table_name, &[&request.authorized_view_name])?;
-    mutate(&client, name, request.row_key, request.mutations, request.idempotency)
-        .await
-        .map(|()| data::MutateRowResponse {})
+pub async fn mutate_row(instance: &Instance, request: data::MutateRowRequest) -> Result<()> {
+    let name = instance.table(&request.table_name, &[&request.authorized_view_name]).await?;
+    mutate(&instance.client, name, request.row_key, request.mutations, request.idempotency).await
 }
 
-pub async fn mutate_rows(client: Client, request: data::MutateRowsRequest) -> Result<Response> {
-    let name = table(&request.table_name, &[&request.authorized_view_name])?.to_owned();
+pub async fn mutate_rows(instance: &Instance, request: data::MutateRowsRequest) -> Result<Response> {
+    let name = instance.table(&request.table_name, &[&request.authorized_view_name]).await?.to_owned();
     limits::check(
         "the number of mutations",
         request.entries.iter().map(|entry| entry.mutations.len().max(1)).sum(),
@@ -142,16 +146,14 @@ pub async fn mutate_rows(client: Client, request: data::MutateRowsRequest) -> Re
         return invalid("there must be at least one entry");
     }
     let writes = request.entries.into_iter().zip(0..).map(|(entry, index)| {
-        let (client, name) = (client.clone(), name.clone());
+        let (client, name) = (instance.client.clone(), name.clone());
         async move {
             let status = mutate(&client, &name, entry.row_key, entry.mutations, entry.idempotency)
                 .await
                 .err()
                 .unwrap_or(Status::ok(""));
-            let mut result = data::mutate_rows_response::Entry { index, status: None };
-            let told = result.status.get_or_insert_default();
-            (told.code, told.message) = (status.code().into(), status.message().to_owned());
-            result
+            let status = data::Status { code: status.code().into(), message: status.message().to_owned() };
+            data::EntryStatus { index, status: Some(status) }
         }
     });
     let entries: Vec<_> = stream::iter(writes).buffer_unordered(ROWS_AT_ONCE).boxed().collect().await;
@@ -159,36 +161,36 @@ pub async fn mutate_rows(client: Client, request: data::MutateRowsRequest) -> Re
         entry.status.as_ref().is_some_and(|status| status.code == i32::from(tonic::Code::NotFound))
     }) {
         // If it is the table that is missing, the whole call fails.
-        client.order(&name, Order { locate: true, ..Order::default() }).await?;
+        instance.client.order(&name, Order { locate: true, ..Order::default() }).await?;
     }
     let messages = entries
         .chunks(ROWS_AT_ONCE)
-        .map(|entries| Ok(data::MutateRowsResponse { entries: entries.to_vec(), rate_limit_info: None }));
+        .map(|entries| Ok(data::MutateRowsResponse { entries: entries.to_vec() }));
     Ok(reply_stream(stream::iter(messages.collect::<Vec<_>>())))
 }
 
 pub async fn check_and_mutate(
-    client: Client,
+    instance: &Instance,
     request: data::CheckAndMutateRowRequest,
 ) -> Result<data::CheckAndMutateRowResponse> {
-    let name = table(&request.table_name, &[&request.authorized_view_name])?;
+    let name = instance.table(&request.table_name, &[&request.authorized_view_name]).await?;
     let write = Write {
         predicate: Some(request.predicate_filter.unwrap_or_default()),
         mutations: mutations(request.true_mutations)?,
         otherwise: mutations(request.false_mutations)?,
-        millis: true,
+        granular: true,
         ..Write::default()
     };
     Ok(data::CheckAndMutateRowResponse {
-        predicate_matched: client.write(name, request.row_key, write, false).await?.matched,
+        predicate_matched: instance.client.write(name, request.row_key, write, false).await?.matched,
     })
 }
 
 pub async fn read_modify_write(
-    client: Client,
+    instance: &Instance,
     request: data::ReadModifyWriteRowRequest,
 ) -> Result<data::ReadModifyWriteRowResponse> {
-    let name = table(&request.table_name, &[&request.authorized_view_name])?;
+    let name = instance.table(&request.table_name, &[&request.authorized_view_name]).await?;
     let mutation = |rule: data::ReadModifyWriteRule| {
         let (kind, value) = match rule.rule {
             Some(Rule::AppendValue(value)) => (kind::APPEND, value),
@@ -205,18 +207,15 @@ pub async fn read_modify_write(
     };
     let write = Write {
         mutations: request.rules.into_iter().map(mutation).collect::<Result<_>>()?,
-        millis: true,
+        granular: true,
         ..Write::default()
     };
-    let row = client.write(name, request.row_key, write, false).await?.rows.pop().unwrap_or_default();
+    let row =
+        instance.client.write(name, request.row_key, write, false).await?.rows.pop().unwrap_or_default();
     let families = row.cells.chunk_by(|a, b| a.family == b.family).map(|cells| {
         let columns = cells.iter().map(|cell| data::Column {
             qualifier: cell.qualifier.clone(),
-            cells: vec![data::Cell {
-                timestamp_micros: cell.timestamp,
-                value: cell.value.clone(),
-                labels: Vec::new(),
-            }],
+            cells: vec![data::Cell { timestamp_micros: cell.timestamp, value: cell.value.clone() }],
         });
         data::Family { name: cells[0].family.clone(), columns: columns.collect() }
     });

@@ -1,10 +1,11 @@
 //! CREATE TABLE and ALTER TABLE, read and written.
 
-use super::tokens::Tokens;
+use super::tokens::{Token, Tokens};
 use crate::Result;
-use crate::proto::admin::{GcRule, gc_rule::Rule};
-use crate::proto::{Acl, Alter, Create, Family, FamilyChange, Table, aggregate};
-use crate::schema::gc_rule;
+use crate::access::EVERYBODY;
+use crate::garbage::micros;
+use crate::proto::admin::{GcRule, Rule};
+use crate::proto::{Acl, Alter, Create, Family, FamilyChange, FamilyOptions, Table, UNLIMITED, aggregate};
 
 const UNITS: [(&str, i64); 6] = [
     ("MONTH", 30 * 86_400),
@@ -28,99 +29,91 @@ pub fn show_duration(micros: i64) -> String {
     format!("{} {unit}{}", seconds / size, if seconds == *size { "" } else { "S" })
 }
 
-/// What is said of a family, or of all in a new table.
-#[derive(Clone, Default)]
-struct Options {
-    versions: Option<i32>,
-    age: Option<i64>,
-    uncompressed: Option<bool>,
-    family: Family,
+pub fn user(tokens: &mut Tokens) -> Result<String> {
+    if tokens.eat("*") { Ok(EVERYBODY.to_owned()) } else { tokens.name("a user, or *") }
 }
 
-impl Options {
-    /// Takes one option, if one comes next.
-    fn take(&mut self, tokens: &mut Tokens) -> Result<bool> {
-        let users = |tokens: &mut Tokens| {
-            tokens.bracketed(|tokens| tokens.name("a user")).map(|users| Some(Acl { users }))
-        };
-        if tokens.setting("MAX_VERSIONS") {
-            self.versions = Some(tokens.number()?);
-        } else if tokens.setting("TTL") {
-            self.age = Some(duration(tokens)?);
-        } else if tokens.setting("COMPRESSOR") {
-            self.uncompressed = Some(tokens.take("'zstd' or 'none'", |token| {
-                let name = match token {
-                    super::tokens::Token::Word(word) => word.as_bytes(),
-                    super::tokens::Token::Text(text) => text,
-                    _ => return None,
-                };
-                [b"zstd", b"none"]
-                    .iter()
-                    .position(|known| name.eq_ignore_ascii_case(*known))
-                    .map(|at| at == 1)
-            })?);
-        } else if tokens.eat("COUNTER") {
-            let other = [("MIN", aggregate::MIN), ("MAX", aggregate::MAX)]
-                .into_iter()
-                .find(|(name, _)| tokens.eat(name));
-            self.family.aggregate = other.map_or(aggregate::SUM, |(_, kind)| kind);
-        } else if tokens.setting("READERS") {
-            self.family.readers = users(tokens)?;
-        } else if tokens.setting("WRITERS") {
-            self.family.writers = users(tokens)?;
-        } else {
-            return Ok(false);
-        }
-        Ok(true)
+/// Takes one option of a family, if one comes next.
+fn option(tokens: &mut Tokens, options: &mut FamilyOptions) -> Result<bool> {
+    let users = |tokens: &mut Tokens| tokens.bracketed(user).map(|users| Some(Acl { users }));
+    if tokens.setting("MAX_VERSIONS") {
+        options.versions = Some(if tokens.eat("ALL") { UNLIMITED } else { tokens.number::<i32>()?.into() });
+    } else if tokens.setting("TTL") {
+        options.age = Some(if tokens.eat("NONE") { UNLIMITED } else { duration(tokens)? });
+    } else if tokens.setting("COMPRESSOR") {
+        options.uncompressed = Some(tokens.take("'zstd' or 'none'", |token| {
+            let name = match token {
+                Token::Word(word) => word.as_bytes(),
+                Token::Text(text) => text,
+                _ => return None,
+            };
+            [b"zstd", b"none"].iter().position(|known| name.eq_ignore_ascii_case(*known)).map(|at| at as i64)
+        })?);
+    } else if tokens.eat("COUNTER") {
+        let other =
+            [("MIN", aggregate::MIN), ("MAX", aggregate::MAX)].into_iter().find(|(name, _)| tokens.eat(name));
+        options.aggregate = Some(other.map_or(aggregate::SUM, |(_, kind)| kind).into());
+    } else if tokens.setting("READERS") {
+        options.readers = users(tokens)?;
+    } else if tokens.setting("WRITERS") {
+        options.writers = users(tokens)?;
+    } else {
+        return Ok(false);
     }
+    Ok(true)
+}
 
-    fn of_family(tokens: &mut Tokens) -> Result<Options> {
-        let mut options = Options::default();
-        options.family.name = tokens.name("the name of a column family")?;
-        while options.take(tokens)? {}
-        Ok(options)
-    }
+fn family(tokens: &mut Tokens) -> Result<FamilyOptions> {
+    let mut options =
+        FamilyOptions { name: tokens.name("the name of a column family")?, ..FamilyOptions::default() };
+    while option(tokens, &mut options)? {}
+    Ok(options)
+}
 
-    fn or(self, all: &Options) -> Family {
-        let Options { versions, age, uncompressed, family } = self;
-        Family {
-            gc_rule: gc_rule(versions.or(all.versions), age.or(all.age)),
-            uncompressed: uncompressed.or(all.uncompressed).unwrap_or(false),
-            aggregate: family.aggregate.max(all.family.aggregate),
-            readers: family.readers.or(all.family.readers.clone()),
-            writers: family.writers.or(all.family.writers.clone()),
-            ..family
-        }
-    }
+/// A family of a new table, which has the table's options unless it has its own.
+fn inherit(own: FamilyOptions, all: &FamilyOptions) -> Result<Family> {
+    Ok(Family::of(FamilyOptions {
+        versions: own.versions.or(all.versions),
+        age: own.age.or(all.age),
+        uncompressed: own.uncompressed.or(all.uncompressed),
+        aggregate: own.aggregate.or(all.aggregate),
+        readers: own.readers.or(all.readers.clone()),
+        writers: own.writers.or(all.writers.clone()),
+        ..own
+    })?)
 }
 
 pub fn create(tokens: &mut Tokens) -> Result<Create> {
     let (families, mut all, mut create) =
-        (tokens.bracketed(Options::of_family)?, Options::default(), Create::default());
+        (tokens.bracketed(family)?, FamilyOptions::default(), Create::default());
     loop {
         if tokens.setting("RETENTION") {
             create.retention = Some(duration(tokens)?);
+        } else if tokens.setting("GRANULARITY") {
+            create.micros = !tokens.eat("MILLIS");
+            if create.micros && !tokens.eat("MICROS") {
+                return tokens.expected("MILLIS or MICROS");
+            }
         } else if tokens.eat("SPLIT AT") {
             create.splits = tokens.bracketed(|tokens| tokens.text("a row key").map(Into::into))?;
-        } else if !all.take(tokens)? {
-            return Ok(Create {
-                families: families.into_iter().map(|family| family.or(&all)).collect(),
-                ..create
-            });
+        } else if !option(tokens, &mut all)? {
+            create.families = families.into_iter().map(|own| inherit(own, &all)).collect::<Result<_>>()?;
+            return Ok(create);
         }
     }
 }
 
 pub fn alter(tokens: &mut Tokens) -> Result<Alter> {
-    let family =
-        |tokens: &mut Tokens| Options::of_family(tokens).map(|options| Some(options.or(&Options::default())));
     let mut alter = Alter::default();
     loop {
         let changes = if tokens.eat("ADD") {
-            tokens.bracketed(|tokens| Ok(FamilyChange { add: family(tokens)?, ..FamilyChange::default() }))?
+            tokens.bracketed(|tokens| {
+                Ok(FamilyChange { add: Some(Family::of(family(tokens)?)?), ..FamilyChange::default() })
+            })?
         } else if tokens.eat("MODIFY") {
-            tokens
-                .bracketed(|tokens| Ok(FamilyChange { update: family(tokens)?, ..FamilyChange::default() }))?
+            tokens.bracketed(|tokens| {
+                Ok(FamilyChange { update: Some(family(tokens)?), ..FamilyChange::default() })
+            })?
         } else if tokens.eat("DROP") {
             tokens.bracketed(|tokens| {
                 Ok(FamilyChange {
@@ -132,7 +125,7 @@ pub fn alter(tokens: &mut Tokens) -> Result<Alter> {
             tokens.expect("COLUMN FAMILY (")?;
             let drop = tokens.name("the family's name")?;
             tokens.expect(",")?;
-            if *tokens.peek() == super::tokens::Token::Text(Vec::new()) {
+            if *tokens.peek() == Token::Text(Vec::new()) {
                 return tokens.expected("the family's new name");
             }
             let rename = tokens.name("the family's new name")?;
@@ -156,10 +149,7 @@ fn show_rule(rule: &GcRule) -> String {
     match &rule.rule {
         None => String::new(),
         Some(Rule::MaxNumVersions(versions)) => format!("MAX_VERSIONS {versions}"),
-        Some(Rule::MaxAge(age)) => format!(
-            "TTL {}",
-            show_duration(age.seconds.min(1 << 40) * 1_000_000 + i64::from(age.nanos / 1000))
-        ),
+        Some(Rule::MaxAge(age)) => format!("TTL {}", show_duration(micros(age).min(1 << 60))),
         Some(Rule::Union(any)) => each(&any.rules).join(" "),
         Some(Rule::Intersection(all)) => format!("ALL_OF ({})", each(&all.rules).join(", ")),
     }
@@ -192,9 +182,10 @@ pub fn show_create(table: &Table) -> String {
         .iter()
         .map(|family| format!("  {:?} {}", family.name, show_options(family)).trim_end().to_owned());
     format!(
-        "CREATE TABLE {:?} (\n{}\n) RETENTION {};",
+        "CREATE TABLE {:?} (\n{}\n) RETENTION {}{};",
         table.name,
         families.collect::<Vec<_>>().join(",\n"),
-        show_duration(table.retention)
+        show_duration(table.retention),
+        if table.micros { " GRANULARITY MICROS" } else { "" }
     )
 }

@@ -26,10 +26,13 @@ use tokens::Tokens;
 const ROWS_AT_ONCE: usize = 256;
 const HELP: &str = "\
 CREATE TABLE [IF NOT EXISTS] t (family [option...], ...) [option...] [RETENTION n DAYS] [SPLIT AT ('key', ...)]
-    option: MAX_VERSIONS n | TTL n DAYS | COMPRESSOR none | COUNTER | READERS (user, ...) | WRITERS (user, ...)
+        [GRANULARITY MILLIS | MICROS]
+    option: MAX_VERSIONS n | MAX_VERSIONS ALL | TTL n DAYS | TTL NONE | COMPRESSOR zstd | COMPRESSOR none | COUNTER
+        | READERS (user, ...) | WRITERS (user, ...)
 ALTER TABLE t [ADD (family ...)] [MODIFY (family ...)] [DROP (family)] [RENAME COLUMN FAMILY (old, new)] [RETENTION n DAYS]
 DROP TABLE [IF EXISTS] t          COMPACT TABLE t
-SHOW TABLES | SERVERS | TABLETS t | CREATE TABLE t          DESCRIBE t
+GRANT CREATE TO user, ...          REVOKE CREATE FROM user, ...          ALTER INSTANCE 'projects/P/instances/I'
+SHOW TABLES | SERVERS | GRANTS | INSTANCE | TABLETS t | CREATE TABLE t          DESCRIBE t
 INSERT INTO t VALUES (['time',] 'row', 'family:qualifier', 'value'), ...
 DELETE * | column, ... FROM t WHERE ROW = 'row' [TIMESTAMP 'time' | VERSION 'time']
 SELECT * | column, ... FROM t [WHERE condition [AND ...]] [option...]
@@ -224,11 +227,13 @@ impl Session {
         let (table, names): (&str, &[&str]) = match &what {
             Show::Tables => ("", &["table"]),
             Show::Servers => ("", &["server", "role"]),
+            Show::Instance => ("", &["instance"]),
+            Show::Grants => ("", &["user", "right"]),
             Show::Create(table) => (table, &["statement"]),
             Show::Families(table) => (table, &["family", "options"]),
             Show::Tablets(table) => (table, &["start", "end", "server", "bytes", "files"]),
         };
-        let list = matches!(what, Show::Tables | Show::Servers);
+        let list = matches!(what, Show::Tables | Show::Servers | Show::Instance | Show::Grants);
         let answer = self
             .client
             .order(table, Order { list, locate: !list, ..Order::default() })
@@ -250,6 +255,18 @@ impl Session {
                 .servers
                 .iter()
                 .try_for_each(|url| texts(&[url, if *url == answer.master { "master" } else { "server" }]))?,
+            Show::Instance => {
+                let name = answer.settings.unwrap_or_default().instance;
+                if !name.is_empty() {
+                    texts(&[&name])?;
+                }
+            }
+            Show::Grants => answer
+                .settings
+                .unwrap_or_default()
+                .creators
+                .iter()
+                .try_for_each(|user| texts(&[user, "create"]))?,
             Show::Create(_) => {
                 answer.tables.iter().try_for_each(|table| texts(&[&definition::show_create(table)]))?
             }

@@ -6,9 +6,8 @@ use bytes::Bytes;
 
 use super::tokens::{Token, Tokens};
 use crate::Result;
-use crate::pattern::literal;
-use crate::proto::data::row_filter::{Chain, Filter, Interleave};
-use crate::proto::data::{RowFilter, TimestampRange};
+use crate::pattern::{anywhere, literal};
+use crate::proto::data::{Filter, Filters, RowFilter, TimestampRange};
 use crate::proto::{Column, Range, Read};
 use crate::range::after;
 
@@ -22,11 +21,6 @@ pub struct Select {
     pub offset: u64,
     pub cell_limit: Option<u64>,
     pub keys_only: bool,
-}
-
-/// A pattern for one that may match anywhere.
-fn anywhere(pattern: &[u8]) -> Vec<u8> {
-    [br"\C*(?:", pattern, br")\C*"].concat()
 }
 
 fn wrap(filters: Vec<Filter>) -> Vec<RowFilter> {
@@ -61,9 +55,9 @@ fn selected(tokens: &mut Tokens) -> Result<(Column, Option<Vec<u8>>)> {
     } else if tokens.eat("^") {
         Some(format!(r"{}\C*", literal(&tokens.text("the start of a qualifier")?)).into_bytes())
     } else {
-        Some(tokens.take("a qualifier, *, ^prefix or /pattern/", |token| {
-            if let Token::Pattern(pattern) = token { Some(anywhere(pattern)) } else { None }
-        })?)
+        Some(anywhere(&tokens.take("a qualifier, *, ^prefix or /pattern/", |token| {
+            if let Token::Pattern(pattern) = token { Some(pattern.clone()) } else { None }
+        })?)?)
     };
     Ok((column, pattern))
 }
@@ -78,12 +72,12 @@ fn column_filter(columns: &[(Column, Option<Vec<u8>>)]) -> Filter {
     }
     let chains = families.into_iter().map(|(family, patterns)| {
         let parts = vec![
-            Filter::FamilyNameRegexFilter(literal(family.as_bytes())),
-            Filter::ColumnQualifierRegexFilter(patterns.join(&b'|').into()),
+            Filter::FamilyNameRegex(literal(family.as_bytes())),
+            Filter::ColumnQualifierRegex(patterns.join(&b'|').into()),
         ];
-        Filter::Chain(Chain { filters: wrap(parts) })
+        Filter::Chain(Filters { filters: wrap(parts) })
     });
-    Filter::Interleave(Interleave { filters: wrap(chains.collect()) })
+    Filter::Interleave(Filters { filters: wrap(chains.collect()) })
 }
 
 /// What a WHERE clause asks for.
@@ -133,8 +127,7 @@ impl Condition {
             ">=" => (time, i64::MAX),
             _ => (time, time + 1),
         };
-        let filter =
-            Filter::TimestampRangeFilter(TimestampRange { start_timestamp_micros, end_timestamp_micros });
+        let filter = Filter::TimestampRange(TimestampRange { start_timestamp_micros, end_timestamp_micros });
         Ok(Condition::of((end_timestamp_micros > 0).then(Range::default), Some(filter)))
     }
 
@@ -144,11 +137,11 @@ impl Condition {
             let inner = Condition::any(tokens, depth + 1)?;
             return tokens.expect(")").map(|()| inner);
         } else if tokens.eat("ROW REGEXP") {
-            return everywhere(Filter::RowKeyRegexFilter(anywhere(&tokens.text("a pattern")?).into()));
+            return everywhere(Filter::RowKeyRegex(anywhere(&tokens.text("a pattern")?)?.into()));
         } else if tokens.eat("VALUE REGEXP") {
-            return everywhere(Filter::ValueRegexFilter(anywhere(&tokens.text("a pattern")?).into()));
+            return everywhere(Filter::ValueRegex(anywhere(&tokens.text("a pattern")?)?.into()));
         } else if tokens.eat("VALUE =") {
-            return everywhere(Filter::ValueRegexFilter(literal(&tokens.text("a value")?).into()));
+            return everywhere(Filter::ValueRegex(literal(&tokens.text("a value")?).into()));
         }
         // A bound may come first, as in 'a' <= ROW < 'b'.
         let subject = |token: &Token| {
@@ -213,7 +206,7 @@ pub fn select(tokens: &mut Tokens) -> Result<Select> {
     let mut limit = None;
     loop {
         if tokens.setting("REVS") || tokens.setting("MAX_VERSIONS") {
-            filters.push(Filter::CellsPerColumnLimitFilter(tokens.number()?));
+            filters.push(Filter::CellsPerColumnLimit(tokens.number()?));
         } else if tokens.setting("LIMIT") {
             limit = Some(tokens.number::<u64>()?);
         } else if tokens.setting("OFFSET") {
@@ -234,12 +227,12 @@ pub fn select(tokens: &mut Tokens) -> Result<Select> {
         }
     }
     if select.keys_only {
-        filters.extend([Filter::CellsPerRowLimitFilter(1), Filter::StripValueTransformer(true)]);
+        filters.extend([Filter::CellsPerRowLimit(1), Filter::StripValue(true)]);
     }
     rows.retain(|_| limit != Some(0));
     select.read.limit = limit.map_or(0, |limit| limit.saturating_add(select.offset));
     select.read.filter = (!filters.is_empty())
-        .then(|| RowFilter { filter: Some(Filter::Chain(Chain { filters: wrap(filters) })) });
+        .then(|| RowFilter { filter: Some(Filter::Chain(Filters { filters: wrap(filters) })) });
     (select.read.ranges, select.read.columns) =
         (rows, columns.into_iter().map(|(column, _)| column).collect());
     Ok(select)

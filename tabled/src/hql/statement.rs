@@ -6,11 +6,13 @@ use super::definition;
 use super::select::{Select, column, select, split_column};
 use super::tokens::{Token, Tokens};
 use crate::Result;
-use crate::proto::{Mutation, Order, kind};
+use crate::proto::{Configure, Mutation, Order, kind};
 
 pub enum Show {
     Tables,
     Servers,
+    Instance,
+    Grants,
     Create(String),
     Families(String),
     Tablets(String),
@@ -75,7 +77,7 @@ fn delete(tokens: &mut Tokens) -> Result<Statement> {
         qualifier: it.qualifier,
         timestamp,
         until,
-        value: Bytes::new(),
+        ..Mutation::default()
     });
     Ok(Statement::Change(table, mutations.map(|mutation| (row.clone(), mutation)).collect()))
 }
@@ -85,21 +87,42 @@ fn show(tokens: &mut Tokens) -> Result<Show> {
         Show::Tables
     } else if tokens.eat("SERVERS") {
         Show::Servers
+    } else if tokens.eat("INSTANCE") {
+        Show::Instance
+    } else if tokens.eat("GRANTS") {
+        Show::Grants
     } else if tokens.eat("CREATE TABLE") {
         Show::Create(tokens.name("a table")?)
     } else if tokens.eat("TABLETS") {
         Show::Tablets(tokens.name("a table")?)
     } else {
-        return tokens.expected("TABLES, SERVERS, CREATE TABLE or TABLETS");
+        return tokens.expected("TABLES, SERVERS, INSTANCE, GRANTS, CREATE TABLE or TABLETS");
     })
 }
 
+fn configure(change: Configure) -> Statement {
+    Statement::Order(Box::new(Order { configure: Some(change), ..Order::default() }), false)
+}
+
 fn statement(tokens: &mut Tokens) -> Result<Statement> {
-    let verbs = "CREATE ALTER DROP COMPACT SHOW GET DESCRIBE INSERT DELETE SELECT BEGIN COMMIT ROLLBACK HELP QUIT EXIT";
+    let verbs = "CREATE ALTER DROP COMPACT GRANT REVOKE SHOW GET DESCRIBE INSERT DELETE SELECT BEGIN COMMIT ROLLBACK HELP QUIT EXIT";
     let Some(verb) = verbs.split(' ').find(|verb| tokens.eat(verb)) else {
         return tokens.expected("a statement (HELP lists them)");
     };
     Ok(match verb {
+        "ALTER" if tokens.eat("INSTANCE") => {
+            let instance = tokens.name("a name such as 'projects/P/instances/I'")?;
+            crate::schema::check_instance_name(&instance)?;
+            configure(Configure { instance, ..Configure::default() })
+        }
+        "GRANT" => {
+            tokens.expect("CREATE TO")?;
+            configure(Configure { grant: tokens.list(definition::user)?, ..Configure::default() })
+        }
+        "REVOKE" => {
+            tokens.expect("CREATE FROM")?;
+            configure(Configure { revoke: tokens.list(definition::user)?, ..Configure::default() })
+        }
         "CREATE" | "ALTER" | "DROP" | "COMPACT" => {
             tokens.expect("TABLE")?;
             let is_lenient =

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::{CELL_FIELDS, DEFAULT_FAMILY, Format, json_bytes, needs_apostrophe};
-use crate::proto::data::{RowFilter, row_filter};
+use crate::proto::data::{Filter, RowFilter};
 use crate::proto::{Cell, Read, Row, Table};
 use crate::{Client, Query};
 
@@ -58,7 +58,7 @@ fn record<'a>(
 
 /// Each column's place, by its name.
 async fn columns(client: &Client, table: &Table, query: &Query) -> Result<BTreeMap<Vec<u8>, usize>> {
-    let filter = Some(RowFilter { filter: Some(row_filter::Filter::StripValueTransformer(true)) });
+    let filter = Some(RowFilter { filter: Some(Filter::StripValue(true)) });
     let (mut scan, mut columns) =
         (client.scan(&table.name, Query(Read { filter, ..query.0.clone() })), BTreeMap::new());
     while let Some(row) = scan.next().await? {

@@ -7,9 +7,10 @@ use cairn_journal::Replay;
 use prost::Message;
 use tonic::Status;
 
-use crate::proto::{Edit, Member, Result, Table, Tablet};
+use crate::proto::{Edit, Member, Result, Settings, Table, Tablet};
 
-const FORMAT: u64 = 1;
+/// Version 1 lacks some fields, which a release that knows only that version would drop.
+const FORMAT: u64 = 2;
 /// So many orders are remembered, so that one which is sent again takes effect once.
 const ORDERS: usize = 1024;
 
@@ -26,6 +27,7 @@ pub struct Catalog {
     /// The last number given to a table or an assignment.
     pub last_id: u64,
     pub orders: VecDeque<i64>,
+    pub settings: Settings,
     pub tables: BTreeMap<String, Table>,
     pub tablets: BTreeMap<Key, Tablet>,
     pub servers: BTreeMap<u64, String>,
@@ -55,6 +57,9 @@ impl Catalog {
 
     fn take(&mut self, edit: Edit) {
         (self.version, self.last_id) = (edit.version, edit.last_id);
+        if let Some(settings) = edit.settings {
+            self.settings = settings;
+        }
         self.orders.extend(edit.orders);
         self.orders.drain(..self.orders.len().saturating_sub(ORDERS));
         edit.dropped.iter().for_each(|table| drop(self.tables.remove(&table.name)));
@@ -72,6 +77,7 @@ impl Catalog {
             version: self.version,
             last_id: self.last_id,
             orders: self.orders.iter().copied().collect(),
+            settings: Some(self.settings.clone()),
             tables: self.tables.values().cloned().collect(),
             tablets: self.tablets.values().cloned().collect(),
             joined: self.servers.iter().map(|(id, url)| Member { id: *id, url: url.clone() }).collect(),
@@ -88,7 +94,7 @@ impl Replay for Catalog {
 
     fn apply(&mut self, record: &[u8]) -> std::result::Result<(), Box<dyn std::error::Error + Send + Sync>> {
         let edit = Edit::decode(record)?;
-        if edit.format != FORMAT {
+        if !(1..=FORMAT).contains(&edit.format) {
             return Err(format!(
                 "it has metadata version {}, which this release cannot read; upgrade",
                 edit.format

@@ -1,9 +1,12 @@
 //! Timestamps for transactions. The master reserves them in lockd a second at a time, and they follow the wall clock.
 
+use std::time::Instant;
+
 use cairn_lockd::{Create, Error};
 use tonic::Status;
 
 use super::Master;
+use crate::limits::micros;
 use crate::proto::{Result, now};
 
 const RESERVED_AHEAD: i64 = 1_000_000;
@@ -11,14 +14,24 @@ const RESERVED_AHEAD: i64 = 1_000_000;
 #[derive(Default)]
 pub struct Oracle {
     last: i64,
+    last_given: Option<Instant>,
     /// lockd has this or more, so the next master starts above it.
     reserved: i64,
+}
+
+impl Oracle {
+    /// A new master starts ahead of the wall clock, and so do the tablets that its transactions read. Until the clock
+    /// has caught up it goes at half speed, which keeps it after the writes that those tablets have made meanwhile.
+    fn next(&self) -> i64 {
+        let step = self.last_given.map_or(0, |given| micros(given.elapsed()) / 2);
+        now().max(self.last + step.max(1))
+    }
 }
 
 impl Master {
     pub(super) async fn timestamp(&self) -> Result<i64> {
         let mut oracle = self.oracle.lock().await;
-        while now().max(oracle.last + 1) >= oracle.reserved {
+        while oracle.next() >= oracle.reserved {
             match self.reserve(&mut oracle).await {
                 Ok(()) | Err(Error::Conflict(_)) => {}
                 Err(error) => {
@@ -29,7 +42,8 @@ impl Master {
                 break;
             }
         }
-        oracle.last = now().min(oracle.reserved).max(oracle.last + 1);
+        oracle.last = oracle.next().min(oracle.reserved).max(oracle.last + 1);
+        oracle.last_given = Some(Instant::now());
         Ok(oracle.last)
     }
 
@@ -46,7 +60,7 @@ impl Master {
         if known > oracle.reserved {
             (oracle.last, oracle.reserved) = (known, known);
         }
-        let until = now().max(oracle.last) + RESERVED_AHEAD;
+        let until = oracle.next() + RESERVED_AHEAD;
         file.set_contents(until.to_string(), Some(stat.generation)).await?;
         oracle.reserved = until;
         Ok(())

@@ -5,24 +5,33 @@ use tonic::Status;
 
 use super::catalog::{Catalog, Key, key};
 use super::{Master, plan};
+use crate::access::EVERYBODY;
 use crate::limits;
 use crate::proto::{
-    Alter, Answer, Content, Create, Edit, FamilyChange, Location, Order, Result, Store, Table, Tablet, now,
+    Alter, Answer, Configure, Content, Create, Edit, FamilyChange, Location, Order, Result, Settings, Store,
+    Table, Tablet, now,
 };
-use crate::schema::{DEFAULT_RETENTION, check_table_name};
+use crate::schema::{DEFAULT_RETENTION, check_instance_name, check_table_name};
 
-fn check_free(catalog: &Catalog, name: &str) -> Result<()> {
+/// Whether the user may make a table of this name.
+fn check_new(catalog: &Catalog, user: &str, name: &str) -> Result<()> {
     check_table_name(name)?;
+    let may_create = catalog.settings.may_create(user);
     match catalog.table(name) {
-        Ok(_) => Err(Status::already_exists(format!("there is already a table {name:?}"))),
-        Err(_) => Ok(()),
+        Ok(table) if may_create || table.admits(user) => {
+            Err(Status::already_exists(format!("there is already a table {name:?}")))
+        }
+        _ if may_create => Ok(()),
+        _ => Err(Status::permission_denied(format!(
+            "{user} may not make tables; root allows it with GRANT CREATE TO {user}"
+        ))),
     }
 }
 
 /// The table, if the order's user may change it.
 fn owned<'a>(catalog: &'a Catalog, order: &Order) -> Result<&'a Table> {
     let table = catalog.table(&order.table)?;
-    if order.user.is_empty() || order.user == table.owner {
+    if table.is_owned_by(&order.user) {
         return Ok(table);
     }
     Err(Status::permission_denied(format!(
@@ -32,12 +41,18 @@ fn owned<'a>(catalog: &'a Catalog, order: &Order) -> Result<&'a Table> {
 }
 
 fn create(catalog: &Catalog, order: &Order, create: &Create) -> Result<Edit> {
-    check_free(catalog, &order.table)?;
+    check_new(catalog, &order.user, &order.table)?;
     limits::check("the number of splits", create.splits.len(), limits::SPLITS)?;
     create.splits.iter().try_for_each(|split| limits::check_row_key(split))?;
     let (id, retention) = (catalog.last_id + 1, create.retention.unwrap_or(DEFAULT_RETENTION).max(0));
-    let mut table =
-        Table { id, name: order.table.clone(), retention, owner: order.user.clone(), ..Table::default() };
+    let mut table = Table {
+        id,
+        name: order.table.clone(),
+        retention,
+        owner: order.user.clone(),
+        micros: create.micros,
+        ..Table::default()
+    };
     for family in &create.families {
         table.change(FamilyChange { add: Some(family.clone()), ..FamilyChange::default() }, 0)?;
     }
@@ -64,8 +79,28 @@ fn create(catalog: &Catalog, order: &Order, create: &Create) -> Result<Edit> {
 
 fn alter(mut table: Table, alter: &Alter) -> Result<Edit> {
     alter.changes.iter().try_for_each(|change| table.change(change.clone(), now()))?;
-    table.retention = alter.retention.unwrap_or(table.retention).max(0);
+    if let Some(retention) = alter.retention {
+        // A longer retention does not bring back what the shorter one let go.
+        table.past_from = table.past_from.max(now().saturating_sub(table.retention));
+        table.retention = retention.max(0);
+    }
     Ok(Edit { tables: vec![table], ..Edit::default() })
+}
+
+fn configure(catalog: &Catalog, user: &str, change: &Configure) -> Result<Edit> {
+    if !user.is_empty() {
+        return Err(Status::permission_denied("only root may do that"));
+    }
+    let mut settings = catalog.settings.clone();
+    if !change.instance.is_empty() {
+        check_instance_name(&change.instance)?;
+        settings.instance.clone_from(&change.instance);
+    }
+    settings.creators.extend_from_slice(&change.grant);
+    settings.creators.retain(|user| !change.revoke.contains(user));
+    settings.creators.sort();
+    settings.creators.dedup();
+    Ok(Edit { settings: Some(settings), ..Edit::default() })
 }
 
 impl Master {
@@ -85,6 +120,9 @@ impl Master {
                 Ok(Answer { timestamp: self.timestamp().await?, ..Answer::default() })
             }
             Order { list: true, .. } | Order { locate: true, .. } => self.describe(&order),
+            Order { claim_instance: name, .. } if !name.is_empty() => {
+                self.claim_instance(&order.user, name).map(|()| Answer::default())
+            }
             Order { compact: true, .. } => self.compact(&order).await.map(|()| Answer::default()),
             _ => {
                 self.change(&order).await?;
@@ -92,6 +130,26 @@ impl Master {
                 Ok(self.describe(&Order { locate: true, ..order }).unwrap_or_default())
             }
         }
+    }
+
+    /// A store is one instance. It takes the first name by which a user with any right calls it.
+    fn claim_instance(&self, user: &str, name: &str) -> Result<()> {
+        check_instance_name(name)?;
+        let state = &mut *self.state.lock();
+        let (settings, mut tables) = (&state.catalog.settings, state.catalog.tables.values());
+        if settings.instance.is_empty() {
+            if settings.may_create(user) || tables.any(|table| table.admits(user)) {
+                let settings = Some(Settings { instance: name.to_owned(), ..settings.clone() });
+                self.log.append(state.catalog.edit(Edit { settings, ..Edit::default() }));
+                self.announce(state);
+            }
+        } else if settings.instance != name {
+            return Err(Status::not_found(format!(
+                "there is no instance {name}: this store is {}; ALTER INSTANCE in tabled shell renames it",
+                settings.instance
+            )));
+        }
+        Ok(())
     }
 
     fn describe(&self, order: &Order) -> Result<Answer> {
@@ -103,10 +161,17 @@ impl Master {
             ..Answer::default()
         };
         if order.list {
-            answer.tables = catalog.tables.values().cloned().collect();
+            answer.tables =
+                catalog.tables.values().filter(|table| table.admits(&order.user)).cloned().collect();
+            let mut settings = catalog.settings.clone();
+            settings.creators.retain(|creator| {
+                order.user.is_empty() || [&order.user, EVERYBODY].contains(&creator.as_str())
+            });
+            answer.settings = Some(settings);
             return Ok(answer);
         }
         let table = catalog.table(&order.table)?;
+        table.check_admits(&order.user)?;
         answer.tables.push(table.clone());
         answer.locations.extend(catalog.tablets_of(table.id).map(|tablet| Location {
             start: tablet.start.clone(),
@@ -170,7 +235,7 @@ impl Master {
                 return Ok(());
             }
             if !order.snapshot_to.is_empty() {
-                check_free(catalog, &order.snapshot_to)?;
+                check_new(catalog, &order.user, &order.snapshot_to)?;
             }
             if order.drop_rows.is_some() || !order.snapshot_to.is_empty() {
                 let rows = order.drop_rows.clone().unwrap_or_default();
@@ -188,8 +253,9 @@ impl Master {
             match order {
                 Order { create: Some(what), .. } => edit = create(catalog, order, what)?,
                 Order { alter: Some(how), .. } => edit = alter(owned(catalog, order)?.clone(), how)?,
+                Order { configure: Some(change), .. } => edit = configure(catalog, &order.user, change)?,
                 Order { drop_rows: Some(hole), .. } => {
-                    edit.tablets = held.map(|tablet| plan::trim(tablet, |rows| rows.without(hole))).collect()
+                    edit.tablets = held.map(|tablet| plan::drop_rows(tablet, hole, now())).collect()
                 }
                 Order { drop: true, .. } => {
                     let table = owned(catalog, order)?;

@@ -113,6 +113,14 @@ pub fn trim<R: IntoIterator<Item = Option<Range>>>(tablet: &Tablet, cut: impl Fn
     }
 }
 
+/// The tablet without these rows, and so without its past.
+pub fn drop_rows(tablet: &Tablet, hole: &Range, now: i64) -> Tablet {
+    let mut tablet = trim(tablet, |rows| rows.without(hole));
+    let content = tablet.content.get_or_insert_default();
+    content.rows_dropped = now.max(content.clock + 1);
+    tablet
+}
+
 /// The edit for a step whose tablets are at rest.
 pub fn take_step(catalog: &Catalog, step: &Step, edit: &mut Edit) {
     match step {
@@ -127,6 +135,9 @@ pub fn take_step(catalog: &Catalog, step: &Step, edit: &mut Edit) {
             let (left, right) = (&catalog.tablets[left], &catalog.tablets[right]);
             let [mut content, other] = [left, right].map(|tablet| tablet.content.clone().unwrap_or_default());
             content.files.extend(other.files);
+            other.forgotten.iter().for_each(|lost| content.forget(lost.family, lost.until));
+            content.rows_dropped = content.rows_dropped.max(other.rows_dropped);
+            content.losses_noted_from = content.losses_noted_from.max(other.losses_noted_from);
             (content.clock, content.compacted, content.settled) =
                 (content.clock.max(other.clock), content.compacted.min(other.compacted), false);
             edit.tablets.push(Tablet { end: right.end.clone(), content: Some(content), ..left.clone() });

@@ -120,6 +120,7 @@ impl Master {
         let mut assignment =
             Assignment { server, version: state.version, unchanged, ..Assignment::default() };
         if !unchanged {
+            assignment.instance.clone_from(&state.catalog.settings.instance);
             let its = state.catalog.tablets.values().filter(|tablet| tablet.server == server);
             let tables: HashSet<u64> = its.clone().map(|tablet| tablet.table).collect();
             (assignment.release, assignment.serve) =

@@ -9,7 +9,7 @@ use super::tablet::{Phase, Record};
 use super::tenure::{Call, Stop};
 use crate::limits;
 use crate::proto::Family;
-use crate::store::history::resolve;
+use crate::store::history::View;
 use crate::store::item::{Action, Entry, Item, Span};
 use crate::store::memtable::Memtable;
 
@@ -18,6 +18,9 @@ pub struct Draft<'a> {
     pub row: &'a Bytes,
     /// When the next items count as written.
     pub time: i64,
+    /// Whether it is made outside any transaction, and whether its timestamps are cut to milliseconds.
+    pub is_plain: bool,
+    pub in_millis: bool,
     items: Vec<(&'a Family, Item)>,
     bytes: usize,
     /// The first so many items, for reading back.
@@ -31,6 +34,8 @@ impl<'a> Draft<'a> {
             call,
             row,
             time: call.tablet.tick(),
+            is_plain: false,
+            in_millis: false,
             items: Vec::new(),
             bytes: 0,
             readable: Default::default(),
@@ -66,8 +71,14 @@ impl<'a> Draft<'a> {
         self.push(family, Some(qualifier), 0, Action::Delete { until: i64::MAX, for_good: true })
     }
 
-    /// The cells of one column or of the whole family, with what this change has done to them so far.
-    pub fn cells(&mut self, family: &Family, qualifier: Option<&Bytes>) -> Result<Vec<Item>, Stop> {
+    /// The cells of one column or of the whole family, with what this change has done to them so far. With
+    /// `versions`, those below the newest so many may be left out.
+    pub fn cells(
+        &mut self,
+        family: &Family,
+        qualifier: Option<&Bytes>,
+        versions: Option<usize>,
+    ) -> Result<Vec<Item>, Stop> {
         let (taken, own) = &mut self.readable;
         self.items[*taken..].iter().for_each(|(family, item)| own.insert(family, item.clone()));
         *taken = self.items.len();
@@ -76,11 +87,13 @@ impl<'a> Draft<'a> {
             None => vec![Span::rows(family.id, &crate::proto::Range::single(self.row))],
         };
         let mut items: Vec<Item> = spans.iter().flat_map(|span| own.items(span)).collect();
-        let Snapshot { layers, families } = self.call.snapshot(|_| vec![spans])?;
+        let in_memory = versions.filter(|_| items.iter().all(|item| item.entry.is_cell()));
+        let Snapshot { layers, families } = self.call.snapshot(in_memory, |_| vec![spans])?;
+        let view = View::present(self.call.tablet.now());
         for (spans, recent) in families {
-            layers.rows(&self.call.tenure.files, &spans, recent, false, true)?.take(self.row, &mut items)?;
+            let mut rows = layers.rows(&self.call.tenure.files, &spans, recent, false, true)?;
+            rows.take_cells(self.row, &mut items, family, &view, versions)?;
         }
-        resolve(&mut items, family, self.call.tablet.now(), i64::MAX);
         Ok(items)
     }
 
@@ -91,21 +104,34 @@ impl<'a> Draft<'a> {
         qualifier: &Bytes,
         timestamp: Option<i64>,
     ) -> Result<Option<(i64, Bytes)>, Stop> {
-        let mut entries = self.cells(family, Some(qualifier))?.into_iter().map(|item| item.entry);
+        let versions = timestamp.is_none().then_some(1);
+        let mut entries = self.cells(family, Some(qualifier), versions)?.into_iter().map(|item| item.entry);
         Ok(match entries.find(|entry| timestamp.is_none_or(|timestamp| timestamp == entry.timestamp)) {
             Some(Entry { timestamp, action: Action::Put(value), .. }) => Some((timestamp, value)),
             _ => None,
         })
     }
 
-    pub fn commit(self) -> Result<(), Stop> {
+    pub fn commit(mut self) -> Result<(), Stop> {
         let Call { tenure, table, tablet, .. } = self.call;
-        let record = Record::new(tablet.given.epoch, &self.items);
+        let mut record = Record::new(tablet.given.epoch, &self.items);
         let mut state = tablet.state.write();
         if state.phase != Phase::Serving {
             return Err(Stop::Moved);
         }
         if !self.items.is_empty() {
+            if self.is_plain {
+                // A read as of a later time has gone without this change, which must then count as made after it.
+                if tablet.read_until.load(SeqCst) >= self.time {
+                    self.time = tablet.tick();
+                    self.items.iter_mut().for_each(|(_, item)| item.entry.written.0 = self.time);
+                    record = Record::new(tablet.given.epoch, &self.items);
+                }
+                tablet.plain_until.fetch_max(self.time, SeqCst);
+            }
+            if !self.in_millis {
+                tablet.fine_until.fetch_max(self.time, SeqCst);
+            }
             // Under the lock, so that a tablet's records are in the log in the order of their clocks.
             let record = record.at(tablet.tick());
             tenure.memory.fetch_add(state.apply(table, &record)?, SeqCst);

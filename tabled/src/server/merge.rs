@@ -1,5 +1,6 @@
 //! Writes layers out as one SSTable, and has the metadata table take it up.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,9 +12,10 @@ use tonic::Code;
 use super::AFTER_ERROR;
 use super::tablet::{Measure, Phase, State, Tablet};
 use super::tenure::Tenure;
+use crate::limits;
 use crate::proto::{self, Content, Family, FileRef, Order, Store, Table};
 use crate::store::files;
-use crate::store::history::{prune, resolve};
+use crate::store::history::{View, prune, resolve};
 use crate::store::item::{Action, Item, Span};
 use crate::store::layers::Layers;
 use crate::store::sstable::Builder;
@@ -32,7 +34,10 @@ struct Output<'a> {
     number: u64,
     /// None if there was nothing to write.
     file: Option<FileRef>,
-    has_hidden: bool,
+    /// Whether it has deleted cells or notes of losses, which a later compaction can drop.
+    has_past: bool,
+    /// For each family, the time of the last loss in a column that is gone altogether.
+    forgotten: BTreeMap<u64, i64>,
 }
 
 impl Drop for Output<'_> {
@@ -41,7 +46,8 @@ impl Drop for Output<'_> {
     }
 }
 
-/// Drops what is sure to make no difference from a row's items, which are not all that it has.
+/// Drops what is sure to make no difference from a row's items, which are not all that it has, and puts them in
+/// the order of a file.
 fn thin(items: &mut Vec<Item>, family: &Family) {
     items.sort_by(|a, b| (&a.key.1, a.entry.written).cmp(&(&b.key.1, b.entry.written)));
     if items.is_sorted_by(|a, b| a.key.1 < b.key.1) {
@@ -53,6 +59,23 @@ fn thin(items: &mut Vec<Item>, family: &Family) {
         prune(&mut entries, family, all[0].key.1.is_none());
         items.extend(entries.into_iter().map(|entry| Item { key: column[0].key.clone(), entry }));
     }
+    items.sort_by(|a, b| a.file_order().cmp(&b.file_order()));
+}
+
+/// Drops the resolved columns that have no cell left, so that not even their keys are kept. Returns the time of their
+/// last loss.
+fn drop_empty_columns(items: &mut Vec<Item>) -> Option<i64> {
+    if items.iter().all(|item| item.entry.is_cell()) {
+        return None;
+    }
+    let (all, mut last_loss) = (std::mem::take(items), None);
+    for column in all.chunk_by(|a, b| a.key.1 == b.key.1) {
+        match column {
+            [note] if !note.entry.is_cell() => last_loss = last_loss.max(Some(note.entry.changed())),
+            _ => items.extend_from_slice(column),
+        }
+    }
+    last_loss
 }
 
 impl Tenure {
@@ -64,10 +87,20 @@ impl Tenure {
     /// With `all_until`, the layers hold every change up to that time, so garbage can be told.
     fn write(&self, tablet: &Tablet, layers: &Layers, all_until: Option<i64>) -> Result<Output<'_>> {
         let (table, now) = (self.table_of(tablet)?, tablet.now());
+        let horizon = now.saturating_sub(table.retention) + 1;
+        // No read is of an earlier time, not even a transaction's.
+        let as_of = (horizon - 1).min(now - limits::micros(limits::MEMORY));
+        let view = all_until.map(|now| View { now, horizon, as_of, deleted: true });
         let mut output = {
             let (next, unfinished) = &mut *self.file_numbers.lock();
             unfinished.insert(*next);
-            Output { tenure: self, number: std::mem::replace(next, *next + 1), file: None, has_hidden: false }
+            Output {
+                tenure: self,
+                number: std::mem::replace(next, *next + 1),
+                file: None,
+                has_past: false,
+                forgotten: BTreeMap::new(),
+            }
         };
         let path = self.files.dir().join(files::name((self.id, output.number)));
         let mut fill = || -> Result<()> {
@@ -86,13 +119,16 @@ impl Tenure {
                         return Err(Abandoned.into());
                     }
                     rows.take(&row, &mut items)?;
-                    if let Some(until) = all_until {
-                        resolve(&mut items, family, until, now.saturating_sub(table.retention) + 1);
+                    if let Some(view) = &view {
+                        resolve(&mut items, family, view);
+                        if let Some(time) = drop_empty_columns(&mut items) {
+                            let until = output.forgotten.entry(family.id).or_default();
+                            *until = time.max(*until);
+                        }
                     } else {
                         thin(&mut items, family);
                     }
-                    output.has_hidden |=
-                        items.iter().any(|item| matches!(item.entry.action, Action::Hidden(..)));
+                    output.has_past |= items.iter().any(|item| !matches!(item.entry.action, Action::Put(_)));
                     items.drain(..).try_for_each(|item| builder.add(family, item))?;
                 }
             }
@@ -201,8 +237,9 @@ impl Tenure {
         let replace = |content: &mut Content| {
             if first == 0 {
                 (content.compacted, content.settled) =
-                    (as_of, !output.has_hidden && content.files.len() == files.len());
+                    (as_of, !output.has_past && content.files.len() == files.len());
             }
+            output.forgotten.iter().for_each(|(family, until)| content.forget(*family, *until));
             drop(content.files.splice(first..first + files.len(), output.file.clone()));
         };
         self.store(tablet, Store::default(), replace, |_| {
@@ -223,7 +260,8 @@ impl Tenure {
         self.store(
             tablet,
             Store { release: true, ..Store::default() },
-            |_| {},
+            // The next server must not date a write before a read that this one has answered.
+            |content| content.clock = tablet.clock.load(SeqCst),
             |state| state.phase = Phase::Gone,
         )
     }

@@ -2,6 +2,7 @@
 
 mod draft;
 mod merge;
+mod past;
 mod read;
 mod recover;
 mod routes;

@@ -1,24 +1,24 @@
 //! Reads a page of rows from one tablet.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use bytes::Bytes;
 use tonic::Status;
 
 use super::tablet::Phase;
 use super::tenure::{Call, Stop};
-use super::transactions::{self, Guards};
+use super::transactions::Guards;
 use crate::filter::Filter;
 use crate::limits;
-use crate::proto::{Cell, Family, Obstacle, Outcome, Range, Read, Row, allows};
+use crate::proto::{Cell, Family, Obstacle, Outcome, Range, Read, Row};
 use crate::range::after;
 use crate::schema::LOCKS;
-use crate::store::history::resolve;
+use crate::store::history::View;
 use crate::store::item::{Action, Item, Span};
 use crate::store::layers::Layers;
 
 /// A page ends once it holds this much, or has looked at eight times as much.
 const PAGE_BYTES: usize = 1 << 20;
+/// What looking at a row counts for beside its cells, so that a page ends even among rows that have none left.
+const ROW_COST: usize = 128;
 /// How many of a family's columns are copied from the memtable at a time, while writes wait.
 const COPIED_COLUMNS: usize = 256;
 
@@ -32,7 +32,10 @@ type Wanted<'a> = (&'a Family, Option<Vec<Bytes>>);
 struct Page<'a> {
     call: Call<'a>,
     read: &'a Read,
+    view: View,
     filter: Filter,
+    /// How many of a column's newest versions the filter looks at, unless all.
+    versions: Option<usize>,
     /// The family of locks comes first.
     wanted: Vec<Wanted<'a>>,
     outcome: Outcome,
@@ -40,9 +43,11 @@ struct Page<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The tablet's layers as they are at one moment, and the memtable's items for each list of spans.
+    /// The tablet's layers as they are at one moment, and the memtable's items for each list of spans. With
+    /// `versions`, those need only tell the newest so many of the present.
     pub fn snapshot(
         &self,
+        versions: Option<usize>,
         spans: impl FnOnce(&crate::store::memtable::Memtable) -> Vec<Vec<Span>>,
     ) -> Result<Snapshot, Stop> {
         let state = self.tablet.state.read();
@@ -50,7 +55,12 @@ impl<'a> Call<'a> {
             return Err(Stop::Moved);
         }
         let with_items = |spans: Vec<Span>| {
-            let items = spans.iter().flat_map(|span| state.memtable.items(span)).collect();
+            let items = match versions {
+                Some(versions) => {
+                    spans.iter().flat_map(|span| state.memtable.newest(span, versions)).collect()
+                }
+                None => spans.iter().flat_map(|span| state.memtable.items(span)).collect(),
+            };
             (spans, items)
         };
         Ok(Snapshot {
@@ -60,8 +70,14 @@ impl<'a> Call<'a> {
     }
 
     fn wanted(&self, read: &Read, filter: &Filter) -> Result<Vec<Wanted<'a>>, Status> {
+        if read.columns.is_empty() && !self.table.has_reader(self.user) {
+            return Err(Status::permission_denied(format!(
+                "{} may not read table {}",
+                self.user, self.table.name
+            )));
+        }
         for column in &read.columns {
-            if !allows(&self.table.family(&column.family)?.readers, self.user) {
+            if !self.table.may_read(self.table.family(&column.family)?, self.user) {
                 return Err(Status::permission_denied(format!(
                     "{} may not read the column family {:?}",
                     self.user, column.family
@@ -73,7 +89,7 @@ impl<'a> Call<'a> {
             .table
             .families
             .iter()
-            .filter(|family| allows(&family.readers, self.user) && filter.needs(&family.name))
+            .filter(|family| self.table.may_read(family, self.user) && filter.needs(&family.name))
         {
             let named = read.columns.iter().filter(|column| column.family == family.name);
             let qualifiers: Option<Vec<Bytes>> = named.map(|column| column.qualifier.clone()).collect();
@@ -91,23 +107,13 @@ impl<'a> Call<'a> {
     }
 
     pub fn read(self, read: &Read) -> Result<Outcome, Stop> {
-        match read.as_of {
-            Some(start) if read.in_transaction => {
-                transactions::check_age(start)?;
-                self.tablet.clock.fetch_max(start, SeqCst);
-            }
-            Some(time) if time < self.tablet.now().saturating_sub(self.table.retention) => {
-                let retention = jiff::SignedDuration::from_micros(self.table.retention);
-                let why = format!("table {} keeps its past for only {retention:#}", self.table.name);
-                return Err(Status::out_of_range(why).into());
-            }
-            _ => {}
-        }
         let filter = Filter::compile(read.filter.as_ref())?;
         let mut page = Page {
             call: self,
             read,
             wanted: self.wanted(read, &filter)?,
+            view: self.view(read)?,
+            versions: filter.versions(),
             filter,
             outcome: Outcome::default(),
             cost: 0,
@@ -147,7 +153,9 @@ impl Page<'_> {
     /// Reads some of `rows`, and says how far it came.
     fn scan(&mut self, mut rows: Range) -> Result<Range, Stop> {
         let (call, reverse) = (self.call, self.read.reverse);
-        let Snapshot { layers, families } = call.snapshot(|memtable| {
+        let (view, present) = (self.view, View::present(self.view.now));
+        let in_memory = self.versions.filter(|_| view.is_present() && !view.deleted);
+        let Snapshot { layers, families } = call.snapshot(in_memory, |memtable| {
             if !rows.is_single() {
                 self.wanted
                     .iter()
@@ -163,12 +171,12 @@ impl Page<'_> {
             };
             self.wanted.iter().map(spans).collect()
         })?;
+        self.wanted.iter().try_for_each(|(family, _)| call.check_family_is_whole(self.read, family))?;
         let open = |(spans, recent): (Vec<Span>, Vec<Item>)| {
             layers.rows(&call.tenure.files, &spans, recent, reverse, true)
         };
         let mut families = families.into_iter().map(open).collect::<Result<Vec<_>, _>>()?;
-        let (now, mut items) = (call.tablet.now(), Vec::new());
-        let horizon = now.saturating_sub(call.table.retention) + 1;
+        let mut items = Vec::new();
         loop {
             let keys = families.iter().filter_map(|family| family.next_key());
             let Some(key) = if reverse { keys.max() } else { keys.min() }.cloned() else {
@@ -177,23 +185,27 @@ impl Page<'_> {
             let mut cells = Vec::new();
             for (source, (family, qualifiers)) in families.iter_mut().zip(&self.wanted) {
                 items.clear();
-                source.take(&key, &mut items)?;
-                self.cost += items.iter().map(Item::size).sum::<usize>();
-                resolve(&mut items, family, now, horizon);
                 if family.id == LOCKS.id {
-                    let forgets = self.read.as_of < Some(horizon)
-                        || self.wanted[1..].iter().any(|(family, _)| family.gc_rule.is_some());
-                    if let Some(lock) = Guards::of(&items)?.against(self.read, forgets)? {
-                        self.outcome.obstacle = Some(Obstacle { row: key.clone(), lock: Some(lock) });
+                    source.take_cells(&key, &mut items, family, &present, None)?;
+                    if Guards::of(&items)?.blocks(self.read) {
+                        self.outcome.obstacle = Some(Obstacle { row: key.clone() });
                         return Ok(self.up_to(key.clone(), after(&key)));
                     }
                     continue;
                 }
-                let shown = items.drain(..).filter_map(|item| cell(family, item, self.read));
-                cells.extend(shown.filter(|cell| {
-                    qualifiers.as_ref().is_none_or(|only| only.binary_search(&cell.qualifier).is_ok())
-                }));
+                source.take_cells(&key, &mut items, family, &view, self.versions)?;
+                self.cost += items.iter().map(Item::size).sum::<usize>();
+                if let Some(only) = qualifiers {
+                    items.retain(|item| item.key.1.as_ref().is_some_and(|it| only.binary_search(it).is_ok()));
+                }
+                if !view.is_present() {
+                    for column in items.chunk_by(|a, b| a.key.1 == b.key.1) {
+                        call.check_column_is_whole(self.read, &view, self.versions, family, column)?;
+                    }
+                }
+                cells.extend(items.drain(..).filter_map(|item| cell(family, item, &view)));
             }
+            self.cost += ROW_COST;
             self.add(&key, cells)?;
             if self.is_full() {
                 return Ok(self.up_to(after(&key), key));
@@ -218,14 +230,16 @@ impl Page<'_> {
 }
 
 /// A resolved item as the read is to see it, if at all.
-fn cell(family: &Family, Item { key, entry }: Item, read: &Read) -> Option<Cell> {
-    let time = read.as_of.unwrap_or(i64::MAX);
+fn cell(family: &Family, Item { key, entry }: Item, view: &View) -> Option<Cell> {
+    if !view.shows(&entry) {
+        return None;
+    }
     let (value, deleted) = match entry.action {
         Action::Put(value) => (value, None),
-        Action::Hidden(value, at) => (value, Some(at).filter(|at| *at <= time)),
-        Action::Delete { .. } => return None,
+        Action::Hidden(value, at) => (value, Some(at).filter(|at| *at <= view.as_of)),
+        Action::Delete { .. } | Action::Lost(_) => return None,
     };
-    (entry.written.0 <= time && (deleted.is_none() || read.deleted)).then(|| Cell {
+    Some(Cell {
         family: family.name.clone(),
         qualifier: key.1.unwrap_or_default(),
         timestamp: entry.timestamp,

@@ -28,6 +28,7 @@ impl Replay for Heirs<'_> {
         if state.phase == Phase::Loading {
             self.0.memory.fetch_add(state.apply(&table, &Bytes::copy_from_slice(record))?, SeqCst);
             tablet.clock.store(clock, SeqCst);
+            tablet.plain_until.store(clock, SeqCst);
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use tonic::Status;
 use super::Node;
 use crate::client::router;
 use crate::google::{self, read_request};
-use crate::proto::{ASSIGN, EXECUTE, ORDER, Op, Ops, Order, Outcome, Outcomes, Result};
+use crate::proto::{ASSIGN, Answer, EXECUTE, ORDER, Op, Ops, Order, Outcome, Outcomes, Result};
 
 /// Lets a server's own router call it without a connection.
 pub struct Home(pub Weak<Node>);
@@ -59,6 +59,11 @@ pub async fn answer(node: Arc<Node>, request: Request) -> Result<Response> {
             let mut order: Order = read_request(request).await?;
             order.store.iter().try_for_each(|_| only_root())?;
             order.user = user.unwrap_or(order.user);
+            if let Some(row) = &order.clear_row {
+                let cleared =
+                    Box::pin(node.router().acting_for(order.user).settle(&order.table, row)).await?;
+                return Ok(grpc::reply_one(Answer { cleared, ..Answer::default() }));
+            }
             let master = node.master.lock().clone();
             Ok(grpc::reply_one(match master {
                 Some(master) => master.obey(order).await?,
@@ -73,6 +78,10 @@ pub async fn answer(node: Arc<Node>, request: Request) -> Result<Response> {
             let tenure = tenure.ok_or_else(|| Status::unavailable("the server is starting"))?;
             Ok(grpc::reply_one(tenure.assign(assignment)?))
         }
-        _ => google::answer(node.router().acting_for(user.unwrap_or_default()), request).await,
+        _ => {
+            let client = node.router().acting_for(user.unwrap_or_default());
+            let name = node.tenure.lock().as_ref().map(|tenure| tenure.instance()).unwrap_or_default();
+            google::answer(google::Instance { client, name }, request).await
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! A tablet while one server has it.
 
 use std::io;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::time::Instant;
 
@@ -53,6 +54,15 @@ pub struct Tablet {
     pub rows: Range,
     /// No change has a later time. It keeps up with the wall clock, and never goes back, even on another server.
     pub clock: AtomicI64,
+    /// The latest time as of which it has been read.
+    pub read_until: AtomicI64,
+    /// No write outside a transaction has a later time.
+    pub plain_until: AtomicI64,
+    /// The time of the last change whose timestamps were not cut to milliseconds.
+    pub fine_until: AtomicI64,
+    /// Whether the family of locks had anything when that was first asked, and whether a row has been locked here.
+    pub came_with_locks: OnceLock<bool>,
+    pub was_locked: AtomicBool,
     pub state: RwLock<State>,
     pub must_release: AtomicBool,
     /// Whether a thread has taken on its next flush.
@@ -64,9 +74,14 @@ pub struct Tablet {
 
 impl Tablet {
     pub fn new(given: proto::Tablet) -> Tablet {
-        let (stored, has_old_logs) = (given.content.clone().unwrap_or_default(), !given.old_logs.is_empty());
+        let (mut stored, has_old_logs) =
+            (given.content.clone().unwrap_or_default(), !given.old_logs.is_empty());
+        // The files of an earlier release do not say which cells they have given up.
+        let unnoted_until = if stored.revision == 0 { 0 } else { stored.clock.max(stored.compacted) };
+        stored.losses_noted_from.get_or_insert(unnoted_until);
         let (must_release, claimed, flushing, storing, memtable) = Default::default();
-        let (rows, clock) = (given.rows(), AtomicI64::new(stored.clock));
+        let [clock, read_until, plain_until, fine_until] = [stored.clock; 4].map(AtomicI64::new);
+        let (rows, came_with_locks, was_locked) = (given.rows(), OnceLock::new(), AtomicBool::new(false));
         let state = RwLock::new(State {
             phase: if has_old_logs { Phase::Loading } else { Phase::Serving },
             memtable,
@@ -77,7 +92,21 @@ impl Tablet {
             has_old_logs,
             measure: None,
         });
-        Tablet { given, rows, clock, state, must_release, claimed, flushing, storing }
+        Tablet {
+            given,
+            rows,
+            clock,
+            read_until,
+            plain_until,
+            fine_until,
+            came_with_locks,
+            was_locked,
+            state,
+            must_release,
+            claimed,
+            flushing,
+            storing,
+        }
     }
 
     /// A time later than any that it has used.

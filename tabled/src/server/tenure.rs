@@ -28,6 +28,8 @@ const MOST_FILES: usize = 32;
 #[derive(Default)]
 struct Holdings {
     version: u64,
+    /// The store's name in Google's API, if it has one.
+    instance: String,
     /// Each table with its tablets here, in order.
     tables: HashMap<u64, (Arc<Table>, Vec<Arc<Tablet>>)>,
 }
@@ -80,6 +82,10 @@ impl Tenure {
         self.holdings.read().tables.values().flat_map(|(_, tablets)| tablets).cloned().collect()
     }
 
+    pub fn instance(&self) -> String {
+        self.holdings.read().instance.clone()
+    }
+
     pub fn table(&self, id: u64) -> Option<Arc<Table>> {
         self.holdings.read().tables.get(&id).map(|(table, _)| table.clone())
     }
@@ -94,7 +100,7 @@ impl Tenure {
             let had = holdings.tables.drain().flat_map(|(_, (_, tablets))| tablets);
             let mut had: BTreeMap<u64, Arc<Tablet>> =
                 had.map(|tablet| (tablet.given.epoch, tablet)).collect();
-            holdings.version = assignment.version;
+            (holdings.version, holdings.instance) = (assignment.version, assignment.instance);
             holdings
                 .tables
                 .extend(assignment.tables.into_iter().map(|table| (table.id, (Arc::new(table), Vec::new()))));
@@ -180,6 +186,7 @@ impl Tenure {
         else {
             return Ok(Outcome::moved());
         };
+        table.check_admits(&op.user)?;
         let call = Call { tenure: self, table: &table, tablet: &tablet, user: &op.user };
         let outcome = match &op.read {
             Some(read) => call.read(read),
@@ -196,6 +203,7 @@ impl Tenure {
         };
         match outcome {
             Ok(outcome) => Ok(outcome),
+            Err(Stop::Busy(why)) => Ok(Outcome::busy(why)),
             Err(Stop::Moved) => Ok(Outcome::moved()),
             Err(Stop::Refused(status)) => Err(status),
             Err(Stop::Unreadable(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
@@ -220,6 +228,8 @@ pub struct Call<'a> {
 #[derive(Debug)]
 pub enum Stop {
     Moved,
+    /// The call may be taken in a moment.
+    Busy(&'static str),
     Refused(Status),
     Unreadable(std::io::Error),
 }

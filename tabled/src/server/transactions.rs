@@ -3,6 +3,9 @@
 //! A transaction locks each row that it changes, and its mutations wait in the lock. It has committed once its
 //! primary row has a receipt. A row's mark is the time of its last commit or rollback: no transaction that began by
 //! then can lock it, which is both the check for conflicts and what keeps a late lock from undoing a rollback.
+//!
+//! A plain write leaves no mark. It waits while the row is locked, and a transaction cannot lock a row that has an
+//! item from after its start.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -11,11 +14,12 @@ use prost::Message;
 use tonic::Status;
 
 use super::draft::Draft;
+use super::read::Snapshot;
 use super::tenure::{Call, Stop};
 use crate::limits;
-use crate::proto::{Lock, Obstacle, Outcome, Read, Step, kind, now};
+use crate::proto::{Lock, Obstacle, Outcome, Range, Read, Step, kind, now};
 use crate::schema::{FOR_EVER, LOCKS, RECEIPTS};
-use crate::store::item::{Action, Item, damaged};
+use crate::store::item::{Action, Item, Span, damaged};
 
 const LOCK: Bytes = Bytes::from_static(b"lock");
 const MARK: Bytes = Bytes::from_static(b"mark");
@@ -51,24 +55,83 @@ impl Guards {
         Ok(guards)
     }
 
-    /// The lock that must be cleared before the row is read. `forgets` says whether a later commit may have made garbage
-    /// of what the read should see.
-    pub fn against(self, read: &Read, forgets: bool) -> Result<Option<Lock>, Status> {
-        let start = read.as_of.filter(|_| read.in_transaction);
-        if forgets && start.is_some_and(|start| self.mark > start) {
-            return Err(Status::aborted(
-                "a later transaction has changed a row whose old versions are not kept",
-            ));
+    /// Whether the row has a lock that must be cleared before it is read.
+    pub fn blocks(&self, read: &Read) -> bool {
+        self.lock.as_ref().is_some_and(|lock| match read.as_of {
+            Some(time) => lock.start < time,
+            None => lock.expires < now(),
+        })
+    }
+}
+
+impl Call<'_> {
+    /// Spares the writes to a tablet that transactions do not use from looking for locks.
+    fn may_have_locks(&self) -> Result<bool, Stop> {
+        if self.tablet.came_with_locks.get().is_none() {
+            let Snapshot { layers, families } =
+                self.snapshot(None, |_| vec![vec![Span::rows(LOCKS.id, &self.tablet.rows)]])?;
+            for (spans, recent) in families {
+                let found =
+                    layers.rows(&self.tenure.files, &spans, recent, false, true)?.next_key().is_some();
+                self.tablet.came_with_locks.get_or_init(|| found);
+            }
         }
-        let blocks = |lock: &Lock| start.map_or_else(|| lock.expires < now(), |start| lock.start < start);
-        Ok(self.lock.filter(blocks).map(|lock| Lock { mutations: Vec::new(), ..lock }))
+        Ok(self.tablet.came_with_locks.get() != Some(&false) || self.tablet.was_locked.load(SeqCst))
+    }
+
+    /// Whether anything but a transaction may have changed the row after this time. The row must be locked.
+    fn has_changed_since(&self, row: &Bytes, time: i64) -> Result<bool, Stop> {
+        if self.tablet.state.read().stored.rows_dropped > time {
+            return Ok(true);
+        }
+        if self.tablet.plain_until.load(SeqCst) <= time {
+            return Ok(false);
+        }
+        let row = Range::single(row);
+        let spans = self.table.families.iter().map(|family| vec![Span::rows(family.id, &row)]).collect();
+        let Snapshot { mut layers, families } = self.snapshot(None, |_| spans)?;
+        {
+            let stored = &self.tablet.state.read().stored;
+            if stored.clock <= time {
+                layers.files = Default::default();
+            } else if stored.forgotten.iter().any(|lost| lost.until > time) {
+                return Ok(true);
+            }
+        }
+        for (spans, recent) in families {
+            if layers
+                .rows(&self.tenure.files, &spans, recent, false, true)?
+                .any(|item| item.entry.changed() > time)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
 impl Draft<'_> {
+    fn guards(&mut self) -> Result<Guards, Stop> {
+        Ok(Guards::of(&self.cells(&LOCKS, None, None)?)?)
+    }
+
+    /// Whether a transaction has locked the row.
+    pub fn is_locked(&mut self) -> Result<bool, Stop> {
+        Ok(self.call.may_have_locks()? && self.guards()?.lock.is_some())
+    }
+
+    fn check_is_writer(&self) -> Result<(), Status> {
+        let Call { table, user, .. } = self.call;
+        if table.has_writer(user) {
+            return Ok(());
+        }
+        Err(Status::permission_denied(format!("{user} may not change table {}", table.name)))
+    }
+
     /// `lock.expires` is how long it is to last.
     pub fn lock(&mut self, lock: &Lock) -> Result<Outcome, Stop> {
         check_age(lock.start)?;
+        self.check_is_writer()?;
         for mutation in &lock.mutations {
             self.call.check(mutation)?;
             if !matches!((mutation.kind, mutation.timestamp), (kind::SET, None) | (kind::DELETE, _)) {
@@ -77,20 +140,19 @@ impl Draft<'_> {
             }
         }
         limits::check("the number of mutations", lock.mutations.len(), limits::MUTATIONS)?;
-        let guards = Guards::of(&self.cells(&LOCKS, None)?)?;
+        let guards = self.guards()?;
         let mut outcome = Outcome::default();
         match guards.lock {
             Some(held) if held.start == lock.start => {}
             _ if guards.mark >= lock.start => {
                 return Err(Status::aborted("another transaction has changed the row").into());
             }
-            Some(held) => {
-                outcome.obstacle = Some(Obstacle {
-                    row: self.row.clone(),
-                    lock: Some(Lock { mutations: Vec::new(), ..held }),
-                })
+            Some(_) => outcome.obstacle = Some(Obstacle { row: self.row.clone() }),
+            None if self.call.has_changed_since(self.row, lock.start)? => {
+                return Err(Status::aborted("the row has been changed since the transaction began").into());
             }
             None => {
+                self.call.tablet.was_locked.store(true, SeqCst);
                 let expires = now() + lock.expires.clamp(0, limits::micros(limits::TRANSACTION));
                 self.put(&LOCKS, LOCK, FOR_EVER, Lock { expires, ..lock.clone() }.encode_to_vec().into())?;
             }
@@ -101,6 +163,14 @@ impl Draft<'_> {
     /// Commits, or with no time of commit rolls back. To `decide` is to roll back unless the lock is still young.
     /// The outcome has the time of the commit, 0 after a rollback, and nothing if the transaction may yet do either.
     pub fn step(&mut self, step: &Step) -> Result<Outcome, Stop> {
+        self.check_is_writer()?;
+        if (step.inspect || step.decide) && !self.call.user.is_empty() {
+            return Err(Status::permission_denied("only servers settle the transactions of others").into());
+        }
+        if step.inspect {
+            let lock = self.guards()?.lock.map(|lock| Lock { mutations: Vec::new(), ..lock });
+            return Ok(Outcome { lock, ..Outcome::default() });
+        }
         let receipt = Bytes::from([&b"c"[..], &step.start.to_be_bytes()].concat());
         let done = |committed| Ok(Outcome { committed, ..Outcome::default() });
         if step.start.max(step.commit) > now() {
@@ -109,7 +179,7 @@ impl Draft<'_> {
         if step.forget {
             return self.erase(&RECEIPTS, receipt).and_then(|()| done(None));
         }
-        let Guards { lock, mark } = Guards::of(&self.cells(&LOCKS, None)?)?;
+        let Guards { lock, mark } = self.guards()?;
         let lock = lock.filter(|lock| lock.start == step.start);
         match &lock {
             Some(lock) if step.decide && lock.expires >= now() => return done(None),

@@ -1,6 +1,7 @@
 //! Mutations, conditional ones, and those that read what they change.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
 use tonic::Status;
@@ -8,7 +9,7 @@ use tonic::Status;
 use super::draft::Draft;
 use super::tenure::{Call, Stop};
 use crate::limits;
-use crate::proto::{Cell, Family, Mutation, Op, Outcome, Range, Read, Row, Write, aggregate, allows, kind};
+use crate::proto::{Cell, Family, Mutation, Obstacle, Op, Outcome, Range, Read, Row, Write, aggregate, kind};
 use crate::schema::RECEIPTS;
 use crate::store::item::Action;
 
@@ -46,7 +47,7 @@ impl<'a> Call<'a> {
         };
         for family in families {
             let reads = matches!(mutation.kind, kind::APPEND | kind::INCREMENT);
-            if !allows(&family.writers, self.user) || reads && !allows(&family.readers, self.user) {
+            if !self.table.may_write(family, self.user) || reads && !self.table.may_read(family, self.user) {
                 return Err(Status::permission_denied(format!(
                     "{} may not change the column family {:?}",
                     self.user, family.name
@@ -85,9 +86,35 @@ impl<'a> Call<'a> {
 }
 
 impl<'a> Draft<'a> {
+    /// A timestamp that a client library made up is cut to the table's granularity. One that the user chose must fit.
+    fn check_granularity(&self, mutation: &Mutation) -> Result<(), Stop> {
+        let is_exact = self.in_millis && !mutation.made_up && matches!(mutation.kind, kind::SET | kind::ADD);
+        match mutation.timestamp {
+            Some(time) if is_exact && time % 1000 != 0 => {
+                Err(invalid(format!("the timestamp {time} is not a whole number of milliseconds")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn cut(&self, timestamp: i64) -> i64 {
+        if self.in_millis { timestamp - timestamp % 1000 } else { timestamp }
+    }
+
+    /// The server's timestamp for a new cell. Once cut, it could be below that of a cell which a transaction or the
+    /// shell wrote earlier in this millisecond, and so be hidden by it. It replaces that cell then.
+    fn own_timestamp(&mut self, family: &Family, qualifier: &Bytes, now: i64) -> Result<i64, Stop> {
+        if !self.in_millis || self.call.tablet.fine_until.load(SeqCst) <= now {
+            return Ok(now);
+        }
+        let newest = self.find(family, qualifier, None)?.map(|(timestamp, _)| timestamp);
+        Ok(newest.filter(|newest| (now..=self.time).contains(newest)).unwrap_or(now))
+    }
+
     fn write(&mut self, write: &Write) -> Result<Outcome, Stop> {
         let mut outcome = Outcome { matched: true, ..Outcome::default() };
-        let check = |mutation| self.call.check(mutation);
+        (self.is_plain, self.in_millis) = (true, write.granular && !self.call.table.micros);
+        let check = |mutation| self.check_granularity(mutation).and_then(|()| self.call.check(mutation));
         let [then, otherwise] = [&write.mutations, &write.otherwise].map(|mutations| {
             limits::check("the number of mutations", mutations.len(), limits::MUTATIONS)?;
             mutations.iter().map(check).collect::<Result<Vec<_>, Stop>>()
@@ -96,17 +123,16 @@ impl<'a> Draft<'a> {
         if then.is_empty() && otherwise.is_empty() {
             return Err(invalid("there must be at least one mutation"));
         }
+        if self.is_locked()? {
+            return Ok(Outcome { obstacle: Some(Obstacle { row: self.row.clone() }), ..Outcome::default() });
+        }
         if let Some(predicate) = &write.predicate {
             let read = Read {
                 ranges: vec![Range::single(self.row)],
                 filter: Some(predicate.clone()),
                 ..Read::default()
             };
-            let found = self.call.read(&read)?;
-            if found.obstacle.is_some() {
-                return Ok(found);
-            }
-            outcome.matched = !found.rows.is_empty();
+            outcome.matched = !self.call.read(&read)?.rows.is_empty();
         }
         if !write.token.is_empty() {
             let receipt = [b"t", &write.token[..]].concat().into();
@@ -117,8 +143,7 @@ impl<'a> Draft<'a> {
         }
         let (mutations, families) =
             if outcome.matched { (&write.mutations, then) } else { (&write.otherwise, otherwise) };
-        let (now, mut modified) =
-            (if write.millis { self.time / 1000 * 1000 } else { self.time }, BTreeMap::new());
+        let (now, mut modified) = (self.cut(self.time), BTreeMap::new());
         for (mutation, families) in mutations.iter().zip(families) {
             if let Some(cell) = self.mutate(mutation, families, now)? {
                 modified.insert((cell.family.clone(), cell.qualifier.clone()), cell);
@@ -142,7 +167,13 @@ impl<'a> Draft<'a> {
         let qualifier = mutation.qualifier.clone().unwrap_or_default();
         for family in families {
             match *kind {
-                kind::SET => self.put(family, qualifier.clone(), timestamp.unwrap_or(now), value.clone())?,
+                kind::SET => {
+                    let timestamp = match timestamp {
+                        Some(given) => self.cut(*given),
+                        None => self.own_timestamp(family, &qualifier, now)?,
+                    };
+                    self.put(family, qualifier.clone(), timestamp, value.clone())?;
+                }
                 kind::DELETE | kind::ERASE => {
                     let action = Action::Delete {
                         until: mutation.until.unwrap_or(i64::MAX),
@@ -151,7 +182,7 @@ impl<'a> Draft<'a> {
                     self.push(family, mutation.qualifier.clone(), timestamp.unwrap_or(0), action)?;
                 }
                 kind::ADD => {
-                    let (timestamp, input) = (timestamp.unwrap_or(0), integer(value, "the input")?);
+                    let (timestamp, input) = (self.cut(timestamp.unwrap_or(0)), integer(value, "the input")?);
                     let old = self
                         .find(family, &qualifier, Some(timestamp))?
                         .map(|(_, old)| integer(&old, "the cell"))

@@ -6,10 +6,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::cache::Cache;
-use super::item::{Item, Span, damaged};
+use super::item::{Item, Key, Span, damaged};
 use super::sstable::{Block, Index, STAMP_BYTES, check_stamp};
-use crate::proto::FileRef;
+use crate::proto::{FileRef, Range};
+use crate::range::after;
 
 /// Leaves room for connections within `ulimit -n 1024`.
 const OPEN_FILES: usize = 384;
@@ -76,10 +79,10 @@ impl Files {
 
     pub fn index(&self, file: &FileRef) -> io::Result<Arc<Index>> {
         let load = || {
-            check_stamp(&self.read(file, 0..STAMP_BYTES as u64)?)?;
+            let version = check_stamp(&self.read(file, 0..STAMP_BYTES as u64)?)?;
             let end = file.size.saturating_sub(8);
             let at = bytes::Buf::get_u64_le(&mut &self.read(file, end..end + 8)?[..]);
-            let index = Index::decode(at, &self.read(file, at..end)?)?;
+            let index = Index::decode(version, at, &self.read(file, at..end)?)?;
             let weight = index.weight;
             Ok((Arc::new(index), weight))
         };
@@ -125,7 +128,35 @@ fn next_in(numbers: &mut std::ops::Range<usize>, reverse: bool) -> Option<usize>
     if reverse { numbers.next_back() } else { numbers.next() }
 }
 
-impl Cursor<'_> {
+impl<'a> Cursor<'a> {
+    pub fn is_newest_first(&self) -> bool {
+        self.index.is_newest_first
+    }
+
+    fn over(&self, span: Span, reverse: bool) -> Cursor<'a> {
+        let (index, unread) = (self.index.clone(), self.index.find(&span));
+        Cursor { index, span, reverse, unread, step: 0, ready: Vec::new(), current: None, ..*self }
+    }
+
+    /// Goes on after a row, and returns a cursor for all that it had of that row, which goes forward.
+    pub fn split_off(&mut self, row: &Bytes) -> Cursor<'a> {
+        let mut rest = self.span.clone();
+        let own = if rest.is_one_row { rest.clone() } else { Span::rows(rest.family, &Range::single(row)) };
+        if self.reverse || rest.is_one_row {
+            rest.to = Some((row.clone(), None));
+        } else {
+            rest.from = (after(row), None);
+        }
+        *self = self.over(rest, self.reverse);
+        self.over(own, false)
+    }
+
+    /// Goes on after a column, without reading the blocks that hold nothing else. It must go forward in one row.
+    pub fn skip_column(&mut self, (row, qualifier): &Key) {
+        let from = (row.clone(), Some(qualifier.as_deref().map(after).unwrap_or_default()));
+        *self = self.over(Span { from: from.max(self.span.from.clone()), ..self.span.clone() }, false);
+    }
+
     fn next_block(&mut self) -> io::Result<Option<Arc<Block>>> {
         if let Some(block) = self.ready.pop() {
             return Ok(Some(block));

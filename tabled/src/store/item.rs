@@ -5,8 +5,9 @@
 //! ```
 //!
 //! Numbers are varints. A row length of 0 repeats the row before. The rest is a value's length and bytes, after the
-//! time of its deletion if it is hidden, or else the timestamp up to which a delete reaches.
+//! time of its deletion if it is hidden, or else the timestamp up to which a delete reaches, or the time of a loss.
 
+use std::cmp::Reverse;
 use std::io;
 
 use bytes::{Buf, Bytes};
@@ -19,6 +20,7 @@ const PUT: u8 = 0;
 const HIDDEN: u8 = 1;
 const DELETE: u8 = 2;
 const ERASE: u8 = 3;
+const LOST: u8 = 4;
 /// Set in the tag of a delete that covers a whole family, and has no qualifier.
 const WHOLE: u8 = 0x80;
 
@@ -40,6 +42,9 @@ pub enum Action {
         until: i64,
         for_good: bool,
     },
+    /// Between the entry's writing and this time, the column had cells that are no longer kept. None of them was
+    /// above the entry's timestamp.
+    Lost(i64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +53,20 @@ pub struct Entry {
     pub written: (i64, u32),
     pub timestamp: i64,
     pub action: Action,
+}
+
+impl Entry {
+    pub fn is_cell(&self) -> bool {
+        matches!(self.action, Action::Put(_) | Action::Hidden(..))
+    }
+
+    /// The last time at which it made a difference to its column.
+    pub fn changed(&self) -> i64 {
+        match self.action {
+            Action::Put(_) | Action::Delete { .. } => self.written.0,
+            Action::Hidden(_, time) | Action::Lost(time) => time,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -124,11 +143,17 @@ pub struct Parsed<'a> {
 }
 
 impl Item {
+    /// Its place among the items of a row in a file: by column, with the cells last and from the newest down.
+    pub fn file_order(&self) -> impl Ord + use<'_> {
+        (&self.key.1, self.entry.is_cell(), Reverse((self.entry.timestamp, self.entry.written)))
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>, repeats_row: bool) {
         put_bytes(out, if repeats_row { &[] } else { &self.key.0 });
         let (tag, time, value) = match &self.entry.action {
             Action::Put(value) => (PUT, None, Some(value)),
             Action::Hidden(value, at) => (HIDDEN, Some(*at), Some(value)),
+            Action::Lost(until) => (LOST, Some(*until), None),
             Action::Delete { until, for_good } => {
                 (if *for_good { ERASE } else { DELETE }, Some(*until), None)
             }
@@ -144,7 +169,7 @@ impl Item {
     pub fn size(&self) -> usize {
         let value = match &self.entry.action {
             Action::Put(value) | Action::Hidden(value, _) => value.len(),
-            Action::Delete { .. } => 0,
+            Action::Delete { .. } | Action::Lost(_) => 0,
         };
         self.key.1.as_ref().map_or(0, Bytes::len) + value + 48
     }
@@ -156,7 +181,7 @@ impl<'a> Parsed<'a> {
         let row = Some(take_bytes(bytes)?).filter(|own| !own.is_empty()).unwrap_or(row);
         let tag = bytes.try_get_u8().map_err(damaged)?;
         let (is_whole, tag) = (tag & WHOLE != 0, tag & !WHOLE);
-        if row.is_empty() || tag > ERASE || is_whole && tag < DELETE {
+        if row.is_empty() || tag > LOST || is_whole && !matches!(tag, DELETE | ERASE) {
             return Err(damaged("an item is malformed"));
         }
         let qualifier = if is_whole { None } else { Some(take_bytes(bytes)?) };
@@ -171,6 +196,7 @@ impl<'a> Parsed<'a> {
         let action = match self.tag {
             PUT => Action::Put(source.slice_ref(self.value)),
             HIDDEN => Action::Hidden(source.slice_ref(self.value), self.time),
+            LOST => Action::Lost(self.time),
             tag => Action::Delete { until: self.time, for_good: tag == ERASE },
         };
         Item {

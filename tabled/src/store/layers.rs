@@ -5,10 +5,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::files::Files;
+use super::files::{Cursor, Files};
+use super::history::{View, resolve};
 use super::item::{Item, Span};
 use super::memtable::Memtable;
-use crate::proto::FileRef;
+use super::newest::resolve_newest;
+use crate::proto::{Family, FileRef};
+
+/// Once a file has given this much of a row's older versions, seeking past the rest is quicker than reading them.
+const OLD_VERSION_BYTES: usize = 16 << 10;
 
 /// The layers of a tablet that no write changes.
 #[derive(Clone, Default)]
@@ -19,7 +24,19 @@ pub struct Layers {
     pub files: Arc<[FileRef]>,
 }
 
-type Source<'a> = Box<dyn Iterator<Item = io::Result<Item>> + 'a>;
+enum Source<'a> {
+    Memory(Box<dyn Iterator<Item = Item> + 'a>),
+    File(Box<Cursor<'a>>),
+}
+
+impl Source<'_> {
+    fn next(&mut self) -> io::Result<Option<Item>> {
+        match self {
+            Source::Memory(items) => Ok(items.next()),
+            Source::File(cursor) => cursor.next().transpose(),
+        }
+    }
+}
 
 /// The items of one family, a row at a time.
 pub struct Rows<'a> {
@@ -43,15 +60,15 @@ impl Layers {
             recent.reverse();
         }
         if !recent.is_empty() {
-            rows.add(Box::new(recent.into_iter().map(Ok)))?;
+            rows.add(Source::Memory(Box::new(recent.into_iter())))?;
         }
         for span in spans {
-            if let Some(items) = self.frozen.as_ref().map(|frozen| frozen.items(span).map(Ok)) {
-                rows.add(if reverse { Box::new(items.rev()) } else { Box::new(items) })?;
+            if let Some(items) = self.frozen.as_ref().map(|frozen| frozen.items(span)) {
+                rows.add(Source::Memory(if reverse { Box::new(items.rev()) } else { Box::new(items) }))?;
             }
             for file in self.files.iter() {
                 if let Some(cursor) = files.items(file, span, reverse, keep)? {
-                    rows.add(Box::new(cursor))?;
+                    rows.add(Source::File(Box::new(cursor)))?;
                 }
             }
         }
@@ -61,7 +78,7 @@ impl Layers {
 
 impl<'a> Rows<'a> {
     fn add(&mut self, mut source: Source<'a>) -> io::Result<()> {
-        self.sources.extend(source.next().transpose()?.map(|first| (first, source)));
+        self.sources.extend(source.next()?.map(|first| (first, source)));
         Ok(())
     }
 
@@ -76,12 +93,85 @@ impl<'a> Rows<'a> {
         while let Some((head, source)) = self.sources.get_mut(at) {
             if head.key.0 != row {
                 at += 1;
-            } else if let Some(next) = source.next().transpose()? {
+            } else if let Some(next) = source.next()? {
                 items.push(std::mem::replace(head, next));
             } else {
                 items.push(self.sources.swap_remove(at).0);
             }
         }
         Ok(())
+    }
+
+    /// Adds the items of `row` as [`Rows::take`] does, and resolves them. With `versions`, a column's cells below the
+    /// first so many that the view shows may be left out, and unread.
+    pub fn take_cells(
+        &mut self,
+        row: &Bytes,
+        items: &mut Vec<Item>,
+        family: &Family,
+        view: &View,
+        versions: Option<usize>,
+    ) -> io::Result<()> {
+        if let Some(versions) = versions {
+            let deep = self.take_shallow(row, items)?;
+            if !deep.is_empty() {
+                return resolve_newest(items, deep, family, view, versions);
+            }
+        } else {
+            self.take(row, items)?;
+        }
+        resolve(items, family, view);
+        Ok(())
+    }
+
+    /// For a file that has many versions in the row, it returns a cursor in place of adding the items.
+    fn take_shallow(&mut self, row: &Bytes, items: &mut Vec<Item>) -> io::Result<Vec<Cursor<'a>>> {
+        let (mut deep, mut at) = (Vec::new(), 0);
+        // Where the items of the source at `at` begin, and the size of the older versions among them.
+        let (mut first, mut old_bytes) = (items.len(), 0);
+        while let Some((head, source)) = self.sources.get_mut(at) {
+            if head.key.0 != row {
+                (at, first, old_bytes) = (at + 1, items.len(), 0);
+                continue;
+            }
+            let mut next = source.next()?;
+            if let Some(older) = next.as_ref().filter(|next| next.key == head.key) {
+                old_bytes += older.size();
+            }
+            let mut is_deep = false;
+            if old_bytes > OLD_VERSION_BYTES
+                && let Source::File(cursor) = source
+                && cursor.is_newest_first()
+            {
+                deep.push(cursor.split_off(row));
+                (next, is_deep) = (source.next()?, true);
+            }
+            let has_ended = next.is_none();
+            items.push(match next {
+                Some(next) => std::mem::replace(head, next),
+                None => self.sources.swap_remove(at).0,
+            });
+            if is_deep {
+                items.truncate(first);
+            }
+            if has_ended {
+                (first, old_bytes) = (items.len(), 0);
+            }
+        }
+        Ok(deep)
+    }
+
+    /// Whether any item that is left passes the test. None is kept in memory.
+    pub fn any(self, test: impl Fn(&Item) -> bool) -> io::Result<bool> {
+        for (head, mut source) in self.sources {
+            let mut next = Some(head);
+            while let Some(item) = next {
+                if test(&item) {
+                    return Ok(true);
+                }
+                next = source.next()?;
+            }
+        }
+        Ok(false)
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use bytes::Bytes;
 
 use super::history::prune;
-use super::item::{Entry, Item, Key, Span};
+use super::item::{Action, Entry, Item, Key, Span};
 use crate::proto::{Family, Range};
 use crate::range::after;
 
@@ -15,9 +15,16 @@ const ENTRY_BYTES: usize = 224;
 /// A column is pruned whenever its entries have doubled, from this many on.
 const PRUNE_FROM: usize = 4;
 
+struct Column {
+    /// In the order of their writing.
+    entries: Vec<Entry>,
+    /// Whether it has only been given cells, and none below an earlier one.
+    is_rising: bool,
+}
+
 #[derive(Default)]
 pub struct Memtable {
-    columns: BTreeMap<(u64, Key), Vec<Entry>>,
+    columns: BTreeMap<(u64, Key), Column>,
     /// The records of the commit log whose bytes the entries share.
     pub records: Vec<Bytes>,
     pub bytes: usize,
@@ -31,26 +38,45 @@ impl Memtable {
     pub fn insert(&mut self, family: &Family, Item { key, entry }: Item) {
         self.bytes += ENTRY_BYTES;
         let row = key.0.clone();
-        let entries = self.columns.entry((family.id, key.clone())).or_insert_with(|| Vec::with_capacity(1));
+        let empty = || Column { entries: Vec::with_capacity(1), is_rising: true };
+        let Column { entries, is_rising } =
+            self.columns.entry((family.id, key.clone())).or_insert_with(empty);
+        *is_rising &= matches!(entry.action, Action::Put(_))
+            && entries.last().is_none_or(|last| last.timestamp <= entry.timestamp);
         entries.push(entry);
         if entries.len() >= PRUNE_FROM && entries.len().is_power_of_two() {
             let has_whole = self.columns.contains_key(&(family.id, (row, None)));
-            self.columns
-                .get_mut(&(family.id, key))
-                .into_iter()
-                .for_each(|entries| prune(entries, family, has_whole));
+            if let Some(column) = self.columns.get_mut(&(family.id, key)) {
+                prune(&mut column.entries, family, has_whole);
+            }
         }
     }
 
-    fn range(&self, span: &Span) -> impl DoubleEndedIterator<Item = (&(u64, Key), &Vec<Entry>)> + use<'_> {
+    fn range(&self, span: &Span) -> impl DoubleEndedIterator<Item = (&(u64, Key), &Column)> + use<'_> {
         let to = span.to.clone().map_or((span.family + 1, Key::default()), |to| (span.family, to));
         self.columns.range((Bound::Included((span.family, span.from.clone())), Bound::Excluded(to)))
     }
 
     pub fn items(&self, span: &Span) -> impl DoubleEndedIterator<Item = Item> + use<'_> {
-        self.range(span).flat_map(|((_, key), entries)| {
-            entries.iter().map(|entry| Item { key: key.clone(), entry: entry.clone() })
+        self.range(span).flat_map(|((_, key), column)| {
+            column.entries.iter().map(|entry| Item { key: key.clone(), entry: entry.clone() })
         })
+    }
+
+    /// Enough of the items to tell the newest so many versions of the present, if no layer is later than this one.
+    pub fn newest(&self, span: &Span, versions: usize) -> Vec<Item> {
+        let mut items = Vec::new();
+        for ((family, key), Column { entries, is_rising }) in self.range(span) {
+            let mut count = entries.len();
+            if count > versions && *is_rising && !self.columns.contains_key(&(*family, (key.0.clone(), None)))
+            {
+                let timestamps = entries.chunk_by(|a, b| a.timestamp == b.timestamp);
+                count = timestamps.rev().take(versions).map(<[Entry]>::len).sum();
+            }
+            let newest = &entries[entries.len() - count..];
+            items.extend(newest.iter().map(|entry| Item { key: key.clone(), entry: entry.clone() }));
+        }
+        items
     }
 
     /// Shortens `rows` at the far end, so that this has little more than `most` columns of the family in them.

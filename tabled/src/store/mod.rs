@@ -9,4 +9,5 @@ pub mod history;
 pub mod item;
 pub mod layers;
 pub mod memtable;
+mod newest;
 pub mod sstable;

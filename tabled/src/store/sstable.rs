@@ -1,4 +1,4 @@
-//! The format of an SSTable: items in order of family, row and qualifier.
+//! The format of an SSTable: items in order of family, row and qualifier, and then of [`Item::file_order`].
 //!
 //! ```text
 //! | CAIRNSST | version: u32 | block… | index | where the index starts: u64 |
@@ -7,6 +7,8 @@
 //!
 //! A block holds items of one family. The index is the Bloom filter of families and rows, then for each block
 //! its family, its length stored and unpacked, and its last key.
+//!
+//! Version 1 has no order within a column, and no items that note a loss.
 
 use std::cell::RefCell;
 use std::io::{self, Write};
@@ -20,7 +22,7 @@ use crate::limits;
 use crate::proto::Family;
 
 const MAGIC: &[u8; 8] = b"CAIRNSST";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 pub const STAMP_BYTES: usize = 12;
 const HEAD_BYTES: usize = 9;
 const RAW: u8 = 0;
@@ -36,9 +38,10 @@ thread_local! {
     static UNPACKER: RefCell<DCtx<'static>> = RefCell::default();
 }
 
-pub fn check_stamp(stamp: &[u8]) -> io::Result<()> {
+/// Returns the version.
+pub fn check_stamp(stamp: &[u8]) -> io::Result<u32> {
     match stamp.strip_prefix(MAGIC).and_then(|mut rest| rest.try_get_u32_le().ok()) {
-        Some(VERSION) => Ok(()),
+        Some(version @ 1..=VERSION) => Ok(version),
         Some(version) => {
             Err(damaged(format!("it has SSTable version {version}, which this release cannot read; upgrade")))
         }
@@ -188,6 +191,8 @@ pub struct BlockRef {
 }
 
 pub struct Index {
+    /// Whether each column has its newest cells first.
+    pub is_newest_first: bool,
     bloom: Bytes,
     pub blocks: Vec<BlockRef>,
     pub weight: usize,
@@ -195,7 +200,7 @@ pub struct Index {
 
 impl Index {
     /// `stored` is the index that starts at `at`.
-    pub fn decode(at: u64, stored: &[u8]) -> io::Result<Index> {
+    pub fn decode(version: u32, at: u64, stored: &[u8]) -> io::Result<Index> {
         let raw = unpack(at, stored)?;
         let (rest, mut end, mut blocks) = (&mut &raw[..], STAMP_BYTES as u64, Vec::new());
         let bloom = raw.slice_ref(take_bytes(rest)?);
@@ -212,13 +217,21 @@ impl Index {
             return Err(damaged("the index does not fit the blocks"));
         }
         blocks.shrink_to_fit();
-        Ok(Index { weight: raw.len() + size_of_val(&blocks[..]) + size_of::<Index>(), bloom, blocks })
+        Ok(Index {
+            weight: raw.len() + size_of_val(&blocks[..]) + size_of::<Index>(),
+            is_newest_first: version >= 2,
+            bloom,
+            blocks,
+        })
     }
 
     /// The numbers of the blocks that may hold some of the span.
     pub fn find(&self, span: &Span) -> std::ops::Range<usize> {
         let is_set = |(byte, bit): (usize, u8)| self.bloom[byte] & bit != 0;
         if span.is_one_row && !probes(hash(span.family, &span.from.0), self.bloom.len()).all(is_set) {
+            return 0..0;
+        }
+        if !span.ends_after(borrow(&span.from)) {
             return 0..0;
         }
         let first =
@@ -301,7 +314,7 @@ mod tests {
     #[test]
     fn the_filter_rules_out_nearly_every_absent_row() {
         let (file, at) = table(false);
-        let index = Index::decode(at as u64, &file[at..]).unwrap();
+        let index = Index::decode(VERSION, at as u64, &file[at..]).unwrap();
         let passes = |row: String| !index.find(&Span::rows(1, &Range::single(row.as_bytes()))).is_empty();
         assert!((0..300).all(|row| passes(format!("row{row:04}"))));
         assert!((0..3000).filter(|row| passes(format!("row0100-{row}"))).count() < 90);
@@ -310,7 +323,7 @@ mod tests {
     #[test]
     fn damage_is_an_error_and_never_a_panic() {
         let ((file, at), random) = (table(true), &mut SmallRng::seed_from_u64(1));
-        let first = Index::decode(at as u64, &file[at..]).unwrap().blocks[0].stored.end as usize;
+        let first = Index::decode(VERSION, at as u64, &file[at..]).unwrap().blocks[0].stored.end as usize;
         for (start, end) in [(STAMP_BYTES, first), (at, file.len())].repeat(3000) {
             let mut bytes = file[start..end].to_vec();
             bytes[random.random_range(4..end - start)] ^= random.random_range(1..=255u8);
@@ -318,7 +331,7 @@ mod tests {
             let sum = checksum(start as u64, &bytes[4..]);
             bytes[..4].copy_from_slice(&sum.to_le_bytes());
             let all = Span::rows(1, &Range::default());
-            drop(Index::decode(start as u64, &bytes).map(|index| index.find(&all)));
+            drop(Index::decode(VERSION, start as u64, &bytes).map(|index| index.find(&all)));
             drop(
                 Block::decode(start as u64, &bytes)
                     .map(|block| block.find(&all).for_each(|at| drop(block.item(at)))),
