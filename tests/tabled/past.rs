@@ -1,8 +1,7 @@
 //! Reads of the past, expiry, and rows with many versions.
 
-use std::time::Duration;
-
 use cairn_tabled::{Mutation, Query};
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
 use crate::harness::{Sandbox, Service};
 use crate::load::client;
@@ -65,25 +64,25 @@ fn a_read_of_the_past_gets_all_of_it_or_an_error() {
 #[test]
 fn a_deleted_cell_still_expires_and_leaves_the_files() {
     let script = r#"
+        stored() { grep -ao 'secret\|young' tables/files/$(ls -v tables/files | tail -1) | xargs; }
         hql "create table t (f ttl 1 hour compressor none)"
         written=$(($(now) - 1800000000))
         hql "insert into t values ($written, r, f, secret), (s, f, young)"
         before=$(now)
         hql "delete * from t where row = r; delete * from t where row = s; compact table t"
         show 'select * from t display_timestamps'
-        grep -la secret tables/files/* | wc -l
+        stored
         hql 'alter table t modify (f ttl 1 minute)'
         show 'select * from t display_timestamps'
         show "select * from t as of $before"
         hql 'alter table t modify (f ttl none)'
         show 'select * from t display_timestamps'
         hql 'compact table t'
-        newest=tables/files/$(ls -t tables/files | head -1)
-        grep -ao 'secret\|young' $newest
+        stored
     "#;
     let output = r#"
         secret young.
-        1
+        secret young
         young.
         table t cannot be read as of that time: since then it has replaced, erased or expired a cell of f: in row "r".
         young.
@@ -128,6 +127,8 @@ async fn the_newest_version_is_read_without_the_others() {
         let rows = client.scan("t", query).all().await.unwrap();
         rows.iter().flat_map(|row| &row.cells).map(|cell| cell.value[0]).collect()
     };
+    // The server reads its old log before it answers.
+    assert_eq!(firsts(Query::row("s")).await, [b'2']);
     let before = bytes_read();
     assert_eq!(firsts(Query::row("r").versions(1)).await, [48, b'1']);
     assert_eq!(firsts(Query::row("r").column("f", "big").versions(2)).await, [48, 47]);
@@ -140,15 +141,12 @@ async fn the_newest_version_is_read_without_the_others() {
     // To find that all are deleted it has to look at each, but it holds few at a time.
     let peak = server.pid.memory("VmHWM");
     client.mutate("t", "r", [Mutation::delete("f", "big")]).await.unwrap();
-    let found = tokio::time::timeout(Duration::from_secs(60), firsts(Query::row("r").versions(1))).await;
-    assert_eq!(found.unwrap(), [b'1']);
+    assert_eq!(firsts(Query::row("r").versions(1)).await, [b'1']);
     assert!(server.pid.memory("VmHWM") < peak + 24 * MIB as u64);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_newest_versions_are_the_first_of_all_versions() {
-    use rand::{RngExt, SeedableRng, rngs::SmallRng};
-
     let sandbox = Sandbox::new();
     let server = Service::start(&sandbox, "tabled", "tables", &["--tablet-mb", "1"]);
     let (client, mut random) = (client(std::slice::from_ref(&server)), SmallRng::seed_from_u64(1));

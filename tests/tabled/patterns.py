@@ -13,7 +13,7 @@ TABLE = CLIENT.instance("i").table("patterns")
 CHOSEN = rb"""
     [\w-.]+ [a-\d] [\d-a] [a-b-c] [--a] []a] [^]a] [a&&b] [a~~b] [[a]] [[:alpha:]-] [[:^word:]] [[:nope:]] [\b] [\Qa\E]
     \s \S [[:space:]] \w \pL \p{Lu} \PL \p{^Ll} \p{Latin} \p{Common} (?i)\p{Greek} \p{Nope} \p{Cs} \pZ \p{Any} \pC \pS \pP
-    (?i)\xe9 (?i)[^\xe9] (?i)\xff (?i)\xd7 (?i)\W (?i)[[:^lower:]] (?x)a (?u)a (?R)a (?-)a (?i-)a (?)a (?--i)a a(?i)a|b
+    (?i)\xe9 (?i)[^\xe9] (?i)\p{Lu} (?i)\P{Ll} (?i)\xd7 (?i)\W (?i)[[:^lower:]] (?x)a (?u)a (?R)a (?-)a (?i-)a (?)a (?--i)a a(?i)a|b
     a** a+? a?? a??? a{2}{3} a(?i)* a*(?i)* (?i)* ^* \b+a a{,2} a{02} a{2,1} a{1001} (a{40}){40} a{2,} a{ a{0} {2} a{+1}
     \x{e9} \x{100} \x{} \xe \x+1 \0 \1 \12 \141 \400 \8 \_ \< \e \Z \u0061 \b{start}a \Qa.\E+ \Qa. a\E \C\C a\z \Aa$
     (?P<n>a) (?<n>a) (?P<n>a)(?P<n>b) (?P<1>a) (?P<>a) (?P=n) (?=a) (?<=a)b (?#a) (?m)a$\n^ a$\n (?s). a)(b (a [a a| ()

@@ -25,10 +25,9 @@ const CATEGORIES: &str = "Any C Cc Cf Co Cs L Ll Lm Lo Lt Lu M Mc Me Mn N Nd Nl 
 
 pub struct Class([bool; 256]);
 
-/// The same letter of Latin-1 in its other case, or else the byte itself.
+/// The same letter in its other case, or else the byte itself. Over bytes, RE2 knows the cases only of ASCII.
 fn other_case(byte: u8) -> u8 {
-    let is_letter = matches!(byte | 0x20, b'a'..=b'z' | 0xe0..=0xf6 | 0xf8..=0xfe);
-    if is_letter { byte ^ 0x20 } else { byte }
+    if byte.is_ascii_alphabetic() { byte ^ 0x20 } else { byte }
 }
 
 /// The byte for which what follows a backslash stands.
@@ -65,13 +64,13 @@ fn take_member(rest: &mut &[u8]) -> Parsed<u8> {
 }
 
 impl Class {
-    fn of(has: impl Fn(u8) -> bool) -> Class {
-        Class(std::array::from_fn(|byte| has(byte as u8)))
+    fn of(has: impl Fn(u8) -> bool, any_case: bool) -> Class {
+        Class(std::array::from_fn(|byte| has(byte as u8) || any_case && has(other_case(byte as u8))))
     }
 
     fn ranges(ends: &[u8], any_case: bool) -> Class {
         let has = |byte| ends.chunks(2).any(|range| (range[0]..=range[1]).contains(&byte));
-        Class::of(|byte| has(byte) || any_case && has(other_case(byte)))
+        Class::of(has, any_case)
     }
 
     pub fn range(first: u8, last: u8, any_case: bool) -> Class {
@@ -93,14 +92,14 @@ impl Class {
             && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
         let property = match name {
             // Surrogates are no characters to the `regex` crate.
-            "Cs" => return Ok(Class::of(|_| negated)),
+            "Cs" => return Ok(Class([negated; 256])),
             _ if CATEGORIES.split(' ').any(|category| category == name) => name.to_owned(),
             _ if is_script => format!("Script={name}"),
             _ => return Err(UNKNOWN),
         };
-        let flags = if any_case { "(?i)" } else { "" };
-        let members = Regex::new(&format!(r"{flags}\p{{{property}}}")).map_err(|_| UNKNOWN)?;
-        Ok(Class::of(|byte| members.is_match(char::from(byte).encode_utf8(&mut [0; 2])) != negated))
+        let members = Regex::new(&format!(r"\p{{{property}}}")).map_err(|_| UNKNOWN)?;
+        let has = |byte| members.is_match(char::from(byte).encode_utf8(&mut [0; 2]));
+        Ok(Class::of(has, any_case).negated_if(negated))
     }
 
     /// The class for which what follows a backslash stands, if it is one.
