@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use tokio::task::JoinSet;
 
-use crate::proto::data::{RowFilter, row_filter};
+use crate::proto::data::{Filter, RowFilter};
 use crate::proto::{
     self, Alter, Family, FamilyChange, Mutation, Order, Read, Staging, Table, Write, load_step,
 };
@@ -112,7 +112,7 @@ impl Load {
     /// The rows that have been written so far, without their values.
     pub async fn rows(&mut self) -> Result<Scan> {
         self.wait_for_writes().await?;
-        let filter = Some(RowFilter { filter: Some(row_filter::Filter::StripValueTransformer(true)) });
+        let filter = Some(RowFilter { filter: Some(Filter::StripValue(true)) });
         Ok(self.client.scan(&self.name, Query(Read { filter, ..Query::prefix("").0 })))
     }
 

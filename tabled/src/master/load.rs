@@ -17,7 +17,7 @@ use super::{Master, plan};
 use crate::limits;
 use crate::proto::{
     Acl, Content, Create, Edit, Family, FileRef, Load, Order, Range, Result, Staging, Table, Tablet,
-    aggregate, allows, load_step, now,
+    aggregate, load_step, now,
 };
 
 /// A staging table is dropped if its client has not renewed it for this long.
@@ -46,7 +46,7 @@ fn begin(catalog: &Catalog, order: &Order, load: &Load) -> Result<Edit> {
     let for_target = Order { table: load.target.clone(), ..order.clone() };
     let (mut table, target_id) = match catalog.table(&load.target) {
         Ok(target) => {
-            if !target.families.iter().any(|family| allows(&family.writers, &order.user)) {
+            if !target.has_writer(&order.user) {
                 owned(catalog, &for_target)?;
             }
             (target.clone(), target.id)
@@ -55,7 +55,7 @@ fn begin(catalog: &Catalog, order: &Order, load: &Load) -> Result<Edit> {
     };
     // The target's rules apply from the commit on. Until then every cell stays, and the client can check them.
     for family in &mut table.families {
-        (family.gc_rule, family.aggregate) = (None, aggregate::NONE);
+        (family.gc_rule, family.eras, family.aggregate) = (None, Vec::new(), aggregate::NONE);
         family.readers = Some(Acl { users: vec![order.user.clone()] });
     }
     let id = catalog.last_id + 1;
