@@ -29,6 +29,9 @@ fn access_lists_bind_users_on_every_server() {
         try root 'grant create to ann, bob; revoke create from bob; alter table private modify (f writers (bob))'
         try bob 'insert into private values (r, f, 1)'
         try bob 'select * from private'
+        load() { printf "row,$2\\nr,1\\n" | status as bob import $1 - | sed -n 1p; }
+        load private f:; load private new:; load own f:
+        try root 'alter table private add (closed)'; load private closed:
         as root shell -e 'show grants'
         try ann "create table t (open readers (*) writers (*), secret readers (ann) writers (ann), notice readers (ann, bob) writers ()) split at (m);
             insert into t values (a, open, 1), (a, secret, 2), (z, open, 3), (z, secret, 4)"
@@ -66,6 +69,11 @@ END
         0
         0
         bob may not read table private
+        Imported 1 record into private.
+        tabled: cannot import -: line 2: only root and the user who made table private may do that
+        tabled: bob may not make tables; root allows it with GRANT CREATE TO bob
+        0
+        tabled: cannot import -: line 2: bob may not change the column family "closed"
         USER  RIGHT
         ann   create
         0

@@ -201,3 +201,17 @@ fn bytes_that_are_not_text_are_spelled_out_in_csv_and_come_back() {
     "#;
     expect(script, output);
 }
+
+#[test]
+fn a_transaction_neither_sees_nor_overwrites_an_import_that_ends_after_its_start() {
+    let script = r#"
+        hql "create table t (data, n counter); insert into t values (r, 'data:v', old), (r, n, '+5')"
+        mkfifo statements; $T shell <statements >said 2>&1 & exec 3>statements
+        echo "begin; select 'data:v' from t;" >&3; until grep -q old said; do sleep 0.05; done
+        printf 'row,v,n:\nr,new,7\nr,newer,9\n' | $T import t - >/dev/null
+        echo "select 'data:v' from t; insert into t values (r, 'data:v', stale); commit;" >&3; exec 3>&-
+        wait $! || echo refused; grep -c old said
+        $T export t 2>/dev/null
+    "#;
+    expect(script, "refused\n2\nrow,n:,v\nr,9,newer");
+}
