@@ -77,6 +77,18 @@ fn no_field_is_dropped_for_coming_late() {
 }
 
 #[test]
+fn the_next_job_knows_the_header_of_each_part() {
+    let dir = Dir::local();
+    dir.sh("(echo name,n; seq 6 | sed 's/.*/x&,&/') > a.csv; mr grep '' a.csv --split-size 12 -o rows -q
+        mr count a.csv --by name --to tsv --reducers 2 --compress gzip -o groups -q
+        mr sort a.csv --no-output-header -o bare -q");
+    for input in ["rows", "'groups/part-*'", "bare"] {
+        assert_eq!(dir.mr(&format!("count {input} --no-output-header")), "6\n", "{input}");
+    }
+    assert_eq!(dir.mr("sort rows"), dir.sh("cat a.csv"));
+}
+
+#[test]
 fn json_without_a_record_on_each_line_is_not_counted_by_its_lines() {
     let dir = Dir::local();
     dir.write("array.json", "[{\"a\":1},{\"a\":2}]\n");
@@ -93,6 +105,7 @@ fn a_value_is_compared_as_what_it_is_or_not_at_all() {
         ("time >= yesterday", ["line 2, column time", "`yesterday`"]),
         ("price < 10k", ["line 2, column price", "`10k`"]),
         ("time > 01/02/2024", ["column time", "`01/02/2024`"]),
+        ("time = today", ["column time", "`today`"]),
         ("time:day = today", ["--where", "`today` is not a time"]),
     ] {
         assert_mentions(&dir.refusal(&format!("count a.csv --where '{condition}' --skip-bad")), &parts);

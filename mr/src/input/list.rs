@@ -12,7 +12,7 @@ use cairn_tabled::interchange::{Address, SCHEME};
 
 use super::Piece;
 use super::original::{self, Original};
-use crate::job::Place;
+use crate::job::{Place, output};
 
 /// The whole plan is one record of the job's log.
 const MAX_FILES: usize = 500_000;
@@ -59,6 +59,7 @@ fn tablets(url: &str, input: usize) -> Result<Vec<Piece>> {
             in_quotes: false,
             rows,
             table: Some(table),
+            format: None,
             form: Form::Plain,
             charset: Charset::Bytes,
             original: None,
@@ -135,6 +136,7 @@ impl Listing<'_> {
         let mut original = Original::of(&file, length, &head).with_context(unreadable)?;
         original.unfinished &= form != Form::Packed;
         self.pieces.push(Piece {
+            format: output::format_of(&real),
             path: Place(real),
             name: name.into_owned(),
             input: self.input,

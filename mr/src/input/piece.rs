@@ -34,6 +34,9 @@ pub struct Piece {
     /// The id of that table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub table: Option<u64>,
+    /// For a part of an earlier job's output, the extension that its name lacks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
     #[serde(default)]
     pub form: Form,
     #[serde(default)]
@@ -54,7 +57,10 @@ impl Piece {
 
     /// In lower case, without that of the compression.
     pub fn extension(&self) -> String {
-        if self.rows.is_some() { "jsonl".to_owned() } else { cairn_records::extension(&self.name) }
+        if self.rows.is_some() {
+            return "jsonl".to_owned();
+        }
+        self.format.clone().unwrap_or_else(|| cairn_records::extension(&self.name))
     }
 
     /// A guess at the bytes of text.

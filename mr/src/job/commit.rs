@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -24,6 +24,8 @@ use crate::input::Codec;
 use crate::task::{Task, fatal};
 
 pub const SUCCESS: &str = "_SUCCESS";
+/// Holds `csv` or `tsv` if each part starts with a header, which the parts' names do not tell the next job.
+pub const FORMAT: &str = ".format";
 
 pub fn run(task: &Task) -> Result<()> {
     if let Some((url, after)) = &task.job.table {
@@ -113,6 +115,13 @@ fn stage(task: &Task, staged: &Path) -> std::io::Result<()> {
             fs::hard_link(task.scratch.join(part), staged.join(format!("part-{index:05}{extension}")))?;
         }
         task.meter.tick();
+    }
+    if let Program::Pattern(pattern) = &task.job.program
+        && let Some(by) = pattern.header_delimiter()
+    {
+        let mut file = File::create_new(staged.join(FORMAT))?;
+        file.write_all(if by == b'\t' { b"tsv\n" } else { b"csv\n" })?;
+        file.sync_all()?;
     }
     fs::hard_link(task.scratch.join(SUCCESS), staged.join(SUCCESS))?;
     File::open(staged)?.sync_all()

@@ -6,7 +6,7 @@
 pub mod commit;
 mod home;
 mod log;
-mod output;
+pub mod output;
 mod plan;
 pub mod schedule;
 mod state;

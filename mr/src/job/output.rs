@@ -1,4 +1,4 @@
-//! Where a job's output goes, and what it may replace.
+//! Where a job's output goes, what it may replace, and what the next job can tell of it.
 
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::commit::SUCCESS;
+use super::commit::{FORMAT, SUCCESS};
 use crate::cli::Options;
 use crate::input::Piece;
 
@@ -39,7 +39,7 @@ pub fn resolve<'a>(options: &Options, inputs: impl Iterator<Item = &'a Piece>) -
     Ok(output)
 }
 
-/// Only an empty directory may be replaced, or one with `_SUCCESS` and parts alone. Hadoop and Spark add a checksum
+/// Only an empty directory may be replaced, or one with nothing but what a job writes. Hadoop and Spark add a checksum
 /// `.NAME.crc` for each of those.
 pub fn check_replaceable(output: &Path) -> Result<()> {
     ensure!(output.symlink_metadata()?.is_dir(), "it is not a directory that a job made");
@@ -49,13 +49,23 @@ pub fn check_replaceable(output: &Path) -> Result<()> {
         let name = entry.file_name();
         let checksummed = name.as_bytes().strip_prefix(b".").and_then(|rest| rest.strip_suffix(b".crc"));
         let own = checksummed.unwrap_or(name.as_bytes());
-        let is_output = (own == SUCCESS.as_bytes() || is_part(own)) && entry.file_type()?.is_file();
+        let is_output =
+            (own == SUCCESS.as_bytes() || name == FORMAT || is_part(own)) && entry.file_type()?.is_file();
         ensure!(is_output, "it holds {}, which is no part of a job's output", name.display());
         is_empty = false;
         has_success |= name == SUCCESS;
     }
     ensure!(is_empty || has_success, "it has no {SUCCESS}, so it is not a job's output");
     Ok(())
+}
+
+/// The extension that stands for a file's format, if it is a part with a header.
+pub fn format_of(file: &Path) -> Option<String> {
+    if !is_part(file.file_name()?.as_bytes()) {
+        return None;
+    }
+    let format = fs::read_to_string(file.with_file_name(FORMAT)).ok()?;
+    ["csv", "tsv"].contains(&format.trim()).then(|| format.trim().to_owned())
 }
 
 /// Such as `part-00000.gz`, or Hadoop's `part-r-00000`.

@@ -104,7 +104,7 @@ pub struct Join {
     /// The name under which right rows are nested, for `nest`.
     nest: Option<String>,
     sides: Vec<Side>,
-    grid: Grid,
+    pub grid: Grid,
 }
 
 struct Opened {

@@ -141,6 +141,20 @@ fn draft(name: &str, tables: Vec<Table>, kind: Kind, files: Vec<Piece>, reducers
 }
 
 impl Pattern {
+    /// The delimiter, if each part of its output starts with a header.
+    pub fn header_delimiter(&self) -> Option<u8> {
+        match &self.kind {
+            Kind::Words(_) => None,
+            Kind::Select(select::Select { output, .. })
+            | Kind::Top(top::Top { output, .. })
+            | Kind::Sort(sort::Sort { output, .. })
+            | Kind::Count(count::Count::Distinct(output)) => output.header_delimiter(),
+            Kind::Count(count::Count::Groups { grid, .. })
+            | Kind::Stats(stats::Stats { grid, .. })
+            | Kind::Join(join::Join { grid, .. }) => grid.header_delimiter(),
+        }
+    }
+
     /// The columns that tell the rows of its output apart, if it groups rows.
     pub fn groups(&self) -> Option<&[String]> {
         match &self.kind {

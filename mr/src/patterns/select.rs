@@ -59,7 +59,7 @@ enum Test {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Select {
     test: Test,
-    output: RowOutput,
+    pub output: RowOutput,
 }
 
 /// A random number for a record that does not depend on how its file was split.

@@ -39,7 +39,7 @@ pub struct Sort {
     by: Vec<Column>,
     /// The first key of each partition but the first.
     bounds: Vec<Vec<u8>>,
-    output: RowOutput,
+    pub output: RowOutput,
 }
 
 impl Args {

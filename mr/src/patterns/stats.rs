@@ -32,7 +32,7 @@ pub struct Args {
 pub struct Stats {
     of: Column,
     by: Vec<Column>,
-    grid: Grid,
+    pub grid: Grid,
 }
 
 impl Args {

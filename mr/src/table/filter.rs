@@ -23,7 +23,7 @@ pub enum Filter {
 
 pub enum Value {
     Text(String),
-    /// Text that is ordered against a column whose type the user has not given, and that may hold numbers or times.
+    /// Text that the user may have meant as a number or a time. Each row's field shows whether that matters.
     Word(String),
     Number(Number),
     Time(Timestamp),
@@ -171,7 +171,8 @@ impl Parser<'_> {
         let (text, quoted) = self.word("a value")?;
         let number = Number::parse(text.as_bytes(), None).ok().flatten();
         let time = self.clock.parse(text.as_bytes()).ok().flatten();
-        let is_ordered = orders.contains(&Less) != orders.contains(&Greater);
+        let is_relative = ["now", "today", "yesterday", "tomorrow"].contains(&&*text.to_ascii_lowercase());
+        let is_doubtful = is_ordered(orders) || is_relative || is_figures(text.as_bytes());
         let value = match (column.view, number, time) {
             _ if as_text => Value::Text(text),
             (View::Period(_), ..) if begins_a_label(&text) => Value::Text(text),
@@ -182,7 +183,7 @@ impl Parser<'_> {
             (View::Time | View::Period(_), ..) => bail!("`{text}` is not a time; write one as 2024-03-05"),
             (View::Text, Some(number), _) if !quoted => Value::Number(number),
             (View::Text, None, Some(time)) => Value::Time(time),
-            (View::Text, None, None) if is_ordered => Value::Word(text),
+            (View::Text, None, None) if is_doubtful => Value::Word(text),
             (View::Text, ..) => Value::Text(text),
         };
         Ok(Filter::Compare(column, orders, value))
@@ -195,13 +196,23 @@ fn begins_a_label(text: &str) -> bool {
     [0, 4, 7, 10, 13, 16].contains(&text.len()) && text.bytes().zip("0000-00-00 00:00".bytes()).all(fits)
 }
 
-/// By bytes, unless the field is a number or a time. Then the order of bytes would be an answer to another question.
-fn compare_word(row: &Row, column: &Column, word: &str) -> Result<Ordering> {
+fn is_ordered(orders: &[Ordering]) -> bool {
+    orders.contains(&Less) != orders.contains(&Greater)
+}
+
+fn is_figures(text: &[u8]) -> bool {
+    text.iter().any(u8::is_ascii_digit)
+        && text.iter().all(|byte| byte.is_ascii_digit() || b"+-.,/: ".contains(byte))
+}
+
+/// By bytes, unless the field is a time, or a number that is to be ordered. Then the bytes would answer another question.
+fn compare_word(row: &Row, column: &Column, word: &str, is_ordered: bool) -> Result<Ordering> {
     let text = row.text(column)?;
-    let is_figures = || text.iter().all(|byte| byte.is_ascii_digit() || b"+-.,/: ".contains(byte));
-    // Every form of a time has a year of four digits.
-    let has_year = || text.windows(4).any(|digits| digits.iter().all(u8::is_ascii_digit));
-    if text.iter().any(u8::is_ascii_digit) && (is_figures() || (has_year() && row.time(column).is_ok())) {
+    // Every form of a date has a year of four digits. Digits alone may as well be a phone number.
+    let is_date = text.windows(4).any(|digits| digits.iter().all(u8::is_ascii_digit))
+        && !text.iter().all(u8::is_ascii_digit)
+        && row.time(column).is_ok();
+    if is_date || (is_ordered && is_figures(text)) {
         let why = format!(
             "{} is a number or a time, and `{word}` cannot be read as one; add :text to the column to compare them as text",
             super::number::quoted(text)
@@ -237,7 +248,7 @@ impl Filter {
             Filter::Compare(column, orders, value) => {
                 let order = match value {
                     Value::Text(text) => Some((*row.label(column)?).cmp(text.as_bytes())),
-                    Value::Word(word) => Some(compare_word(row, column, word)?),
+                    Value::Word(word) => Some(compare_word(row, column, word, is_ordered(orders))?),
                     Value::Number(number) => row.number(column)?.and_then(|found| found.partial_cmp(number)),
                     Value::Time(time) => row.time(column)?.map(|found| found.cmp(time)),
                 };

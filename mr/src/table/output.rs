@@ -67,6 +67,14 @@ pub struct Grid {
 }
 
 impl Grid {
+    /// The delimiter, if each part starts with a header.
+    pub fn header_delimiter(&self) -> Option<u8> {
+        match self.style {
+            Style::Delimited(by) if self.header => Some(by),
+            _ => None,
+        }
+    }
+
     pub fn begin(&self, out: &mut Part) {
         if self.header && self.style != Style::Json {
             write_names(out, self.style, &self.names);
@@ -136,6 +144,17 @@ impl RowOutput {
         let usual = if shape.kind.names_fields() { Style::Json } else { Style::TSV };
         let names = columns.iter().map(|column| table.title(column, &shape)).collect();
         Ok(RowOutput::Chosen(options.grid(&shape, usual, names), columns))
+    }
+
+    /// The delimiter, if each part starts with a header.
+    pub fn header_delimiter(&self) -> Option<u8> {
+        match self {
+            RowOutput::Verbatim { shape, header } => {
+                shape.kind.delimiter().filter(|_| *header && shape.header.is_some())
+            }
+            RowOutput::Chosen(grid, _) => grid.header_delimiter(),
+            RowOutput::Whole(_) => None,
+        }
     }
 
     pub fn begin(&self, out: &mut Part) {

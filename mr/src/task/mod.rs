@@ -120,7 +120,9 @@ impl Task {
         let mut report = Report::default();
         match (self.attempt.task.phase, self.scan, self.pieces.first()) {
             (Phase::Scan, Some(delimiter), Some(piece)) => {
-                report.quotes = scan_quotes(piece, delimiter, &self.meter)?
+                report.quotes = scan_quotes(piece, delimiter, &self.meter)?;
+                // The map reads the same lines, and counts them.
+                self.meter.take_counters();
             }
             (Phase::Commit, ..) => commit::run(self)?,
             _ => {
