@@ -46,6 +46,7 @@ pages! {
     mr_patterns: "docs/mr-patterns.md" => ["grep -x 1 mnt/errors/*"],
     mr_programs: "docs/mr-programs.md" => ["grep -r /login mnt/daily"],
     mr_streaming: "docs/mr-streaming.md" => ["grep -P 'pear\\t2' mnt/out/*", "test $(grep -l ^10.1 mnt/networks/* | wc -l) = 1"],
+    records: "docs/records.md" => ["grep -x Norway,1 mnt/countries/*; grep -F '\"name\":\"Oslo\"' mnt/rows/*"],
     search: "docs/search.md" => ["until wget -qO found 127.0.0.1:8080/api/search?q=hash; do sleep 0.1; done; grep 'Maps' found"],
     semantics: "docs/semantics.md" => ["test -s mnt/errors.log", "cairn replicas mnt/scratch | grep 2"],
     tabled: "docs/tabled.md" => ["grep Paris cities.jsonl; grep France read"],
