@@ -213,19 +213,20 @@ pub fn prune(entries: &mut Vec<Entry>, family: &Family, has_whole: bool) {
         let time = entries[erase].written.0;
         entries.drain(..erase).for_each(|entry| losses.add(&entry, time));
     }
-    let puts =
-        entries.iter().rposition(|entry| !matches!(entry.action, Action::Put(_))).map_or(0, |last| last + 1);
+    // A put from before the present rule may have ruled out cells that this rule would keep.
+    let must_stay =
+        |entry: &Entry| !matches!(entry.action, Action::Put(_)) || entry.written.0 < family.gc_since;
+    let puts = entries.iter().rposition(must_stay).map_or(0, |last| last + 1);
     if !has_whole && entries.len() - puts >= 2 {
         // Only puts that a later one of the same timestamp or the count of versions rules out. One that is merely too
         // old must stay, since it may have replaced a cell in an older layer.
         let mut kept: BTreeMap<i64, Entry> = BTreeMap::new();
         for entry in entries.drain(puts..) {
             let time = entry.written.0;
-            let rule = family.gc_rule.as_ref().filter(|_| time >= family.gc_since);
             if let Some(replaced) = kept.insert(entry.timestamp, entry) {
                 losses.add(&replaced, time);
             }
-            while rule.is_some_and(|rule| rule.garbage_from(kept.len() - 1, 0) == i64::MIN)
+            while family.gc_rule.as_ref().is_some_and(|rule| rule.garbage_from(kept.len() - 1, 0) == i64::MIN)
                 && let Some((_, oldest)) = kept.pop_first()
             {
                 losses.add(&oldest, time);
