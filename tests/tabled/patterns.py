@@ -18,10 +18,13 @@ CHOSEN = rb"""
     \x{e9} \x{100} \x{} \xe \x+1 \0 \1 \12 \141 \400 \8 \_ \< \e \Z \u0061 \b{start}a \Qa.\E+ \Qa. a\E \C\C a\z \Aa$
     (?P<n>a) (?<n>a) (?P<n>a)(?P<n>b) (?P<1>a) (?P<>a) (?P=n) (?=a) (?<=a)b (?#a) (?m)a$\n^ a$\n (?s). a)(b (a [a a| ()
 """.split()
-PIECES = rb"""
+PIECES = (
+    rb"""
     a b A - . ^ $ | * + ? ( ) ( ) [ ] [ ] [^ {2} {1,2} {0,} { } (?i) (?s) (?m) (?: (?-i: \d \w \W \s \b \B \C \n \Q \E \
     \xe9 [:upper:] \pL 1 & ,
-""".split() + [b"\n", b" ", b"\xc9"]
+""".split()
+    + [b"\n", b" ", b"\xc9"]
+)
 LETTERS = [bytes([byte]) for byte in b"abA-.1\n \xe9"]
 TEXTS = [b"", b"aaa", b"a-b.c", b"a{,2}", b"a{02}", *(bytes([byte]) for byte in range(256))]
 TEXTS += [a + b for a, b in itertools.product(LETTERS, repeat=2)]
@@ -58,7 +61,9 @@ def main():
     for pattern in [b"", b"\\\xe9", *CHOSEN, *made]:
         found, expected = by_tabled(pattern), by_re2(pattern)
         if found != expected:
-            differences.append((pattern, "is refused by one" if None in (found, expected) else found ^ expected))
+            differences.append(
+                (pattern, "is refused by one" if None in (found, expected) else found ^ expected)
+            )
     assert not differences, differences
 
 

@@ -251,14 +251,25 @@ async fn a_plain_write_comes_after_a_commit_that_was_left_half_done_before_a_res
     let sandbox = Sandbox::new();
     let mut server = Service::start(&sandbox, "tabled", "tables", &[]);
     let client = client(std::slice::from_ref(&server));
-    open_accounts(&client).await;
-    for steps in 0..ACCOUNTS / 2 {
-        commit_until_killed(transfer(&client, 2 * steps, 2 * steps + 1).await.unwrap(), steps).await;
+    client.execute("create table t (f)").await.unwrap();
+    let rows = |steps: usize| [format!("{steps} primary"), format!("{steps} secondary")];
+    for steps in 0..12 {
+        let mut transaction = client.begin().await.unwrap();
+        for row in rows(steps) {
+            transaction.mutate("t", row, [Mutation::set("f", "", 10i64.to_be_bytes().to_vec())]);
+        }
+        commit_until_killed(transaction, steps).await;
     }
     assert!(server.terminate());
     server.restart(&sandbox);
-    for (table, row) in (0..ACCOUNTS).map(place) {
-        client.mutate(table, row, [Mutation::delete_row(), Mutation::set("f", "", "100")]).await.unwrap();
+    // An increment is not sent again, so a read finds the new server first.
+    client.get("t", Query::row("none")).await.unwrap();
+    for steps in 0..12 {
+        let mut sums = Vec::new();
+        for row in rows(steps) {
+            let row = client.mutate("t", row, [Mutation::increment("f", "", 1)]).await.unwrap();
+            sums.push(row.unwrap().cells.remove(0).value);
+        }
+        assert_eq!(sums[0], sums[1], "after {steps} steps");
     }
-    assert_eq!(audit(&client).await, [100; ACCOUNTS]);
 }

@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 use super::{Client, Error, Mutation, Query, Result, Scan};
 use crate::filter::Filter;
 use crate::limits;
-use crate::proto::{self, Cell, Column, Lock, Op, Order, Outcome, Range, Read, Row, Step, kind};
+use crate::proto::{self, Cell, Column, Lock, Op, Order, Outcome, Range, Read, Row, Step, data, kind};
 use crate::range::normalise;
 
 /// Others undo a transaction that has not committed within the first of these, and the second for each row.
@@ -95,15 +95,17 @@ impl Transaction {
             let within = changes.take_while(|((name, row), _)| name == table && range.contains(row));
             rows.extend(within.map(|((_, row), mutations)| (row.clone(), mutations.clone())));
         }
-        let overlay = match rows.is_empty() {
-            true => None,
-            false => Some(Overlay {
-                rows,
-                filter: Filter::compile(read.filter.take().as_ref())?,
-                read: read.clone(),
-                start: self.start,
-            }),
-        };
+        let mut overlay = None;
+        if !rows.is_empty() {
+            let filter = Filter::compile(read.filter.take().as_ref())?;
+            // A delete of some versions can bring any older one to the top.
+            let deletes_some = rows.values().flatten().any(|change| change.until.is_some());
+            if let Some(versions) = filter.versions().filter(|_| !deletes_some) {
+                let newest = data::Filter::CellsPerColumnLimit(versions.try_into().unwrap_or(i32::MAX));
+                read.filter = Some(data::RowFilter { filter: Some(newest) });
+            }
+            overlay = Some(Overlay { rows, filter, read: read.clone(), start: self.start });
+        }
         let mut scan = self.client.scan(table, Query(read));
         scan.overlay = overlay;
         Ok(scan)
@@ -224,7 +226,7 @@ impl Overlay {
                         && qualifier.as_ref().is_none_or(|it| *it == cell.qualifier)
                 };
                 let times = if kind == kind::SET {
-                    self.start..i64::MAX
+                    self.start..self.start + 1
                 } else {
                     timestamp.unwrap_or(0)..until.unwrap_or(i64::MAX)
                 };
@@ -243,7 +245,8 @@ impl Overlay {
                     };
                     cells.insert(
                         cells.partition_point(|other| {
-                            (&other.family, &other.qualifier) < (&cell.family, &cell.qualifier)
+                            (&other.family, &other.qualifier, cell.timestamp)
+                                < (&cell.family, &cell.qualifier, other.timestamp)
                         }),
                         cell,
                     );
