@@ -102,6 +102,14 @@ fn an_existing_output_is_refused_or_kept_until_the_new_one_is_whole() {
 }
 
 #[test]
+fn overwrite_follows_a_link_and_keeps_the_modes() {
+    let dir = Dir::local();
+    let script = "echo x > in; mr sort in -o real -q; chmod 750 real; chmod 600 real/part-*; ln -s real link
+        echo y > in; mr sort in -o link --overwrite -q; test -L link; cat real/part-*; stat -c %a real real/part-*";
+    assert_eq!(dir.sh(script), "y\n750\n600\n");
+}
+
+#[test]
 fn overwrite_replaces_only_an_earlier_output_that_holds_no_input() {
     let dir = Dir::local();
     dir.sh("echo x > in; echo mine > file; mkdir notes parts links; touch notes/a parts/part-00000

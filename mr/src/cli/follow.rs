@@ -1,13 +1,11 @@
 //! Waits for a job, shows its progress, and runs its tasks for as long as no worker does.
 
 use std::io::{self, Write};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use cairn_edge::signals::{INTERRUPT, StopFlag};
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::SIGINT;
 
 use super::options::Watching;
 use super::summary::Summary;
@@ -30,7 +28,7 @@ fn show(bar: &ProgressBar, log: &Log) {
 }
 
 /// SIGINT kills the job. SIGTERM leaves it to the workers, or to `mr resume`.
-pub fn follow(home: Home, log: Log, watching: &Watching, stop: &AtomicUsize) -> Result<()> {
+pub fn follow(home: Home, log: Log, watching: &Watching, stop: &StopFlag) -> Result<()> {
     let (id, shared) = (log.plan.settings.id.clone(), log.plan.shared);
     let mut listed = home.workers()?;
     if !shared && !listed.is_empty() && !watching.quiet {
@@ -58,10 +56,10 @@ pub fn follow(home: Home, log: Log, watching: &Watching, stop: &AtomicUsize) -> 
         if state.outcome.is_some() {
             return Ok(());
         }
-        match stop.load(Relaxed) as i32 {
-            0 => {}
-            SIGINT if state.is_committing() => {}
-            SIGINT => {
+        match stop.signal() {
+            None => {}
+            Some(INTERRUPT) if state.is_committing() => {}
+            Some(INTERRUPT) => {
                 shift.log.append(&[Event::Kill { at: now() }])?;
                 continue;
             }

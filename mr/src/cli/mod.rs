@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use cairn_edge::signals::StopFlag;
 use clap::FromArgMatches;
 
 use crate::job::submit::{Draft, submit};
@@ -104,7 +105,7 @@ pub fn conclude(name: &str, result: Result<()>) -> ExitCode {
 }
 
 pub fn run(draft: Draft, options: &Options) -> Result<()> {
-    let stop = worker::stop_signal()?;
+    let stop = StopFlag::catch()?;
     let (home, log) = submit(draft, options)?;
     follow::follow(home, log, &options.watching, &stop)
 }
@@ -126,7 +127,7 @@ fn dispatch() -> Result<()> {
         Command::Kill(which) => return inspect::kill(&which),
         Command::Resume { which, watching } => {
             let (home, log) = which.find(true)?;
-            return follow::follow(home, log, &watching, &*worker::stop_signal()?);
+            return follow::follow(home, log, &watching, &StopFlag::catch()?);
         }
     };
     run(draft, &options)

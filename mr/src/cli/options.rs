@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use cairn_edge::units::size;
 use cairn_records::Charset;
 use cairn_tabled::interchange::SCHEME;
 
@@ -87,27 +88,8 @@ impl Options {
     }
 }
 
-/// Units are powers of 1,024, however they are spelled.
-fn size(text: &str) -> Result<u64> {
-    let lower = text.to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
-    let power = ["", "k", "m", "g", "t"]
-        .iter()
-        .position(|&it| it == unit.trim_end_matches('b').trim_end_matches('i'));
-    let bytes = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .zip(power)
-        .map(|(number, power)| number * 1024_f64.powi(power as i32));
-    bytes
-        .filter(|&bytes| bytes >= 1.0)
-        .map(|bytes| bytes as u64)
-        .context("give a size such as 4096, 64K, 512M or 2G")
-}
-
 fn memory(text: &str) -> Result<u64> {
-    let bytes = size(text)?;
+    let bytes = size(text).map_err(anyhow::Error::msg)?;
     ensure!(bytes >= MIN_MEMORY, "give at least {}M", MIN_MEMORY >> 20);
     Ok(bytes)
 }

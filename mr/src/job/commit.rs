@@ -18,7 +18,7 @@ use cairn_tabled::interchange::{Address, Output};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::output::check_replaceable;
+use super::output::{check_replaceable, keep_rights};
 use super::{Program, xattr};
 use crate::input::Codec;
 use crate::task::{Task, fatal};
@@ -45,6 +45,8 @@ pub fn run(task: &Task) -> Result<()> {
             Err(Errno::EXIST) if task.job.overwrite => {
                 check_replaceable(output)
                     .map_err(|error| fatal(format!("will not overwrite {}: {error:#}", output.display())))?;
+                keep_rights(output, &staged)
+                    .with_context(|| format!("cannot keep the mode of {}", output.display()))?;
                 rename(RenameFlags::EXCHANGE).map(|()| move_to_trash(&staged, output))
             }
             Err(Errno::EXIST) => {

@@ -1,11 +1,14 @@
 //! Where a job's output goes, what it may replace, and what the next job can tell of it.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use cairn_edge::output::copy_rights;
+use cairn_edge::store::check_mounted;
 
 use super::commit::{FORMAT, SUCCESS};
 use crate::cli::Options;
@@ -18,8 +21,15 @@ pub fn resolve<'a>(options: &Options, inputs: impl Iterator<Item = &'a Piece>) -
     let (Some(parent), Some(name)) = (absolute.parent(), absolute.file_name()) else {
         bail!("{} cannot be an output; name a new directory", named.display());
     };
-    fs::create_dir_all(parent).with_context(|| format!("cannot create {}", parent.display()))?;
-    let output = parent.canonicalize()?.join(name);
+    check_mounted(parent)
+        .and_then(|()| fs::create_dir_all(parent))
+        .with_context(|| format!("cannot create {}", parent.display()))?;
+    let mut output = parent.canonicalize()?.join(name);
+    if output.is_symlink() {
+        output =
+            output.canonicalize().with_context(|| format!("cannot follow the link {}", named.display()))?;
+    }
+    let parent = output.parent().unwrap_or(&output);
     let Ok(existing) = output.symlink_metadata() else { return Ok(output) };
     ensure!(
         options.overwrite,
@@ -66,6 +76,24 @@ pub fn format_of(file: &Path) -> Option<String> {
     }
     let format = fs::read_to_string(file.with_file_name(FORMAT)).ok()?;
     ["csv", "tsv"].contains(&format.trim()).then(|| format.trim().to_owned())
+}
+
+/// Gives a new output the rights of the one that it replaces, and its parts those of the first old part.
+pub fn keep_rights(old: &Path, new: &Path) -> io::Result<()> {
+    let parts_of = |output: &Path| -> io::Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(output)?.collect::<io::Result<Vec<_>>>()?;
+        Ok(entries
+            .iter()
+            .filter(|entry| is_part(entry.file_name().as_bytes()))
+            .map(|entry| entry.path())
+            .collect())
+    };
+    if let Some(model) = parts_of(old)?.into_iter().min() {
+        for part in parts_of(new)? {
+            copy_rights(&model, &File::open(part)?)?;
+        }
+    }
+    copy_rights(old, &File::open(new)?)
 }
 
 /// Such as `part-00000.gz`, or Hadoop's `part-r-00000`.

@@ -5,8 +5,6 @@ mod process;
 pub mod standing;
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
@@ -18,15 +16,6 @@ use process::Process;
 
 /// How often a log is read for what other processes have appended.
 pub const POLL: Duration = Duration::from_millis(20);
-
-/// Holds the number of the last SIGINT or SIGTERM, or 0.
-pub fn stop_signal() -> Result<Arc<AtomicUsize>> {
-    let flag = Arc::new(AtomicUsize::new(0));
-    for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM] {
-        signal_hook::flag::register_usize(signal, flag.clone(), signal as usize)?;
-    }
-    Ok(flag)
-}
 
 pub struct Worker {
     pub home: Home,

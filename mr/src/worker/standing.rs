@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use cairn_edge::signals::StopFlag;
 
-use super::{POLL, Shift, Worker, stop_signal};
+use super::{POLL, Shift, Worker};
 use crate::job::Home;
 
 /// How often to look for new jobs. A job waits this long for its first task at most.
@@ -32,7 +32,7 @@ fn note(text: &str) {
 }
 
 pub fn run(directory: &Path, slots: Option<u16>) -> Result<()> {
-    let stop = stop_signal()?;
+    let stop = StopFlag::catch()?;
     let directory =
         directory.canonicalize().with_context(|| format!("cannot use {}", directory.display()))?;
     let worker = Worker::new(Home::for_worker(&directory)?, slots, true);
@@ -49,7 +49,7 @@ pub fn run(directory: &Path, slots: Option<u16>) -> Result<()> {
     let mut standing =
         Standing { worker, shifts: BTreeMap::new(), passed: BTreeMap::new(), last_complaint: String::new() };
     let (mut looked, mut announced) = (Instant::now(), Instant::now());
-    while stop.load(Relaxed) == 0 {
+    while !stop.is_set() {
         if looked.elapsed() >= LOOK {
             looked = Instant::now();
             let result = standing.look();

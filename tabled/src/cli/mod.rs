@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use cairn_edge::grpc::{Connect, Listen};
+use cairn_edge::report::Report;
 use cairn_edge::signals::{abort_on_panic, stop_signal};
 use clap::Parser;
 
@@ -141,10 +142,7 @@ async fn serve(args: Serve, connect: &Connect) -> Result<()> {
         server = Server::start(config) => server?,
         _ = &mut stop => return Ok(()),
     };
-    match connect.json {
-        true => writeln!(io::stdout(), "{}", serde_json::json!({ "url": server.url() }))?,
-        false => writeln!(io::stdout(), "{}", server.url())?,
-    }
+    Report { json: connect.json }.listening(server.url())?;
     tokio::select! {
         () = server.failed() => bail!("the server has given up"),
         _ = stop => {}

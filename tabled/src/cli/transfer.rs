@@ -143,7 +143,9 @@ impl Export {
         let bar = progress(None, "{human_pos} rows")?;
         let write = async {
             let mut out = BufWriter::with_capacity(512 << 10, Output::create(&self.file)?);
-            export(&client, &self.table, query, shape, &mut out, || bar.inc(1)).await.map(note_older_versions)?;
+            export(&client, &self.table, query, shape, &mut out, || bar.inc(1))
+                .await
+                .map(note_older_versions)?;
             anyhow::Ok(out.into_inner().map_err(io::IntoInnerError::into_error)?.finish()?)
         };
         write.await.with_context(|| format!("cannot export to {}", self.file.display()))

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
+use cairn_edge::hex;
 use serde_json::{Value, json};
 
 fn to_hex(bytes: &[u8]) -> Value {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    json!({ "hex": digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>() })
+    json!({ "hex": hex::to_hex(bytes) })
 }
 
 fn from_hex(json: &[u8]) -> Option<Vec<u8>> {
@@ -14,8 +14,7 @@ fn from_hex(json: &[u8]) -> Option<Vec<u8>> {
         return None;
     }
     let object: std::collections::BTreeMap<&str, &str> = serde_json::from_slice(json).ok()?;
-    let hex = object.get("hex").filter(|_| object.len() == 1)?;
-    (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok()).collect()
+    hex::from_hex(object.get("hex").filter(|_| object.len() == 1)?)
 }
 
 /// A string if the bytes are UTF-8, and `{"hex": "…"}` if not.

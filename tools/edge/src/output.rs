@@ -10,7 +10,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -55,8 +55,8 @@ impl Output {
         let draft =
             tempfile::Builder::new().prefix(".draft-").permissions(mode).tempfile_in(parent(&target))?;
         let (file, draft) = draft.into_parts();
-        if let Some(old) = old {
-            copy_rights(&target, &old, &file)?;
+        if old.is_some() {
+            copy_rights(&target, &file)?;
         }
         Ok(Output { file, replacing: Some((draft, target)) })
     }
@@ -104,8 +104,10 @@ fn follow_links(path: &Path) -> io::Result<Option<PathBuf>> {
     Err(io::Error::from_raw_os_error(libc::ELOOP))
 }
 
-fn copy_rights(path: &Path, old: &Metadata, new: &File) -> io::Result<()> {
-    let mut mode = old.mode() & 0o777;
+/// Gives a file or directory the mode, owner and access list of the one at `path`, which it will replace.
+pub fn copy_rights(path: &Path, new: &File) -> io::Result<()> {
+    let old = fs::metadata(path)?;
+    let mut mode = old.mode() & if old.is_dir() { 0o7777 } else { 0o777 };
     // Only root can give a file away, and only a member can give it to a group. No other group gains by that.
     if fchown(new, Some(old.uid()), Some(old.gid())).is_err() && fchown(new, None, Some(old.gid())).is_err() {
         mode &= !GROUP;

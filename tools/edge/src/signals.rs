@@ -11,6 +11,9 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tokio::signal::unix::{SignalKind, signal};
 
+/// The number of the signal that Ctrl-C sends.
+pub const INTERRUPT: u8 = SIGINT as u8;
+
 /// Catches the signals from now on. The future gives the number of the first. Call it within a runtime.
 pub fn stop_signal() -> io::Result<impl Future<Output = u8>> {
     let mut terminate = signal(SignalKind::terminate())?;
@@ -18,7 +21,7 @@ pub fn stop_signal() -> io::Result<impl Future<Output = u8>> {
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => SIGTERM as u8,
-            _ = interrupt.recv() => SIGINT as u8,
+            _ = interrupt.recv() => INTERRUPT,
         }
     })
 }
