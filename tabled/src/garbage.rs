@@ -9,7 +9,7 @@ use crate::proto::admin::{GcRule, GcRules, Rule};
 use crate::proto::{Era, Family, Result, UNLIMITED};
 
 const RULE_BYTES: usize = 500;
-/// A family remembers so many earlier rules. What an older one ruled out has long been compacted away.
+/// A family remembers up to so many earlier rules, until what they ruled out has been compacted away.
 const ERAS: usize = 32;
 pub const NEVER: i64 = i64::MAX;
 
@@ -99,9 +99,27 @@ impl Family {
     pub fn set_rule(&mut self, rule: Option<GcRule>, now: i64) {
         if rule != self.gc_rule {
             self.eras.push(Era { since: self.gc_since, gc_rule: std::mem::replace(&mut self.gc_rule, rule) });
-            self.eras.drain(..self.eras.len().saturating_sub(ERAS));
             self.gc_since = now.max(self.gc_since);
         }
+    }
+
+    /// Makes room by forgetting rules that had ended when all of the table was last compacted.
+    pub fn forget_rules(&mut self, compacted: i64) -> Result<()> {
+        while self.has_many_rules() && self.eras[1].since < compacted {
+            self.eras.remove(0);
+        }
+        if self.eras.len() > ERAS {
+            return Err(Status::failed_precondition(format!(
+                "the rule of the family {:?} has changed {ERAS} times since the table was compacted; run COMPACT TABLE",
+                self.name
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether its table should be compacted, so that some can be forgotten.
+    pub fn has_many_rules(&self) -> bool {
+        self.eras.len() > ERAS / 2
     }
 
     /// Each rule that it has had, oldest first, with the times at which it held.

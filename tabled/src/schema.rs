@@ -119,7 +119,13 @@ impl Table {
     pub fn change(&mut self, change: FamilyChange, now: i64) -> Result<()> {
         if let Some(family) = change.add {
             self.last_family = self.last_family.max(RECEIPTS.id) + 1;
-            return self.insert(Family { id: self.last_family, gc_since: 0, eras: Vec::new(), ..family });
+            return self.insert(Family {
+                id: self.last_family,
+                gc_since: 0,
+                eras: Vec::new(),
+                added: now,
+                ..family
+            });
         }
         let old =
             self.families.remove(self.place(change.update.as_ref().map_or(&change.drop, |new| &new.name))?);

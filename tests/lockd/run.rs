@@ -86,13 +86,13 @@ fn the_lock_is_held_until_all_that_the_command_started_has_ended() {
         start : 'exit 3'; status $L run l -n -- true; rm on; left; status wait $front
         touch on
         start : 'sleep 1000'; kill $front; left; status wait $front
-        start : 'sleep 1000'; kill -9 $front; left
+        start : 'sleep 1000'; ps -o comm=,args= --ppid $front | xargs; kill -9 $front; left
         start : 'sleep 1000'; kill -9 $(pgrep -P $front); left; status wait $front
         start 'trap \"\" TERM' 'sleep 1000'; kill $front; status $L run l -w 1 -- true; kill -9 $front; left
         start : 'sleep 1000'; kill -STOP $front; status $L run l -w 6 -- true; kill -9 $front; left
         $L run l --leave-running -- sh -c 'sleep 1000 >/dev/null 2>&1 & echo $! >orphan'; left
         "#,
-        "1\n0\n3\n0\n143\n0\n0\n137\n1\n0\n1\n0\n1",
+        "1\n0\n3\n0\n143\nlock-holder lock-holder\n0\n0\n137\n1\n0\n1\n0\n1",
     );
 }
 

@@ -182,3 +182,29 @@ async fn the_newest_versions_are_the_first_of_all_versions() {
         }
     }
 }
+
+#[test]
+fn a_name_that_is_used_again_has_no_past_and_many_rules_bring_nothing_back() {
+    let script = r#"
+        hql "create table t (f, one max_versions 1); insert into t values (r, f, old), (r, one, 1); insert into t values (r, one, 2)"
+        before=$(now)
+        hql 'alter table t drop (f); alter table t add (f); alter table t modify (one max_versions all)'
+        show "select f from t as of $before"
+        for days in {1..40}; do
+            hql "alter table t modify (one ttl $days days)" 2>/dev/null || hql 'compact table t'
+        done
+        show 'select one from t'
+    "#;
+    let gone = "table t cannot be read as of that time: since then it has";
+    expect(&format!("{SHOW}{script}"), &format!("{gone} been given the family \"f\".\n2."));
+}
+
+#[test]
+fn a_transaction_updates_a_cell_from_a_fast_clock() {
+    let script = r#"
+        hql "create table t (f max_versions 1); insert into t values ($(($(now) + 60000000)), r, f, 100)"
+        hql 'begin; insert into t values (r, f, 90); commit'
+        show 'select * from t'
+    "#;
+    expect(&format!("{SHOW}{script}"), "90.");
+}

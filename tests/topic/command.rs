@@ -139,14 +139,14 @@ fn what_lies_unread_in_a_pipe_does_not_count() {
     expect(
         r#"
         seq 10 | topic publish t
-        topic subscribe t -g g --no-follow | read -r first || echo $?
+        topic subscribe t -g g --no-follow | head -3 || echo $?
         mkfifo pipe; topic subscribe t -g g >pipe & subscriber=$!
         exec 3<pipe; read -u 3 one; read -u 3 two; echo $one $two
-        soon 'topic status t | grep "g: 8 behind"'
-        kill $subscriber; wait $subscriber
+        soon 'topic status t | grep "g: 5 behind"'
+        kill $subscriber; wait $subscriber; exec 3<&-
         topic subscribe t -g g --no-follow | xargs
         topic subscribe t -g g --no-follow
         "#,
-        "141\n1 2\n3 4 5 6 7 8 9 10",
+        "1\n2\n3\n141\n4 5\n6 7 8 9 10",
     );
 }

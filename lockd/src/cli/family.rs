@@ -1,7 +1,10 @@
 //! This process's signals and descendants, as `/proc` shows them.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -55,6 +58,17 @@ impl Family {
 fn stat(process: &str) -> Option<Vec<String>> {
     let text = std::fs::read(format!("/proc/{process}/stat")).ok()?;
     Some(String::from_utf8_lossy(&text).rsplit_once(") ")?.1.split(' ').map(str::to_owned).collect())
+}
+
+/// Changes the name and the command line that others see.
+pub(super) fn rename_self(name: &CStr) -> io::Result<()> {
+    rustix::thread::set_name(name)?;
+    let fields = stat("self").unwrap_or_default();
+    let address = |field: usize| fields.get(field - 3).and_then(|text| text.parse::<u64>().ok());
+    let (start, end) = address(48).zip(address(49)).ok_or(io::ErrorKind::NotFound)?;
+    let mut line = name.to_bytes().to_vec();
+    line.resize((end - start).saturating_sub(1) as usize, 0);
+    File::options().write(true).open("/proc/self/mem")?.write_all_at(&line, start)
 }
 
 pub(super) fn is_in_foreground() -> bool {

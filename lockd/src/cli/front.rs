@@ -29,8 +29,8 @@ pub(super) fn split() -> io::Result<Option<Pid>> {
         return Err(io::Error::last_os_error());
     }
     if forked == 0 {
-        // `pkill lockd` then reaches only the front.
-        rustix::thread::set_name(c"lock-holder")?;
+        // `pkill lockd` then reaches only the front. The holder works under either name.
+        let _ = family::rename_self(c"lock-holder");
         unix::set_parent_process_death_signal(Some(FRONT_DIED))?;
         if unix::getppid() != Some(front) {
             return Err(io::ErrorKind::Interrupted.into());

@@ -51,6 +51,7 @@ pub(super) fn create(catalog: &Catalog, order: &Order, create: &Create) -> Resul
         retention,
         owner: order.user.clone(),
         micros: create.micros,
+        made: now(),
         ..Table::default()
     };
     for family in &create.families {
@@ -77,8 +78,17 @@ pub(super) fn create(catalog: &Catalog, order: &Order, create: &Create) -> Resul
     })
 }
 
-fn alter(mut table: Table, alter: &Alter) -> Result<Edit> {
+fn alter(catalog: &Catalog, mut table: Table, alter: &Alter) -> Result<Edit> {
     alter.changes.iter().try_for_each(|change| table.change(change.clone(), now()))?;
+    let compacted =
+        catalog.tablets_of(table.id).map(|tablet| tablet.content.as_ref().map_or(0, |it| it.compacted));
+    let compacted = compacted.min().unwrap_or(0);
+    for family in &mut table.families {
+        family.forget_rules(compacted)?;
+        if family.has_many_rules() {
+            table.compact_before = now();
+        }
+    }
     if let Some(retention) = alter.retention {
         // A longer retention does not bring back what the shorter one let go.
         table.past_from = table.past_from.max(now().saturating_sub(table.retention));
@@ -261,7 +271,7 @@ impl Master {
             let (held, mut edit) = (keys.iter().map(|key| &catalog.tablets[key]), Edit::default());
             match order {
                 Order { create: Some(what), .. } => edit = create(catalog, order, what)?,
-                Order { alter: Some(how), .. } => edit = alter(owned(catalog, order)?.clone(), how)?,
+                Order { alter: Some(how), .. } => edit = alter(catalog, owned(catalog, order)?.clone(), how)?,
                 Order { configure: Some(change), .. } => edit = configure(catalog, &order.user, change)?,
                 Order { drop_rows: Some(hole), .. } => {
                     edit.tablets = held.map(|tablet| plan::drop_rows(tablet, hole, now())).collect()

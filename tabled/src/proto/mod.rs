@@ -59,11 +59,12 @@ messages! {
     message Family {
         1 id: uint64, 2 name: string, 3 gc_rule: optional<GcRule>, 4 gc_since: int64, 5 uncompressed: bool,
         6 aggregate: int32, 7 readers: optional<Acl>, 8 writers: optional<Acl>, 9 eras: repeated<Era>,
+        10 added: int64,
     }
     message Table {
         1 id: uint64, 2 name: string, 3 families: repeated<Family>, 4 last_family: uint64, 5 retention: int64,
         6 owner: string, 7 compact_before: int64, 8 micros: bool, 9 past_from: int64, 10 family_dropped: int64,
-        20 staging: optional<Staging>,
+        11 made: int64, 20 staging: optional<Staging>,
     }
     message Staging { 1 target: string, 2 target_id: uint64, 3 user: string, 4 expires: int64 }
     // What holds for the whole store.

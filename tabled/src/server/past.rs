@@ -38,6 +38,9 @@ impl Call<'_> {
         let Some(time) = read.as_of else { return Ok(present) };
         if read.in_transaction {
             check_age(time)?;
+            if time < self.table.made {
+                return Err(self.incomplete(read, "been made").into());
+            }
         } else if time > now.saturating_add(micros(AHEAD)) {
             return Err(Status::out_of_range("a table cannot be read as of a time that has not come").into());
         } else if time > now {
@@ -65,6 +68,10 @@ impl Call<'_> {
         let stored = &self.tablet.state.read().stored;
         if time < stored.rows_dropped {
             return Err(self.incomplete(read, "dropped a range of rows"));
+        }
+        // The name may have been that of a family that has been dropped.
+        if time < family.added && !read.columns.is_empty() {
+            return Err(self.incomplete(read, &format!("been given the family {:?}", family.name)));
         }
         let replaces_cells = family.rules().next().is_some() || family.aggregate != aggregate::NONE;
         if time < stored.forgotten_until(family.id) || replaces_cells && Some(time) < stored.losses_noted_from

@@ -206,7 +206,18 @@ impl Draft<'_> {
             for (mutation, families) in
                 lock.mutations.iter().filter_map(|mutation| Some((mutation, call.check(mutation).ok()?)))
             {
-                self.mutate(mutation, families, committed)?;
+                // A client whose clock is fast may have left a cell that would hide this one. It is replaced then.
+                let newest = match (mutation.kind, families) {
+                    (kind::SET, [family]) => {
+                        self.find(family, &mutation.qualifier.clone().unwrap_or_default(), None)?
+                    }
+                    _ => None,
+                };
+                self.mutate(
+                    mutation,
+                    families,
+                    newest.map_or(committed, |(newest, _)| newest.max(committed)),
+                )?;
             }
         }
         done(Some(committed))

@@ -1,18 +1,22 @@
 //! Standard output, and how much of it has been taken: read from a pipe, or made stable in a file.
+//!
+//! A pipe gets one message at a time, or a program such as `head` would take more than it uses.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::pipe::PIPE_BUF;
+use rustix::pipe::{PIPE_BUF, fcntl_getpipe_size, fcntl_setpipe_size};
 
 use crate::state::Position;
 
 const BUFFER_BYTES: usize = 64 << 10;
+pub const LOOK_AT_PIPE: Duration = Duration::from_millis(2);
 const WAIT_FOR_ROOM: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +30,8 @@ enum Kind {
 pub struct Outlet {
     out: File,
     kind: Kind,
+    /// The size that a pipe had.
+    pipe_bytes: Option<usize>,
     pub buffer: Vec<u8>,
     /// How much of the buffer has been written, and how many bytes were before it.
     written: (usize, u64),
@@ -43,7 +49,21 @@ impl Outlet {
             kind if is_followed && kind.is_file() => Kind::File,
             _ => Kind::Other,
         };
-        Ok(Outlet { out, kind, buffer: Vec::new(), written: (0, 0), marks: VecDeque::new(), taken: None })
+        let mut pipe_bytes = None;
+        if kind == Kind::Pipe {
+            pipe_bytes = Some(fcntl_getpipe_size(&out)?);
+            // A pipe of one page has room only when it is empty, so `poll` can wait for that. It fails if others fill it.
+            let _ = fcntl_setpipe_size(&out, PIPE_BUF);
+        }
+        Ok(Outlet {
+            out,
+            kind,
+            pipe_bytes,
+            buffer: Vec::new(),
+            written: (0, 0),
+            marks: VecDeque::new(),
+            taken: None,
+        })
     }
 
     /// All before `position` is done once what is in the buffer now has been taken.
@@ -59,15 +79,21 @@ impl Outlet {
 
     /// Writes some of the buffer. It does not wait long for a pipe, so that a slow reader's progress can be saved.
     pub fn write_some(&mut self) -> io::Result<()> {
-        let mut rest = &self.buffer[self.written.0..];
+        let mut len = self.buffer.len() - self.written.0;
         if self.kind == Kind::Pipe {
             if self.poll(&WAIT_FOR_ROOM)?.is_empty() {
                 return Ok(());
             }
-            rest = &rest[..rest.len().min(PIPE_BUF)];
+            if self.drop_taken_marks()? > 0 {
+                self.check_reader()?;
+                std::thread::sleep(LOOK_AT_PIPE);
+                return Ok(());
+            }
+            let next = self.marks.front().map_or(u64::MAX, |(end, _)| end - self.sent());
+            len = len.min(next.min(PIPE_BUF as u64) as usize);
         }
-        self.out.write_all(rest)?;
-        self.written.0 += rest.len();
+        self.out.write_all(&self.buffer[self.written.0..][..len])?;
+        self.written.0 += len;
         if self.written.0 == self.buffer.len() {
             self.written = (0, self.written.1 + self.buffer.len() as u64);
             self.buffer.clear();
@@ -84,32 +110,48 @@ impl Outlet {
         }
     }
 
-    fn drop_taken_marks(&mut self) -> io::Result<()> {
+    fn sent(&self) -> u64 {
+        self.written.1 + self.written.0 as u64
+    }
+
+    /// Gives the bytes that lie unread.
+    fn drop_taken_marks(&mut self) -> io::Result<u64> {
         let unread = if self.kind == Kind::Pipe { rustix::io::ioctl_fionread(&self.out)? } else { 0 };
-        let taken = (self.written.1 + self.written.0 as u64).saturating_sub(unread);
+        let taken = self.sent().saturating_sub(unread);
         while let Some((_, position)) = self.marks.pop_front_if(|(end, _)| *end <= taken) {
             self.taken = Some(position);
+        }
+        Ok(unread)
+    }
+
+    /// Fails if a pipe's reader has gone and left something.
+    pub fn check_reader(&mut self) -> io::Result<()> {
+        let has_gone = self.kind == Kind::Pipe && self.poll(&Timespec::default())?.contains(PollFlags::ERR);
+        if has_gone && self.drop_taken_marks()? > 0 {
+            return Err(io::ErrorKind::BrokenPipe.into());
         }
         Ok(())
     }
 
-    /// The last mark that has been taken. It fails if the reader has left something in the pipe: it may well have read
-    /// more than it used, too.
+    /// The last mark that has been taken.
     pub fn taken(&mut self) -> io::Result<Option<Position>> {
-        let has_no_reader =
-            self.kind == Kind::Pipe && self.poll(&Timespec::default())?.contains(PollFlags::ERR);
         self.drop_taken_marks()?;
-        if has_no_reader && !self.is_all_taken() {
-            return Err(io::ErrorKind::BrokenPipe.into());
-        }
         if self.kind == Kind::File {
             self.out.sync_data()?;
         }
         Ok(self.taken)
     }
 
-    /// As of the last call of `taken`.
-    pub fn is_all_taken(&self) -> bool {
-        self.marks.is_empty()
+    pub fn is_all_taken(&mut self) -> io::Result<bool> {
+        self.drop_taken_marks()?;
+        Ok(self.marks.is_empty())
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        if let Some(bytes) = self.pipe_bytes {
+            let _ = fcntl_setpipe_size(&self.out, bytes);
+        }
     }
 }

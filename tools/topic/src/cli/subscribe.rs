@@ -14,14 +14,14 @@ use regex::bytes::Regex;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::json;
 
-use super::outlet::Outlet;
+use super::outlet::{LOOK_AT_PIPE, Outlet};
 use super::{limits, log};
 use crate::{Error, Event, Member, Message, Start, Subscriber, Topic, View, state};
 
 /// After a crash a group gets again what it was given in about this long.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 const LOOK_FOR_STOP: Duration = Duration::from_millis(200);
-const LOOK_AT_PIPE: Duration = Duration::from_millis(5);
+const LAST_MOMENT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -69,10 +69,13 @@ pub(super) fn run(args: Args, json: bool) -> Result<u8> {
     let Some(subscriber) = subscribe(&topic, &args, &stop)? else { return Ok(0) };
     let outlet = Outlet::new(args.group.is_some() && args.command.is_empty())?;
     let member = args.member.as_deref().map(|name| topic.join(name)).transpose()?;
-    let mut delivery = Delivery { args: &args, json, subscriber, outlet, committed: Instant::now() };
-    let outcome = delivery.run(member.as_ref(), &stop);
+    let mut delivery =
+        Delivery { args: &args, json, subscriber, outlet, committed: Instant::now(), stop, stopped: None };
+    let outcome = delivery.run(member.as_ref());
+    let committed = delivery.commit();
     let left = member.map_or(Ok(()), Member::leave);
     let status = outcome?;
+    committed?;
     left?;
     Ok(status)
 }
@@ -98,13 +101,16 @@ struct Delivery<'a> {
     subscriber: Subscriber,
     outlet: Outlet,
     committed: Instant,
+    stop: StopFlag,
+    /// When the flag was first seen.
+    stopped: Option<Instant>,
 }
 
 impl Delivery<'_> {
     /// Gives the status to exit with.
-    fn run(&mut self, member: Option<&Member>, stop: &StopFlag) -> Result<u8> {
+    fn run(&mut self, member: Option<&Member>) -> Result<u8> {
         let (mut left, mut status) = (self.args.count.unwrap_or(u64::MAX), 0);
-        while left > 0 && !stop.is_set() {
+        while left > 0 && !self.stop.is_set() {
             let mut event = self.subscriber.read()?;
             if event.is_none() {
                 if self.args.no_follow {
@@ -144,7 +150,7 @@ impl Delivery<'_> {
                 self.commit_if_due()?;
             }
         }
-        self.finish(stop)?;
+        self.await_reader()?;
         Ok(status)
     }
 
@@ -167,18 +173,15 @@ impl Delivery<'_> {
             .env("TOPIC_NUMBER", number.to_string())
             .stdin(input)
             .status();
-        match ran.with_context(|| format!("cannot run {}", program.display())) {
-            Ok(status) if status.success() => Ok(0),
-            Ok(status) => {
-                log(&format!("the command failed on message {number} ({status}), so that is not counted"));
-                Ok(code_of(status))
-            }
-            Err(error) => self.commit().and(Err(error)),
+        let status = ran.with_context(|| format!("cannot run {}", program.display()))?;
+        if !status.success() {
+            log(&format!("the command failed on message {number} ({status}), so that is not counted"));
         }
+        Ok(code_of(status))
     }
 
     fn flush(&mut self) -> Result<()> {
-        while !self.outlet.buffer.is_empty() {
+        while !self.outlet.buffer.is_empty() && !self.is_out_of_time() {
             self.outlet.write_some()?;
             self.commit_if_due()?;
         }
@@ -201,18 +204,19 @@ impl Delivery<'_> {
         Ok(())
     }
 
-    /// Waits for a pipe's reader to take the rest, but not for long once this process is asked to stop.
-    fn finish(&mut self, stop: &StopFlag) -> Result<()> {
+    /// A reader gets a moment to take the rest once this process is asked to stop.
+    fn is_out_of_time(&mut self) -> bool {
+        self.stop.is_set() && self.stopped.get_or_insert_with(Instant::now).elapsed() >= LAST_MOMENT
+    }
+
+    fn await_reader(&mut self) -> Result<()> {
         self.flush()?;
-        let mut stopped = None;
-        while self.outlet.taken().map(|_| !self.outlet.is_all_taken())? {
-            if stop.is_set() && stopped.get_or_insert_with(Instant::now).elapsed() >= COMMIT_INTERVAL {
-                break;
-            }
+        while !self.outlet.is_all_taken()? && !self.is_out_of_time() {
+            self.outlet.check_reader()?;
             std::thread::sleep(LOOK_AT_PIPE);
             self.commit_if_due()?;
         }
-        self.commit()
+        Ok(())
     }
 }
 
