@@ -130,3 +130,42 @@ fn text_stays_text_in_a_spreadsheet_and_the_next_job_reads_it_as_it_was() {
         "{\"k\":\"=1+1\",\"@v\":\"-1,5\"}\n"
     );
 }
+
+#[test]
+fn no_row_is_taken_for_the_header_or_for_a_title() {
+    let dir = Dir::local();
+    dir.write("noted.csv", "name,qty,\nAnn,1,\nBob,2,\nCy,n/a,check\nDi,4,\n");
+    dir.write("joined.csv", "name,age\nAnn,1\nname,age,city,land\nBob,2,Oslo,no\nCy,3,Rome,it\n");
+    dir.write("names.csv", "name\nSmith, John\nDoe, Jane\n");
+    for name in ["noted.csv", "joined.csv", "names.csv"] {
+        assert_mentions(&dir.refusal(&format!("count {name}")), &["its header may be `name", "--header"]);
+    }
+    assert_eq!(dir.mr("count noted.csv --header --no-output-header"), "4\n");
+    dir.write("hashed.csv", "#sku,name\nA1,bolt\nA2,nut\n300,washer\n");
+    assert_eq!(dir.mr("count hashed.csv --no-output-header"), "3\n");
+    dir.write("pairs.csv", "key,value\nhost,a\nstatus,ok\nx,ok\n");
+    dir.write("words.log", "went up now\nstatus is fine\nwent down now\n");
+    for name in ["pairs.csv", "words.log"] {
+        assert_mentions(&dir.refusal(&format!("count {name} --by status")), &["no column `status`"]);
+    }
+}
+
+#[test]
+fn what_stands_around_a_table_is_not_counted() {
+    let dir = Dir::local();
+    dir.write("psql.csv", "name,qty\nann,1\nbob,2\n(2 rows)\n");
+    dir.write("sqlcmd.csv", "name|qty\n----|---\nann|1\nbob|2\n\n(2 rows affected)\n");
+    dir.write("mac.csv", "a,b\r\"x\ny\",1\r\"p\nq\nr\ns\",2\r");
+    for name in ["psql.csv", "sqlcmd.csv", "mac.csv"] {
+        assert_eq!(dir.mr(&format!("count {name} --no-output-header")), "2\n", "{name}");
+    }
+    dir.write("noted.csv", "item,n\na,1\nb,2\nTotal,3\nSource: shop,\n");
+    assert_mentions(&dir.refusal("stats --of n noted.csv"), &["line 4", "--totals"]);
+}
+
+#[test]
+fn long_ids_are_compared_exactly() {
+    let dir = Dir::local();
+    dir.write("a.csv", "id,z\n4,12345678901234567890123\n5,12345678901234567890124\n");
+    assert_eq!(dir.mr("count a.csv --where 'z = 12345678901234567890123' --no-output-header"), "1\n");
+}

@@ -140,6 +140,8 @@ fn a_failed_stage_of_a_pipeline_fails_the_task_unless_it_met_a_closed_pipe() {
     dir.write("endless.py", "while True:\n    print('y')\n");
     for (command, stage) in [
         ("false | cat", 1),
+        ("sh -c \"false | cat\"", 1),
+        ("/bin/bash -c \"cat | false | cat\"", 2),
         ("python3 endless.py | false | cat", 2),
         ("(cat | false | cat); echo done", 2),
         ("case a in a|b) false | cat;; esac", 1),
@@ -149,6 +151,7 @@ fn a_failed_stage_of_a_pipeline_fails_the_task_unless_it_met_a_closed_pipe() {
     }
     for command in [
         "yes | head -1",
+        r"python3 endless.py '\''<<'\'' | head -1",
         "python3 endless.py | cat | head -1",
         "yes n | head -1 >/dev/null && echo y",
         "{ grep z || true; } | cat; echo \"y|n\" | cut -d\\| -f1",

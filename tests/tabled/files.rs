@@ -87,7 +87,7 @@ fn a_bad_file_is_refused_with_its_line_and_makes_no_table() {
     "#;
     let output = r#"
         tabled: cannot import -: line 4: the row has 3 fields and the header has 2
-        tabled: cannot import -: line 2: a row key cannot be empty
+        tabled: cannot import -: line 2: the row's key is empty; leave such records out, or name other fields with --key
         tabled: cannot import -: line 2: a quoted field has no closing quote; if quotes are plain text here, say --no-quotes
         tabled: cannot import -: line 2: a quoted field has no closing quote; if quotes are plain text here, say --no-quotes
         tabled: cannot import -: line 1: two fields are for the column data:v

@@ -81,7 +81,7 @@ fn a_patterns_columns_become_the_tables() {
 fn a_job_that_cannot_store_all_its_output_or_loses_its_input_stores_nothing() {
     let script = r#"
         (seq 5000; printf '\tno key\n') >lines; printf 'city,id\nOslo,1\nOslo,2\n' >p.csv
-        status mr run -input lines -output table://$ADDRESS/t -reducer NONE | grep -o 'line 5001: a row key cannot be empty'
+        status mr run -input lines -output table://$ADDRESS/t -reducer NONE | grep -o 'line 5001: the row.s key is empty'
         status mr sort p.csv -o table://$ADDRESS/t | grep -o 'city, cannot be the rows. key'
         $T import source p.csv --key id
         status mr run -input p.csv -mapper "$T shell -e 'drop table source; create table source (f)'" \
@@ -89,11 +89,28 @@ fn a_job_that_cannot_store_all_its_output_or_loses_its_input_stores_nothing() {
         hql 'show tables' | tail -n +2
     "#;
     let output = r#"
-        line 5001: a row key cannot be empty
+        line 5001: the row's key is empty
         city, cannot be the rows' key
         Imported 2 records into source.
         table has been replaced
         source
     "#;
     expect(script, output);
+}
+
+#[test]
+fn no_two_records_become_one_row_unless_that_was_asked_for() {
+    let script = r#"
+        printf 'a,b\nx#y,z\nx,y#z\n' >groups.csv
+        mr count groups.csv --by a,b -o table://$ADDRESS/groups -q; $T export groups | cut -d, -f1
+        printf 'id,row\nt1,A\nt2,A\n' >seats.csv
+        status mr sort seats.csv -o table://$ADDRESS/seats -q | grep -o 'the column row cannot'
+        hql 'create table hits (n counter)'; printf 'k,n\na,1\na,2\n' >hits.csv
+        status $T import hits hits.csv --key k | grep -o 'a counter takes one value'
+        status $T export groups groups.csv.gz | grep -o 'an export is text'
+    "#;
+    expect(
+        script,
+        "row\nx#y\\#z\nx\\#y#z\nthe column row cannot\na counter takes one value\nan export is text",
+    );
 }

@@ -150,3 +150,20 @@ fn what_lies_unread_in_a_pipe_does_not_count() {
         "1\n2\n3\n141\n4 5\n6 7 8 9 10",
     );
 }
+
+#[test]
+fn nor_does_what_lies_unread_in_a_socket() {
+    expect(
+        r#"
+        seq 5 | topic publish t
+        python3 -c 'if True:
+            import socket, subprocess
+            ours, theirs = socket.socketpair()
+            topic = subprocess.Popen("topic subscribe t -g g --no-follow".split(), stdout=theirs)
+            ours.recv(100), ours.recv(100), ours.recv(1, socket.MSG_PEEK), ours.close()
+            print(topic.wait())'
+        topic subscribe t -g g --no-follow | xargs
+        "#,
+        "141\n3 4 5",
+    );
+}

@@ -3,7 +3,7 @@
 use std::collections::BinaryHeap;
 
 use anyhow::{Context, Result};
-use cairn_tabled::interchange::{KEY_SEPARATOR, json_bytes};
+use cairn_tabled::interchange::{KEY_SEPARATOR, json_bytes, key_part};
 
 use super::aggregator::{Aggregator, INTEGERS};
 use super::unique;
@@ -173,7 +173,7 @@ pub fn write(
         while rest.split_off_first() == Some(&1) {
             let key = key::take_text(&mut rest);
             if into_table {
-                lead.extend(KEY_SEPARATOR.bytes().chain(key));
+                lead.extend(KEY_SEPARATOR.bytes().chain(key_part(&key)));
             } else {
                 Style::TSV.put(&mut lead, b"", &key, false);
             }

@@ -97,7 +97,14 @@ impl Pipe<'_> {
     ) -> Result<()> {
         let (task, command) = (self.task, self.command);
         let Words { mut words, needs_shell } = split(command);
-        let pipelines = if needs_shell { Pipelines::watch(command)? } else { None };
+        let pipelines = match &words[..] {
+            _ if needs_shell => Pipelines::watch(command, false)?,
+            [shell, option, script] if option == "-c" => match shell.rsplit('/').next() {
+                Some(name @ ("sh" | "bash")) => Pipelines::watch(script, name == "bash")?,
+                _ => None,
+            },
+            _ => None,
+        };
         let mut shell = Command::new("/bin/sh");
         if let Some(pipelines) = &pipelines {
             shell = pipelines.shell();

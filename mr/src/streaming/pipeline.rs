@@ -22,14 +22,19 @@ pub struct Pipelines {
     script: String,
     /// Every other stage is a `cat` of ours.
     has_relays: bool,
+    /// It was written for bash, and not for `/bin/sh`.
+    is_for_bash: bool,
     statuses: NamedTempFile,
 }
 
-/// The places of the bars that stand alone and outside quotes.
-fn bars(command: &str) -> Vec<usize> {
-    let (bytes, mut found) = (command.as_bytes(), Vec::new());
+/// The places of the bars that stand alone and outside quotes, and the command without what is in single quotes.
+fn scan(command: &str) -> (Vec<usize>, String) {
+    let (bytes, mut found, mut outside) = (command.as_bytes(), Vec::new(), String::new());
     let (mut quote, mut escaped) = (None, false);
     for (at, &byte) in bytes.iter().enumerate() {
+        if quote != Some(b'\'') {
+            outside.push(byte.into());
+        }
         match (quote, byte) {
             _ if escaped => escaped = false,
             (None | Some(b'"'), b'\\') => escaped = true,
@@ -43,20 +48,20 @@ fn bars(command: &str) -> Vec<usize> {
             _ => {}
         }
     }
-    found
+    (found, outside)
 }
 
 impl Pipelines {
     /// `None` if the command has no pipeline.
-    pub fn watch(command: &str) -> Result<Option<Pipelines>> {
-        let bars = bars(command);
+    pub fn watch(command: &str, is_for_bash: bool) -> Result<Option<Pipelines>> {
+        let (bars, outside) = scan(command);
         if bars.is_empty() {
             return Ok(None);
         }
         // In these a bar may be no pipe, or a pipe may be in quotes.
-        let is_intricate = ["((", "[[", "<<", "|&", "\"$(", "`"].iter().any(|sign| command.contains(sign))
-            || command.split(|c: char| !c.is_alphanumeric()).any(|word| word == "esac" || word == "eval")
-            || command
+        let is_intricate = ["((", "[[", "<<", "|&", "\"$(", "`"].iter().any(|sign| outside.contains(sign))
+            || outside.split(|c: char| !c.is_alphanumeric()).any(|word| word == "esac" || word == "eval")
+            || outside
                 .split("${")
                 .skip(1)
                 .any(|rest| rest.split('}').next().is_some_and(|it| it.contains('|')));
@@ -67,13 +72,16 @@ impl Pipelines {
             }
         }
         let statuses = NamedTempFile::new_in(".").context("cannot create a file in the task's directory")?;
-        Ok(Some(Pipelines { script, has_relays: !is_intricate, statuses }))
+        Ok(Some(Pipelines { script, has_relays: !is_intricate, is_for_bash, statuses }))
     }
 
-    /// Like `/bin/sh` on Debian, it expands no braces, and its `echo` knows `\t`.
+    /// In the place of `/bin/sh` it acts as Debian's: it expands no braces, and its `echo` knows `\t`.
     pub fn shell(&self) -> Command {
         let mut bash = Command::new("bash");
-        bash.args(["+B", "-O", "xpg_echo", "-c"]).arg(format!("{PRELUDE}{}", self.script));
+        if !self.is_for_bash {
+            bash.args(["+B", "-O", "xpg_echo"]);
+        }
+        bash.arg("-c").arg(format!("{PRELUDE}{}", self.script));
         bash.arg("sh").arg(self.statuses.path());
         bash
     }

@@ -181,6 +181,8 @@ impl Parser<'_> {
             (View::Time, _, Some(time)) => Value::Time(time),
             (View::Number, ..) => bail!("`{text}` is not a number"),
             (View::Time | View::Period(_), ..) => bail!("`{text}` is not a time; write one as 2024-03-05"),
+            // As doubles, two such ids would be equal.
+            (View::Text, Some(_), _) if !is_ordered(orders) && is_past_64_bits(&text) => Value::Text(text),
             (View::Text, Some(number), _) if !quoted => Value::Number(number),
             (View::Text, None, Some(time)) => Value::Time(time),
             (View::Text, None, None) if is_doubtful => Value::Word(text),
@@ -194,6 +196,10 @@ impl Parser<'_> {
 fn begins_a_label(text: &str) -> bool {
     let fits = |(byte, shape): (u8, u8)| if shape == b'0' { byte.is_ascii_digit() } else { byte == shape };
     [0, 4, 7, 10, 13, 16].contains(&text.len()) && text.bytes().zip("0000-00-00 00:00".bytes()).all(fits)
+}
+
+fn is_past_64_bits(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit()) && text.parse::<u64>().is_err()
 }
 
 fn is_ordered(orders: &[Ordering]) -> bool {
@@ -214,7 +220,7 @@ fn compare_word(row: &Row, column: &Column, word: &str, is_ordered: bool) -> Res
         && row.time(column).is_ok();
     if is_date || (is_ordered && is_figures(text)) {
         let why = format!(
-            "{} is a number or a time, and `{word}` cannot be read as one; add :text to the column to compare them as text",
+            "{} is a number or a time, and `{word}` cannot be read as one; write a date as 2024-03-05, or add :text to the column to compare them as text",
             super::number::quoted(text)
         );
         return Err(row.refuse(column, &why));

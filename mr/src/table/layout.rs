@@ -79,6 +79,8 @@ pub struct Layout {
     pub regex: Option<Regex>,
     /// The offset of the first record after the header.
     pub data_start: u64,
+    /// How many lines of titles and comments stand above the header.
+    pub titles: usize,
     pub slots: Vec<Slot>,
     /// How to split the records of a delimited file.
     pub delimited: Delimited,
@@ -141,7 +143,8 @@ impl Probe<'_> {
         if !hints.expects_header() {
             return Ok(layout);
         }
-        let (mut end, mut first) = (0, None);
+        // Whether a line has come that is no comment, and whether one has come that is as wide as the rows.
+        let (mut end, mut first, mut has_text, mut has_rows) = (0, None, false, false);
         for line in self.head.split_inclusive(|&byte| byte == b'\n').take(SAMPLE_ROWS) {
             end += line.len() as u64;
             let text = self.decoder.decode(line.strip_prefix(BOM).unwrap_or(line).trim_ascii_end());
@@ -150,7 +153,14 @@ impl Probe<'_> {
             let names = names_of(&words);
             match hints.named.iter().find(|name| position(&names, name).is_none()) {
                 _ if names.is_empty() => {}
-                Some(missing) => first = first.or(Some(no_column(missing, &names))),
+                Some(missing) => {
+                    first = first.or(Some(no_column(missing, &names)));
+                    if !text.starts_with(b"#") {
+                        (has_text, has_rows) = (true, has_rows || names.len() == layout.shape.width);
+                    }
+                }
+                // It is a row that happens to have those words.
+                None if has_rows || has_text && names.len() != layout.shape.width => {}
                 None => {
                     layout.shape =
                         Shape { kind: Kind::Lines, width: names.len(), names, header: Some(text.into()) };
@@ -196,7 +206,7 @@ impl Probe<'_> {
             Layout { shape: Shape { kind, width, ..Shape::default() }, delimited, ..Layout::default() };
         if let Some(header) = header {
             (layout.shape.names, layout.shape.header) = (header.names, Some(header.text));
-            layout.data_start = header.end;
+            (layout.data_start, layout.titles) = (header.end, header.titles);
         }
         Ok(layout)
     }
@@ -232,8 +242,12 @@ impl Layout {
         Ok(Some(layout))
     }
 
-    /// A field that the first records lack may come later, so it is no error. It is often a slip, though.
-    pub fn warn_of_absent_columns(&self, table: &Table, file: &Piece) {
+    /// Says what it has left out. A field that the first records lack may come later, but is often a slip.
+    pub fn print_notes(&self, table: &Table, file: &Piece) {
+        if self.titles > 0 {
+            let lines = if self.titles == 1 { "line" } else { "lines" };
+            eprintln!("mr: note: left out {} {lines} above the header of {}", self.titles, file.name);
+        }
         for (name, slot) in table.columns.iter().zip(&self.slots) {
             let known = |name| position(&self.shape.names, name).is_some();
             if matches!(slot, Slot::Named(_)) && !known(name) && !name.split('.').next().is_some_and(known) {

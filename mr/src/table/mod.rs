@@ -158,7 +158,7 @@ impl Table {
         }
         for file in files {
             if let Some(layout) = Layout::probe(self, file)? {
-                layout.warn_of_absent_columns(self, file);
+                layout.print_notes(self, file);
                 return Ok(layout.shape);
             }
         }

@@ -102,7 +102,9 @@ impl Scan<'_> {
                 if is_totals && totals.is_some() {
                     continue;
                 }
-                last_totals = is_totals.then_some(offset);
+                if last_totals.is_none() || !Totals::is_note(record, by) {
+                    last_totals = is_totals.then_some(offset);
+                }
             }
             count += 1;
             let mut take = || {

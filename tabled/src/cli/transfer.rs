@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use cairn_edge::output::Output;
 use cairn_records::{Charset, DelimitedOptions, Format, Rows, Text};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -92,7 +92,7 @@ impl Import {
         let mut rows = rows.with_context(failed)?;
         let titles =
             rows.dialect().and_then(|dialect| dialect.header.as_ref()).map_or(0, |header| header.titles);
-        let key = Key { fields: self.key, option: "--key" };
+        let key = Key { fields: self.key, option: "--key", guesses_row: false };
         let mut importer =
             Importer::open(client, &self.table, &self.family, key, crate::proto::now()).await?;
         let read = importer.read(&mut rows).await;
@@ -140,6 +140,11 @@ impl Export {
             .await
             .map(note_older_versions);
         }
+        let name = self.file.to_string_lossy();
+        ensure!(
+            !cairn_records::is_named_as_binary(&name),
+            "cannot export to {name}, since an export is text; end the name in .csv, .tsv or .jsonl, or pipe it to a compressor"
+        );
         let bar = progress(None, "{human_pos} rows")?;
         let write = async {
             let mut out = BufWriter::with_capacity(512 << 10, Output::create(&self.file)?);

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use cairn_records::{Fields, Rows};
 
 use super::load::Load;
-use super::{CELL_FIELDS, KEY_SEPARATOR, binary};
+use super::{CELL_FIELDS, KEY_SEPARATOR, binary, key_part};
 use crate::hql::{parse_time, split_column};
 use crate::proto::Mutation;
 use crate::schema::is_name;
@@ -23,6 +23,8 @@ pub struct Key {
     pub fields: Vec<String>,
     /// How the user names them, for messages.
     pub option: &'static str,
+    /// Whether a field `row` is only a guess too, as where nobody would be told of its repeats.
+    pub guesses_row: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,6 +47,8 @@ pub struct Importer {
     epoch: i64,
     /// Some records were single cells, which share rows by design.
     has_cells: bool,
+    /// How many cells of counters were written. Those have no versions to keep repeats in.
+    counters: usize,
     counts: Counts,
 }
 
@@ -65,7 +69,16 @@ fn place(record: &Record, wanted: &str) -> Option<usize> {
 impl Importer {
     pub async fn open(client: Client, table: &str, family: &str, key: Key, epoch: i64) -> Result<Importer> {
         let (load, family) = (Load::begin(client, table).await?, family.to_owned());
-        Ok(Importer { load, family, key, guessed: None, epoch, has_cells: false, counts: Counts::default() })
+        Ok(Importer {
+            load,
+            family,
+            key,
+            guessed: None,
+            epoch,
+            has_cells: false,
+            counters: 0,
+            counts: Counts::default(),
+        })
     }
 
     /// `family:qualifier` and the name of a family that exists mean that. Any other name is a qualifier.
@@ -88,6 +101,7 @@ impl Importer {
         }
         let mut timestamp = given.unwrap_or(self.epoch + line as i64);
         if self.load.table().is_counter(&family) {
+            self.counters += 1;
             let text = String::from_utf8_lossy(&value);
             let amount = text.trim().parse::<i64>();
             let amount = amount
@@ -121,7 +135,7 @@ impl Importer {
             names => {
                 let part = |name: &String| {
                     let at = place(record, name).with_context(|| missing(name))?;
-                    Ok(record[at].1.as_deref().unwrap_or_default())
+                    Ok(key_part(record[at].1.as_deref().unwrap_or_default()))
                 };
                 return Ok(names
                     .iter()
@@ -164,6 +178,11 @@ impl Importer {
 
     /// One record, less its key.
     pub async fn add(&mut self, line: u64, row: Bytes, record: Record<'_>) -> Result<()> {
+        let option = self.key.option;
+        ensure!(
+            !row.is_empty(),
+            "line {line}: the row's key is empty; leave such records out, or name other fields with {option}"
+        );
         limits::check_row_key(&row).map_err(Error::from).with_context(|| format!("line {line}"))?;
         let mutations = self.mutations(line, record).await.with_context(|| format!("line {line}"))?;
         if mutations.is_empty() {
@@ -181,8 +200,10 @@ impl Importer {
     /// Reads the staged keys back, which takes no memory however many they are. A guessed key must not repeat.
     async fn count_repeats(&mut self) -> Result<()> {
         let (mut scan, mut rows, mut example) = (self.load.rows().await?, 0, None);
+        let mut counters = 0;
         while let Some(row) = scan.next().await? {
             rows += 1;
+            counters += row.cells.iter().filter(|cell| self.load.table().is_counter(&cell.family)).count();
             let lines = || row.cells.iter().map(|cell| cell.timestamp - self.epoch).filter(|&line| line > 0);
             if let (None, Some(first), Some(last)) = (&example, lines().min(), lines().max())
                 && first != last
@@ -192,11 +213,17 @@ impl Importer {
             }
         }
         self.counts.repeated = self.counts.records.saturating_sub(rows);
-        if let Some(name) = &self.guessed
-            && self.counts.repeated > 0
-        {
+        if self.counts.repeated == 0 {
+            return Ok(());
+        }
+        ensure!(
+            counters >= self.counters,
+            "a key repeats, and a counter takes one value for each row; add them up first"
+        );
+        let row = self.key.guesses_row.then(|| "the column row".to_owned());
+        if let Some(column) = self.guessed.as_ref().map(|name| format!("the first column, {name},")).or(row) {
             bail!(
-                "the first column, {name}, cannot be the rows' key, because it repeats{}; name one or more others with {1}, \
+                "{column} cannot be the rows' key, because it repeats{}; name one or more others with {1}, \
                  or name this one to keep the repeats as versions",
                 example.unwrap_or_default(),
                 self.key.option
@@ -242,7 +269,9 @@ impl Importer {
 
     /// Stores all the records if `outcome` is a success, and otherwise none.
     pub async fn end(mut self, mut outcome: Result<()>) -> Result<Counts> {
-        if outcome.is_ok() && self.guessed.is_some() {
+        let must_differ =
+            self.guessed.is_some() || !self.has_cells && (self.key.guesses_row || self.counters > 0);
+        if outcome.is_ok() && must_differ {
             outcome = self.count_repeats().await;
         }
         self.load.end(outcome.map(|()| self.counts)).await

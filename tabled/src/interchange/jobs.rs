@@ -130,7 +130,8 @@ impl Address {
         let text: Box<dyn Read + Send> = Box::new(text);
         let mut lines = Reader::new(text, 0..u64::MAX, None, Decoder::default(), limits::REQUEST);
         self.runtime.block_on(async {
-            let key = Key { fields, option: "?key=" };
+            let key =
+                Key { fields, option: "?key=", guesses_row: output == Output::Rows && self.key.is_empty() };
             let mut importer =
                 Importer::open(self.client.clone(), &self.table, DEFAULT_FAMILY, key, after).await?;
             let (mut fields, mut number) = (Fields::default(), 0);

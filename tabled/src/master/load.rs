@@ -12,7 +12,7 @@ use bytes::Bytes;
 use tonic::Status;
 
 use super::catalog::{Catalog, Key, key};
-use super::orders::{create, owned};
+use super::orders::{check_new, create, owned};
 use super::{Master, plan};
 use crate::limits;
 use crate::proto::{
@@ -59,8 +59,13 @@ fn begin(catalog: &Catalog, order: &Order, load: &Load) -> Result<Edit> {
         family.readers = Some(Acl { users: vec![order.user.clone()] });
     }
     let id = catalog.last_id + 1;
-    let staging =
-        Staging { target: load.target.clone(), target_id, user: order.user.clone(), expires: expiry() };
+    let staging = Staging {
+        target: load.target.clone(),
+        target_id,
+        user: order.user.clone(),
+        expires: expiry(),
+        last_family: table.last_family,
+    };
     let table = Table { id, name: order.table.clone(), staging: Some(staging), ..table };
     Ok(Edit { last_id: id, tables: vec![table], tablets: vec![empty_tablet(id)], ..Edit::default() })
 }
@@ -86,11 +91,18 @@ fn abandoned(catalog: &Catalog, now: i64) -> impl Iterator<Item = &Table> {
 }
 
 /// The target with the families that the load has added. Files know a family by its id, so those must still agree.
-fn with_families(target: &Table, staged: &Table, was_there: bool) -> Result<Table> {
+fn with_families(target: &Table, staged: &Table, staging: &Staging) -> Result<Table> {
     let mut table = target.clone();
     for family in &staged.families {
+        let (was_there, user) = (family.id <= staging.last_family, &staging.user);
         let is_same = |own: &Family| own.id == family.id && (was_there || own.aggregate == aggregate::NONE);
         match target.family(&family.name) {
+            Ok(own) if staged.may_write(family, user) && !target.may_write(own, user) => {
+                return Err(Status::permission_denied(format!(
+                    "{user} may not change the column family {:?}",
+                    own.name
+                )));
+            }
             Ok(own) if is_same(own) => {}
             Err(_) if family.id > target.last_family => table.families.push(family.clone()),
             _ => {
@@ -138,6 +150,7 @@ fn commit(catalog: &Catalog, order: &Order, time: i64) -> Result<Edit> {
     let mut edit = discard(catalog, [staged]);
     let (table, targets) = match (catalog.table(&staging.target), staging.target_id) {
         (Err(_), 0) => {
+            check_new(catalog, &order.user, &staging.target)?;
             edit.last_id = catalog.last_id + 1;
             let table =
                 Table { id: edit.last_id, name: staging.target.clone(), staging: None, ..staged.clone() };
@@ -147,7 +160,7 @@ fn commit(catalog: &Catalog, order: &Order, time: i64) -> Result<Edit> {
             if id == 0 {
                 owned(catalog, &Order { table: target.name.clone(), ..order.clone() })?;
             }
-            (with_families(target, staged, id != 0)?, catalog.tablets_of(target.id).cloned().collect())
+            (with_families(target, staged, staging)?, catalog.tablets_of(target.id).cloned().collect())
         }
         _ => return Err(Status::not_found(format!("table {} was dropped meanwhile", staging.target))),
     };

@@ -14,7 +14,7 @@ use crate::proto::{
 use crate::schema::{DEFAULT_RETENTION, check_instance_name, check_table_name};
 
 /// Whether the user may make a table of this name.
-fn check_new(catalog: &Catalog, user: &str, name: &str) -> Result<()> {
+pub(super) fn check_new(catalog: &Catalog, user: &str, name: &str) -> Result<()> {
     check_table_name(name)?;
     let may_create = catalog.settings.may_create(user);
     match catalog.table(name) {

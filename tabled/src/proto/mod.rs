@@ -66,7 +66,7 @@ messages! {
         6 owner: string, 7 compact_before: int64, 8 micros: bool, 9 past_from: int64, 10 family_dropped: int64,
         11 made: int64, 20 staging: optional<Staging>,
     }
-    message Staging { 1 target: string, 2 target_id: uint64, 3 user: string, 4 expires: int64 }
+    message Staging { 1 target: string, 2 target_id: uint64, 3 user: string, 4 expires: int64, 5 last_family: uint64 }
     // What holds for the whole store.
     message Settings { 1 instance: string, 2 creators: repeated<string> }
 

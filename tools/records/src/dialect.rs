@@ -63,20 +63,31 @@ pub struct Delimited {
     pub padded: bool,
 }
 
+#[inline]
+fn is_count_of_rows(record: &[u8]) -> bool {
+    let Some(rest) = record.strip_prefix(b"(") else { return false };
+    let digits = rest.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let words = rest[digits..].trim_ascii_end();
+    digits > 0 && matches!(words, b" row)" | b" rows)" | b" row affected)" | b" rows affected)")
+}
+
 impl Delimited {
     /// The delimiter, if a quoted field may hold it or a line break.
     pub fn quoted(self) -> Option<u8> {
         self.quoting.then_some(self.by)
     }
 
-    /// False for an empty row, for Markdown's fence around a pasted table, and for the header again, as where files were
+    /// False for an empty row, for Markdown's fence around a pasted table, for a database's `(2 rows)`, and for the header again, as where files were
     /// joined end to end.
     #[inline]
     pub fn holds_data(self, record: &[u8], header: Option<&[u8]>) -> bool {
         let is_header = header == Some(record.strip_prefix(BOM).unwrap_or(record));
         let is_fence = record.starts_with(b"```") && !record.contains(&self.by);
         let is_repeat = is_header && record.contains(&self.by);
-        !is_fence && !is_repeat && record.iter().any(|&byte| byte != self.by && !byte.is_ascii_whitespace())
+        !is_fence
+            && !is_repeat
+            && !is_count_of_rows(record)
+            && record.iter().any(|&byte| byte != self.by && !byte.is_ascii_whitespace())
     }
 }
 
@@ -191,10 +202,25 @@ impl Hints<'_> {
 
     /// The header is the first row with all the named columns, or else the first that is not a title.
     fn header(&self, sample: &Sample) -> Result<Option<usize>> {
-        let Some(likely) = sample.likely_header() else { return Ok(None) };
+        let Some(mut likely) = sample.likely_header() else { return Ok(None) };
+        let mut rival = sample.rival_of(likely);
+        if self.named.is_empty() && sample.may_have_one_column(likely) {
+            rival = Some(likely - 1);
+        }
+        if let Some(rival) = rival {
+            if !self.options.header {
+                let [upper, lower] =
+                    [rival, likely].map(|at| String::from_utf8_lossy(&sample.lines[at].text));
+                return Err(Error::File(format!(
+                    "its header may be `{upper:.80}` or `{lower:.80}`; say --header for the first, or put an empty line above the second"
+                )));
+            }
+            likely = rival;
+        }
         let line = &sample.lines[likely];
         if let Some(missing) = self.missing(line) {
             let other = sample.lines.iter().position(|line| self.missing(line).is_none());
+            let other = other.filter(|other| sample.rival_of(*other).is_none());
             return other.map(Some).ok_or_else(|| no_column(missing, &names_of(&line.fields)));
         }
         let is_vouched_for = self.options.header || !self.named.is_empty() || line.fields[0] == "row";
@@ -241,7 +267,7 @@ impl Dialect {
         dialect.header = Some(Header {
             names: names_of(&first.fields[..dialect.width]),
             text: first.text.clone(),
-            end: first.end,
+            end: sample.lines.get(place + 1).filter(|next| next.is_rule(by)).unwrap_or(first).end,
             titles: sample.lines[..place].iter().filter(|line| !line.text.starts_with(b"sep=")).count(),
         });
         Ok(dialect)

@@ -20,7 +20,7 @@ use std::path::Path;
 
 pub use dialect::{Delimited, DelimitedOptions, Dialect, Header, Hints, names_of, no_column, position};
 pub use fields::{Fields, members};
-pub use packing::Packing;
+pub use packing::{Packing, is_named_as_binary};
 pub use reader::{Reader, Source};
 pub use rows::Rows;
 pub use style::Style;

@@ -61,6 +61,13 @@ const ENDINGS: [(&str, &str, &str); 12] = [
     ("br", "compressed with Brotli", UNPACK),
 ];
 
+/// Whether a file's ending promises something other than plain text.
+pub fn is_named_as_binary(name: &str) -> bool {
+    let extension = crate::extension(name);
+    let is_known = ENDINGS.iter().any(|(known, ..)| *known == extension);
+    Packing::named(name).is_some() || is_known || ["xls", "zip"].contains(&&*extension)
+}
+
 /// Refuses a file whose first bytes show a format that is not read. Its extension counts only if those are not plain text,
 /// since `example.com.br` is a fair name for a log.
 pub fn refuse_foreign(extension: &str, head: &[u8]) -> Result<()> {

@@ -88,6 +88,7 @@ impl Rows {
             let is_totals = may_have_totals && Totals::labels(record, delimited.by);
             match self.totals {
                 Some(Totals::Skip) if is_totals => continue,
+                None if self.totals_line.is_some() && Totals::is_note(record, delimited.by) => {}
                 None => self.totals_line = is_totals.then_some(self.lines.0),
                 Some(_) => {}
             }

@@ -14,6 +14,10 @@ pub struct Line {
     after_gap: bool,
 }
 
+fn is_number(field: &str) -> bool {
+    field.replace(',', "").parse::<f64>().is_ok_and(f64::is_finite)
+}
+
 impl Line {
     /// How many fields there are, up to the last that has something in it.
     pub fn used(&self) -> usize {
@@ -26,7 +30,18 @@ impl Line {
 
     /// Its first field that is a number, which few headers have.
     pub fn number(&self) -> Option<&String> {
-        self.fields.iter().find(|field| field.replace(',', "").parse::<f64>().is_ok_and(f64::is_finite))
+        self.fields.iter().find(|field| is_number(field))
+    }
+
+    /// Or nothing.
+    fn has_number_in(&self, column: usize) -> bool {
+        self.fields.get(column).is_none_or(|field| field.is_empty() || is_number(field))
+    }
+
+    /// Whether it is a line of dashes, as databases and Markdown put under a header.
+    pub fn is_rule(&self, by: u8) -> bool {
+        self.text.windows(2).any(|pair| pair == b"--")
+            && self.text.iter().all(|byte| *byte == by || b"-+: \r".contains(byte))
     }
 
     fn is_comment(&self) -> bool {
@@ -103,12 +118,45 @@ impl Sample {
         self.rows().iter().filter(|line| line.fields.len() != self.width && line.used() != columns).count()
     }
 
+    /// A line above `header` that may be the real one. Taking it for a title would then drop rows.
+    pub fn rival_of(&self, header: usize) -> Option<usize> {
+        let names = &self.lines[header];
+        let is_narrower_header = |line: &Line| {
+            line.filled() > 1 && line.fields.iter().all(|name| name.is_empty() || names.fields.contains(name))
+        };
+        let is_like_a_row = |at: &usize| {
+            let line = &self.lines[*at];
+            !self.lines[at + 1].after_gap && line.filled() > 1 && line.used() + 1 >= names.used()
+        };
+        let above = self.comments..header;
+        let joined = above.clone().rev().take_while(|at| !self.lines[at + 1].after_gap);
+        let narrower = joined.filter(|at| is_narrower_header(&self.lines[*at])).last();
+        narrower.or(above.rev().take_while(is_like_a_row).last())
+    }
+
+    /// Whether the line above `header` may name one column, whose values have commas, as in `Smith, John`.
+    pub fn may_have_one_column(&self, header: usize) -> bool {
+        let is_prose =
+            |line: &Line| line.number().is_none() && line.text.windows(2).any(|pair| pair == b", ");
+        header == self.comments + 1
+            && !self.lines[header].after_gap
+            && self.lines[header - 1].fields.len() == 1
+            && self.lines[header..].iter().all(is_prose)
+    }
+
     /// The place of the first line that is no title or comment.
     pub fn likely_header(&self) -> Option<usize> {
         let columns = self.columns();
         let full = self.comments + self.rows().iter().position(|line| line.used() >= columns)?;
         let is_data = self.lines[full].number().is_some();
-        if !is_data && self.lines[full..].iter().any(|line| line.number().is_some()) {
+        // Directly under a comment, which may be the header, only a whole column of numbers shows that this is.
+        let heads_numbers = if full == self.comments {
+            (0..columns).any(|column| self.lines[full + 1..].iter().all(|line| line.has_number_in(column)))
+                && full + 1 < self.lines.len()
+        } else {
+            self.lines[full..].iter().any(|line| line.number().is_some())
+        };
+        if !is_data && heads_numbers {
             return Some(full);
         }
         // A line above may be the header, if it lacks a name or is commented out.

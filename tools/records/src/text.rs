@@ -132,9 +132,12 @@ fn check(extension: &str, head: &[u8], charset: &Charset) -> Result<()> {
 /// A CR in a file whose lines end with LF is text, as in a quoted field or a progress bar.
 fn ends_lines_with_cr(head: &[u8]) -> bool {
     let is_lone = |&at: &usize| head[at] == b'\r' && head.get(at + 1) != Some(&b'\n');
-    memchr::memchr2(b'\r', b'\n', head).is_some_and(|first| is_lone(&first))
-        && memchr::memchr_iter(b'\r', head).filter(is_lone).count()
-            >= memchr::memchr_iter(b'\n', head).count()
+    if !memchr::memchr2(b'\r', b'\n', head).is_some_and(|first| is_lone(&first)) {
+        return false;
+    }
+    let unquoted = head.split(|&byte| byte == b'"').step_by(2);
+    let line_feeds: usize = unquoted.map(|text| memchr::memchr_iter(b'\n', text).count()).sum();
+    memchr::memchr_iter(b'\r', head).filter(is_lone).count() >= line_feeds
 }
 
 /// Reads CR and CRLF as LF.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::quotes::{Field, first_field};
+use crate::quotes::{Field, fields, first_field};
 
 const LABELS: [&[u8]; 5] = [b"total", b"totals", b"grand total", b"subtotal", b"sum"];
 
@@ -21,6 +21,14 @@ impl Totals {
     /// A file without a header is no spreadsheet's, and neither is one that tabled exported.
     pub fn may_be_under(names: &[String]) -> bool {
         names.first().is_some_and(|first| first != "row")
+    }
+
+    /// Whether a record that follows a row of totals is only a note under the table: it has one value.
+    pub fn is_note(record: &[u8], delimiter: u8) -> bool {
+        fields(record, delimiter)
+            .filter(|field| !matches!(field, Field::Bare(text) if text.trim_ascii().is_empty()))
+            .count()
+            < 2
     }
 
     /// Whether the record's first field with anything in it is a label such as `Total`.

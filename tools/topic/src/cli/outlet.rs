@@ -1,13 +1,13 @@
-//! Standard output, and how much of it has been taken: read from a pipe, or made stable in a file.
+//! Standard output, and how much of it has been taken: read from a pipe or a socket, or made stable in a file.
 //!
 //! A pipe gets one message at a time, or a program such as `head` would take more than it uses.
 
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileTypeExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -16,12 +16,14 @@ use rustix::pipe::{PIPE_BUF, fcntl_getpipe_size, fcntl_setpipe_size};
 use crate::state::Position;
 
 const BUFFER_BYTES: usize = 64 << 10;
-pub const LOOK_AT_PIPE: Duration = Duration::from_millis(2);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
 const WAIT_FOR_ROOM: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Pipe,
+    /// It is followed as a pipe is, but says only whether anything is unread.
+    Socket,
     File,
     /// What is written to it counts as taken.
     Other,
@@ -38,6 +40,17 @@ pub struct Outlet {
     /// For each event that may not have been taken, where it ends in the output and in the topic.
     marks: VecDeque<(u64, Position)>,
     taken: Option<Position>,
+    last_write: u64,
+    wrote_at: Instant,
+}
+
+fn has_queued(socket: &File) -> io::Result<bool> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the call writes one `int` through the pointer.
+    if unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(bytes > 0)
 }
 
 impl Outlet {
@@ -46,6 +59,7 @@ impl Outlet {
         let out = File::from(io::stdout().as_fd().try_clone_to_owned()?);
         let kind = match out.metadata()?.file_type() {
             kind if is_followed && kind.is_fifo() => Kind::Pipe,
+            kind if is_followed && kind.is_socket() => Kind::Socket,
             kind if is_followed && kind.is_file() => Kind::File,
             _ => Kind::Other,
         };
@@ -63,6 +77,8 @@ impl Outlet {
             written: (0, 0),
             marks: VecDeque::new(),
             taken: None,
+            last_write: 0,
+            wrote_at: Instant::now(),
         })
     }
 
@@ -80,19 +96,18 @@ impl Outlet {
     /// Writes some of the buffer. It does not wait long for a pipe, so that a slow reader's progress can be saved.
     pub fn write_some(&mut self) -> io::Result<()> {
         let mut len = self.buffer.len() - self.written.0;
-        if self.kind == Kind::Pipe {
+        if self.has_reader() {
             if self.poll(&WAIT_FOR_ROOM)?.is_empty() {
                 return Ok(());
             }
             if self.drop_taken_marks()? > 0 {
-                self.check_reader()?;
-                std::thread::sleep(LOOK_AT_PIPE);
-                return Ok(());
+                return self.await_reader();
             }
             let next = self.marks.front().map_or(u64::MAX, |(end, _)| end - self.sent());
             len = len.min(next.min(PIPE_BUF as u64) as usize);
         }
         self.out.write_all(&self.buffer[self.written.0..][..len])?;
+        (self.last_write, self.wrote_at) = (len as u64, Instant::now());
         self.written.0 += len;
         if self.written.0 == self.buffer.len() {
             self.written = (0, self.written.1 + self.buffer.len() as u64);
@@ -116,7 +131,12 @@ impl Outlet {
 
     /// Gives the bytes that lie unread.
     fn drop_taken_marks(&mut self) -> io::Result<u64> {
-        let unread = if self.kind == Kind::Pipe { rustix::io::ioctl_fionread(&self.out)? } else { 0 };
+        let unread = match self.kind {
+            Kind::Pipe => rustix::io::ioctl_fionread(&self.out)?,
+            // A socket that is closed drops what it has not read, and reports an error.
+            Kind::Socket if has_queued(&self.out)? || self.is_broken()? => self.last_write,
+            Kind::Socket | Kind::File | Kind::Other => 0,
+        };
         let taken = self.sent().saturating_sub(unread);
         while let Some((_, position)) = self.marks.pop_front_if(|(end, _)| *end <= taken) {
             self.taken = Some(position);
@@ -124,12 +144,20 @@ impl Outlet {
         Ok(unread)
     }
 
-    /// Fails if a pipe's reader has gone and left something.
-    pub fn check_reader(&mut self) -> io::Result<()> {
-        let has_gone = self.kind == Kind::Pipe && self.poll(&Timespec::default())?.contains(PollFlags::ERR);
-        if has_gone && self.drop_taken_marks()? > 0 {
+    fn has_reader(&self) -> bool {
+        matches!(self.kind, Kind::Pipe | Kind::Socket)
+    }
+
+    fn is_broken(&self) -> io::Result<bool> {
+        Ok(self.has_reader() && self.poll(&Timespec::default())?.contains(PollFlags::ERR))
+    }
+
+    /// Waits a little, and less for a reader that is quick. It fails if the reader has gone and left something.
+    pub fn await_reader(&mut self) -> io::Result<()> {
+        if self.is_broken()? && self.drop_taken_marks()? > 0 {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
+        std::thread::sleep(self.wrote_at.elapsed().min(LONGEST_NAP));
         Ok(())
     }
 

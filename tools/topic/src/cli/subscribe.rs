@@ -14,7 +14,7 @@ use regex::bytes::Regex;
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::json;
 
-use super::outlet::{LOOK_AT_PIPE, Outlet};
+use super::outlet::Outlet;
 use super::{limits, log};
 use crate::{Error, Event, Member, Message, Start, Subscriber, Topic, View, state};
 
@@ -212,8 +212,7 @@ impl Delivery<'_> {
     fn await_reader(&mut self) -> Result<()> {
         self.flush()?;
         while !self.outlet.is_all_taken()? && !self.is_out_of_time() {
-            self.outlet.check_reader()?;
-            std::thread::sleep(LOOK_AT_PIPE);
+            self.outlet.await_reader()?;
             self.commit_if_due()?;
         }
         Ok(())
