@@ -208,7 +208,7 @@ fn a_transaction_neither_sees_nor_overwrites_an_import_that_ends_after_its_start
         hql "create table t (data, n counter); insert into t values (r, 'data:v', old), (r, n, '+5')"
         mkfifo statements; $T shell <statements >said 2>&1 & exec 3>statements
         echo "begin; select 'data:v' from t;" >&3; until grep -q old said; do sleep 0.05; done
-        printf 'row,v,n:\nr,new,7\nr,newer,9\n' | $T import t - >/dev/null
+        printf 'row,v,n:\nr,new,\nr,newer,9\n' | $T import t - >/dev/null
         echo "select 'data:v' from t; insert into t values (r, 'data:v', stale); commit;" >&3; exec 3>&-
         wait $! || echo refused; grep -c old said
         $T export t 2>/dev/null
