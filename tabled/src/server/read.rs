@@ -17,7 +17,7 @@ use crate::store::layers::Layers;
 
 /// A page ends once it holds this much, or has looked at eight times as much.
 const PAGE_BYTES: usize = 1 << 20;
-/// What looking at a row counts for beside its cells, so that a page ends even among rows that have none left.
+/// What looking at a row with no cells counts for, so that a page ends among such rows too.
 const ROW_COST: usize = 128;
 /// How many of a family's columns are copied from the memtable at a time, while writes wait.
 const COPIED_COLUMNS: usize = 256;
@@ -205,7 +205,9 @@ impl Page<'_> {
                 }
                 cells.extend(items.drain(..).filter_map(|item| cell(family, item, &view)));
             }
-            self.cost += ROW_COST;
+            if cells.is_empty() {
+                self.cost += ROW_COST;
+            }
             self.add(&key, cells)?;
             if self.is_full() {
                 return Ok(self.up_to(after(&key), key));
