@@ -141,6 +141,8 @@ fn no_row_is_taken_for_the_header_or_for_a_title() {
         assert_mentions(&dir.refusal(&format!("count {name}")), &["its header may be `name", "--header"]);
     }
     assert_eq!(dir.mr("count noted.csv --header --no-output-header"), "4\n");
+    dir.write("grouped.csv", "Who,,,What\nid,name,city,qty\n1,Ann,Oslo,3\n");
+    assert_eq!(dir.mr("count grouped.csv --by qty --no-output-header"), "3,1\n");
     dir.write("hashed.csv", "#sku,name\nA1,bolt\nA2,nut\n300,washer\n");
     assert_eq!(dir.mr("count hashed.csv --no-output-header"), "3\n");
     dir.write("pairs.csv", "key,value\nhost,a\nstatus,ok\nx,ok\n");

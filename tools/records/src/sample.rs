@@ -124,14 +124,9 @@ impl Sample {
         let is_narrower_header = |line: &Line| {
             line.filled() > 1 && line.fields.iter().all(|name| name.is_empty() || names.fields.contains(name))
         };
-        let is_like_a_row = |at: &usize| {
-            let line = &self.lines[*at];
-            !self.lines[at + 1].after_gap && line.filled() > 1 && line.used() + 1 >= names.used()
-        };
-        let above = self.comments..header;
-        let joined = above.clone().rev().take_while(|at| !self.lines[at + 1].after_gap);
-        let narrower = joined.filter(|at| is_narrower_header(&self.lines[*at])).last();
-        narrower.or(above.rev().take_while(is_like_a_row).last())
+        let is_as_full = |line: &Line| line.filled() > 1 && line.filled() + 1 >= names.used();
+        let joined = (self.comments..header).rev().take_while(|at| !self.lines[at + 1].after_gap);
+        joined.filter(|at| is_narrower_header(&self.lines[*at]) || is_as_full(&self.lines[*at])).last()
     }
 
     /// Whether the line above `header` may name one column, whose values have commas, as in `Smith, John`.
