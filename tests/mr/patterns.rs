@@ -154,19 +154,22 @@ fn jobs_larger_than_memory_spill_and_stay_within_it() {
     let dir = Dir::mounted();
     // 60 MB of distinct lines, as one split and with one join key.
     dir.sh("seq 120000 | rev | awk '{ printf \"k %s%0490d\\n\", $0, 0 }' > big; echo 'k left' > one");
+    let measure = |arguments: &str| -> (serde_json::Value, u64) {
+        let options = "--memory 32M --split-size 1G --reducers 1 -o out --overwrite --json";
+        let summary = dir.sh(&format!("/usr/bin/time -f %M -o peak mr {arguments} {options}"));
+        (serde_json::from_str(&summary).unwrap(), dir.sh("cat peak").trim().parse().unwrap())
+    };
+    let (_, idle) = measure("join one one --on 1");
     for (arguments, check) in [
         ("sort big", "sort big | cmp - out/part-00000"),
         ("wordcount big", "test $(wc -l < out/part-00000) = 120001"),
         ("join one big --on 1", "sed 's/ /\tleft\t/' big | cmp - out/part-00000"),
     ] {
-        let run = format!(
-            "/usr/bin/time -f %M -o peak mr {arguments} --memory 32M --split-size 1G --reducers 1 -o out --overwrite --json"
-        );
-        let summary: serde_json::Value = serde_json::from_str(&dir.sh(&format!("{run}; {check}"))).unwrap();
+        let (summary, kibibytes) = measure(arguments);
+        dir.sh(check);
         assert!(summary["counters"]["mr"]["sorted runs"].as_u64() > Some(5));
-        let kibibytes: u64 = dir.sh("cat peak").trim().parse().unwrap();
-        // An executable that is not optimised has about this much more code in memory.
-        assert!(kibibytes < (32 + 8) << 10, "{arguments} took {kibibytes} KiB");
+        // A release build's code takes 8 MiB of the 32. Code that is not optimised takes more, so it is left out.
+        assert!(kibibytes < idle + (24 << 10), "{arguments} took {kibibytes} KiB, and an idle job {idle}");
     }
     assert_mentions(
         &dir.refusal("join one big --on 1 --replicated --memory 32M"),
