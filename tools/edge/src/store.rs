@@ -124,11 +124,11 @@ fn mount_points(table: &[u8]) -> Vec<PathBuf> {
     let lines = table.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().starts_with(b"#"));
     let fields =
         lines.filter_map(|line| line.split(u8::is_ascii_whitespace).filter(|it| !it.is_empty()).nth(1));
-    fields.map(|field| unescape(field).into()).collect()
+    fields.map(unescape).collect()
 }
 
-/// Such a table has a backslash and three octal digits for a space, a tab, a line end and a backslash.
-fn unescape(field: &[u8]) -> OsString {
+/// A path from a table of mounts, which has a backslash and three octal digits for a space, a tab, a line end and a backslash.
+pub fn unescape(field: &[u8]) -> PathBuf {
     let (mut plain, mut rest) = (Vec::new(), field);
     while let [first, after @ ..] = rest {
         let digits = after.get(..3).and_then(|digits| str::from_utf8(digits).ok());
@@ -143,7 +143,7 @@ fn unescape(field: &[u8]) -> OsString {
             }
         }
     }
-    OsString::from_vec(plain)
+    OsString::from_vec(plain).into()
 }
 
 #[cfg(test)]

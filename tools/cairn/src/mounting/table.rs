@@ -1,12 +1,12 @@
 //! The kernel's table of mounts, and taking a mount out of it.
 
 use anyhow::{Context, Result, bail};
+use cairn_edge::store::unescape;
 use rustix::{io::Errno, mount::UnmountFlags};
 use std::{
     collections::HashSet,
-    ffi::OsString,
     fs, io,
-    os::unix::ffi::{OsStrExt, OsStringExt},
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
@@ -70,26 +70,14 @@ fn parse(line: &[u8]) -> Option<Mounted> {
     let owner =
         text(dash + 3).unwrap_or_default().split(',').find_map(|option| option.strip_prefix("user_id="));
     Some(Mounted {
-        point: unescape(fields.get(4)?)?,
+        point: unescape(fields.get(4)?),
         device: rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?),
         filesystem: String::from_utf8_lossy(fields.get(dash + 1)?).into_owned(),
         owner: owner.and_then(|owner| owner.parse().ok()),
         id: text(0)?.parse().ok()?,
         parent: text(1)?.parse().ok()?,
-        root: unescape(fields.get(3)?)?,
+        root: unescape(fields.get(3)?),
     })
-}
-
-/// The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
-fn unescape(field: &[u8]) -> Option<PathBuf> {
-    let mut pieces = field.split(|byte| *byte == b'\\');
-    let mut path = pieces.next()?.to_vec();
-    for piece in pieces {
-        let (digits, rest) = piece.split_at_checked(3)?;
-        path.push(u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok()?);
-        path.extend(rest);
-    }
-    Some(OsString::from_vec(path).into())
 }
 
 impl Mounted {
