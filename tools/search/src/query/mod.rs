@@ -156,17 +156,20 @@ impl Searcher {
 
     /// Nothing if the crawler has found it gone.
     async fn show(&self, key: &str, found: &Match, wanted: &[String]) -> Result<Option<Found>> {
-        let Some(meta) = Meta::get(&self.client, key).await?.filter(|meta| meta.kind == Kind::Page) else {
-            return Ok(None);
+        let read = |piece: usize| async move {
+            let query = Query::row(key).column("meta", "").column("text", piece_name(piece));
+            self.client.get(PAGES, query).await.map(Option::unwrap_or_default)
         };
+        let likely = found.positions.first().map_or(0, |position| *position as usize / PIECE_WORDS);
+        let mut row = read(likely).await?;
+        let Some(meta) = Meta::of(&row)?.filter(|meta| meta.kind == Kind::Page) else { return Ok(None) };
         let own = found.positions.iter().find(|position| meta.menu_at.is_none_or(|menu| **position < menu));
         let position = own.copied().unwrap_or(0) as usize;
         let (piece, position) = (position / PIECE_WORDS, position % PIECE_WORDS);
-        let row = self
-            .client
-            .get(PAGES, Query::row(key).column("text", piece_name(piece)))
-            .await?
-            .unwrap_or_default();
+        // The best place was in a menu.
+        if piece != likely {
+            row = read(piece).await?;
+        }
         let text = String::from_utf8_lossy(row.value("text", piece_name(piece)).map_or(&[][..], |text| text));
         let menu_at = meta.menu_at.map(|at| at as usize - piece * PIECE_WORDS);
         let (snippet, marks) = snippet::snippet(&text, position, piece == 0, menu_at, wanted);
