@@ -4,8 +4,7 @@
 //! await a sync, syncs in progress, and other work in progress. The last two also bound the threads that
 //! wait for the disk.
 
-use crate::index::Index;
-use cairn_wire::{disk::DiskFile, ids::ChunkId};
+use cairn_wire::{disk::DiskFile, ids::ChunkId, index::Index};
 use lru::LruCache;
 use parking_lot::Mutex;
 use std::{io, num::NonZero, sync::Arc};

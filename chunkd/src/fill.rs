@@ -5,7 +5,6 @@
 
 use crate::{
     Chunkd,
-    index::Index,
     layout::{self, HEAD_BYTES, Progress, Scan},
     live::{Live, summarise},
 };
@@ -15,6 +14,7 @@ use cairn_wire::{
     chunk_api::{self, Fault, Holding, Op, Peer, Reply, Summary},
     host::offload,
     ids::ChunkId,
+    index::Index,
 };
 use std::{collections::BTreeMap, ops::Range};
 

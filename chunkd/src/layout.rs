@@ -8,7 +8,7 @@
 //! The first part never changes. The second, the progress, is rewritten after each sync, so it never
 //! claims more than is stable. Blocks check themselves, so damage costs only the blocks that it hits.
 
-use crate::{descriptors::is_shortage, index::Index};
+use crate::descriptors::is_shortage;
 use bytes::{Buf, BufMut, Bytes};
 use cairn_wire::{
     block::{self, Header},
@@ -16,6 +16,7 @@ use cairn_wire::{
     codec::{Format, checksum},
     disk::DiskFile,
     ids::ChunkId,
+    index::Index,
 };
 use std::{io, ops::Range};
 

@@ -6,7 +6,6 @@ mod chain;
 mod descriptors;
 mod fill;
 mod heartbeat;
-mod index;
 mod kept;
 mod layout;
 mod live;
@@ -44,7 +43,7 @@ pub struct Config {
     /// Where others reach this chunkd.
     pub address: String,
     pub rack: String,
-    /// For `cairn status`.
+    /// For `cairn status`, and for clients on this machine.
     pub dir: String,
     /// For `cairn status`.
     pub pid: u32,

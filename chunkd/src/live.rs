@@ -2,7 +2,6 @@
 
 use crate::{
     descriptors::is_shortage,
-    index::Index,
     layout::{HEAD_BYTES, PROGRESS_AT, Progress},
     store::Store,
 };
@@ -13,6 +12,7 @@ use cairn_wire::{
     disk::{DiskFile, is_full},
     host::offload,
     ids::ChunkId,
+    index::Index,
     limits::{CHUNK_BLOCKS, CHUNK_BYTES},
 };
 use parking_lot::Mutex;
@@ -130,6 +130,12 @@ impl Live {
 
     pub fn find(&self, range: &Range<u32>) -> (Range<u32>, u32) {
         self.state.lock().index.find(range)
+    }
+
+    /// Its index so far, if that has at most so many blocks.
+    pub fn short_index(&self, most: usize) -> Option<Index> {
+        let index = &self.state.lock().index;
+        (index.blocks() <= most).then(|| index.clone())
     }
 
     pub fn is_unsynced(&self) -> bool {

@@ -6,8 +6,9 @@ use cairn_wire::{
     chunk_api::{Fault, Op, Reply, Request},
     host::offload,
     ids::ChunkId,
+    index::SLOT_BYTES,
     kept,
-    limits::{BLOCK_BYTES, CHUNK_BYTES, REPLICAS},
+    limits::{BLOCK_BYTES, CHUNK_BYTES, LOCATED_BLOCKS, REPLICAS},
     rpc::{Service, frame::MAX_PAYLOAD},
 };
 use futures::{FutureExt, future::BoxFuture};
@@ -58,6 +59,7 @@ impl Service for Chunkd {
     fn reply_bytes(request: &Request) -> usize {
         match &request.op {
             Op::Read { range } => (range.len() + BLOCK_BYTES).min(MAX_PAYLOAD),
+            Op::Locate => LOCATED_BLOCKS * SLOT_BYTES,
             Op::Kept(kept::Call::Read { .. }) => kept::READ_BYTES,
             _ => 0,
         }
@@ -78,6 +80,10 @@ impl Chunkd {
                 self.news.lock().note_read(chunk, range.len());
                 let (end, blocks) = store.read(chunk, range).await?;
                 return Ok((Reply::Blocks { end }, blocks));
+            }
+            Op::Locate => {
+                let (name, index) = store.locate(chunk).await?;
+                return Ok((Reply::Located { path: format!("{}/{name}", self.config.dir) }, index));
             }
             Op::Create { overdraw } => {
                 offload(&self.host, move || store.create(chunk, overdraw)).await.map(|()| Reply::Done)?

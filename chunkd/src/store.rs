@@ -15,6 +15,7 @@ use cairn_wire::{
     disk::{self, Disk, DiskFile, UNFINISHED},
     host::{Host, offload},
     ids::ChunkId,
+    limits::LOCATED_BLOCKS,
     master_api::Load,
 };
 use parking_lot::{Mutex, RwLock};
@@ -264,8 +265,18 @@ impl Store {
             Some(blocks) => blocks,
             None => offload(&self.host, move || layout::read_what_remains(&*file, at, len)).await?.bytes,
         };
-        self.count(|load| load.read_bytes += len as u64);
+        self.count(|load| (load.reads, load.read_bytes) = (load.reads + 1, load.read_bytes + len as u64));
         Ok((end, blocks.into()))
+    }
+
+    /// The name of a replica's file, and its index unless that is too long to send.
+    pub async fn locate(self: &Arc<Self>, chunk: ChunkId) -> Result<(String, Bytes), Fault> {
+        let _admitted = self.descriptors.admit_work().await;
+        let index = match self.live(chunk) {
+            Some(live) => live.short_index(LOCATED_BLOCKS).map(Arc::new),
+            None => Some(self.open_settled(chunk).await?.1).filter(|index| index.blocks() <= LOCATED_BLOCKS),
+        };
+        Ok((name(chunk), index.unwrap_or_default().encode(chunk).into()))
     }
 
     async fn open_settled(self: &Arc<Self>, chunk: ChunkId) -> Result<Indexed, Fault> {

@@ -11,7 +11,7 @@ fn bench_measures_two_mounts_and_leaves_nothing() {
     cluster.mount("b", &[]);
     let figures = json(&cluster.sh("cairn bench a --second b --size 2500K --files 20 --json"));
     let figures = figures.as_array().unwrap();
-    assert_eq!(figures.len(), 12);
+    assert_eq!(figures.len(), 19);
     assert!(figures.iter().all(|figure| figure["rate"].as_f64().unwrap() > 0.0), "{figures:?}");
     assert_eq!(cluster.sh("ls a"), "");
     refused(&cluster, "cairn bench a --second data --size 1M", "does not show what is made in a");

@@ -19,7 +19,7 @@ mod servers;
 mod setup;
 mod usage;
 
-use harness::Sandbox;
+use harness::{Sandbox, free_ports};
 use std::path::PathBuf;
 
 /// Runs a script that must fail with one line, which holds `cause`. Returns its standard output.
@@ -47,15 +47,4 @@ fn replicas(dir: PathBuf) -> Vec<PathBuf> {
         paths.filter(|path| path.extension().is_some_and(|end| end == "chunk")).collect();
     paths.sort();
     paths
-}
-
-/// The first of `count` free ports in a row, below those that Cairn and the kernel pick from.
-fn free_ports(count: u16) -> u16 {
-    let is_free = |port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok();
-    static NEXT: std::sync::atomic::AtomicU16 = std::sync::atomic::AtomicU16::new(0);
-    let base = 2000 + (std::process::id() % 40) as u16 * 200;
-    harness::wait_for("free ports", || {
-        let first = base + NEXT.fetch_add(count, std::sync::atomic::Ordering::Relaxed);
-        (first..first + count).all(is_free).then_some(first)
-    })
 }

@@ -2,23 +2,11 @@
 
 use crate::{
     free_ports,
-    harness::{Cluster, wait_until},
+    harness::{Cluster, metrics, sum_of, wait_until},
 };
 use std::{fs, process::Stdio};
 
 const HOSTILE_NAME: &str = "<img src=x onerror=alert(1)><script>document.title='run'<script>&amp;";
-
-fn metrics(cluster: &Cluster, port: u16) -> String {
-    cluster.sh(&format!("curl -fsS --noproxy '*' http://127.0.0.1:{port}/metrics"))
-}
-
-/// The sum of a metric's samples.
-fn value(metrics: &str, name: &str) -> u64 {
-    let samples = metrics
-        .lines()
-        .filter(|line| line.strip_prefix(name).is_some_and(|rest| rest.starts_with([' ', '{'])));
-    samples.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u64>().unwrap()).sum()
-}
 
 /// The page as Chromium has understood it.
 fn rendered(cluster: &Cluster, port: u16) -> String {
@@ -38,17 +26,17 @@ fn metrics_follow_the_cluster_and_are_all_documented() {
     let masters = || (port..port + 3).map(|port| metrics(&cluster, port)).collect::<String>();
     wait_until("the leader alone to report the data", || {
         let all = masters();
-        value(&all, "cairn_used_bytes") > 3 << 20
-            && (value(&all, "cairn_master_leader"), value(&all, "cairn_chunks")) == (1, 1)
+        sum_of(&all, "cairn_used_bytes") > 3 << 20
+            && (sum_of(&all, "cairn_master_leader"), sum_of(&all, "cairn_chunks")) == (1, 1)
     });
     let chunkd = metrics(&cluster, port + 10);
-    assert!(value(&chunkd, "cairn_chunkd_written_bytes_total") > 1 << 20, "{chunkd}");
+    assert!(sum_of(&chunkd, "cairn_chunkd_written_bytes_total") > 1 << 20, "{chunkd}");
     for line in (masters() + &chunkd).lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
         let name = line.split(' ').next().unwrap();
         assert!(include_str!("../../docs/monitoring.md").contains(&format!("`{name}`")), "{name}");
     }
     cluster.chunkds()[0].kill();
-    wait_until("a chunkd to count as down", || value(&masters(), "cairn_chunkds{state=\"down\"}") == 1);
+    wait_until("a chunkd to count as down", || sum_of(&masters(), "cairn_chunkds{state=\"down\"}") == 1);
 }
 
 #[test]
@@ -74,7 +62,7 @@ fn a_new_leader_reports_nothing_as_well_that_it_does_not_know() {
         for untrue in ["cairn_problems 0", "cairn_chunks_under_replicated 0", "cairn_used_bytes 0"] {
             assert!(!metrics.lines().any(|line| line == untrue), "{metrics}");
         }
-        value(&metrics, "cairn_problems") == 1
+        sum_of(&metrics, "cairn_problems") == 1
     });
 
     let mut second = restart_master();

@@ -7,11 +7,13 @@
 #![allow(dead_code, unused_imports)]
 
 mod cluster;
+mod metrics;
 mod process;
 mod sandbox;
 mod service;
 
 pub use cluster::Cluster;
+pub use metrics::{free_ports, metrics, sum_of};
 pub use process::{Pid, succeed};
 pub use sandbox::Sandbox;
 pub use service::{Service, endpoints};

@@ -1,10 +1,16 @@
 //! Calls to the masters: time limits, request ids, and keeping leases in step with our own changes.
 
-use crate::{Error, Result, Shared, effects::Effects, leases::Leased, trash};
+use crate::{
+    Error, Result, Shared,
+    effects::Effects,
+    leases::{Aftermath, Leased},
+    trash,
+};
 use cairn_wire::{
     ids::Inode,
     master_api::{Change, Changed, Guard, Question, Reply, Request, RequestId, Unsynced},
     node::Place,
+    refusal::Refusal,
     version::Level,
 };
 use std::time::Duration;
@@ -20,7 +26,7 @@ struct Slot<'a>(&'a Shared, u32);
 
 impl Drop for Slot<'_> {
     fn drop(&mut self) {
-        self.0.leases.lock().unanswered.remove(&self.1);
+        self.0.leases.lock().end_change(self.1);
         self.0.slots.lock().free.push(self.1);
     }
 }
@@ -52,8 +58,8 @@ impl Shared {
         {
             return Ok(leased);
         }
-        self.ask_view(Question::View { inode, offset, lease: Some(self.id), guard, level: Level::OWN }, None)
-            .await
+        let question = Question::View { inode, offset, lease: Some(self.id), guard, level: Level::OWN };
+        Box::pin(self.ask_view(question, None)).await
     }
 
     /// The same, for a caller that needs no particular extents.
@@ -65,28 +71,36 @@ impl Shared {
         }
     }
 
-    pub async fn lookup(&self, place: &Place) -> Result<Leased> {
-        if let Some(leased) = self.leases.lock().lookup(place) {
-            return Ok(leased);
+    /// What a lookup would give, if that is known without asking.
+    pub fn leased_lookup(&self, place: &Place) -> Option<Result<Leased>> {
+        let leases = self.leases.lock();
+        match leases.lookup(place) {
+            Some(leased) => Some(Ok(leased)),
+            None if leases.is_free(place) => Some(Err(Refusal::NotFound.into())),
+            None => None,
         }
-        self.ask_view(
-            Question::Lookup { place: place.clone(), lease: Some(self.id), level: Level::OWN },
-            Some(place),
-        )
-        .await
     }
 
+    pub async fn lookup(&self, place: &Place) -> Result<Leased> {
+        if let Some(known) = self.leased_lookup(place) {
+            return known;
+        }
+        let question = Question::Lookup { place: place.clone(), lease: Some(self.id), level: Level::OWN };
+        Box::pin(self.ask_view(question, Some(place))).await
+    }
+
+    /// Its callers box it, so that those which find a lease need not carry its state.
     async fn ask_view(&self, question: Question, place: Option<&Place>) -> Result<Leased> {
         let asked = self.leases.lock().now();
         match self.masters.call(&Request::Ask(question)).await? {
-            Reply::View(view) => Ok(self.leases.lock().accept(asked, *view, place)),
+            Reply::View(view) => Ok(self.leases.lock().accept(asked, *view, place.cloned())),
             other => Err(other.into()),
         }
     }
 
     /// Takes effect once, however often it has to be sent. Sets no time limit.
     pub async fn change(&self, guard: Guard, change: Change) -> Result<Changed> {
-        self.send_change(guard, change, Vec::new()).await
+        Box::pin(self.send_change(guard, change, Vec::new())).await
     }
 
     pub async fn send_change(
@@ -103,11 +117,15 @@ impl Shared {
             (Slot(self, slots.free.pop().unwrap_or(slots.made)), slots.last_seq)
         };
         let id = RequestId { client: self.id, slot: slot.1, seq, program: trash::current_program() };
-        self.leases.lock().unanswered.insert(slot.1, change.clone());
-        let asked = self.leases.lock().now();
-        match self.masters.call(&Request::Change { id, guard, change: change.clone(), unsynced }).await? {
-            Reply::Changed { changed, stale, view } => {
-                self.leases.lock().follow_own_change(asked, &change, &changed, stale, view);
+        let asked = self.leases.lock().begin_change(slot.1, change.clone());
+        match self.masters.call(&Request::Change { id, guard, change, unsynced }).await? {
+            Reply::Changed { changed, stale, view, listings } => {
+                self.leases.lock().follow_change(
+                    slot.1,
+                    asked,
+                    &changed,
+                    Aftermath { stale, view, listings },
+                );
                 Ok(*changed)
             }
             other => Err(other.into()),

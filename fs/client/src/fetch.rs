@@ -42,7 +42,7 @@ pub struct Nearness {
 
 impl Shared {
     /// The live replicas, nearest first. Clients spread over those that are as near as each other.
-    fn rank<'a>(&self, extent: &'a Extent) -> Vec<&'a Location> {
+    pub fn rank<'a>(&self, extent: &'a Extent) -> Vec<&'a Location> {
         let (mut near, now) = (self.nearness.lock(), Instant::now());
         near.avoided.retain(|_, until| *until > now);
         if near.rack.is_none() {

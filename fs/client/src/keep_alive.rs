@@ -5,7 +5,7 @@ use cairn_wire::{
     host::offload,
     ids::Inode,
     limits::KEEP_ALIVE,
-    master_api::{Recall, Reply, Request, Stamp},
+    master_api::{Directories, Recall, Reply, Request, Stamp},
     masters::{CallError, Masters},
     refusal::Refusal,
 };
@@ -20,7 +20,9 @@ const HURRIED: Duration = Duration::from_millis(250);
 
 /// What stands between the client and a kernel. Its methods may block.
 pub trait Watcher: Send + Sync {
-    /// Told of recalled nodes, when a kernel may be caching any, before the master is.
+    /// Whether `recall` has anything to do for these. This one does not block.
+    fn knows_of(&self, inodes: &[Inode]) -> bool;
+    /// Told of recalled nodes before the master is.
     fn recall(&self, inodes: &[Inode]);
     /// Returns once the client has the stores and releases that follow from every `munmap` and `close` of the file so far.
     fn await_releases(&self, inode: Inode);
@@ -35,6 +37,7 @@ pub fn start(shared: &Arc<Shared>) {
     });
     let mut tasks = shared.tasks.lock();
     tasks.spawn(keep_alive(Arc::downgrade(shared), shared.masters.clone()));
+    tasks.spawn(close_local_replicas(Arc::downgrade(shared)));
     tasks.spawn(promises::renew(Arc::downgrade(shared)));
     tasks.spawn(follow_recalls(Arc::downgrade(shared), shared.masters.clone(), shared.id));
 }
@@ -66,6 +69,15 @@ async fn keep_alive(client: Weak<Shared>, masters: Arc<Masters>) {
     }
 }
 
+/// Apart from the keep-alives, which wait out an outage.
+async fn close_local_replicas(client: Weak<Shared>) {
+    while let Some(shared) = client.upgrade() {
+        shared.local.lock().close_old();
+        drop(shared);
+        sleep(KEEP_ALIVE).await;
+    }
+}
+
 async fn follow_recalls(client: Weak<Shared>, masters: Arc<Masters>, id: cairn_wire::ids::ClientId) {
     let mut done = Recall::default().number;
     loop {
@@ -75,11 +87,19 @@ async fn follow_recalls(client: Weak<Shared>, masters: Arc<Masters>, id: cairn_w
         };
         let Some(shared) = client.upgrade() else { return };
         masters.learn(&recall.masters);
-        recall.inodes.iter().for_each(|inode| shared.leases.lock().recall(*inode));
+        {
+            let mut leases = shared.leases.lock();
+            recall.inodes.iter().for_each(|inode| leases.recall(*inode));
+            let listings =
+                if recall.all_listings { Directories::Any } else { Directories::These(recall.listings) };
+            leases.recall_listings(&listings);
+        }
         for call in &recall.drafts {
             shared.runtime.spawn(shared.clone().answer_draft_call(recall.number.0, *call));
         }
-        if let Some(watcher) = shared.watcher.get().filter(|_| recall.directories).cloned() {
+        if let Some(watcher) =
+            shared.watcher.get().filter(|watcher| watcher.knows_of(&recall.inodes)).cloned()
+        {
             offload(&shared.host, move || watcher.recall(&recall.inodes)).await;
         }
         done = recall.number;

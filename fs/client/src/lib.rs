@@ -21,6 +21,7 @@ mod backlog;
 mod bulk;
 mod cache;
 mod calls;
+mod carried;
 mod copy;
 mod draft;
 mod draft_calls;
@@ -30,6 +31,8 @@ mod fetch;
 mod file;
 mod keep_alive;
 mod leases;
+mod listings;
+mod local;
 mod locks;
 mod look_ahead;
 mod losses;
@@ -51,6 +54,8 @@ mod stream;
 mod succession;
 mod tail;
 mod trash;
+mod trust;
+mod walks;
 mod witness;
 
 pub use cairn_wire::{
@@ -71,9 +76,11 @@ pub mod internal {
         draft::Drafting,
         effects::Effects,
         keep_alive::Watcher,
-        nodes::{Found, Nodes, Page},
+        nodes::Nodes,
         succession::{AdoptedPacks, Unpublished},
         trash::for_program,
+        trust::Trust,
+        walks::Page,
         witness::{Position, Witness},
     };
     pub use cairn_wire::{
@@ -141,6 +148,7 @@ struct Shared {
     files: Mutex<open_files::OpenFiles>,
     cache: Mutex<cache::Cache>,
     nearness: Mutex<fetch::Nearness>,
+    local: Mutex<local::LocalReplicas>,
     backlog: backlog::Backlog,
     promises: promises::Promises,
     packers: Mutex<packs::Packers>,
@@ -185,6 +193,7 @@ impl Client {
             cache: Mutex::new(cache::Cache::new(options.cache_bytes)),
             options,
             nearness: Mutex::default(),
+            local: Mutex::default(),
             backlog: backlog::Backlog::default(),
             promises: promises::Promises::default(),
             packers: Mutex::default(),

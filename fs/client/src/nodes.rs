@@ -1,19 +1,19 @@
 //! The namespace by inode number, as the mount sees it.
 
 use crate::{Client, Error};
-use crate::{File, Result, Shared, keep_alive::Watcher, leases::Leased, tail::attr_with};
+use crate::{File, Result, Shared, keep_alive::Watcher, leases::Leased, tail::attr_with, walks::Page};
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
     limits::LEASE,
     master_api::{Change, Question, Reply, Request},
-    node::{Attr, AttrChange, Entry, Extent, Kind, Mutability, NewNode, Place, RenameMode},
+    node::{Attr, AttrChange, Extent, Kind, Mutability, NewNode, Place, RenameMode, View},
     refusal::Refusal,
     status::Space,
 };
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 use std::{sync::Arc, time::Duration};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 /// A file that is not open here and cannot be sealed is shown without its open chunk after this
 /// long, so that it can still be listed and deleted.
@@ -21,18 +21,6 @@ const TAIL_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Nodes(pub(crate) Arc<Shared>);
-
-pub struct Found {
-    pub attr: Attr,
-    /// For a directory, or a file whose content is final: how long its attributes hold, unless the watcher is told.
-    pub holds_for: Duration,
-}
-
-pub struct Page {
-    pub entries: Vec<Entry>,
-    pub more: bool,
-    pub parent: Inode,
-}
 
 impl Nodes {
     pub fn host_name(&self) -> &str {
@@ -53,22 +41,25 @@ impl Nodes {
         drop(self.0.watcher.set(watcher));
     }
 
-    pub async fn lookup(&self, place: &Place) -> Result<Found> {
-        for next in self.0.look_ahead.lock().after(place) {
-            let shared = self.0.clone();
-            self.0.runtime.spawn(timeout(LEASE, async move { shared.lookup(&next).await }));
-        }
-        self.0.patiently(async { self.describe(self.0.lookup(place).await?).await }).await
+    pub async fn lookup(&self, place: &Place) -> Result<Attr> {
+        self.0.patiently(async { self.describe(&self.0.look_up_in_walk(place).await?.view).await }).await
     }
 
     /// Current for a file that is open here, and otherwise at most a second old.
-    pub async fn stat(&self, inode: Inode) -> Result<Found> {
-        self.0.patiently(async { self.describe(self.0.any_view(inode, None).await?).await }).await
+    pub async fn stat(&self, inode: Inode) -> Result<Attr> {
+        self.0.patiently(async { self.describe(&self.0.any_view(inode, None).await?.view).await }).await
     }
 
-    /// The attributes as the master has them: the size and times of a growing file may lag.
+    /// The attributes as the master has them, or is about to: the size and times of a growing file may lag.
     pub async fn attr(&self, inode: Inode) -> Result<Attr> {
-        Ok(self.0.patiently(self.0.any_view(inode, None)).await?.view.attr.clone())
+        let open = self.0.files.lock().if_open(inode);
+        let carried = open.and_then(|file| file.stream.lock().carried.clone());
+        // In this order, since they stop being carried once the master has them.
+        let mut attr = self.0.patiently(self.0.any_view(inode, None)).await?.view.attr.clone();
+        if let Some(carried) = carried {
+            carried.apply_to(&mut attr, self.0.host.now());
+        }
+        Ok(attr)
     }
 
     /// The same, for a file that is being opened. A program on another mount may have just ended with stores
@@ -76,38 +67,35 @@ impl Nodes {
     pub async fn attr_to_open(&self, inode: Inode) -> Result<Attr> {
         let shared = &self.0;
         let view = shared.patiently(shared.any_view(inode, None)).await?.view;
-        if !view.draft.is_some_and(|lease| lease.is_mappable && lease.holder != shared.id) {
-            return Ok(view.attr.clone());
+        if view.draft.is_some_and(|lease| lease.is_mappable && lease.holder != shared.id) {
+            shared
+                .patiently(async { Ok(shared.masters.call(&Request::AwaitDraft { inode }).await?) })
+                .await?;
         }
-        shared.patiently(async { Ok(shared.masters.call(&Request::AwaitDraft { inode }).await?) }).await?;
         self.attr(inode).await
     }
 
-    async fn describe(&self, Leased { view, until }: Leased) -> Result<Found> {
+    async fn describe(&self, view: &View) -> Result<Attr> {
         let (shared, inode) = (&self.0, view.attr.inode);
         if view.attr.kind != Kind::File || view.attr.mutability != Mutability::Open {
-            let until = until.filter(|_| matches!(view.attr.kind, Kind::Directory | Kind::File));
-            return Ok(Found {
-                attr: view.attr.clone(),
-                holds_for: until.map_or(Duration::ZERO, |until| until - Instant::now()),
-            });
+            return Ok(view.attr.clone());
         }
         let (open, remembered) = {
             let files = shared.files.lock();
             (files.if_open(inode), files.if_remembered(inode))
         };
         let recent =
-            remembered.and_then(|file| file.known_tail(&view)).filter(|(_, seen)| seen.elapsed() < LEASE / 2);
+            remembered.and_then(|file| file.known_tail(view)).filter(|(_, seen)| seen.elapsed() < LEASE / 2);
         let attr = match (open, recent) {
             (Some(file), _) => file.stat(shared).await?,
-            (None, Some((tail, _))) => attr_with(&view, tail),
+            (None, Some((tail, _))) => attr_with(view, tail),
             (None, None) if view.open.is_none() => view.attr.clone(),
             (None, None) => match timeout(TAIL_TIME, shared.view_to_end(inode, None, None, false)).await {
                 Ok(Ok((leased, tail))) => attr_with(&leased.view, tail),
                 _ => view.attr.clone(),
             },
         };
-        Ok(Found { attr, holds_for: Duration::ZERO })
+        Ok(attr)
     }
 
     /// Opens a regular file.
@@ -115,17 +103,8 @@ impl Nodes {
         File::new(&self.0, inode)
     }
 
-    pub async fn create(&self, place: &Place, node: NewNode) -> Result<Found> {
-        let attr = self.change(Change::Create { place: place.clone(), node }).await?;
-        let leased = self
-            .0
-            .leases
-            .lock()
-            .lookup(place)
-            .filter(|leased| leased.view.attr == attr && attr.kind == Kind::Directory);
-        let holds_for =
-            leased.and_then(|leased| leased.until).map_or(Duration::ZERO, |until| until - Instant::now());
-        Ok(Found { attr, holds_for })
+    pub async fn create(&self, place: &Place, node: NewNode) -> Result<Attr> {
+        self.change(Change::Create { place: place.clone(), node }).await
     }
 
     /// Returns the node that was made or changed, as the master has it, if there is one.
@@ -163,23 +142,26 @@ impl Nodes {
         Ok(shared.patiently(change).await?.node.unwrap_or_default())
     }
 
-    pub async fn set_attr(&self, inode: Inode, change: AttrChange) -> Result<()> {
+    /// Returns the attributes afterwards.
+    pub async fn set_attr(&self, inode: Inode, change: AttrChange) -> Result<Attr> {
         let shared = &self.0;
         let set = async {
             let open = shared.files.lock().if_open(inode);
-            if let (Some(file), Some(mtime)) = (&open, change.mtime) {
-                file.note_mtime(mtime);
-            }
-            if let Some(file) = open
-                && file.settle_with(shared, &change).await
-            {
-                return Ok(());
+            if let Some(file) = open {
+                if let Some(mtime) = change.mtime {
+                    file.note_mtime(mtime);
+                }
+                if file.stream.lock().carry(&change) {
+                    return self.attr(inode).await;
+                }
+                file.settle(shared).await;
             }
             let size = match change.mtime {
-                Some(_) => self.describe(shared.any_view(inode, None).await?).await?.attr.size,
+                Some(_) => self.stat(inode).await?.size,
                 None => 0,
             };
-            shared.change(None, Change::SetAttr { inode, change, size }).await.map(drop)
+            shared.change(None, Change::SetAttr { inode, change, size }).await?;
+            self.stat(inode).await
         };
         shared.patiently(set).await
     }
@@ -217,15 +199,15 @@ impl Nodes {
             .collect())
     }
 
+    /// A page of a directory. The first comes with leases on its first entries.
     pub async fn list(&self, inode: Inode, after: Bytes) -> Result<Page> {
-        match self.0.ask(Question::List { inode, after }).await? {
-            Reply::Page { entries, more, parent } => {
-                let names = entries.iter().map(|entry| entry.name.clone()).collect();
-                self.0.look_ahead.lock().note_listed(inode, names);
-                Ok(Page { entries, more, parent })
-            }
-            other => Err(other.into()),
-        }
+        let is_first = after.is_empty();
+        self.0.patiently(self.0.list(inode, after, is_first)).await
+    }
+
+    /// Tries to get leases on these names with one call, for `at_rest`.
+    pub async fn lease_all(&self, places: Vec<Place>) -> Result<()> {
+        self.patiently(self.0.lease_all(places)).await
     }
 
     pub async fn xattrs(&self, inode: Inode) -> Result<Vec<(Bytes, Bytes)>> {

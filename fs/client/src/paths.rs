@@ -44,7 +44,6 @@ impl Client {
             Some(place) => self.nodes().lookup(&place).await,
             None => self.nodes().stat(Inode::ROOT).await,
         }
-        .map(|found| found.attr)
     }
 
     async fn open_at(&self, place: &Place) -> Result<File> {
@@ -71,7 +70,7 @@ impl Client {
             }
             match self.nodes().create(&place, new_node(Kind::File, 0o644)).await {
                 Err(Error::Refused(Refusal::Exists)) => {}
-                made => return made.map(|made| File::new(&self.0, made.attr.inode)),
+                made => return made.map(|made| File::new(&self.0, made.inode)),
             }
         }
     }
@@ -101,7 +100,7 @@ impl Client {
         let (directory, mut entries) = (self.stat(path).await?.inode, Vec::<Entry>::new());
         loop {
             let after = entries.last().map_or(Bytes::new(), |last| last.name.clone());
-            let page = self.nodes().list(directory, after).await?;
+            let page = self.0.patiently(self.0.list(directory, after, false)).await?;
             entries.extend(page.entries);
             if !page.more {
                 return Ok(entries);

@@ -13,6 +13,8 @@ use tokio::time::sleep;
 /// Fetches grow to this size, and run so far ahead, as a reader keeps going in order.
 const PIECE_BYTES: u64 = 1 << 20;
 const AHEAD_BYTES: u64 = 6 << 20;
+/// A file up to this size is fetched whole when its start is read.
+pub const SMALL_FILE_BYTES: u64 = 256 << 10;
 /// Between tries on replicas that are out of reach but not known to be dead.
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -93,6 +95,9 @@ impl File {
         let ahead = self.reading.lock().note(&range);
         let read = async {
             file.settle(shared).await;
+            if range.start == 0 {
+                Box::pin(shared.run_ahead_of_read(file.inode)).await;
+            }
             let mut last_miss = None;
             loop {
                 let miss = match self.read_once(range.clone(), ahead).await? {
@@ -140,18 +145,30 @@ impl File {
                 inline.copy_to(&mut parts, within(at)..within(end.max(at)));
                 at = at.max(within(end).into());
             }
-            let step = (range.end - range.start).max(ahead / 4).clamp(BLOCK_BYTES as u64, PIECE_BYTES) as u32;
-            for Overlap { extent, part, bounds } in overlapping(&view, tail, at..end.saturating_add(ahead)) {
-                shared.prefetch(extent, &bounds, part, step);
+            let (ahead, step) = if range.start == 0 && size <= SMALL_FILE_BYTES {
+                (size, size)
+            } else {
+                (ahead, (range.end - range.start).max(ahead / 4))
+            };
+            let step = step.clamp(BLOCK_BYTES as u64, PIECE_BYTES);
+            let wanted = overlapping(&view, tail, at..end.saturating_add(ahead));
+            // Otherwise one call brings all that is needed, and nothing is gained by starting it here.
+            if ahead > 0 || wanted.len() > 1 {
+                for Overlap { extent, part, bounds } in wanted {
+                    shared.prefetch(extent, &bounds, part, step as u32);
+                }
             }
             for overlap in overlapping(&view, tail, at..end) {
                 add_hole(&mut parts, overlap.in_file().start - at);
                 at = overlap.in_file().end;
-                let Overlap { extent, part, bounds } = overlap;
-                let read_to = part.end;
-                match shared.read_chunk(extent, &bounds, part, step, &mut parts).await {
-                    Ok(()) => self.note_read(extent, read_to),
-                    Err(miss) => return Ok(Err(miss)),
+                let Overlap { extent, part, .. } = overlap;
+                if let Err(miss) = shared.read_chunk(extent, part.clone(), &mut parts).await {
+                    return Ok(Err(miss));
+                }
+                self.note_read(extent, part.end);
+                // A long stream would otherwise push out all that others have read.
+                if ahead == AHEAD_BYTES {
+                    shared.cache.lock().let_go_before(extent.chunk, part);
                 }
             }
             add_hole(&mut parts, end.saturating_sub(at));

@@ -1,43 +1,19 @@
 //! Waiting for writes to land.
 
-use crate::{
-    File, Shared,
-    open_files::OpenFile,
-    stream::{Rider, Stream},
-};
-use cairn_wire::{master_api::Question, node::AttrChange};
+use crate::{File, Shared, open_files::OpenFile, stream::Stream};
+use cairn_wire::master_api::Question;
 use futures::future::join_all;
 use std::{sync::Arc, time::Duration};
-use tokio::{sync::oneshot, time::timeout};
+use tokio::time::timeout;
 
 /// A file is blocked once nothing of it has landed in this many seconds in which a master answered.
 /// That is twice what going round a hung chunkd takes.
 const BLOCKED_SECONDS: u32 = 10;
 
-/// Takes back a rider that was not sent, which would otherwise undo some later change.
-struct Withdrawal<'a>(&'a OpenFile);
-
-impl Drop for Withdrawal<'_> {
-    fn drop(&mut self) {
-        self.0.stream.lock().rider = None;
-    }
-}
-
 impl OpenFile {
     /// Returns once all that was written before has landed or failed.
     pub async fn settle(&self, shared: &Shared) {
         self.settle_through(self.send_now(shared)).await;
-    }
-
-    /// As `settle`. A small file that is being copied in reaches the master in one step, together with
-    /// `change`. Says whether that happened.
-    pub async fn settle_with(&self, shared: &Shared, change: &AttrChange) -> bool {
-        let (applied, outcome) = oneshot::channel();
-        self.stream.lock().rider = Some(Rider { change: change.clone(), applied });
-        let withdrawal = Withdrawal(self);
-        self.settle(shared).await;
-        drop(withdrawal);
-        outcome.await.is_ok()
     }
 
     /// Has all that was written sent at once, and returns the number of its last batch.

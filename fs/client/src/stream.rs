@@ -1,7 +1,6 @@
 //! Writes that have been accepted and not yet sent: one ordered stream for each file.
 
-use crate::draft::Draft;
-use crate::{Error, Shared, ranges::Ranges, witness::Witnesses};
+use crate::{Error, Shared, carried::Carried, draft::Draft, ranges::Ranges, witness::Witnesses};
 use bytes::Bytes;
 use cairn_wire::{
     block::{self, Origin},
@@ -9,7 +8,7 @@ use cairn_wire::{
     ids::ChunkId,
     limits::{BLOCK_BYTES, RECORD_BYTES},
     master_api::Guard,
-    node::{Attr, AttrChange, Extent, LockFamily},
+    node::{Attr, Extent, LockFamily},
 };
 use futures::{FutureExt, future::BoxFuture};
 use std::{
@@ -22,6 +21,8 @@ use tokio::{sync::oneshot, time::Instant};
 
 /// A batch is sent once it has this much: enough to make each call's own cost small.
 pub const BATCH_BYTES: usize = 768 << 10;
+/// A file that is still small after this many batches is a slow writer's, and gets a chunk of its own.
+pub const PACKED_BATCHES: usize = 4;
 /// The most that one write adds to a batch.
 pub const WRITE_BYTES: usize = 1 << 20;
 /// How long a batch waits for more: briefly, or longer if it may yet turn out to be a whole small file.
@@ -49,13 +50,6 @@ pub struct Batch {
     pub handles: Vec<Fate>,
     /// Told where in the file the batch ended.
     pub report_end: Option<oneshot::Sender<u64>>,
-}
-
-/// Attributes that may go to the master together with a small file's content.
-pub struct Rider {
-    pub change: AttrChange,
-    /// Dropped unless the master has taken them.
-    pub applied: oneshot::Sender<()>,
 }
 
 /// What a write must wait for.
@@ -116,7 +110,9 @@ pub struct Stream {
     pub target: Option<Arc<Extent>>,
     /// The last block that landed, while it is not known to be stable.
     pub unsynced: Option<(ChunkId, u64)>,
-    pub rider: Option<Rider>,
+    /// Whether this client made the file, and has had it open since.
+    pub is_new: bool,
+    pub carried: Option<Carried>,
     /// Whether a write was lost, and the master has yet to record that.
     pub has_untold_loss: bool,
     /// Reports of a loss that are on their way, beside the sender's.
@@ -153,9 +149,17 @@ impl Stream {
         self.replicas
     }
 
-    /// The rider must follow every write. `is_last` says that the sender has one batch, which it is about to send.
-    pub fn take_rider(&mut self, is_last: bool) -> Option<Rider> {
-        self.rider.take_if(|_| is_last && self.last_batch == self.settled + 1)
+    /// Whether a batch that ends here, and is the last that the file has waiting, makes it a small file.
+    pub fn is_small_at(&self, end: u64) -> bool {
+        self.written_whole && end < BATCH_BYTES as u64 && self.packed < PACKED_BATCHES
+    }
+
+    /// Where the batch that is being filled ends, if it is the only one and makes a small file.
+    pub fn end_of_small_file(&self) -> Option<u64> {
+        let Filling { batch, .. } = self.filling.as_ref()?;
+        let end = batch.at? + batch.len as u64;
+        let is_alone = self.last_batch == self.settled + 1 && batch.epoch == self.epoch;
+        (is_alone && !batch.fills_hole && self.target.is_none() && self.is_small_at(end)).then_some(end)
     }
 
     /// Whether a write goes on from the last, so that nobody need be asked whether its place is free.
@@ -210,7 +214,9 @@ impl Stream {
             _ => LINGER.0,
         };
         let follows = |open: &Filling| {
-            open.batch.at.map(|start| start + open.data.len() as u64) == at && open.batch.epoch == self.epoch
+            open.batch.at.map(|start| start + open.data.len() as u64) == at
+                && open.batch.epoch == self.epoch
+                && self.carried_by(open.batch.number).is_none()
         };
         if is_start || self.filling.as_ref().is_some_and(|open| !follows(open)) {
             self.close(shared, |_| {});
@@ -269,7 +275,7 @@ impl Stream {
 
     /// Whether the batches up to `last` have landed, or the master knows that they have not.
     pub fn has_settled(&self, last: u64) -> bool {
-        self.settled >= last && !self.has_untold_loss && self.reports == 0
+        self.settled >= last && !self.has_untold_loss && !self.has_stranded_attributes() && self.reports == 0
     }
 
     /// While the writes wait for space: how many bytes they are.

@@ -91,6 +91,9 @@ impl OpenFile {
             let view = shared.any_view(self.inode, None).await?.view;
             let mut attr = view.attr.clone();
             attr.size += waiting;
+            if let Some(carried) = &self.stream.lock().carried {
+                carried.change.apply_to(&mut attr);
+            }
             self.add_revision_to(&mut attr, &view, shared.id);
             return Ok(attr);
         }

@@ -99,6 +99,8 @@ impl Config {
 pub struct Counters {
     pub leader: bool,
     pub requests: u64,
+    /// Those of the requests that only read the state.
+    pub questions: u64,
     /// Commands that it logged as the leader.
     pub commits: u64,
     /// The index of the last log entry applied.
@@ -127,6 +129,7 @@ pub struct Master {
     /// Takes the first reason to stop that comes up in the course of other work.
     doom: (mpsc::Sender<io::Error>, Mutex<mpsc::Receiver<io::Error>>),
     requests: AtomicU64,
+    questions: AtomicU64,
     commits: AtomicU64,
 }
 
@@ -215,6 +218,7 @@ impl Master {
             leader: watch::Sender::new(None),
             doom: (doom, Mutex::new(doomed)),
             requests: AtomicU64::new(0),
+            questions: AtomicU64::new(0),
             commits: AtomicU64::new(0),
         }))
     }
@@ -265,6 +269,7 @@ impl Master {
             log_bytes: usage.log_bytes,
             leader: self.leader.borrow().is_some(),
             requests: self.requests.load(Relaxed),
+            questions: self.questions.load(Relaxed),
             commits: self.commits.load(Relaxed),
             applied: self.raft.metrics().borrow().last_applied.map_or(0, |id| id.index),
         }

@@ -17,6 +17,9 @@ impl Service for Master {
 
     fn start(self: Arc<Self>, request: Request, payload: BytesMut) -> BoxFuture<'static, (Answer, Bytes)> {
         self.requests.fetch_add(1, Relaxed);
+        if let Request::Ask(_) = request {
+            self.questions.fetch_add(1, Relaxed);
+        }
         let refused = |why: String| (Err(Refusal::Invalid(why).into()), Bytes::new());
         async move {
             match request {

@@ -24,12 +24,13 @@ const READING: [libc::c_long; 8] = [
 /// A thread that has run for this many clock ticks has run for a whole one.
 const TICKS_TO_MOVE_ON: u64 = 2;
 const LOOK_EVERY: Duration = Duration::from_micros(200);
+const LOOK_AT_LEAST_EVERY: Duration = Duration::from_millis(2);
 
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Caller(pub u32);
 
 /// The fields of /proc/TASK/stat from the third on.
@@ -82,23 +83,48 @@ impl Caller {
         call.is_some_and(|call| READING.contains(&call))
     }
 
-    /// Blocks until it has left the stretch of the kernel that it may be in now, or until `limit`. That holds for
-    /// a stretch that is short and in which it does not sleep.
-    pub fn await_moving_on(self, limit: Instant) {
-        let at_first = self.ticks_if_runnable();
-        let is_held_up = || match at_first.and_then(|at_first| Some((at_first, self.ticks_if_runnable()?))) {
-            Some((at_first, now)) => now < at_first + TICKS_TO_MOVE_ON,
-            None => !self.is_visible(),
-        };
-        while Instant::now() < limit && is_held_up() {
-            std::thread::sleep(LOOK_EVERY);
-        }
+    pub fn is_runnable(self) -> bool {
+        self.ticks_if_runnable().is_some()
+    }
+
+    pub fn sight(self) -> Sighting {
+        let ticks = self.ticks_if_runnable();
+        Sighting { thread: self, time: Instant::now(), ticks }
     }
 
     /// The clock ticks that it has run for, if it is running or ready to.
     fn ticks_if_runnable(self) -> Option<u64> {
         let stat = self.stat()?;
         (stat.0.first()? == "R").then(|| stat.number(14) + stat.number(15))
+    }
+}
+
+/// A thread as it was at one moment.
+#[derive(Clone, Copy)]
+pub struct Sighting {
+    pub thread: Caller,
+    pub time: Instant,
+    ticks: Option<u64>,
+}
+
+impl Sighting {
+    /// Blocks until the thread has left the stretch of the kernel that it may have been in, or until `limit`, and says
+    /// whether it has. That holds for a stretch that is short and in which it does not sleep.
+    pub fn await_moving_on(self, limit: Instant) -> bool {
+        if self.ticks.is_none() && self.thread.is_visible() {
+            return true;
+        }
+        let is_held_up = || match (self.ticks, self.thread.ticks_if_runnable()) {
+            (Some(before), Some(now)) => now < before + TICKS_TO_MOVE_ON,
+            _ => !self.thread.is_visible(),
+        };
+        while Instant::now() < limit {
+            if !is_held_up() {
+                return true;
+            }
+            std::thread::sleep(LOOK_EVERY.max(self.time.elapsed() / 4).min(LOOK_AT_LEAST_EVERY));
+        }
+        false
     }
 }
 

@@ -68,10 +68,14 @@ impl fuser::Filesystem for Greeter {
             | InitFlags::FUSE_ATOMIC_O_TRUNC
             | InitFlags::FUSE_FLOCK_LOCKS
             | InitFlags::FUSE_POSIX_LOCKS;
-        let useful = InitFlags::FUSE_HANDLE_KILLPRIV_V2
+        let mut useful = InitFlags::FUSE_HANDLE_KILLPRIV_V2
             | InitFlags::FUSE_PARALLEL_DIROPS
             | InitFlags::FUSE_CACHE_SYMLINKS;
         let (version, offered) = (config.kernel_abi(), config.capabilities());
+        // A listing with attributes saves nothing unless the kernel may keep the names.
+        if offered.contains(InitFlags::FUSE_HAS_EXPIRE_ONLY) {
+            useful |= InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_READDIRPLUS_AUTO;
+        }
         let terms = Terms {
             version: (version.0, version.1),
             offered: offered.bits(),

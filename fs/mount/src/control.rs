@@ -60,7 +60,8 @@ impl Filesystem {
         reply: ReplyIoctl,
     ) {
         if command != control::IOCTL {
-            return reply.error(Errno::ENOTTY);
+            reply.error(Errno::ENOTTY);
+            return self.intake.linger();
         }
         let Some(asker) = asker(request, top) else { return reply.error(Errno::EPERM) };
         let Ok(call) = control::unpack::<Call>(buffer) else { return reply.error(Errno::EOPNOTSUPP) };

@@ -12,8 +12,8 @@ use crate::{
     stat::file_type,
 };
 use bytes::Bytes;
-use cairn_client::{Entry, Kind};
-use fuser::{Errno, INodeNo, ReplyDirectory};
+use cairn_client::{Entry, Kind, internal::ids::Inode};
+use fuser::{INodeNo, ReplyDirectory};
 use std::{
     collections::VecDeque,
     ffi::OsStr,
@@ -89,11 +89,22 @@ impl Listing {
         Listing { slot, window: Window::default(), longest_cursor: 0, kept_by_all, kept: 0 }
     }
 
+    pub fn directory(&self) -> Inode {
+        self.slot.inode()
+    }
+
     /// Call it after `list`.
-    pub fn answer(&mut self, mut reply: ReplyDirectory, offset: u64) {
+    pub fn entries_from(&self, offset: u64) -> impl Iterator<Item = &Entry> {
+        let skipped = usize::try_from(offset - self.window.offset).unwrap_or(usize::MAX);
+        self.window.entries.iter().skip(skipped)
+    }
+
+    /// Call it after `list`. Passes `add` each entry with the offset that follows it, until that says that the answer is full.
+    pub fn fill(&mut self, offset: u64, mut add: impl FnMut(&Entry, u64) -> bool) -> Result<()> {
         let window = &self.window;
         if offset > window.end() {
-            return reply.ok();
+            self.keep_within_bounds();
+            return Ok(());
         }
         let mut cursor = offset.to_ne_bytes().to_vec();
         let add_name = |cursor: &mut Vec<u8>, name: &[u8]| {
@@ -101,28 +112,30 @@ impl Listing {
             cursor.extend(name);
         };
         add_name(&mut cursor, window.name_before(offset));
-        for (entry, next) in window.entries.range((offset - window.offset) as usize..).zip(offset + 1..) {
-            if cursor.len() + 1 + entry.name.len() > CURSOR_BYTES
-                || reply.add(
-                    INodeNo(entry.inode.0),
-                    next,
-                    file_type(entry.kind),
-                    OsStr::from_bytes(&entry.name),
-                )
-            {
+        for (entry, next) in self.entries_from(offset).zip(offset + 1..) {
+            if cursor.len() + 1 + entry.name.len() > CURSOR_BYTES || add(entry, next) {
                 break;
             }
             add_name(&mut cursor, window.name_before(next));
         }
         self.longest_cursor = self.longest_cursor.max(cursor.len());
-        match self.slot.set_cursor(&cursor) {
+        self.keep_within_bounds();
+        self.slot.set_cursor(&cursor).map_err(|_| Failure::Errno(libc::ENOMEM))
+    }
+
+    /// Call it after `list`.
+    pub fn answer(&mut self, mut reply: ReplyDirectory, offset: u64) {
+        let filled = self.fill(offset, |entry, next| {
+            reply.add(INodeNo(entry.inode.0), next, file_type(entry.kind), OsStr::from_bytes(&entry.name))
+        });
+        match filled {
             Ok(()) => reply.ok(),
-            Err(_) => reply.error(Errno::ENOMEM),
+            Err(failure) => reply.error(failure.into()),
         }
     }
 
     /// Counts the entries that it keeps, and lets go of them if all handles together keep too many.
-    pub fn keep_within_bounds(&mut self) {
+    fn keep_within_bounds(&mut self) {
         let others = self.kept_by_all.fetch_sub(self.kept, Relaxed) - self.kept;
         if others + self.window.entries.len() > MOST_ENTRIES {
             self.window = Window::default();

@@ -4,10 +4,10 @@ use crate::{
     Filesystem,
     callers::Caller,
     locks::{self, WHOLE_FILE},
-    names::Asking,
     replay::{self, Switch},
-    replies::{attributes, created, done, entry, space, xattr},
+    replies::{attributes, changed_attributes, created, done, entry, space, xattr},
     stat::kind_of,
+    trust::Asking,
     waiting::{
         Call::{self, Once, Persistent, Repeatable},
         first_number, is_asked_again,
@@ -25,9 +25,9 @@ use cairn_client::{
 };
 use fuser::{
     BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, IoctlFlags, KernelConfig,
-    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory, ReplyEmpty,
-    ReplyEntry, ReplyIoctl, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs, ReplyWrite, ReplyXattr, Request,
-    RequestId, TimeOrNow, WriteFlags,
+    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
+    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs,
+    ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
 };
 use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::SystemTime};
 use tokio::task::futures::TaskLocalFuture;
@@ -42,11 +42,11 @@ fn new_node(kind: Kind, mode: u32, owner: Owner) -> NewNode {
     NewNode { kind, mode: mode as u16, uid: owner.uid, gid: owner.gid, ..NewNode::default() }
 }
 
-impl Dispatch {
-    fn asking(&self, req: &Request, place: Place) -> Asking {
-        self.0.directory_names.asking(place, Caller(req.pid()))
-    }
+fn asking(req: &Request, place: Place) -> Asking {
+    Asking::new(place, Caller(req.pid()))
+}
 
+impl Dispatch {
     /// The number under which the ledger keeps the handle that this request opens, and who opens it.
     fn opening(&self, req: &Request) -> (u64, Caller) {
         if is_asked_again(req) {
@@ -56,7 +56,7 @@ impl Dispatch {
     }
 
     fn make(&self, req: &Request, place: Place, node: NewNode, reply: ReplyEntry) {
-        let asking = self.asking(req, place);
+        let asking = asking(req, place);
         let make = |fs: Arc<Filesystem>| async move {
             let made = fs.nodes.create(&asking.place, node).await?;
             Ok((asking, made))
@@ -65,6 +65,7 @@ impl Dispatch {
     }
 
     fn change(&self, req: &Request, change: Change, reply: ReplyEmpty) {
+        change.places_left().iter().for_each(|place| self.0.note_removal_in(place.parent));
         let change = |fs: Arc<Filesystem>| async move { Ok(fs.nodes.change(change).await?) };
         self.0.run(req, Once, reply, self.for_caller(req, change), done);
     }
@@ -106,9 +107,9 @@ impl fuser::Filesystem for Dispatch {
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let asking = self.asking(req, place(parent, name));
+        let mut asking = asking(req, place(parent, name));
         let look = |fs: Arc<Filesystem>| async move {
-            let found = fs.look_up(&asking.place).await?;
+            let found = fs.look_up(&mut asking).await?;
             Ok((asking, found))
         };
         self.0.run(req, Repeatable, reply, look, entry);
@@ -116,9 +117,9 @@ impl fuser::Filesystem for Dispatch {
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
         if ino != replay::LAST {
-            return self.0.directory_names.forget(Inode(ino.0), lookups);
+            return self.0.known.lock().forget(Inode(ino.0), lookups);
         }
-        self.0.intake.note_reader();
+        self.0.intake.note_reader(self.1.place());
         match self.1.throw() {
             Ok(()) => self.0.intake.stop_if_asked(),
             Err(error) => tracing::error!("cannot read the kernel's requests: {error}"),
@@ -136,13 +137,13 @@ impl fuser::Filesystem for Dispatch {
             if let Some(reader) = &reader {
                 reader.opened.page_cache.make_way_for_writers().await;
             }
-            let found = fs.show(fs.nodes.stat(Inode(ino.0)).await?).await?;
+            let found = fs.stat(Inode(ino.0)).await?;
             if let Some(reader) = reader {
                 reader.file.note_all_read()?;
             }
             Ok(found)
         };
-        self.0.run(req, Repeatable, reply, stat, attributes);
+        self.0.run(req, Repeatable, reply, stat, attributes(Caller(req.pid())));
     }
 
     fn setattr(
@@ -179,7 +180,7 @@ impl fuser::Filesystem for Dispatch {
         let set = |fs: Arc<Filesystem>| async move {
             fs.set_attr(Inode(ino.0), change, size, handle, drop_privileges).await
         };
-        self.0.run(req, Once, reply, self.for_caller(req, set), attributes);
+        self.0.run(req, Once, reply, self.for_caller(req, set), changed_attributes);
     }
 
     fn readlink(&self, req: &Request, ino: INodeNo, reply: ReplyData) {
@@ -270,14 +271,15 @@ impl fuser::Filesystem for Dispatch {
         let (from, to) = (place(parent, name), place(new_parent, new_name));
         let (change, caller) =
             (Change::Rename { from: from.clone(), to: to.clone(), mode }, Caller(req.pid()));
+        [&from, &to].iter().for_each(|place| self.0.note_removal_in(place.parent));
         let rename = |fs: Arc<Filesystem>| async move { Ok(fs.nodes.change(change).await?) };
         self.0.run(req, Once, reply, self.for_caller(req, rename), move |reply, _, fs| {
-            fs.directory_names.renamed(&from, &to, mode == RenameMode::Exchange, caller, || reply.ok());
+            fs.tell_renamed(&from, &to, mode == RenameMode::Exchange, caller, || reply.ok());
         });
     }
 
     fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let asking = self.asking(req, place(parent, name));
+        let asking = asking(req, place(parent, name));
         let link = |fs: Arc<Filesystem>| async move {
             let linked = fs.link(Inode(ino.0), asking.place.clone()).await?;
             Ok((asking, linked))
@@ -311,9 +313,10 @@ impl fuser::Filesystem for Dispatch {
         reply: ReplyCreate,
     ) {
         let (place, node) = (place(parent, name), new_node(Kind::File, mode, owner));
+        let created = created(self.opening(req), Some(asking(req, place.clone())));
         let create =
             |fs: Arc<Filesystem>| async move { fs.create(place, node, flags, drop_privileges).await };
-        self.0.run(req, open_call(flags), reply, create, created(self.opening(req)));
+        self.0.run(req, open_call(flags), reply, create, created);
     }
 
     fn tmpfile(
@@ -329,7 +332,7 @@ impl fuser::Filesystem for Dispatch {
     ) {
         let (directory, node) = (Inode(parent.0), new_node(Kind::File, mode, owner));
         let create = |fs: Arc<Filesystem>| async move { fs.create_unnamed(directory, node, flags).await };
-        self.0.run(req, Repeatable, reply, create, created(self.opening(req)));
+        self.0.run(req, Repeatable, reply, create, created(self.opening(req), None));
     }
 
     fn lseek(&self, req: &Request, _: INodeNo, fh: FileHandle, offset: i64, whence: i32, reply: ReplyLseek) {
@@ -457,6 +460,7 @@ impl fuser::Filesystem for Dispatch {
             Ok(number) => reply.opened(number, FopenFlags::empty()),
             Err(failure) => reply.error(failure.into()),
         }
+        self.0.intake.linger();
     }
 
     fn readdir(&self, req: &Request, _: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
@@ -465,15 +469,27 @@ impl fuser::Filesystem for Dispatch {
             let mut listing = listing?.lock_owned().await;
             fs.list(&mut listing, offset).await.map(|()| listing)
         };
-        self.0.run(req, Repeatable, reply, list, move |reply, mut listing, _| {
-            listing.answer(reply, offset);
-            listing.keep_within_bounds();
+        self.0.run(req, Repeatable, reply, list, move |reply, mut listing, _| listing.answer(reply, offset));
+    }
+
+    fn readdirplus(&self, req: &Request, _: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectoryPlus) {
+        let (listing, room) = (self.0.handles.lock().directory(fh), reply.remaining_capacity());
+        let list = |fs: Arc<Filesystem>| async move {
+            let mut listing = listing?.lock_owned().await;
+            fs.list(&mut listing, offset).await?;
+            let described = fs.describe_entries(&listing, offset, room).await?;
+            Ok((listing, described))
+        };
+        let caller = Caller(req.pid());
+        self.0.run(req, Repeatable, reply, list, move |reply, (mut listing, described), fs| {
+            fs.answer_described(reply, (&mut listing, offset), described, caller);
         });
     }
 
     fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
         self.0.handles.lock().remove_directory(fh);
         reply.ok();
+        self.0.intake.linger();
     }
 
     /// Every change to a directory is durable when it returns.

@@ -13,24 +13,26 @@ use crate::{
 use cairn_client::{
     Attr, Error, File, Kind, Refusal,
     internal::{
-        Change, Drafting, Found,
+        Change, Drafting,
         ids::Inode,
         node::{LockFamily, Mutability, NewNode, Place},
     },
 };
 use fuser::{FileHandle, FopenFlags};
+use lru::LruCache;
 use parking_lot::Mutex;
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap},
+    num::NonZero,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
-/// The pages of files that were closed before these are dropped when they are next opened.
-const MOST_CLOSED: usize = 16_384;
+/// The pages of files that were closed before these are dropped when they are next opened. Each takes
+/// some 700 bytes here.
+const MOST_CLOSED: NonZero<usize> = NonZero::new(100_000).unwrap();
 const TOO_MANY: Failure = Failure::Errno(libc::ENFILE);
 
 /// What all handles on one file share.
@@ -117,15 +119,28 @@ impl Drop for Handle {
 type SharedListing = Arc<tokio::sync::Mutex<Listing>>;
 
 /// By number. The ledger bounds how many there are.
-#[derive(Default)]
 pub struct Handles {
     files: HashMap<u64, Arc<Handle>>,
     directories: HashMap<u64, (Arc<Slot>, SharedListing)>,
     listed_entries: Arc<AtomicUsize>,
     opened: HashMap<Inode, Weak<Opened>>,
     opened_when_swept: usize,
-    /// Closed files whose pages the kernel may still have, oldest first. A file may be here more than once.
-    closed: VecDeque<Arc<Opened>>,
+    /// Closed files whose pages the kernel may still have.
+    closed: LruCache<Inode, Arc<Opened>>,
+}
+
+impl Default for Handles {
+    fn default() -> Handles {
+        let (files, directories, listed_entries, opened, opened_when_swept) = Default::default();
+        Handles {
+            files,
+            directories,
+            listed_entries,
+            opened,
+            opened_when_swept,
+            closed: LruCache::sparse(MOST_CLOSED),
+        }
+    }
 }
 
 impl Handles {
@@ -177,10 +192,9 @@ impl Handles {
         // At once, so that an `open` that follows finds the file finished.
         handle.stop_writing();
         if handle.opened.page_cache.is_worth_keeping() {
-            if self.closed.len() == MOST_CLOSED {
-                self.closed.pop_front();
-            }
-            self.closed.push_back(handle.opened.clone());
+            self.closed.put(handle.opened.inode, handle.opened.clone());
+        } else {
+            self.closed.pop(&handle.opened.inode);
         }
         Some(handle)
     }
@@ -249,7 +263,7 @@ impl Filesystem {
 
     /// Decides whether the handle uses the page cache, which is what lets it be mapped. One that could write to
     /// a finished file does not, so `mmap` refuses it.
-    async fn finish_opening(&self, handle: &Handle, flags: i32) -> Result<()> {
+    async fn finish_opening(&self, handle: &Handle, attr: &Attr, flags: i32) -> Result<()> {
         let (access, is_direct) = (flags & libc::O_ACCMODE, flags & libc::O_DIRECT != 0);
         let may_cache = match self.join_draft(handle, access == libc::O_RDWR).await? {
             Drafting::Map => true,
@@ -268,7 +282,11 @@ impl Filesystem {
             page_cache.add_reader(handle.slot.number(), handle.is_cached());
         }
         if page_cache.is_worth_keeping() && self.terms.checks_cached_reads() {
-            handle.keeps_pages.store(page_cache.is_true_to(&self.nodes.stat(*inode).await?.attr), Relaxed);
+            handle.keeps_pages.store(page_cache.is_true_to(&self.nodes.stat(*inode).await?), Relaxed);
+        }
+        // The kernel will then read without asking first.
+        if let Some(until) = self.trusted_until(*inode) {
+            page_cache.note_trusted(attr, until);
         }
         Ok(())
     }
@@ -287,6 +305,7 @@ impl Filesystem {
         let handle = self.handle(&attr, flags)?;
         if handle.slot.has(Flag::Writable) || flags & libc::O_TRUNC != 0 {
             stat::check_mutable(&attr)?;
+            self.take_attributes_back(inode).await;
         }
         let is_updating = flags & (libc::O_ACCMODE | libc::O_APPEND) == libc::O_RDWR;
         if flags & libc::O_TRUNC != 0 || is_updating && self.is_abandoned_index(&handle, &attr).await? {
@@ -297,7 +316,7 @@ impl Filesystem {
                 self.drop_privileges(inode).await?;
             }
         }
-        self.finish_opening(&handle, flags).await?;
+        self.finish_opening(&handle, &attr, flags).await?;
         Ok(handle)
     }
 
@@ -307,18 +326,18 @@ impl Filesystem {
         directory: Inode,
         node: NewNode,
         flags: i32,
-    ) -> Result<(Found, Arc<Handle>)> {
+    ) -> Result<(Attr, Arc<Handle>)> {
         let mut attr = self.nodes.change(Change::CreateUnnamed { like: directory, node }).await?;
         let handle = self.handle(&attr, flags | libc::O_TRUNC)?;
         handle.slot.set(Flag::Unnamed);
-        self.finish_opening(&handle, flags).await?;
+        self.finish_opening(&handle, &attr, flags).await?;
         handle.opened.is_unnamed.store(true, Relaxed);
         // The kernel takes one link off what it is told.
         attr.links = 1;
-        Ok((Found { attr, holds_for: Duration::ZERO }, handle))
+        Ok((attr, handle))
     }
 
-    pub async fn link(&self, inode: Inode, place: Place) -> Result<Found> {
+    pub async fn link(&self, inode: Inode, place: Place) -> Result<Attr> {
         let unnamed = self.handles.lock().opened(inode).filter(|opened| opened.is_unnamed.load(Relaxed));
         match unnamed {
             Some(opened) if self.nodes.attr(inode).await?.links == 0 => {
@@ -327,7 +346,7 @@ impl Filesystem {
             }
             _ => _ = self.nodes.change(Change::Link { inode, place }).await?,
         }
-        self.show(self.nodes.stat(inode).await?).await
+        self.stat(inode).await
     }
 
     pub async fn create(
@@ -336,14 +355,15 @@ impl Filesystem {
         node: NewNode,
         flags: i32,
         drop_privileges: bool,
-    ) -> Result<(Found, Arc<Handle>)> {
+    ) -> Result<(Attr, Arc<Handle>)> {
         loop {
             match self.nodes.create(&place, node.clone()).await {
                 Err(Error::Refused(Refusal::Exists)) if flags & libc::O_EXCL == 0 => {}
                 made => {
                     let made = made?;
-                    let handle = self.handle(&made.attr, flags | libc::O_TRUNC)?;
-                    self.finish_opening(&handle, flags).await?;
+                    let handle = self.handle(&made, flags | libc::O_TRUNC)?;
+                    handle.file.note_new();
+                    self.finish_opening(&handle, &made, flags).await?;
                     return Ok((made, handle));
                 }
             }
@@ -351,7 +371,7 @@ impl Filesystem {
             // file that it thinks is new, so unless it is plainly allowed, it has to look again.
             let attr = match self.nodes.lookup(&place).await {
                 Err(Error::Refused(Refusal::NotFound)) => continue,
-                found => found?.attr,
+                found => found?,
             };
             if attr.kind != Kind::File
                 || node.uid != 0 && (node.uid != attr.uid || attr.mode & 0o600 != 0o600)
@@ -360,7 +380,7 @@ impl Filesystem {
             }
             self.indexes.note_name(&place.name, attr.inode);
             let handle = self.open(attr.inode, flags, drop_privileges).await?;
-            return Ok((self.show(self.nodes.stat(attr.inode).await?).await?, handle));
+            return Ok((self.stat(attr.inode).await?, handle));
         }
     }
 }

@@ -139,6 +139,6 @@ impl Filesystem {
             handles.insert(handle.slot.number(), state);
         }
         let session = self.nodes.session().map(|session| session.0);
-        Handover { session, handles, directories: self.directory_names.describe(), ..settled }
+        Handover { session, handles, directories: self.known.lock().describe_directories(), ..settled }
     }
 }

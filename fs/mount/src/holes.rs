@@ -30,7 +30,7 @@ impl Filesystem {
     /// `SEEK_DATA` and `SEEK_HOLE`; the kernel deals with the other ways to seek.
     pub async fn seek(&self, handle: &Handle, offset: i64, whence: i32) -> Result<u64> {
         let (inode, to_data) = (handle.opened.inode, whence == libc::SEEK_DATA);
-        let attr = self.nodes.stat(inode).await?.attr;
+        let attr = self.nodes.stat(inode).await?;
         let mut at = u64::try_from(offset).ok().filter(|at| *at < attr.size).ok_or(PAST_THE_END)?;
         // The kernel may have stores into a hole that it has not written back.
         if attr.holes == 0 || handle.file.can_be_mapped() {

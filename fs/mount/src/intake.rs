@@ -1,8 +1,9 @@
 //! Holding up the one thread that reads requests. Those that it has not read wait in the kernel.
 
-use crate::callers::Caller;
+use crate::{callers::Caller, polling::Polling};
 use parking_lot::{Condvar, Mutex};
 use std::{
+    os::fd::RawFd,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -37,6 +38,9 @@ pub struct Intake {
     state: Mutex<State>,
     changed: Condvar,
     thread: OnceLock<Caller>,
+    /// What it reads from.
+    channel: OnceLock<RawFd>,
+    polling: Mutex<Polling>,
     requests: AtomicU64,
 }
 
@@ -70,9 +74,17 @@ impl Intake {
     }
 
     /// Only the reader calls it.
-    pub fn note_reader(&self) {
+    pub fn note_reader(&self, channel: RawFd) {
+        self.channel.get_or_init(|| channel);
         // SAFETY: the call takes no pointers.
         self.thread.get_or_init(|| Caller(unsafe { libc::gettid() } as u32));
+    }
+
+    /// The reader calls it when it has answered a request. It returns when the next has come, or after a moment.
+    pub fn linger(&self) {
+        if let Some(channel) = self.channel.get() {
+            self.polling.lock().await_request(*channel);
+        }
     }
 
     pub fn note_request(&self) {

@@ -53,6 +53,11 @@ impl KernelSize {
         self.at_most = size;
     }
 
+    /// The kernel was given this size before anything was kept here.
+    pub fn allow_for(&mut self, size: u64) {
+        self.at_most = self.at_most.max(size);
+    }
+
     pub fn at_most(&self) -> u64 {
         self.at_most
     }

@@ -27,7 +27,9 @@ use std::{
 use tokio::sync::Notify;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"cairnmnt");
-const VERSION: u64 = 1;
+/// Version 2 has the layout of 1. It turns away the releases that cannot answer `READDIRPLUS`, which the kernel of
+/// such a mount may send.
+const VERSION: u64 = 2;
 /// As many handles as Linux lets one process have by default. Beyond it, `open` gives `ENFILE`.
 const MOST_HANDLES: usize = 1 << 20;
 /// Losses count as handles when one is opened, and each handle can add at most one.
@@ -149,7 +151,7 @@ impl Ledger {
     /// Gives the slot of every handle too. Dropping one frees it, so the caller must not fail after this.
     pub fn open(file: File) -> io::Result<(Arc<Ledger>, Vec<Arc<Slot>>)> {
         let (header, slots) = map(&file)?;
-        if header[HEADER_MAGIC].load(SeqCst) != MAGIC || header[HEADER_VERSION].load(SeqCst) != VERSION {
+        if header[HEADER_MAGIC].load(SeqCst) != MAGIC || header[HEADER_VERSION].load(SeqCst) > VERSION {
             return Err(io::Error::other(
                 "a later release has recorded the mount's handles; unmount it first",
             ));

@@ -1,8 +1,8 @@
 //! The FUSE adapter. It translates between the kernel and `cairn-client`, and keeps only what is
 //! particular to the kernel: handles, its caches, and programs that wait.
 //!
-//! The kernel checks permissions. It asks again before it uses what it has of a file that can change, and
-//! keeps the attributes of other files and of directories only while the client has a lease on them.
+//! The kernel checks permissions. It keeps names, and the attributes of files that nobody is writing, only while the
+//! client has a lease on them. Otherwise it asks again before it uses what it has of a file.
 //!
 //! A mount outlives the process that serves it. A keeper makes the [`Connection`] and holds it, and one
 //! process after another serves it as a [`Mount`].
@@ -10,6 +10,7 @@
 mod callers;
 mod connection;
 mod control;
+mod described;
 mod directories;
 mod dispatch;
 mod drafts;
@@ -19,11 +20,14 @@ mod handover;
 mod holes;
 mod intake;
 mod kernel_size;
+mod known;
+mod latecomers;
 mod ledger;
 mod locks;
 mod names;
 mod notices;
 mod page_cache;
+mod polling;
 mod programs;
 mod records;
 mod recovery;
@@ -33,7 +37,9 @@ mod replies;
 mod request;
 mod sqlite;
 mod stat;
+mod suspects;
 mod transfers;
+mod trust;
 mod waiting;
 mod writes;
 mod xattrs;
@@ -56,7 +62,10 @@ use std::{
     thread::{self, JoinHandle},
     time::Duration,
 };
-use tokio::runtime::Handle;
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, watch},
+};
 
 type Result<T> = std::result::Result<T, errno::Failure>;
 
@@ -85,10 +94,14 @@ struct Filesystem {
     leads_to_mount: LeadsToMount,
     ledger: Arc<ledger::Ledger>,
     handles: Mutex<handles::Handles>,
-    directory_names: names::DirectoryNames,
+    known: Mutex<known::Known>,
+    has_unconfirmed: Notify,
+    /// Has a receiver for each name that the kernel is being told to drop.
+    dropping_names: watch::Sender<()>,
     begun_records: records::BegunRecords,
     indexes: sqlite::Indexes,
     waits: waiting::Waits,
+    vigil: polling::Vigil,
     programs: programs::Programs,
     tickets: control::Tickets,
     intake: Arc<intake::Intake>,
@@ -96,8 +109,13 @@ struct Filesystem {
 }
 
 impl Watcher for Filesystem {
+    fn knows_of(&self, inodes: &[Inode]) -> bool {
+        let known = self.known.lock();
+        inodes.iter().any(|inode| known.nodes.contains_key(inode))
+    }
+
     fn recall(&self, inodes: &[Inode]) {
-        self.recall_names(inodes);
+        self.take_back(inodes);
     }
 
     fn await_releases(&self, inode: Inode) {
@@ -131,10 +149,13 @@ impl Mount {
             leads_to_mount: parts.leads_to_mount,
             ledger,
             handles: Mutex::default(),
-            directory_names: names::DirectoryNames::default(),
+            known: Mutex::default(),
+            has_unconfirmed: Notify::new(),
+            dropping_names: watch::Sender::default(),
             begun_records: records::BegunRecords::default(),
             indexes: sqlite::Indexes::default(),
             waits: waiting::Waits::default(),
+            vigil: polling::Vigil::default(),
             programs: programs::Programs::default(),
             tickets: control::Tickets::default(),
             intake: Arc::default(),
@@ -162,6 +183,9 @@ impl Mount {
         self.0.nodes.renew_claims();
         self.0.follow_losses();
         self.0.claim_drafts();
+        let filesystem = self.0.clone();
+        self.0.runtime.spawn(async move { filesystem.vigil.keep().await });
+        self.0.runtime.spawn(self.0.clone().watch_for_latecomers());
         self.0.resume();
     }
 

@@ -1,7 +1,7 @@
 //! Keeping the kernel's page cache true to a file that changes.
 //!
-//! Only a handle that uses the page cache can be mapped. The kernel asks for the attributes before each `read`
-//! through one, so it is enough to drop the pages before an answer shows a change.
+//! Only a handle that uses the page cache can be mapped. Unless it has been trusted with them, the kernel asks for
+//! the attributes before each `read` through one. So it is enough to drop the pages before an answer shows a change.
 //!
 //! Growth needs more care. The kernel fills the rest of a file's last page with zeros, and a reader takes the
 //! page first and looks at the size afterwards. So the page is dropped, and every thread that may have it in
@@ -14,9 +14,13 @@ use crate::{
     handles::Opened,
     kernel_size::{KernelSize, Moment, Verdict},
     request,
+    suspects::{MOVING_ON, Suspects},
 };
 use bytes::Bytes;
-use cairn_client::{Attr, File, internal::Effects};
+use cairn_client::{
+    Attr, File,
+    internal::{Effects, ids::Inode},
+};
 use parking_lot::Mutex;
 use std::{
     collections::HashMap,
@@ -32,10 +36,6 @@ use tokio::{
 
 /// No machine's pages are larger.
 const PAGE_BYTES: u64 = 64 << 10;
-/// A thread that is ready to run gets a processor long before this, however busy the machine is.
-const MOVING_ON: Duration = Duration::from_secs(2);
-/// What a thread is given whose state cannot be seen.
-const UNSEEN_MOVING_ON: Duration = Duration::from_millis(10);
 /// The kernel drops the pages that were written through the cache at the next `stat`, which for a large file takes
 /// long. So they are dropped whenever there are this many more.
 const WRITTEN_BYTES: u64 = 64 << 20;
@@ -70,6 +70,8 @@ struct State {
     is_doubted: bool,
     /// How far the file had been written through the cache when its pages were last dropped for that.
     written_behind: u64,
+    /// Until then any thread could read without a word to the mount. It is cleared once all such have moved on.
+    trusted_until: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -104,12 +106,25 @@ impl State {
         self.short_at = Some(self.short_at.map_or(at, |before| before.min(at)));
     }
 
-    fn threads(&self) -> Vec<Caller> {
-        self.readers.values().flat_map(|reader| reader.threads.all().iter().copied()).collect()
+    fn has_cached_reader(&self) -> bool {
+        self.readers.values().any(|reader| reader.is_cached)
+    }
+
+    /// The threads that may have one of the file's pages in hand.
+    fn suspects(&self, inode: Inode) -> Suspects {
+        Suspects {
+            known: self.readers.values().flat_map(|reader| reader.threads.all().iter().copied()).collect(),
+            holders_of: Some(inode).filter(|_| self.trusted_until.is_some() && self.has_cached_reader()),
+        }
+    }
+
+    /// The suspects as they were at that time have moved on.
+    fn clear_suspects(&mut self, as_of: Instant) {
+        self.trusted_until.take_if(|until| *until <= as_of);
     }
 
     fn is_in_use(&self) -> bool {
-        self.filled_to > 0 || self.filling > 0 || self.readers.values().any(|reader| reader.is_cached)
+        self.filled_to > 0 || self.filling > 0 || self.has_cached_reader()
     }
 
     /// From where on pages must go, when the file is written at an offset or else at its end.
@@ -132,13 +147,6 @@ fn may_differ(before: &Attr, now: &Attr) -> bool {
 async fn last_byte(file: &File, size: u64) -> Option<(u64, Bytes)> {
     let byte = file.read(size.checked_sub(1)?, 1).await.ok()?;
     if byte.is_empty() { None } else { Some((size, byte)) }
-}
-
-fn await_moving_on(threads: &[Caller]) {
-    let began = Instant::now();
-    for thread in threads {
-        thread.await_moving_on(began + if thread.is_visible() { MOVING_ON } else { UNSEEN_MOVING_ON });
-    }
 }
 
 /// A read into the page cache, until it has been answered.
@@ -210,7 +218,34 @@ impl Drop for Turn<'_> {
 
 impl PageCache {
     pub fn add_reader(&self, handle: u64, is_cached: bool) {
-        self.state.lock().readers.insert(handle, Reader { is_cached, threads: RecentCallers::default() });
+        let mut state = self.state.lock();
+        if !state.has_cached_reader() {
+            state.clear_suspects(Instant::now());
+        }
+        state.readers.insert(handle, Reader { is_cached, threads: RecentCallers::default() });
+    }
+
+    /// The kernel has these attributes, and may use them and the pages without asking.
+    pub fn note_trusted(&self, attr: &Attr, until: Instant) {
+        let mut state = self.state.lock();
+        state.trusted_until = state.trusted_until.max(Some(until));
+        if state.shown.is_none() {
+            state.is_doubted |= state.filled_to > 0;
+            state.shown = Some(attr.clone());
+            state.size.allow_for(attr.size);
+        }
+    }
+
+    /// Has `forget` take the attributes from the kernel, at a time when that makes it ignore no answer that a reader needs.
+    pub async fn end_trust(&self, forget: impl FnOnce()) {
+        let _turn = self.take_turn(0).await;
+        if self.state.lock().has_cached_reader() {
+            self.await_acting().await;
+        }
+        forget();
+        let mut state = self.state.lock();
+        state.size.note_notice();
+        state.trusted_until = Some(Instant::now());
     }
 
     pub fn remove_reader(&self, handle: u64) {
@@ -250,7 +285,7 @@ impl PageCache {
     /// For a file whose pages an earlier process may have filled.
     pub fn suspect_all(&self) {
         let mut state = self.state.lock();
-        state.is_doubted = true;
+        (state.is_doubted, state.trusted_until) = (true, Some(Instant::now()));
         (state.short_at, state.filled_to, state.shown) = (Some(0), u64::MAX, Some(Attr::default()));
     }
 
@@ -275,7 +310,9 @@ impl PageCache {
         while Arc::strong_count(&self.unsent) > 1 && began.elapsed() < MOVING_ON {
             sleep(LOOK_EVERY).await;
         }
-        drop(spawn_blocking(move || await_moving_on(&told)).await);
+        if !told.is_empty() {
+            drop(spawn_blocking(move || Suspects { known: told, holders_of: None }.await_moving_on()).await);
+        }
         self.state.lock().size.note_acted(moment);
         moment
     }
@@ -338,7 +375,8 @@ impl Filesystem {
     /// Call it with the turn. Afterwards it has the kernel take a size, with the byte before that.
     async fn drop_pages(&self, opened: &Opened, from: u64, last_byte: Option<(u64, Bytes)>) {
         let (inode, from) = (opened.inode, from / PAGE_BYTES * PAGE_BYTES);
-        let threads: Vec<Caller> = {
+        let began = Instant::now();
+        let suspects = {
             let mut state = opened.page_cache.state.lock();
             state.is_dropping = true;
             state.short_at.take_if(|short_at| *short_at >= from);
@@ -349,13 +387,13 @@ impl Filesystem {
             if let Some((size, _)) = last_byte.as_ref().filter(|(size, _)| (size - 1).is_multiple_of(4096)) {
                 state.note_short(*size);
             }
-            state.threads()
+            state.suspects(inode)
         };
         // What was known about the pages has been taken, so this must not be cut short.
         Effects::note();
         let job = self.notices.send(move |kernel| {
             kernel.drop_pages(inode, from);
-            await_moving_on(&threads);
+            suspects.await_moving_on();
             if let Some((size, byte)) = last_byte {
                 kernel.store(inode, size - 1, &byte);
             }
@@ -363,6 +401,7 @@ impl Filesystem {
         job.await;
         let mut state = opened.page_cache.state.lock();
         state.is_dropping = false;
+        state.clear_suspects(began);
         state.size.note_notice();
     }
 
@@ -409,7 +448,7 @@ impl Filesystem {
 
     /// For a call that the kernel has cut off at the size that it has, which is at least `known`, without asking first.
     pub async fn show_growth(&self, opened: &Opened, file: &File, known: u64) -> Result<()> {
-        let (cache, size) = (&opened.page_cache, self.nodes.stat(opened.inode).await?.attr.size);
+        let (cache, size) = (&opened.page_cache, self.nodes.stat(opened.inode).await?.size);
         let known = known.max(cache.state.lock().size.at_most());
         // The last byte could undo a store through a mapping.
         if size > known && !file.can_be_mapped() {
@@ -423,12 +462,12 @@ impl Filesystem {
         let (state, _turn) = (&opened.page_cache.state, opened.page_cache.take_turn(attr.size).await);
         self.drop_outdated_pages(opened, attr).await;
         // A kernel that lowers the size puts zeros into the page that is then the last, even while it is being read.
-        let threads = {
+        let suspects = {
             let state = state.lock();
-            (state.size.at_most() > attr.size && state.filled_to > 0).then(|| state.threads())
+            (state.size.at_most() > attr.size && state.filled_to > 0).then(|| state.suspects(opened.inode))
         };
-        if let Some(threads) = threads {
-            drop(spawn_blocking(move || await_moving_on(&threads)).await);
+        if let Some(suspects) = suspects {
+            drop(spawn_blocking(move || suspects.await_moving_on()).await);
         }
         let mut state = state.lock();
         state.shown = Some(attr.clone());

@@ -67,7 +67,7 @@ impl Filesystem {
                 if let Some(session) = handover.session {
                     self.nodes.adopt_session(SessionId(session));
                 }
-                self.directory_names.adopt(&handover.directories);
+                self.known.lock().adopt_directories(&handover.directories);
             }
         }
         // Breaking a handle breaks those that its file has by then.
@@ -161,6 +161,8 @@ impl Filesystem {
             handle.opened.page_cache.suspect_all();
             handle.opened.page_cache.add_reader(slot.number(), handle.is_cached());
         }
+        // The last process may have let the kernel read without asking, and the handle may now have to fail.
+        self.notices.forget_attributes(slot.inode());
         if slot.has(Flag::Mapper) {
             handle.file.adopt_mapping();
         }

@@ -34,6 +34,10 @@ pub struct Switch {
 }
 
 impl Switch {
+    pub fn place(&self) -> RawFd {
+        self.place
+    }
+
     pub fn throw(&self) -> io::Result<()> {
         // SAFETY: `place` belongs to fuser's session, which is running, and stays open as another file.
         if unsafe { libc::dup3(self.channel.as_raw_fd(), self.place, libc::O_CLOEXEC) } < 0 {

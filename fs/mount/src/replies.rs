@@ -1,8 +1,17 @@
 //! The answers that the kernel is given.
 
-use crate::{Filesystem, callers::Caller, handles::Handle, names::Asking, stat::file_attr};
+use crate::{
+    Filesystem,
+    callers::Caller,
+    handles::Handle,
+    stat::file_attr,
+    trust::{Asking, Lifetimes},
+};
 use bytes::Bytes;
-use cairn_client::internal::{Found, Space, limits::NAME_BYTES};
+use cairn_client::{
+    Attr,
+    internal::{Space, limits::NAME_BYTES},
+};
 use fuser::{Errno, Generation, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyStatfs, ReplyXattr};
 use std::{sync::Arc, time::Duration};
 
@@ -26,6 +35,7 @@ replies!(
     ReplyCreate,
     ReplyData,
     ReplyDirectory,
+    ReplyDirectoryPlus,
     ReplyEmpty,
     ReplyEntry,
     ReplyIoctl,
@@ -41,22 +51,39 @@ pub fn done<T>(reply: ReplyEmpty, _: T, _: &Filesystem) {
     reply.ok();
 }
 
-pub fn entry(reply: ReplyEntry, (asking, found): (Asking, Found), fs: &Filesystem) {
-    fs.show_name(&asking, &found, |attributes_last, name_lasts| {
-        reply.entry_with_ttls(&attributes_last, &name_lasts, &file_attr(&found.attr), Generation(0));
+pub fn entry(reply: ReplyEntry, (asking, attr): (Asking, Attr), fs: &Filesystem) {
+    fs.tell_name(&asking, &attr, |lifetimes| {
+        reply.entry_with_ttls(&lifetimes.attributes, &lifetimes.name, &file_attr(&attr), Generation(0));
     });
 }
 
-pub fn created(request: (u64, Caller)) -> impl FnOnce(ReplyCreate, (Found, Arc<Handle>), &Filesystem) {
-    move |reply, (found, handle), fs| {
+/// Without `asking`, the file has no name.
+pub fn created(
+    request: (u64, Caller),
+    asking: Option<Asking>,
+) -> impl FnOnce(ReplyCreate, (Attr, Arc<Handle>), &Filesystem) {
+    move |reply, (attr, handle), fs| {
         let flags = handle.open_flags();
         let number = fs.handles.lock().add_file(handle, request);
-        reply.created(&Duration::ZERO, &file_attr(&found.attr), Generation(0), number, flags);
+        let answer = |Lifetimes { attributes, name }| {
+            reply.created_with_ttls(&attributes, &name, &file_attr(&attr), Generation(0), number, flags);
+        };
+        match asking {
+            Some(asking) => fs.tell_name(&asking, &attr, answer),
+            None => answer(Lifetimes::default()),
+        }
     }
 }
 
-pub fn attributes(reply: ReplyAttr, found: Found, _: &Filesystem) {
-    reply.attr(&found.holds_for, &file_attr(&found.attr));
+pub fn attributes(caller: Caller) -> impl FnOnce(ReplyAttr, Attr, &Filesystem) {
+    move |reply, attr, fs| {
+        fs.tell_attributes(caller, &attr, |lifetime| reply.attr(&lifetime, &file_attr(&attr)))
+    }
+}
+
+/// The kernel takes the answer to a change even if a recall has overtaken it, so it may not keep it.
+pub fn changed_attributes(reply: ReplyAttr, attr: Attr, _: &Filesystem) {
+    reply.attr(&Duration::ZERO, &file_attr(&attr));
 }
 
 pub fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use cairn_client::{
     Attr, Kind, RECORD_BYTES,
     internal::{
-        Change, Effects, Found,
+        Change, Effects,
         ids::Inode,
         node::{AttrChange, Mutability},
     },
@@ -73,13 +73,19 @@ pub fn check_mutable(attr: &Attr) -> Result<()> {
 
 impl Filesystem {
     /// The last step before the kernel is given attributes.
-    pub async fn show(&self, found: Found) -> Result<Found> {
-        let opened = self.handles.lock().opened(found.attr.inode);
+    pub async fn show(&self, attr: &Attr) {
+        let opened = self.handles.lock().opened(attr.inode);
         if let Some(opened) = opened {
-            opened.note_mode(found.attr.mode);
-            self.before_showing(&opened, &found.attr).await;
+            opened.note_mode(attr.mode);
+            self.before_showing(&opened, attr).await;
         }
-        Ok(found)
+    }
+
+    /// The node's attributes, ready to be given to the kernel.
+    pub async fn stat(&self, inode: Inode) -> Result<Attr> {
+        let attr = self.nodes.stat(inode).await?;
+        self.show(&attr).await;
+        Ok(attr)
     }
 
     pub async fn drop_privileges(&self, inode: Inode) -> Result<()> {
@@ -112,7 +118,7 @@ impl Filesystem {
         size: Option<u64>,
         handle: Option<Arc<Handle>>,
         drop_privileges: bool,
-    ) -> Result<Found> {
+    ) -> Result<Attr> {
         let is_by_path = handle.is_none();
         let handle = match (handle, size) {
             (None, Some(_)) => Some(self.open(inode, libc::O_WRONLY, false).await?),
@@ -130,20 +136,21 @@ impl Filesystem {
                 .filter(|mode| *mode != attr.mode && attr.kind != Kind::Directory);
         }
         // With nothing to set, as in `chown(-1, -1)`, the ctime still moves.
-        if size.is_none() || change != AttrChange::default() {
+        let attr = if size.is_none() || change != AttrChange::default() {
             // It may travel with writes that are already on their way.
             Effects::note();
-            self.nodes.set_attr(inode, change).await?;
-        }
-        let found = self.nodes.stat(inode).await?;
+            self.nodes.set_attr(inode, change).await?
+        } else {
+            self.nodes.stat(inode).await?
+        };
         match handle.filter(|_| size.is_some()) {
             // The kernel writes no page back until it has this answer, so none can be dropped now.
             Some(handle) => {
-                handle.opened.note_mode(found.attr.mode);
-                handle.opened.page_cache.note_resized(&found.attr);
-                Ok(found)
+                handle.opened.note_mode(attr.mode);
+                handle.opened.page_cache.note_resized(&attr);
             }
-            None => self.show(found).await,
+            None => self.show(&attr).await,
         }
+        Ok(attr)
     }
 }

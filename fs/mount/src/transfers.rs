@@ -10,6 +10,8 @@ use std::{io::IoSlice, ops::Range, sync::Arc};
 
 /// One call to the kernel takes at most 1,024 buffers.
 const MOST_PARTS: usize = 1000;
+/// Copying this much takes far longer than handing it to another thread.
+const BULKY_BYTES: usize = 256 << 10;
 
 impl Filesystem {
     pub fn answer_read(
@@ -21,6 +23,7 @@ impl Filesystem {
         reply: ReplyData,
     ) {
         let handle = self.handles.lock().file(fh);
+        let len = (range.end - range.start) as usize;
         let read = |_| async move {
             let (handle, mut filling) = (handle?, None);
             handle.finish_rollback().await?;
@@ -29,7 +32,7 @@ impl Filesystem {
                 filling = Some(Filling::begin(&handle.opened, range.clone()));
             }
             let parts = loop {
-                let parts = handle.file.read_parts(range.start, (range.end - range.start) as usize).await?;
+                let parts = handle.file.read_parts(range.start, len).await?;
                 let end = range.start + parts.iter().map(Bytes::len).sum::<usize>() as u64;
                 let Some(filling) = filling.as_mut().filter(|_| end < range.end) else { break parts };
                 if filling.may_end_at(end).await? {
@@ -39,8 +42,14 @@ impl Filesystem {
             Ok((if parts.len() > MOST_PARTS { vec![parts.concat().into()] } else { parts }, filling))
         };
         let call = if fills_cache { Call::Fill } else { Call::Repeatable };
-        self.run(req, call, reply, read, |reply, (parts, _filling), _| {
-            reply.data_vectored(&parts.iter().map(|part| IoSlice::new(part)).collect::<Vec<_>>());
+        self.run(req, call, reply, read, move |reply, (parts, filling), fs| {
+            // What goes with a short read is kept only until this returns.
+            let is_bulky = len >= BULKY_BYTES && parts.iter().map(Bytes::len).sum::<usize>() == len;
+            let answer = move || {
+                reply.data_vectored(&parts.iter().map(|part| IoSlice::new(part)).collect::<Vec<_>>());
+                drop(filling);
+            };
+            if is_bulky { fs.answer_aside(answer) } else { answer() }
         });
     }
 
@@ -60,10 +69,12 @@ impl Filesystem {
             if write.is_cached {
                 self.begun_records.forget(handle.opened.inode);
             }
-            let _unanswered = handle.slot.begin_write();
+            let unanswered = handle.slot.begin_write();
             if !may_be_cut_off && handle.try_write(write, data) {
-                let _unsent = self.note_written(&handle.opened, caller, end, write.is_cached);
-                return reply.written(len);
+                let unsent = self.note_written(&handle.opened, caller, end, write.is_cached);
+                reply.written(len);
+                drop((unsent, unanswered));
+                return self.intake.linger();
             }
         }
         let data = self.intake.keep(data);

@@ -78,6 +78,8 @@ struct State {
 pub struct Waits {
     state: Mutex<State>,
     thawed: Notify,
+    /// Has a clone for each answer that another thread is sending.
+    sending: Arc<()>,
 }
 
 impl Waits {
@@ -145,7 +147,8 @@ impl Waits {
             Phase::Idle(lock) if !wait.is_interrupted => Some(lock),
             _ => None,
         };
-        self.state.lock().waits.values().map(idle).collect()
+        let waits: Option<Vec<LockWait>> = self.state.lock().waits.values().map(idle).collect();
+        waits.filter(|_| Arc::strong_count(&self.sending) == 1)
     }
 
     fn is_interrupted(&self, request: u64) -> bool {
@@ -200,7 +203,9 @@ impl Filesystem {
         let (_in_runtime, effects) = (self.runtime.enter(), Effects::default());
         let mut work = Box::pin(effects.of(crate::request::serve(Caller(request.pid()), work(self.clone()))));
         if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            return finish(reply, result, self);
+            finish(reply, result, self);
+            drop(work);
+            return self.intake.linger();
         }
         let (filesystem, caller, request) = (self.clone(), Caller(request.pid()), request.request_id().0);
         self.waits.state.lock().waits.entry(request).or_default();
@@ -225,6 +230,17 @@ impl Filesystem {
                 }
             }
             waits.end(request);
+            filesystem.vigil.note_answered();
+        });
+        self.vigil.note_begun();
+    }
+
+    /// For an answer that takes the kernel long to copy, so that other requests do not queue behind it.
+    pub fn answer_aside(&self, answer: impl FnOnce() + Send + 'static) {
+        let sending = self.waits.sending.clone();
+        self.runtime.spawn_blocking(move || {
+            answer();
+            drop(sending);
         });
     }
 

@@ -49,7 +49,7 @@ impl Filesystem {
 
     /// A line for each chunk from `offset` on, as far as fits: start, length and hosts.
     async fn locations(&self, inode: Inode, mut offset: u64) -> Result<String> {
-        let (mut lines, size) = (String::new(), self.nodes.stat(inode).await?.attr.size);
+        let (mut lines, size) = (String::new(), self.nodes.stat(inode).await?.size);
         loop {
             let extents = self.nodes.extents(inode, offset).await?;
             let Some(last) = extents.last() else { return Ok(lines) };

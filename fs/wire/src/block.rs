@@ -220,7 +220,12 @@ pub fn encode_placed(chunk: ChunkId, origin: Origin, data: &[u8]) -> Vec<u8> {
 
 /// The data of the verified block at the start of `bytes`. Data that was stored raw is not copied.
 pub fn data(header: &Header, bytes: &Bytes) -> Result<Bytes, Unreadable> {
-    let stored = bytes.slice(HEADER_BYTES..header.size());
+    data_at(header, bytes, 0)
+}
+
+/// The same, for the block at a position in a run.
+pub fn data_at(header: &Header, run: &Bytes, at: usize) -> Result<Bytes, Unreadable> {
+    let stored = run.slice(at + HEADER_BYTES..at + header.size());
     match header.codec {
         RAW => return Ok(stored),
         ZSTD => {}

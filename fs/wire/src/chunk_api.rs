@@ -54,6 +54,8 @@ pub enum Op {
     Forward { chain: Vec<Peer>, at: u32, sync: bool, hop: u8 },
     /// Answers with the blocks that overlap the range. They may stop short, and are not checked.
     Read { range: Range<u32> },
+    /// Answers `Located`, for a client on the same machine.
+    Locate,
     /// Stops appends for good. With `verify`, the answer rests on the disk and not on memory.
     Freeze { verify: bool },
     /// Makes the replica hold the first `len` bytes, stably, taking what it lacks from `sources`.
@@ -143,6 +145,10 @@ pub enum Reply {
     Blocks {
         end: u32,
     },
+    /// The replica's file. The payload is its index, which is empty if it has over `LOCATED_BLOCKS`.
+    Located {
+        path: String,
+    },
     Holding(Holding),
     /// `whole` is false if some range was sound nowhere.
     Filled {
@@ -224,7 +230,7 @@ pub fn call(
     // Each hop has a lane of its own: otherwise two chains that run opposite ways could fill each
     // other's connections with calls that wait for the next hop.
     let lane = match op {
-        Op::Read { .. } => 0,
+        Op::Read { .. } | Op::Locate => 0,
         Op::Append { .. } | Op::Pack { .. } => 2,
         Op::Forward { hop, .. } => hop.saturating_add(2),
         _ => 1,

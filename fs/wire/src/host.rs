@@ -1,6 +1,6 @@
 //! The machine as a server or client sees it. The simulator supplies its own.
 
-use crate::time::Time;
+use crate::{disk::DiskFile, time::Time};
 use futures::future::BoxFuture;
 use std::{io, sync::Arc};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -29,6 +29,10 @@ pub trait Host: Send + Sync {
     fn now(&self) -> Time;
     fn random(&self) -> u64;
     fn connect(&self, address: &str) -> BoxFuture<'static, io::Result<Link>>;
+    /// Opens a file of another process on this machine, to read it. Blocks.
+    fn open_to_read(&self, _path: &str) -> io::Result<Arc<dyn DiskFile>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// Starts work that may block or compute at length, away from the event loop.
     fn start_blocking(&self, work: Box<dyn FnOnce() + Send>);
 }

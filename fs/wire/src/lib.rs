@@ -13,6 +13,7 @@ pub mod disk;
 pub mod draft;
 pub mod host;
 pub mod ids;
+pub mod index;
 pub mod kept;
 mod lenient;
 pub mod limits;

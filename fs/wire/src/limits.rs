@@ -14,6 +14,10 @@ pub const RECORD_BYTES: usize = 512 << 10;
 pub const INLINE_BYTES: usize = 8 << 10;
 /// The most pieces that are published in one step. They fit in a message, and take a master about a second.
 pub const PIECES: usize = 1 << 17;
+/// The most nodes that one answer describes.
+pub const DESCRIBED: usize = 256;
+/// The most blocks in an index that is sent to a client, which is then 128 KiB.
+pub const LOCATED_BLOCKS: usize = 8192;
 /// The largest file, as on ext4 with room to spare.
 pub const FILE_BYTES: u64 = 1 << 60;
 /// The longest name in a directory, and of an extended attribute.

@@ -147,6 +147,18 @@ pub enum Question {
     List {
         inode: Inode,
         after: Bytes,
+        /// Asks for a lease on the entries, which is granted only if they fit in one page.
+        #[serde(default)]
+        lease: Option<ClientId>,
+        /// With `lease`, the first of the entries are described as well.
+        #[serde(default)]
+        detail: Option<Detail>,
+    },
+    /// Looks up the first `limits::DESCRIBED` of these. Those that are missing or cannot be leased are left out.
+    Describe {
+        places: Vec<Place>,
+        lease: ClientId,
+        detail: Detail,
     },
     Xattrs {
         inode: Inode,
@@ -171,6 +183,15 @@ pub enum Question {
         asker: Asker,
         listing: Listing,
     },
+}
+
+/// How much a view is to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Detail {
+    /// Its `covers` is empty.
+    Attributes,
+    /// The extents from the start on, and what the master keeps of the content.
+    Content,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -364,8 +385,46 @@ impl Change {
         }
     }
 
+    /// The directories in which it may add a name or take one away.
+    pub fn entries_altered(&self) -> Directories {
+        match self {
+            Change::Create { place, .. }
+            | Change::Link { place, .. }
+            | Change::GiveName { place, .. }
+            | Change::Unlink { place }
+            | Change::RemoveDirectory { place }
+            | Change::DeleteSnapshot { place }
+            | Change::Rotate { to: place, .. }
+            | Change::Snapshot { to: place, .. } => Directories::These(vec![place.parent]),
+            Change::Rename { from, to, .. } => Directories::These(vec![from.parent, to.parent]),
+            // It names them by paths, which are followed only when it is applied.
+            Change::Trash { action: Action::Restore(_), .. } => Directories::Any,
+            Change::CreateUnnamed { .. }
+            | Change::SetAttr { .. }
+            | Change::WriteInline { .. }
+            | Change::Truncate { .. }
+            | Change::Replace { .. }
+            | Change::SetXattr { .. }
+            | Change::SetReplicas { .. }
+            | Change::MakeImmutable { .. }
+            | Change::SetSchedule { .. }
+            | Change::OpenSession { .. }
+            | Change::Lock { .. }
+            | Change::SetRole { .. }
+            | Change::SetLostWrite { .. }
+            | Change::CreatePack { .. }
+            | Change::ReleasePack { .. }
+            | Change::ClaimDraft { .. }
+            | Change::EndDraft { .. }
+            | Change::Publish { .. }
+            | Change::Backup(_)
+            | Change::Trash { action: Action::Refill { .. } | Action::Discard(_), .. }
+            | Change::SetKeep { .. } => Directories::These(Vec::new()),
+        }
+    }
+
     /// The nodes that it alters, besides those at `places_left`. A directory that merely gains or loses
-    /// a name is not one of them: no lease covers its entries, and its times may be a second old.
+    /// a name is not one of them: its entries have a lease of their own, and its times may be a second old.
     pub fn nodes_altered(&self) -> Vec<Inode> {
         match self {
             Change::Replace { inode, with, .. } => vec![*inode, *with],
@@ -399,6 +458,20 @@ impl Change {
             | Change::ReleasePack { .. }
             | Change::Trash { action: Action::Restore(_) | Action::Discard(_), .. }
             | Change::SetRole { .. } => Vec::new(),
+        }
+    }
+}
+
+pub enum Directories {
+    These(Vec<Inode>),
+    Any,
+}
+
+impl Directories {
+    pub fn include(&self, directory: Inode) -> bool {
+        match self {
+            Directories::These(these) => these.contains(&directory),
+            Directories::Any => true,
         }
     }
 }
@@ -512,6 +585,9 @@ pub struct Load {
     pub disk: u64,
     /// What new data may take on that filesystem, whatever the chunkd's capacity.
     pub disk_free_bytes: u64,
+    /// The calls in which `read_bytes` were read.
+    #[serde(default)]
+    pub reads: u64,
 }
 
 /// Leases that a client must give up.
@@ -519,13 +595,18 @@ pub struct Load {
 pub struct Recall {
     pub number: (Era, u64),
     pub inodes: Vec<Inode>,
-    /// Whether any is on what a kernel may be caching: a directory, its name, or a file that is sealed.
+    /// Whether any is a directory or a sealed file. Mounts below `Level::CACHING` tell their kernel only of those.
     pub directories: bool,
     /// Every master's address, so that a client outlives the masters in its cluster file.
     pub masters: Vec<String>,
     /// These are not acknowledged with `number`. Each is sent again until it is answered.
     #[serde(default)]
     pub drafts: Vec<DraftCall>,
+    /// The directories whose entries are recalled.
+    #[serde(default)]
+    pub listings: Vec<Inode>,
+    #[serde(default)]
+    pub all_listings: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -550,7 +631,13 @@ pub enum Reply {
         entries: Vec<Entry>,
         more: bool,
         parent: Inode,
+        /// Whether the asker will be told before the entries change, for the length of a lease.
+        #[serde(default)]
+        leased: bool,
+        #[serde(default)]
+        described: Vec<(Place, View)>,
     },
+    Described(Vec<(Place, View)>),
     Xattrs(Vec<(Bytes, Bytes)>),
     Cuts(Vec<(ChunkId, u32)>),
     Conflict(Option<Lock>),
@@ -562,6 +649,10 @@ pub enum Reply {
         changed: Box<Changed>,
         stale: Vec<Inode>,
         view: Option<Box<View>>,
+        /// The caller has a new lease on the entries of these: of a directory that it has just made, which is
+        /// empty, and of one whose lease it already had.
+        #[serde(default)]
+        listings: Vec<Inode>,
     },
     /// The mark is given even if no chunk can be, so that a writer knows what landed.
     Chunk {

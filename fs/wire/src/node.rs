@@ -76,7 +76,7 @@ impl Attr {
 }
 
 /// A name in a directory.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub parent: Inode,
     pub name: Bytes,
@@ -209,6 +209,15 @@ pub struct View {
 }
 
 impl View {
+    /// Roughly what it takes, in memory or in a message.
+    pub fn bytes(&self) -> usize {
+        const VIEW_BYTES: usize = 512;
+        const LOCATION_BYTES: usize = 192;
+        let locations: usize =
+            self.extents.iter().chain(&self.open).map(|extent| extent.replicas.len()).sum();
+        VIEW_BYTES + self.inline.len() + locations * LOCATION_BYTES
+    }
+
     /// How much of the file `inline` holds, if the view has it.
     pub fn inline_len(&self) -> u64 {
         let last = crate::block::headers(&self.inline).ok().and_then(|mut headers| headers.pop());

@@ -74,6 +74,10 @@ impl Host for OsHost {
         .boxed()
     }
 
+    fn open_to_read(&self, path: &str) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(File::open(path)?))
+    }
+
     fn start_blocking(&self, work: Box<dyn FnOnce() + Send>) {
         self.runtime.spawn_blocking(work);
     }

@@ -18,8 +18,10 @@ impl Level {
     pub const SLICES: Level = Level(2);
     /// The trash, the masters' state on the chunkds, and the record of backups.
     pub const RECOVERY: Level = Level(3);
+    /// Leases on a directory's entries, and on many nodes in one answer.
+    pub const CACHING: Level = Level(4);
     /// The highest that this program has.
-    pub const OWN: Level = Level::RECOVERY;
+    pub const OWN: Level = Level::CACHING;
 
     /// Why a server whose level is `self` cannot be in a cluster of this level, if it cannot.
     pub fn check_joining(self, cluster: Level) -> Result<(), String> {

@@ -1,20 +1,18 @@
 //! The batches that do not go to their file's own chunk: a small file, and what fills a hole.
 
 use super::{Flight, Sender};
-use crate::{Error, Result, promises::AWAIT_SPACE, stream::BATCH_BYTES};
+use crate::{Error, Result, promises::AWAIT_SPACE, stream::PACKED_BATCHES};
 use cairn_wire::{
     block,
     draft::{Piece, Right},
     limits::INLINE_BYTES,
     master_api::{Change, Guard},
-    node::INLINE_CHUNK,
+    node::{AttrChange, INLINE_CHUNK},
     refusal::Refusal,
 };
 use futures::future::join_all;
 use tokio::time::sleep;
 
-/// A file that is still small after this many batches is a slow writer's, and gets a chunk of its own.
-const PACKED_BATCHES: usize = 4;
 /// The most batches that are published in one step.
 pub const PACKED_AT_ONCE: usize = 4;
 
@@ -29,7 +27,7 @@ pub enum Route {
 }
 
 impl Flight {
-    fn len(&self) -> u64 {
+    pub(super) fn len(&self) -> u64 {
         (self.batch.len - self.landed) as u64
     }
 }
@@ -41,16 +39,29 @@ impl Sender {
         if flight.batch.fills_hole {
             return Route::Pack;
         }
+        let stream = self.hold.file.stream.lock();
+        // Attributes come after a file's last write, as a rule.
+        let is_last = is_last || stream.carried_by(flight.batch.number).is_some();
         if self.may_inline && at == 0 && is_last && flight.blocks.len() <= INLINE_BYTES {
             return Route::Master;
         }
-        let stream = self.hold.file.stream.lock();
-        let is_small = stream.written_whole && is_last && at + (flight.batch.len as u64) < BATCH_BYTES as u64;
-        if is_small && self.target.is_none() && stream.packed < PACKED_BATCHES {
+        if is_last && self.target.is_none() && stream.is_small_at(at + flight.batch.len as u64) {
             Route::Pack
         } else {
             Route::Chain
         }
+    }
+
+    /// The attributes that go with the oldest flight.
+    fn carried(&self) -> Option<AttrChange> {
+        self.hold.file.stream.lock().carried_by(self.flights[0].batch.number).cloned()
+    }
+
+    /// The master has the oldest flight, and with it any attributes.
+    fn finish_with_attributes(&mut self, end: u64) {
+        let batch = self.flights[0].batch.number;
+        self.hold.file.stream.lock().carried.take_if(|carried| carried.batch == batch);
+        self.finish(Ok(end));
     }
 
     /// Gives a small file to the master. If the file turns out not to be empty, or the master has no
@@ -62,15 +73,9 @@ impl Sender {
             block::place(&mut blocks[position..], INLINE_CHUNK, end);
             end += header.raw_len;
         }
-        let (inode, rider) = (self.hold.file.inode, self.hold.file.stream.lock().take_rider(true));
-        let change = rider.as_ref().map(|rider| rider.change.clone()).unwrap_or_default();
+        let (inode, change) = (self.hold.file.inode, self.carried().unwrap_or_default());
         match self.change(guard, Change::WriteInline { inode, blocks: blocks.into(), change }).await {
-            Ok(()) => {
-                if let Some(rider) = rider {
-                    _ = rider.applied.send(());
-                }
-                self.finish(Ok(end.into()));
-            }
+            Ok(()) => self.finish_with_attributes(end.into()),
             Err(Error::Refused(Refusal::Exists | Refusal::NoSpace)) => {}
             Err(error) => self.finish(Err(error)),
         }
@@ -78,7 +83,7 @@ impl Sender {
 
     /// Publishes the oldest flight from a pack, with those that go on from it. If a small file cannot be, the
     /// flight stays.
-    pub(super) async fn write_packed(&mut self, guard: Guard, is_last: bool) {
+    pub(super) async fn write_packed(&mut self, guard: Guard) {
         let first = &self.flights[0].batch;
         let (fills_hole, mut end) = (first.fills_hole, first.at);
         let goes_on = |flight: &&Flight| {
@@ -88,12 +93,14 @@ impl Sender {
             end = flight.batch.at.map(|at| at + flight.len());
             is_alike && follows && !has_failed
         };
-        let count = self.flights.iter().take_while(goes_on).count().max(1);
+        // Later writes must move a time that was set before them.
+        let count =
+            if self.carried().is_some() { 1 } else { self.flights.iter().take_while(goes_on).count().max(1) };
         self.hold.file.stream.lock().packed += 1;
-        match self.publish(count, guard, is_last).await {
+        match self.publish(count, guard).await {
             Ok(ends) => {
                 self.target = None;
-                ends.into_iter().for_each(|end| self.finish(Ok(end)));
+                ends.into_iter().for_each(|end| self.finish_with_attributes(end));
             }
             Err(Error::Refused(Refusal::NoSpace | Refusal::SourceGone | Refusal::NeedsNewer(_)))
                 if !fills_hole =>
@@ -107,7 +114,7 @@ impl Sender {
     }
 
     /// Returns where each of the first `count` flights ends.
-    async fn publish(&mut self, count: usize, guard: Guard, is_last: bool) -> Result<Vec<u64>> {
+    async fn publish(&mut self, count: usize, guard: Guard) -> Result<Vec<u64>> {
         let (shared, file) = (self.hold.shared.clone(), self.hold.file.clone());
         let packer = shared.packer(file.stream.lock().replicas);
         let flights: Vec<_> = self.flights.iter().take(count).collect();
@@ -123,8 +130,7 @@ impl Sender {
             len,
             from: Some(packed.source()),
         });
-        let rider = file.stream.lock().take_rider(is_last);
-        let change = rider.as_ref().map(|rider| rider.change.clone()).unwrap_or_default();
+        let change = self.carried().unwrap_or_default();
         let publish =
             Change::Publish { inode: file.inode, pieces: pieces.collect(), right: Right::Vacancy, change };
         let published = self.change(guard, publish).await;
@@ -132,9 +138,6 @@ impl Sender {
             stored.iter().for_each(|packed| packer.give_up(&packed.pack));
         }
         published?;
-        if let Some(rider) = rider {
-            _ = rider.applied.send(());
-        }
         Ok(places.iter().map(|(at, len)| at + len).collect())
     }
 }

@@ -18,6 +18,7 @@ use cairn_wire::{
     block,
     chunk_api::{Fault, Tail},
     ids::ChunkId,
+    limits::CHUNK_BYTES,
     master_api::{Change, Guard, Mark, Reply, Request},
     node::Extent,
     refusal::Refusal,
@@ -64,6 +65,7 @@ pub async fn send(hold: Hold) {
     loop {
         sender.send_all(encoding.is_some()).await;
         file.tell_of_loss(&shared).await;
+        file.send_stranded_attributes(&shared).await;
         let due = {
             let mut stream = file.stream.lock();
             if stream.due().is_some_and(|due| due <= Instant::now()) {
@@ -117,6 +119,12 @@ impl Sender {
             // A mark gives the end of the last block only, so nothing may follow one whose end is wanted.
             let may_follow = before.is_none_or(|before| before.batch.report_end.is_none());
             match (doomed, place) {
+                (None, Some((target, _))) if route == Route::Chain && !self.has_room(target, flight) => {
+                    if before.is_some() {
+                        return;
+                    }
+                    (self.to_seal, self.target) = (Some(target.chunk), None);
+                }
                 (None, Some((target, at))) if may_follow && route == Route::Chain => {
                     let (after, blocks) = (before.map(|before| before.last_seq), flight.blocks.clone());
                     self.answers.push_back(
@@ -133,13 +141,21 @@ impl Sender {
                 {
                     return;
                 }
-                _ if route == Route::Pack => self.write_packed(guard, is_last).await,
+                _ if route == Route::Pack => self.write_packed(guard).await,
                 _ => match self.target.as_ref().map(|target| target.start) {
                     Some(start) => self.misfit(start).await,
                     None => self.find_target(guard).await,
                 },
             }
         }
+    }
+
+    /// False if the chunk is known to be too full for a flight, after those that are on their way to it.
+    fn has_room(&self, target: &Extent, flight: &Flight) -> bool {
+        let known = self.hold.file.tail.lock().filter(|(chunk, ..)| *chunk == target.chunk);
+        let landed = known.map_or(0, |(_, tail, _)| u64::from(tail.len));
+        let on_their_way: u64 = self.flights.iter().take(self.answers.len()).map(Flight::len).sum();
+        landed + on_their_way + flight.len() <= CHUNK_BYTES.into()
     }
 
     /// Ends the oldest flight. Where in the file it ended is known if anyone wants to know.

@@ -2,14 +2,16 @@
 
 use super::{Leader, Result, leases::Subject};
 use crate::state::{
+    State,
     command::{Applied, Command},
     demand_of,
-    rows::SERVERS,
+    rows::{Node, SERVERS},
 };
 use cairn_wire::{
     backup::BackupChange,
     ids::{ClientId, Inode},
-    master_api::{Answer, Change, Failure, Guard, Reply, RequestId, Unsynced},
+    master_api::{Answer, Change, Changed, Failure, Guard, Reply, RequestId, Unsynced},
+    node::Kind,
     refusal::Refusal,
     turns::Turn,
     version::Level,
@@ -23,6 +25,23 @@ const SEALS_AT_ONCE: usize = 32;
 pub struct Still<'a> {
     _turns: Vec<Turn<Inode>>,
     _no_new_chunks: Option<RwLockWriteGuard<'a, ()>>,
+}
+
+fn only(changed: Changed) -> Reply {
+    Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None, listings: Vec::new() }
+}
+
+/// The leases that must end before a change that affects these nodes.
+fn subjects_of(change: &Change, affected: &[Inode]) -> Vec<Subject> {
+    let mut subjects = Subject::entries_of(change.entries_altered());
+    subjects.extend(change.places_left().into_iter().cloned().map(Subject::from));
+    subjects.extend(subjects_for_nodes(affected));
+    subjects
+}
+
+/// A directory's entries include its parent, which a change to the node may alter.
+fn subjects_for_nodes(nodes: &[Inode]) -> Vec<Subject> {
+    nodes.iter().flat_map(|inode| [Subject::Node(*inode), Subject::Entries(*inode)]).collect()
 }
 
 impl Leader {
@@ -65,12 +84,12 @@ impl Leader {
             && self.master.machine.level.get() >= Level::SLICES
         {
             let changed = self.take_snapshot(id, *inode, Some(to.clone())).await?;
-            return Ok(Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None });
+            return Ok(only(changed));
         }
         self.require_level(change.level())?;
         if let Change::Backup(BackupChange::HideCopy { inode }) = change {
             let changed = self.take_snapshot(id, inode, None).await?;
-            return Ok(Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None });
+            return Ok(only(changed));
         }
         let is_repeat = match id {
             Some(id) => self.state().await.earlier_outcome(id).is_some(),
@@ -95,9 +114,9 @@ impl Leader {
             }
         }
         let mut stale = self.state().await.affected_by(&change);
-        let names = change.places_left().into_iter().cloned().map(Subject::from);
-        let bar =
-            self.leases.recall(stale.iter().copied().map(Subject::Node).chain(names).collect(), client).await;
+        // A kernel knows what its own calls change, but does not see what a call about the trash does.
+        let knows_already = client.filter(|_| !matches!(change, Change::Trash { .. }));
+        let bar = self.leases.recall(subjects_of(&change, &stale), knows_already).await;
         let (replicas, to_trash) = (self.master.cluster.replicas, self.has_room_for_trash(&change).await);
         let command = Command::Change { id, guard, change: change.clone(), replicas, to_trash };
         let Applied { changed, mut affected } = self.commit(command).await?;
@@ -105,14 +124,17 @@ impl Leader {
         // A name may have passed to another node since it was looked up. Only that node's count of
         // links and its ctime are then out of date, so it is enough to tell its holders now.
         affected.retain(|inode| !stale.contains(inode));
-        drop(self.leases.recall(affected.iter().copied().map(Subject::Node).collect(), client).await);
+        drop(self.leases.recall(subjects_for_nodes(&affected), knows_already).await);
         stale.extend(affected);
 
-        let (state, mut view) = (self.state().await, None);
+        let (state, mut view, mut listings) = (self.state().await, None, Vec::new());
         let node = || state.node(changed.node.as_ref()?.inode).ok();
         match change {
             Change::Create { place, .. } => {
                 let named = node().filter(|node| state.find(&place) == Some(node.attr.inode));
+                if let Some(client) = client {
+                    listings = self.lease_entries_after(&state, client, place.parent, named.as_ref());
+                }
                 view = named.map(|node| self.view(&state, node, 0, client, Some(place)));
             }
             Change::CreateUnnamed { .. }
@@ -139,7 +161,32 @@ impl Leader {
             }
             _ => {}
         }
-        Ok(Reply::Changed { changed: Box::new(changed), stale, view })
+        Ok(Reply::Changed { changed: Box::new(changed), stale, view, listings })
+    }
+
+    /// With these leases, a client that fills a directory need not ask whether each name is free.
+    fn lease_entries_after(
+        &self,
+        state: &State,
+        client: ClientId,
+        parent: Inode,
+        made: Option<&Node>,
+    ) -> Vec<Inode> {
+        let mut leased = Vec::new();
+        if state.meta.level < Level::CACHING {
+            return leased;
+        }
+        if self.leases.renew_entries(client, parent) {
+            leased.push(parent);
+        }
+        if let Some(made) = made
+            && made.attr.kind == Kind::Directory
+            && made.entries == 0
+            && self.leases.grant_entries(client, made.attr.inode)
+        {
+            leased.push(made.attr.inode);
+        }
+        leased
     }
 
     /// Before a change is refused, deleted files give way. A small file need not wait: it can go to a chunk.

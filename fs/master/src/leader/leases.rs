@@ -7,7 +7,7 @@ use super::Leader;
 use cairn_wire::{
     ids::{ClientId, Era, Inode},
     limits::LEASE,
-    master_api::{Answer, Recall, Reply},
+    master_api::{Answer, Directories, Recall, Reply},
     node::{Attr, Kind, Mutability, Place},
 };
 use parking_lot::Mutex;
@@ -32,6 +32,19 @@ pub enum Subject {
     Node(Inode),
     /// That a name leads to the node that it did.
     Name(Inode, bytes::Bytes),
+    /// All the names in a directory, and its parent.
+    Entries(Inode),
+    /// Whoever has a lease on any directory's entries has one on this too.
+    AnyEntries,
+}
+
+impl Subject {
+    pub fn entries_of(directories: Directories) -> Vec<Subject> {
+        match directories {
+            Directories::These(these) => these.into_iter().map(Subject::Entries).collect(),
+            Directories::Any => vec![Subject::AnyEntries],
+        }
+    }
 }
 
 impl From<Place> for Subject {
@@ -94,8 +107,22 @@ impl Leases {
     pub fn grant(&self, client: ClientId, attr: &Attr, place: Option<Place>) -> bool {
         let (inode, directory) =
             (attr.inode, attr.kind == Kind::Directory || attr.mutability != Mutability::Open);
-        let subjects: Vec<Subject> =
-            place.map(Subject::from).into_iter().chain([Subject::Node(inode)]).collect();
+        let subjects = place.map(Subject::from).into_iter().chain([Subject::Node(inode)]).collect();
+        self.grant_all(client, subjects, inode, directory)
+    }
+
+    /// As `grant`, for a directory's entries.
+    pub fn grant_entries(&self, client: ClientId, directory: Inode) -> bool {
+        self.grant_all(client, vec![Subject::Entries(directory), Subject::AnyEntries], directory, false)
+    }
+
+    /// The same, but only for a client that has that lease already.
+    pub fn renew_entries(&self, client: ClientId, directory: Inode) -> bool {
+        let has_it = self.book.lock().out.contains_key(&(Subject::Entries(directory), client));
+        has_it && self.grant_entries(client, directory)
+    }
+
+    fn grant_all(&self, client: ClientId, subjects: Vec<Subject>, inode: Inode, directory: bool) -> bool {
         let (mut book, now) = (self.book.lock(), Instant::now());
         while let Some((_, key)) = book.by_age.pop_front_if(|(until, _)| *until <= now) {
             if book.out.get(&key).is_some_and(|lease| lease.until <= now) {
@@ -195,10 +222,14 @@ impl Leader {
         let number = if is_new { (self.era, 0) } else { done };
         let mut recall = Recall { number, masters: self.master_addresses().await, ..Recall::default() };
         recall.drafts = self.draft_calls.take(client);
-        for (number, _, lease) in mailbox.borrow().iter() {
+        for (number, subject, lease) in mailbox.borrow().iter() {
             recall.number = (self.era, *number);
             recall.directories |= lease.directory;
-            recall.inodes.push(lease.inode);
+            match subject {
+                Subject::Node(_) | Subject::Name(..) => recall.inodes.push(lease.inode),
+                Subject::Entries(directory) => recall.listings.push(*directory),
+                Subject::AnyEntries => recall.all_listings = true,
+            }
         }
         Ok(Reply::Recall(recall))
     }

@@ -12,6 +12,7 @@ mod drafts;
 mod jobs;
 mod keeping;
 mod leases;
+mod listings;
 mod members;
 mod merge;
 mod mounts;

@@ -1,19 +1,18 @@
 //! Reads of the namespace.
 
-use super::{Leader, Result};
+use super::Leader;
 use crate::{
     plan::fleet::Fleet,
     state::{
         State,
-        rows::{CHUNKS, Chunk, INLINE, NAMES, Node, Slice, XATTRS},
+        rows::{CHUNKS, Chunk, INLINE, Node, Slice, XATTRS},
         start_of,
     },
 };
-use bytes::Bytes;
 use cairn_wire::{
     ids::{ChunkId, ClientId, Inode},
     master_api::{Answer, Question, Reply},
-    node::{Entry, Extent, INLINE_CHUNK, Kind, Lock, Place, View},
+    node::{Extent, INLINE_CHUNK, Kind, Lock, Place, View},
     refusal::Refusal,
     status::Space,
     version::Level,
@@ -23,7 +22,6 @@ use tokio::time::{Instant, timeout_at};
 
 /// 4 GiB of full chunks: one question for most files, and a small answer for any.
 const VIEW_EXTENTS: usize = 64;
-const PAGE_ENTRIES: usize = 2048;
 /// How long a question waits for a lock to go before the client asks again.
 const LOCK_WAIT: Duration = Duration::from_secs(1);
 
@@ -76,7 +74,13 @@ impl Leader {
                 }
                 fit_for(level, self.view(&state, node, offset, lease, None))
             }
-            Question::List { inode, after } => list(&state, inode, after)?,
+            Question::List { inode, after, lease, detail } => {
+                self.list(&state, inode, after, lease, detail)?
+            }
+            Question::Describe { places, lease, detail } => {
+                self.require_level(Level::CACHING)?;
+                Reply::Described(self.describe(&state, places, lease, detail))
+            }
             Question::Xattrs { inode } => {
                 state.node(inode)?;
                 Reply::Xattrs(state.kv.get(XATTRS, &inode).unwrap_or_default())
@@ -120,10 +124,6 @@ impl Leader {
         lease: Option<ClientId>,
         place: Option<Place>,
     ) -> Box<View> {
-        if let Some(client) = lease {
-            // It may open the file before its first keep-alive arrives.
-            self.orphans.lock().hear(client, self.tick());
-        }
         let (inode, fleet) = (node.attr.inode, self.fleet.lock());
         let inline_len = node.inline_len();
         let offset = if offset < inline_len { 0 } else { offset };
@@ -136,33 +136,41 @@ impl Leader {
         }
         let covers = offset..extents.get(VIEW_EXTENTS - 1).map_or(u64::MAX, Extent::end);
         let inline = node.inline.filter(|_| offset == 0).and_then(|inline| state.kv.get(INLINE, &inline.id));
+        drop(fleet);
+        let view = self.view_without_content(state, node, lease, place);
+        Box::new(View { inline: inline.unwrap_or_default(), extents, covers, ..view })
+    }
+
+    pub(super) fn view_without_content(
+        &self,
+        state: &State,
+        node: Node,
+        lease: Option<ClientId>,
+        place: Option<Place>,
+    ) -> View {
+        if let Some(client) = lease {
+            // It may open the file before its first keep-alive arrives.
+            self.orphans.lock().hear(client, self.tick());
+        }
         let open = node.open.and_then(|chunk| {
-            Some(open_extent(&fleet, node.attr.size, chunk, &state.kv.get(CHUNKS, &chunk)?))
+            Some(open_extent(&self.fleet.lock(), node.attr.size, chunk, &state.kv.get(CHUNKS, &chunk)?))
         });
         let leased = lease.is_some_and(|client| self.leases.grant(client, &node.attr, place));
         // After the grant: a second writer is noted before it recalls leases.
         let sole_writer =
             leased && node.open.is_some_and(|chunk| self.sole_writers.lock().get(&chunk) == lease.as_ref());
         let Node { attr, stamped, draft, .. } = node;
-        Box::new(View {
+        View {
             attr,
             stamped,
-            inline: inline.unwrap_or_default(),
-            extents,
-            covers,
+            inline: Default::default(),
+            extents: Vec::new(),
+            covers: 0..0,
             open,
             leased,
             sole_writer,
             draft,
             level: state.meta.level,
-        })
+        }
     }
-}
-
-fn list(state: &State, inode: Inode, after: Bytes) -> Result<Reply> {
-    let parent = state.directory(inode)?.place.map_or(inode, |place| place.parent);
-    let rows = state.kv.under(NAMES, inode, after.clone()).filter(|(name, _)| *name != after);
-    let entries: Vec<Entry> =
-        rows.take(PAGE_ENTRIES).map(|(name, (inode, kind))| Entry { name, inode, kind }).collect();
-    Ok(Reply::Page { more: entries.len() == PAGE_ENTRIES, entries, parent })
 }

@@ -1,7 +1,7 @@
 //! Seeing a snapshot through its steps, and likewise the dismantling of what was deleted. Other changes go on
 //! between the steps.
 
-use super::{Leader, Result};
+use super::{Leader, Result, leases::Subject};
 use crate::state::{
     command::Command,
     nowhere,
@@ -38,6 +38,8 @@ impl Leader {
         self.await_masters_room(&change).await?;
         let mut changed = {
             let _still = self.hold_still_for(&change).await?;
+            // A small one is whole after its first step.
+            let _bar = self.leases.recall(Subject::entries_of(change.entries_altered()), None).await;
             let replicas = self.master.cluster.replicas;
             let begin = match to {
                 Some(to) => Command::BeginSnapshot { id, inode, to, replicas },
@@ -53,10 +55,16 @@ impl Leader {
 
     /// Call it with `stepping`.
     async fn step(&self) -> Result<Changed> {
-        let is_copying = matches!(self.state().await.meta.snapshot, Some(Unfinished::Copying(_)));
+        let destination = match &self.state().await.meta.snapshot {
+            Some(Unfinished::Copying(copying)) => Some(copying.to.parent),
+            Some(Unfinished::Clearing) | None => None,
+        };
+        let is_copying = destination.is_some();
         let has_room = || !self.disk_is_full.load(Relaxed);
         let why_not =
             if is_copying && !self.wait_for_room(has_room).await { Some(Refusal::NoSpace) } else { None };
+        // Any step may be the one that gives it its name.
+        let _bar = self.leases.recall(Vec::from_iter(destination.map(Subject::Entries)), None).await;
         let changed = self.commit(Command::ContinueSnapshot { why_not }).await?.changed;
         self.jobs.record(COPYING_SNAPSHOTS, Ok(1));
         Ok(changed)

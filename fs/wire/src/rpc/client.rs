@@ -137,7 +137,7 @@ async fn converse(
     mut queue: mpsc::UnboundedReceiver<(Outgoing, ())>,
     calls: &Calls,
 ) -> RpcError {
-    let (mut reader, mut writer) = match timeout(CONNECT_TIME, credentials.dial(host, address)).await {
+    let (reader, mut writer) = match timeout(CONNECT_TIME, credentials.dial(host, address)).await {
         Ok(Ok(stream)) => tokio::io::split(stream),
         // A firewall's refusal has the same kind, but comes with an errno.
         Ok(Err(error))
@@ -148,7 +148,7 @@ async fn converse(
         Ok(Err(error)) => return RpcError::Unreachable(format!("{address}: {error}")),
         Err(_) => return RpcError::Unreachable(format!("{address}: timed out")),
     };
-    let heard = AtomicBool::new(false);
+    let (mut reader, heard) = (frame::buffered(reader), AtomicBool::new(false));
     let read = async {
         loop {
             let incoming = frame::read(&mut reader, || heard.store(true, Relaxed)).await?;

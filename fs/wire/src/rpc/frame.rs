@@ -9,7 +9,7 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::Serialize;
 use std::io;
 use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
     sync::mpsc,
 };
 
@@ -56,6 +56,11 @@ impl Outgoing {
         to.write_all_buf(&mut Buf::chain(&self.head[..], &self.payload[..])).await?;
         to.flush().await
     }
+}
+
+/// With this, a small frame takes one system call to read. Large parts go round the buffer.
+pub fn buffered<R: AsyncRead>(reader: R) -> BufReader<R> {
+    BufReader::with_capacity(GATHER_BYTES, reader)
 }
 
 /// Reads one frame, and calls `progress` whenever more of it has come.

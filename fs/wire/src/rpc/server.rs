@@ -117,11 +117,12 @@ async fn converse<S: Service>(
 }
 
 async fn take_calls<S: Service>(
-    mut reader: ReadHalf<Stream>,
+    reader: ReadHalf<Stream>,
     service: Arc<S>,
     budget: &Arc<Semaphore>,
     replies: &Replies,
 ) -> io::Result<()> {
+    let mut reader = frame::buffered(reader);
     loop {
         let incoming = frame::read(&mut reader, || {}).await?;
         let request = codec::decode(&incoming.message);

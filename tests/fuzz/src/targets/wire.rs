@@ -136,9 +136,14 @@ fn replies() -> Vec<Vec<u8>> {
     let entries = vec![Entry { name: "name".into(), inode: Inode(2), kind: Kind::Symlink }];
     let from_master: [Answer; _] = [
         Ok(Reply::View(Box::new(view))),
-        Ok(Reply::Page { entries, more: true, parent: Inode::ROOT }),
+        Ok(Reply::Page { entries, more: true, parent: Inode::ROOT, leased: true, described: Vec::new() }),
         Ok(Reply::Xattrs(vec![("user.a".into(), "b".into())])),
-        Ok(Reply::Changed { changed: Box::default(), stale: vec![Inode(2)], view: None }),
+        Ok(Reply::Changed {
+            changed: Box::default(),
+            stale: vec![Inode(2)],
+            view: None,
+            listings: vec![Inode(1)],
+        }),
         Ok(Reply::Chunk { mark: Default::default(), open: Ok(extent) }),
         Ok(Reply::Recall(Default::default())),
         Ok(Reply::Orders {

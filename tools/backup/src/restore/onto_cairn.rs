@@ -113,7 +113,7 @@ fn restore_schedule(cluster: &Cluster, top: (&Path, Inode), schedule: &ScheduleB
 fn find(cluster: &Cluster, place: &Place) -> Result<Option<Inode>> {
     cluster.wait(async {
         match cluster.nodes.lookup(place).await {
-            Ok(found) => Ok(Some(found.attr.inode)),
+            Ok(found) => Ok(Some(found.inode)),
             Err(Error::Refused(Refusal::NotFound)) => Ok(None),
             Err(error) => Err(error),
         }

@@ -148,7 +148,7 @@ impl Args {
 }
 
 async fn list(admin: &Admin, inode: Inode, after: Bytes) -> Result<(Vec<Entry>, bool)> {
-    match admin.call(&Request::Ask(Question::List { inode, after })).await? {
+    match admin.call(&Request::Ask(Question::List { inode, after, lease: None, detail: None })).await? {
         Reply::Page { entries, more, .. } => Ok((entries, more)),
         other => Err(other.unexpected().into()),
     }

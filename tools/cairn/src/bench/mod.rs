@@ -1,6 +1,7 @@
 //! `cairn bench`. It makes plain file calls, so it measures any filesystem alike.
 
 mod data;
+mod trees;
 mod workloads;
 
 use crate::{

@@ -1,6 +1,9 @@
 //! The timed work. Whatever is written is read back and compared.
 
-use super::data::{PIECE_BYTES, Stream};
+use super::{
+    data::{PIECE_BYTES, Stream},
+    trees::{photos, small_files},
+};
 use anyhow::{Result, anyhow, ensure};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde::Serialize;
@@ -8,24 +11,29 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader, Write},
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
+    path::Path,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Instant,
 };
 
 const PAGE_BYTES: usize = 4096;
 const WRITERS: u64 = 8;
+const READERS: u64 = 8;
 /// Appends without a sync are quick, so this many times more of them are timed.
 const UNSYNCED_FACTOR: u64 = 20;
-const FILES_PER_DIRECTORY: u64 = 50;
+/// How much of a large file is read a page at a time.
+const PAGED_BYTES: u64 = 64 << 20;
 
 type Workload = fn(&Bench) -> Result<Vec<Figure>>;
 
-pub const WORKLOADS: [(&str, Workload); 4] = [
+pub const WORKLOADS: [(&str, Workload); 7] = [
     ("large files", large_files),
+    ("small reads", small_reads),
+    ("eight readers", eight_readers),
     ("one appender", one_appender),
     ("shared appends", shared_appends),
     ("small files", small_files),
+    ("photos", photos),
 ];
 
 pub struct Bench<'a> {
@@ -46,7 +54,7 @@ pub struct Figure {
     pub unit: &'static str,
 }
 
-fn time(
+pub fn time(
     work: &'static str,
     amount: f64,
     unit: &'static str,
@@ -58,19 +66,36 @@ fn time(
 }
 
 impl Bench<'_> {
-    fn repeat(&self, times: u64, mut step: impl FnMut(u64) -> Result<()>) -> Result<()> {
+    pub fn repeat(&self, times: u64, mut step: impl FnMut(u64) -> Result<()>) -> Result<()> {
         (0..times).try_for_each(|number| {
             ensure!(!self.stopping.load(Relaxed), "interrupted");
             step(number)
         })
     }
 
-    /// Calls `step` with the offset and length of each piece of a large file.
-    fn each_piece(&self, mut step: impl FnMut(u64, usize) -> Result<()>) -> Result<()> {
-        let piece = PIECE_BYTES as u64;
-        self.repeat(self.size.div_ceil(piece), |number| {
-            step(number * piece, (self.size - number * piece).min(piece) as usize)
+    /// Calls `step` with the offset and length of each piece of `size` bytes.
+    fn each_piece(
+        &self,
+        size: u64,
+        piece: usize,
+        mut step: impl FnMut(u64, usize) -> Result<()>,
+    ) -> Result<()> {
+        let piece = piece as u64;
+        self.repeat(size.div_ceil(piece), |number| {
+            step(number * piece, (size - number * piece).min(piece) as usize)
         })
+    }
+
+    fn write_large(&self, name: &str, data: &Stream, size: u64) -> Result<()> {
+        let mut file = File::create(self.writing.join(name))?;
+        self.each_piece(size, PIECE_BYTES, |at, len| Ok(file.write_all(data.piece(at, len))?))?;
+        Ok(file.sync_all()?)
+    }
+
+    /// Reads `size` bytes in calls of `piece`.
+    fn read_large(&self, file: &File, data: &Stream, size: u64, piece: usize) -> Result<()> {
+        let mut buffer = vec![0; piece];
+        self.each_piece(size, piece, |at, len| compare(file, data, at, &mut buffer[..len]))
     }
 
     /// Opens a file for reading, with none of it in this machine's page cache.
@@ -124,40 +149,75 @@ fn compare(file: &File, data: &Stream, at: u64, buffer: &mut [u8]) -> Result<()>
     Ok(())
 }
 
+fn mebibytes(bytes: u64) -> f64 {
+    bytes as f64 / f64::from(1 << 20)
+}
+
+/// Runs `work` on so many threads, each with its number.
+fn side_by_side(threads: u64, work: impl Fn(u64) -> Result<()> + Sync) -> Result<()> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = (0..threads).map(|number| scope.spawn(move || work(number))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| anyhow!("a thread panicked"))?)
+    })
+}
+
 fn large_files(bench: &Bench) -> Result<Vec<Figure>> {
-    let (mib, mut buffer, mut figures) =
-        (bench.size as f64 / f64::from(1 << 20), vec![0; PIECE_BYTES], Vec::new());
-    let write = |name: &str, data: &Stream| {
-        let mut file = File::create_new(bench.writing.join(name))?;
-        bench.each_piece(|at, len| Ok(file.write_all(data.piece(at, len))?))?;
-        Ok(file.sync_all()?)
-    };
-    for (name, data, writing, reading) in [
-        ("text", bench.text, "write text + fsync", "read text"),
-        ("noise", bench.noise, "write random bytes + fsync", "read random bytes"),
+    let (size, mut figures) = (bench.size, Vec::new());
+    for (name, data, writing, readings) in [
+        ("text", bench.text, "write text + fsync", &["read text", "read a file again"][..]),
+        ("noise", bench.noise, "write random bytes + fsync", &["read random bytes"]),
     ] {
-        figures.push(time(writing, mib, "MiB/s", || write(name, data))?);
-        let file = bench.open_cold(name)?;
-        figures.push(time(reading, mib, "MiB/s", || {
-            bench.each_piece(|at, len| compare(&file, data, at, &mut buffer[..len]))
-        })?);
-        drop(file);
+        figures.push(time(writing, mebibytes(size), "MiB/s", || bench.write_large(name, data, size))?);
+        drop(bench.open_cold(name)?);
+        for reading in readings {
+            figures.push(time(reading, mebibytes(size), "MiB/s", || {
+                bench.read_large(&File::open(bench.reading.join(name))?, data, size, PIECE_BYTES)
+            })?);
+        }
         fs::remove_file(bench.writing.join(name))?;
     }
-    // A file of its own, which no cache has seen.
-    write("pages", bench.text)?;
-    let (file, mut random, page) = (bench.open_cold("pages")?, StdRng::seed_from_u64(3), PAGE_BYTES as u64);
-    figures.push(time("random 4 KiB reads", bench.count as f64, "reads/s", || {
-        bench.repeat(bench.count, |_| {
-            compare(
-                &file,
-                bench.text,
-                random.random_range(0..bench.size / page) * page,
-                &mut buffer[..PAGE_BYTES],
-            )
-        })
-    })?);
     Ok(figures)
+}
+
+/// Each has a file of its own, which no cache has seen.
+fn small_reads(bench: &Bench) -> Result<Vec<Figure>> {
+    let paged = bench.size.min(PAGED_BYTES);
+    bench.write_large("paged", bench.text, paged)?;
+    let file = bench.open_cold("paged")?;
+    let in_order = time("read in 4 KiB calls", mebibytes(paged), "MiB/s", || {
+        bench.read_large(&file, bench.text, paged, PAGE_BYTES)
+    })?;
+    fs::remove_file(bench.writing.join("paged"))?;
+
+    bench.write_large("scattered", bench.text, bench.size)?;
+    let (file, mut random, page) =
+        (bench.open_cold("scattered")?, StdRng::seed_from_u64(3), PAGE_BYTES as u64);
+    let at_random = time("random 4 KiB reads", bench.count as f64, "reads/s", || {
+        bench.repeat(bench.count, |_| {
+            compare(&file, bench.text, random.random_range(0..bench.size / page) * page, &mut [0; PAGE_BYTES])
+        })
+    })?;
+    fs::remove_file(bench.writing.join("scattered"))?;
+    Ok(vec![in_order, at_random])
+}
+
+fn eight_readers(bench: &Bench) -> Result<Vec<Figure>> {
+    let (size, mut files) = (bench.size / READERS, Vec::new());
+    let names: Vec<String> = (0..READERS).map(|reader| format!("part-{reader}")).collect();
+    for name in &names {
+        bench.write_large(name, bench.text, size)?;
+        files.push(bench.open_cold(name)?);
+    }
+    let figure = time("read text, 8 files at once", mebibytes(size * READERS), "MiB/s", || {
+        side_by_side(READERS, |reader| {
+            bench.read_large(&files[reader as usize], bench.text, size, PIECE_BYTES)
+        })
+    })?;
+    for name in &names {
+        fs::remove_file(bench.writing.join(name))?;
+    }
+    Ok(vec![figure])
 }
 
 fn one_appender(bench: &Bench) -> Result<Vec<Figure>> {
@@ -182,43 +242,10 @@ fn shared_appends(bench: &Bench) -> Result<Vec<Figure>> {
         open_to_append(path)?;
     }
     let figure = time("shared appends, 8 writers", (WRITERS * bench.count) as f64, "appends/s", || {
-        std::thread::scope(|scope| {
-            let start = |writer| {
-                let path = &paths[writer as usize % paths.len()];
-                scope.spawn(move || bench.append(path, writer, bench.count, false))
-            };
-            let writers: Vec<_> = (0..WRITERS).map(start).collect();
-            writers
-                .into_iter()
-                .try_for_each(|writer| writer.join().map_err(|_| anyhow!("a writer panicked"))?)
+        side_by_side(WRITERS, |writer| {
+            bench.append(&paths[writer as usize % paths.len()], writer, bench.count, false)
         })
     })?;
     bench.check_records("shared", WRITERS, bench.count)?;
     Ok(vec![figure])
-}
-
-fn small_files(bench: &Bench) -> Result<Vec<Figure>> {
-    let directory = |number: u64| PathBuf::from(format!("tree/{}", number / FILES_PER_DIRECTORY));
-    let name = |number: u64| directory(number).join(number.to_string());
-    // From 512 bytes to 64 KiB, with as many files at each doubling, much as in a source tree.
-    let content = |number: u64| bench.text.piece(number << 16, 512 << (number % 8));
-    let create = |number| {
-        if number % FILES_PER_DIRECTORY == 0 {
-            fs::create_dir_all(bench.writing.join(directory(number)))?;
-        }
-        Ok(fs::write(bench.writing.join(name(number)), content(number))?)
-    };
-    let read = |number| {
-        ensure!(
-            fs::read(bench.reading.join(name(number)))? == content(number),
-            "file {number} came back changed"
-        );
-        Ok(())
-    };
-    let files = bench.count as f64;
-    Ok(vec![
-        time("create small files", files, "files/s", || bench.repeat(bench.count, create))?,
-        time("read small files", files, "files/s", || bench.repeat(bench.count, read))?,
-        time("remove small files", files, "files/s", || Ok(fs::remove_dir_all(bench.writing.join("tree"))?))?,
-    ])
 }

@@ -85,6 +85,7 @@ impl Keeper {
         let connection =
             Connection::mount(&point, settings.allow_other, settings.read_only).context(failure.clone())?;
         let mounted = table::at(&point)?.context("it was unmounted at once").context(failure.clone())?;
+        let _the_default_still_serves = table::widen_read_ahead(mounted.device);
         let setup = Setup { settings, cluster, terms: connection.terms, device: mounted.device };
         let start = async {
             if detach {

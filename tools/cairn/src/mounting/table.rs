@@ -38,6 +38,12 @@ fn seen_by(process: &Path) -> io::Result<Vec<Mounted>> {
     Ok(fs::read(process.join("mountinfo"))?.split(|byte| *byte == b'\n').filter_map(parse).collect())
 }
 
+/// Has the kernel read a mount's files ahead in requests of 1 MiB, where it would ask for 128 KiB at a time. Only root may.
+pub fn widen_read_ahead(device: u64) -> io::Result<()> {
+    let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
+    fs::write(format!("/sys/class/bdi/{major}:{minor}/read_ahead_kb"), "1024")
+}
+
 /// Whether any process sees something mounted inside the filesystem `device`, at a path that has this name in it.
 pub fn leads_to_mount(device: u64, name: &[u8]) -> bool {
     let mut namespaces = HashSet::new();

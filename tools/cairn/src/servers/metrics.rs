@@ -37,6 +37,7 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     let mut out = Exposition::default();
     out.single("master_leader", "Whether this master leads.", counters.leader.into());
     out.single("master_requests_total", "Requests taken.", counters.requests);
+    out.single("master_questions_total", "Requests that only read the state.", counters.questions);
     out.single("master_commits_total", "Log entries that this master has committed.", counters.commits);
     out.single("master_applied_index", "The last log entry applied.", counters.applied);
     out.single(
@@ -119,6 +120,7 @@ pub fn chunkd(disks: &[(&str, Load)]) -> String {
     each("free_bytes", "Space that new data may take.", |load| load.free_bytes);
     each("replicas", "Replicas held.", |load| load.replicas);
     each("failing", "Whether the disk has lately failed a write or a sync.", |load| load.failing.into());
+    each("reads_total", "Reads served.", |load| load.reads);
     each("read_bytes_total", "Stored bytes sent to readers.", |load| load.read_bytes);
     each("written_bytes_total", "Stored bytes written.", |load| load.written_bytes);
     each("scrubbed_bytes_total", "Stored bytes that the scrubber has reread.", |load| load.scrubbed_bytes);

@@ -427,7 +427,7 @@ pub async fn make(client: &Client, call: Call) -> Result<Outcome> {
         Call::Rename { from, to, mode } => {
             change(Change::Rename { from: place(from), to: place(to), mode }).await
         }
-        Call::Look { name } => nodes.lookup(&place(name)).await.map(|found| Outcome::Found(found.attr.uid)),
+        Call::Look { name } => nodes.lookup(&place(name)).await.map(|attr| Outcome::Found(attr.uid)),
         Call::List => nodes.list(Inode::ROOT, Default::default()).await.map(|page| {
             Outcome::Listed(std::array::from_fn(|name| {
                 page.entries.iter().any(|entry| entry.name == place(name).name)

@@ -1,12 +1,12 @@
 //! Where each of a replica's blocks is in its file.
 
+use crate::{block::Header, codec::checksum, ids::ChunkId};
 use bytes::{Buf, BufMut};
-use cairn_wire::{block::Header, codec::checksum, ids::ChunkId};
 use std::ops::Range;
 
 /// The most that one read returns, unless a single block is larger.
 const READ_BYTES: u32 = 4 << 20;
-const SLOT_BYTES: usize = 16;
+pub const SLOT_BYTES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Slot {

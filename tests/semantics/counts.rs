@@ -1,0 +1,205 @@
+//! How many calls everyday work takes. Over a network, each costs a round trip.
+//!
+//! Leases and a write's wait for more both run on the clock, so a swamped machine makes more calls. Each test therefore
+//! tries afresh until its count holds, which it cannot by luck.
+
+use crate::{
+    calls::*,
+    harness::{free_ports, metrics, sum_of, wait_until},
+    mounts::Mounts,
+};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+struct Counted {
+    mounts: Mounts,
+    port: u16,
+}
+
+#[derive(Debug)]
+struct Calls {
+    questions: u64,
+    commits: u64,
+    reads: u64,
+}
+
+impl Counted {
+    fn start() -> Counted {
+        let port = free_ports(13);
+        Counted { mounts: Mounts::with(&["--http", &port.to_string()], &[]), port }
+    }
+
+    fn so_far(&self) -> Calls {
+        let all = [0, 10, 11, 12].map(|server| metrics(&self.mounts, self.port + server)).concat();
+        let [questions, commits, reads] = ["master_questions", "master_commits", "chunkd_reads"]
+            .map(|name| sum_of(&all, &format!("cairn_{name}_total")));
+        Calls { questions, commits, reads }
+    }
+
+    fn during(&self, work: impl FnOnce()) -> Calls {
+        let before = self.so_far();
+        work();
+        let after = self.so_far();
+        let calls = Calls {
+            questions: after.questions - before.questions,
+            commits: after.commits - before.commits,
+            reads: after.reads - before.reads,
+        };
+        println!("{calls:?}");
+        calls
+    }
+
+    /// Tries with a new name each time.
+    fn eventually(&self, what: &str, holds: impl Fn(PathBuf, PathBuf) -> bool) {
+        let mut tries = 0;
+        wait_until(what, || {
+            tries += 1;
+            let (a, b) = self.mounts.both(tries.to_string());
+            fs::create_dir(&a).unwrap();
+            holds(a, b)
+        });
+    }
+}
+
+/// Every other file is small enough for the master, and the rest go to a pack.
+fn content(number: u64) -> Vec<u8> {
+    noise(number, if number.is_multiple_of(2) { 2000 } else { 20_000 })
+}
+
+fn make_tree(top: &Path, directories: u64, files_in_each: u64) {
+    for directory in 0..directories {
+        fs::create_dir(top.join(directory.to_string())).unwrap();
+        for number in directory * files_in_each..(directory + 1) * files_in_each {
+            put(&top.join(format!("{directory}/{number}")), content(number));
+        }
+    }
+}
+
+fn each_file(top: &Path, visit: impl Fn(&Path, u64)) {
+    for directory in list(top) {
+        for name in list(&top.join(&directory)) {
+            visit(&top.join(&directory).join(&name), name.parse().unwrap());
+        }
+    }
+}
+
+fn read_tree(top: &Path) {
+    each_file(top, |path, number| assert_holds(path, &content(number)));
+}
+
+/// How many requests the process that serves a mount has had from the kernel.
+fn requests(server: u32) -> u64 {
+    let mut threads =
+        fs::read_dir(format!("/proc/{server}/task")).unwrap().map(|thread| thread.unwrap().path());
+    let reader = threads
+        .find(|thread| fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.starts_with("fuser")));
+    let counts = text(&reader.unwrap().join("io"));
+    counts.lines().find_map(|line| line.strip_prefix("syscr: ")).unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_small_file_takes_less_than_a_call_to_read_cold() {
+    let counted = Counted::start();
+    counted.eventually("a tree to be read with one call for two files", |a, b| {
+        make_tree(&a, 3, 16);
+        let calls = counted.during(|| read_tree(&b));
+        assert!(calls.questions > 0 && calls.reads > 0);
+        calls.questions + calls.reads <= 24
+    });
+}
+
+#[test]
+fn files_that_are_read_by_name_in_the_order_of_their_making_take_as_few() {
+    let counted = Counted::start();
+    counted.eventually("files to be read with one call for two", |a, b| {
+        (0..100).for_each(|number| put(&a.join(number.to_string()), noise(number, 30_000)));
+        let read = |number: u64| assert_holds(&b.join(number.to_string()), &noise(number, 30_000));
+        let calls = counted.during(|| (0..100).for_each(read));
+        calls.questions + calls.reads <= 50
+    });
+}
+
+#[test]
+fn within_a_lease_a_tree_is_read_again_without_a_call() {
+    let counted = Counted::start();
+    counted.eventually("a tree to be read three times at the price of one", |a, b| {
+        make_tree(&a, 1, 4);
+        read_tree(&b);
+        let from_the_start = |times| {
+            thread::sleep(Duration::from_millis(1100));
+            counted.during(|| (0..times).for_each(|_| read_tree(&b)))
+        };
+        let (once, three_times) = (from_the_start(1), from_the_start(3));
+        assert_eq!((once.reads, three_times.reads), (0, 0));
+        three_times.questions <= once.questions
+    });
+}
+
+#[test]
+fn the_kernel_answers_by_itself_about_files_at_rest() {
+    let counted = Counted::start();
+    let server = counted.mounts.mount_pid(&counted.mounts.b).0;
+    counted.eventually("names, attributes and pages to come from the kernel", |a, b| {
+        make_tree(&a, 1, 4);
+        let (file, paths) =
+            (open(&b.join("0/1"), libc::O_RDONLY), [0, 2, 3].map(|name| b.join(format!("0/{name}"))));
+        let read = || assert_same(&read_at(&file, 0, MIB).unwrap(), &content(1));
+        // The kernel takes a fresh listing, and then what the path to it needs.
+        read();
+        list(&b.join("0"));
+        read();
+        b.join("0").metadata().unwrap();
+        let before = requests(server);
+        assert!(before > 0);
+        for _ in 0..3 {
+            assert_eq!(paths.each_ref().map(|path| path.metadata().unwrap().len()), [2000, 2000, 20_000]);
+            read();
+        }
+        requests(server) == before
+    });
+}
+
+#[test]
+fn a_long_listing_takes_a_call_for_many_names() {
+    let counted = Counted::start();
+    counted.eventually("600 names to be listed with 30 calls", |_, b| {
+        let name = b.file_name().unwrap().to_str().unwrap();
+        counted.mounts.sh(&format!("cd a/{name}; seq 600 | xargs touch"));
+        ["ls -l", "du -a"].iter().all(|command| {
+            thread::sleep(Duration::from_millis(1100));
+            let lines = || assert_eq!(counted.mounts.sh(&format!("{command} b/{name}")).lines().count(), 601);
+            counted.during(lines).questions <= 30
+        })
+    });
+}
+
+#[test]
+fn untarring_a_small_file_takes_two_commits_as_root_too() {
+    let counted = Counted::start();
+    let (mounts, source) = (&counted.mounts, counted.mounts.path("source"));
+    fs::create_dir(&source).unwrap();
+    make_tree(&source, 1, 10);
+    mounts.sh("chown 12:34 source/0/*; chmod 4751 source/0/*; touch -d @1000 source/0/*; cd source/0; tar cf ../../files.tar *");
+    counted.eventually("ten files to take twenty commits", |a, b| {
+        let calls = counted.during(|| drop(mounts.sh(&format!("tar xf files.tar -C {}", a.display()))));
+        for number in 0..10 {
+            let seen = fresh(&b.join(number.to_string()));
+            assert_eq!((seen.uid(), seen.gid(), seen.mode() & 0o7777, seen.mtime()), (12, 34, 0o4751, 1000));
+            assert_holds(&b.join(number.to_string()), &content(number));
+        }
+        calls.commits <= 20
+    });
+}
+
+#[test]
+fn a_directorys_maker_need_not_ask_whether_its_names_are_free() {
+    let counted = Counted::start();
+    counted.eventually("twenty files to be made with few questions", |a, _| {
+        counted.during(|| make_tree(&a, 1, 20)).questions <= 5
+    });
+}
