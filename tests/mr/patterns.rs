@@ -183,3 +183,55 @@ fn a_reducer_merges_more_maps_than_it_has_buffers_for() {
     dir.sh("seq 3000 | awk '{ print $1 % 7, $1 }' > pairs");
     assert_eq!(dir.mr("sort pairs --by 1 --memory 32M --split-size 200"), dir.sh("sort -s -k1,1 pairs"));
 }
+
+#[test]
+fn lines_for_a_few_parts_are_sorted_without_a_shuffle_into_the_same_parts() {
+    let dir = Dir::mounted();
+    dir.sh(
+        "mkdir in; seq 9000 | rev > in/a; seq -f 'a long start that all share %g' 9000 > in/b; touch in/c",
+    );
+    let run = |options: &str| {
+        let counters = dir.summary(&format!("sort in --reducers 3 {options}"))["counters"]["mr"].take();
+        (counters, dir.sh("cat out/part-* | cmp - <(sort in/*); cksum out/part-*"))
+    };
+    let ((reread, parts), (shuffled, shuffled_parts)) = (run(""), run("--split-size 100K"));
+    assert_eq!(parts, shuffled_parts);
+    assert!(reread["shuffled bytes"].is_null() && shuffled["shuffled bytes"].is_u64());
+    for counter in ["input records", "input bytes", "output records"] {
+        assert_eq!(reread[counter].as_u64().unwrap(), shuffled[counter].as_u64().unwrap(), "{counter}");
+    }
+    // Only one task may decide whether a last line is finished.
+    dir.sh("printf open > in/c; touch -d yesterday in/c");
+    assert!(run("").0["shuffled bytes"].is_u64());
+}
+
+#[test]
+fn a_sort_without_a_shuffle_spills_what_outgrows_its_memory() {
+    let dir = Dir::mounted();
+    // Short lines take several times their size in memory.
+    dir.sh("seq 500000 | cut -c2- > in");
+    let summary = dir.summary("sort in --memory 32M");
+    let counters = &summary["counters"]["mr"];
+    assert!(counters["shuffled bytes"].is_null() && counters["sorted runs"].as_u64() > Some(1), "{counters}");
+    dir.sh("sort in | cmp - out/part-00000");
+}
+
+#[test]
+fn words_are_counted_exactly_whatever_their_length_and_however_far_apart() {
+    let dir = Dir::local();
+    let (mut text, mut counts) = (String::new(), std::collections::BTreeMap::<String, u64>::new());
+    // More short words than the table of recent ones holds, and words that differ only in NULs at their end.
+    for n in 0..100_000 {
+        let rare = format!("{:0width$}", n % 40_000, width = 1 + n % 20);
+        for word in [rare, format!("a{}", "\0".repeat(n % 18)), "the".into()] {
+            text += &word;
+            text.push(if n % 9 == 0 { '\n' } else { ' ' });
+            *counts.entry(word).or_default() += 1;
+        }
+    }
+    // A file that starts with NULs is taken to be binary.
+    let blank = "\n".repeat(100_000);
+    dir.write("in", format!("{blank}{text}\n"));
+    let expected: String = counts.iter().map(|(word, count)| format!("{word}\t{count}\n")).collect();
+    assert!(dir.mr("wordcount in --split-size 1M") == expected);
+}

@@ -12,7 +12,8 @@ use cairn_tabled::interchange::{Address, SCHEME};
 
 use super::Piece;
 use super::original::{self, Original};
-use crate::job::{Place, output};
+use crate::job::Place;
+use crate::job::output::Formats;
 
 /// The whole plan is one record of the job's log.
 const MAX_FILES: usize = 500_000;
@@ -21,7 +22,8 @@ const MAX_ALTERNATIVES: usize = 4096;
 
 /// One piece for each file, in order of name. Directories are read to any depth.
 pub fn list(patterns: &[PathBuf], input: usize, charset: &Charset) -> Result<Vec<Piece>> {
-    let mut listing = Listing { input, charset, pieces: Vec::new(), above: Vec::new() };
+    let mut listing =
+        Listing { input, charset, pieces: Vec::new(), above: Vec::new(), formats: Formats::default() };
     for pattern in patterns {
         if let Some(url) = pattern.to_str().filter(|name| name.starts_with(SCHEME)) {
             listing.pieces.extend(tablets(url, input)?);
@@ -117,6 +119,7 @@ struct Listing<'a> {
     pieces: Vec<Piece>,
     /// The directories being read, to notice a link that leads back to one.
     above: Vec<(u64, u64)>,
+    formats: Formats,
 }
 
 impl Listing<'_> {
@@ -136,7 +139,7 @@ impl Listing<'_> {
         let mut original = Original::of(&file, length, &head).with_context(unreadable)?;
         original.unfinished &= form != Form::Packed;
         self.pieces.push(Piece {
-            format: output::format_of(&real),
+            format: self.formats.of(&real),
             path: Place(real),
             name: name.into_owned(),
             input: self.input,

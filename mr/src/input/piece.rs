@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, anyhow};
 use cairn_records::{Charset, Decoder, Form, Packing, Text};
@@ -53,6 +54,15 @@ impl Piece {
     /// Whether its text can be read only from the start, and has no known length.
     pub fn is_stream(&self) -> bool {
         self.rows.is_some() || self.form == Form::Recoded || self.is_packed()
+    }
+
+    /// Whether the file needs no unpacking, and had no part of a line at its end when the job began.
+    pub fn is_stored_as_whole_lines(&self) -> bool {
+        let last_byte = || {
+            let mut last = [0];
+            File::open(&self.path)?.read_exact_at(&mut last, self.length - 1).map(|()| last[0])
+        };
+        !self.is_stream() && (self.length == 0 || last_byte().is_ok_and(|last| last == b'\n'))
     }
 
     /// In lower case, without that of the compression.

@@ -13,9 +13,10 @@ use crate::{api, patterns, script, streaming};
 
 const MAGIC: &[u8] = b"cairn-mr ";
 /// Of the plan, the events that follow it, and the scratch files.
-const VERSION: &str = "2";
+const VERSION: &str = "3";
 /// Version 1 lacks what tells how to decode an input and whether it has changed. A worker that skipped that would misread it.
-const READABLE: [&[u8]; 2] = [b"1", VERSION.as_bytes()];
+/// A worker of version 2 knows neither the shuffle's second format nor a sort without reducers.
+const READABLE: [&[u8]; 3] = [b"1", b"2", VERSION.as_bytes()];
 
 /// A path with any bytes in it. In a plan it is relative to the job's home, which each worker may mount
 /// somewhere else, or absolute if it lies outside.

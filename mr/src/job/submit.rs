@@ -14,7 +14,7 @@ use cairn_tabled::interchange::Address;
 use super::commit::SUCCESS;
 use super::{Home, Log, Place, Plan, Program, Settings, now, output, xattr};
 use crate::cli::Options;
-use crate::input::{Piece, Splitting};
+use crate::input::{Piece, Split, Splitting};
 use crate::shuffle::MAX_PARTITIONS;
 
 /// A file or directory for the tasks' working directories.
@@ -33,6 +33,8 @@ pub struct Draft {
     pub reducers: usize,
     pub shipments: Vec<Shipment>,
     pub lines_per_map: Option<u64>,
+    /// So many maps each read all the files, instead of a split of them.
+    pub readings: Option<usize>,
     pub lazy: bool,
 }
 
@@ -47,6 +49,7 @@ impl Draft {
             reducers,
             shipments,
             lines_per_map: None,
+            readings: None,
             lazy: false,
         }
     }
@@ -54,13 +57,7 @@ impl Draft {
 
 pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
     ensure!(draft.reducers <= MAX_PARTITIONS, "a job can have at most {MAX_PARTITIONS} reducers");
-    let file_cost = if matches!(draft.program, Program::Streaming(_)) { 4 << 20 } else { 32 << 10 };
-    let splitting = Splitting { bytes: options.split_size, lines: draft.lines_per_map, file_cost };
-    let mut splits = splitting.cut(&draft.files, |file| match &draft.program {
-        Program::Pattern(pattern) => pattern.quoting(file),
-        Program::Script(script) => script.table.quoting(file),
-        _ => Ok(None),
-    })?;
+    let mut splits = splits_of(&draft, options)?;
     let table = options.table();
     let output = match table {
         Some(url) => {
@@ -115,6 +112,20 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
         let _ = home.clean(&id);
     }
     Ok((home, started?))
+}
+
+fn splits_of(draft: &Draft, options: &Options) -> Result<Vec<Split>> {
+    if let Some(readings) = draft.readings {
+        let pieces = draft.files.iter().filter(|file| file.length > 0).cloned().collect();
+        return Ok(vec![Split { pieces, ..Split::default() }; readings]);
+    }
+    let file_cost = if matches!(draft.program, Program::Streaming(_)) { 4 << 20 } else { 32 << 10 };
+    let splitting = Splitting { bytes: options.split_size, lines: draft.lines_per_map, file_cost };
+    splitting.cut(&draft.files, |file| match &draft.program {
+        Program::Pattern(pattern) => pattern.quoting(file),
+        Program::Script(script) => script.table.quoting(file),
+        _ => Ok(None),
+    })
 }
 
 /// Ids sort by time, to the millisecond.

@@ -70,7 +70,7 @@ impl Count {
     }
 
     pub fn map(&self, table: &Table, task: &Task) -> Result<()> {
-        let (mut tally, mut buffer) = (Tally::create(task, task.budget())?, Vec::new());
+        let (mut tally, mut buffer) = (Tally::of_counts(task)?, Vec::new());
         table.scan(&task.pieces, &task.meter, |row| {
             let key = match self {
                 Count::Distinct(output) => output.render(row, &mut buffer)?,

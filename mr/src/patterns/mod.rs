@@ -6,6 +6,7 @@ mod select;
 mod sort;
 mod stats;
 mod top;
+mod word_finder;
 mod words;
 
 use std::path::PathBuf;

@@ -1,4 +1,7 @@
 //! `sort`. Each reducer takes one range of keys, and the ranges come from a sample of the input.
+//!
+//! Plain lines for a few parts are not shuffled. The job then has only maps, each of which reads all the input and sorts one
+//! range of it. The parts are the same either way.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -7,9 +10,9 @@ use super::{Common, Kind, Passing, draft};
 use crate::cli::Options;
 use crate::input::Piece;
 use crate::job::submit::Draft;
-use crate::shuffle::{Merge, Sorted, Sorter};
+use crate::shuffle::{LocalSort, Merge, Sorted, Sorter, prefix};
 use crate::table::{Column, Row, RowOutput, Table, View};
-use crate::task::{Meter, Part, Task};
+use crate::task::{self, Meter, Part, Task};
 
 /// How many places are sampled for each reducer, and at most.
 const PLACES: (u64, u64) = (16, 2048);
@@ -17,6 +20,10 @@ const PLACE_BYTES: u64 = 8 << 10;
 const KEYS_AT_A_PLACE: usize = 64;
 /// Every task is sent the bounds, so they are kept short.
 const BOUND_BYTES: usize = 128;
+/// A shuffle reads the input, writes it and reads it again, and a write costs the mount at least two reads.
+const MAX_READINGS: usize = 4;
+/// Each reading opens every file.
+const MAX_REREAD_FILES: usize = 64;
 
 #[derive(clap::Args)]
 #[group(id = "sort")]
@@ -45,6 +52,7 @@ pub struct Sort {
 impl Args {
     pub fn draft(self) -> Result<(Draft, Options)> {
         let (mut table, files) = self.common.open()?;
+        let is_plain = table.is_plain();
         let mut by = table.columns(&self.by, View::Text);
         if self.reverse && by.is_empty() {
             by.push(table.column_named("@line"));
@@ -55,13 +63,50 @@ impl Args {
             bounds: Vec::new(),
             output: self.passing.output(&mut table, &files, &self.common.options)?,
         };
-        let reducers = self.common.options.reducers_for(&files, 64 << 20);
+        let reducers = self.common.options.reducers_for(&files, 128 << 20);
         if reducers > 1 {
             let keys = sort.sample(&table.lenient(), &files, reducers as u64);
             sort.bounds =
                 (1..reducers).filter_map(|at| keys.get(at * keys.len() / reducers).cloned()).collect();
         }
-        Ok((draft("sort", vec![table], Kind::Sort(sort), files, reducers), self.common.options))
+        let options = self.common.options;
+        let is_cheap_to_read = is_plain && sort.by.is_empty() && sort.output.keeps_lines();
+        let rereads = is_cheap_to_read && is_worth_rereading(&files, reducers, &options);
+        let mut draft = draft("sort", vec![table], Kind::Sort(sort), files, reducers);
+        if rereads {
+            (draft.readings, draft.reducers) = (Some(reducers), 0);
+        }
+        Ok((draft, options))
+    }
+}
+
+/// Whether the task of each part should read all the files, instead of getting its records from a shuffle.
+fn is_worth_rereading(files: &[Piece], parts: usize, options: &Options) -> bool {
+    let share = files.iter().map(Piece::weight).sum::<u64>() / parts as u64;
+    options.split_size.is_none()
+        && parts <= MAX_READINGS
+        && share <= task::budget(options.memory) as u64 / 2
+        && files.len() <= MAX_REREAD_FILES
+        // Tasks might disagree on whether a last line without a newline is finished.
+        && files.iter().all(Piece::is_stored_as_whole_lines)
+}
+
+/// Finds a key's partition.
+struct Ranges<'a> {
+    /// Each with its prefix, which decides nearly every comparison.
+    bounds: Vec<(u128, &'a [u8])>,
+}
+
+impl<'a> Ranges<'a> {
+    fn new(bounds: &'a [Vec<u8>]) -> Ranges<'a> {
+        Ranges { bounds: bounds.iter().map(|bound| (prefix(bound), &bound[..])).collect() }
+    }
+
+    #[inline]
+    fn partition(&self, key: &[u8]) -> usize {
+        let start = prefix(key);
+        self.bounds
+            .partition_point(|&(first, bound)| if first == start { bound <= key } else { first < start })
     }
 }
 
@@ -110,12 +155,31 @@ impl Sort {
     }
 
     pub fn map(&self, table: &Table, task: &Task) -> Result<()> {
-        let (mut sorter, mut buffers) = (Sorter::create(task, task.budget())?, Default::default());
+        if task.job.reducers == 0 {
+            return self.sort_own_range(table, task);
+        }
+        let (ranges, mut buffers) = (Ranges::new(&self.bounds), Default::default());
+        let mut sorter = Sorter::create(task, task.budget())?;
         table.scan(&task.pieces, &task.meter, |row| {
             let (key, value) = self.record(row, &mut buffers)?;
-            sorter.emit(self.bounds.partition_point(|bound| &bound[..] <= key), key, value)
+            sorter.emit(ranges.partition(key), key, value)
         })?;
         sorter.finish()
+    }
+
+    fn sort_own_range(&self, table: &Table, task: &Task) -> Result<()> {
+        let (ranges, mut buffer, mut sorter) = (Ranges::new(&self.bounds), Vec::new(), LocalSort::new(task));
+        table.scan(&task.pieces, &task.meter, |row| {
+            let record = self.output.render(row, &mut buffer)?;
+            if ranges.partition(record) == task.index() { sorter.push(record) } else { Ok(()) }
+        })?;
+        if task.index() > 0 {
+            task.meter.forget_input();
+        }
+        let mut out = Part::create(task)?;
+        self.output.begin(&mut out);
+        sorter.finish(|record| out.record(record))?;
+        out.finish()
     }
 
     pub fn reduce(&self, input: &mut Merge, out: &mut Part) -> Result<()> {

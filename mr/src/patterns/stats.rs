@@ -107,7 +107,7 @@ impl Stats {
     }
 
     pub fn map(&self, table: &Table, task: &Task) -> Result<()> {
-        let (mut tally, mut key) = (Tally::create(task, task.budget())?, Vec::new());
+        let (mut tally, mut key) = (Tally::of_counts(task)?, Vec::new());
         table.scan(&task.pieces, &task.meter, |row| {
             key.clear();
             row.put_labels(&self.by, &mut key)?;

@@ -12,12 +12,15 @@
 use anyhow::Result;
 use rustix::mm::{Advice, madvise};
 
-use super::{Extent, Sorted, prefix, put_record};
+use super::{Extent, Sorted, prefetch, prefix, prefix_within, put_length};
 
 const STEP: usize = 9;
 /// Keeps offsets within 32 bits, with room for one last record.
 const MAX_BYTES: usize = 2 << 30;
 const HUGE_PAGE: usize = 2 << 20;
+/// How many entries ahead of its use a record is prefetched.
+const AHEAD: usize = 24;
+const CACHE_LINE: usize = 64;
 
 pub struct Buffer {
     pub(super) bytes: Vec<u8>,
@@ -39,11 +42,20 @@ pub(super) fn reserve<T>(count: usize) -> Vec<T> {
 }
 
 #[inline]
-fn entry(partition: usize, key: &[u8], offset: usize) -> u128 {
-    (partition as u128) << 112
-        | (prefix(key) >> 56) << 40
-        | (key.len().min(STEP + 1) as u128) << 32
-        | offset as u128
+fn entry(partition: usize, prefix: u128, length: usize, offset: usize) -> u128 {
+    (partition as u128) << 112 | (prefix >> 56) << 40 | (length.min(STEP + 1) as u128) << 32 | offset as u128
+}
+
+/// Whether only later bytes of their keys can tell two entries apart.
+#[inline]
+fn are_tied(first: u128, second: u128) -> bool {
+    (first >> 32 == second >> 32) & (usize::from((first >> 32) as u8) > STEP)
+}
+
+#[inline]
+fn prefetch_record(bytes: &[u8], offset: usize) {
+    prefetch(bytes, offset);
+    prefetch(bytes, offset + CACHE_LINE);
 }
 
 #[inline]
@@ -74,8 +86,11 @@ impl Buffer {
 
     #[inline]
     pub fn push(&mut self, partition: usize, key: &[u8], value: &[u8]) {
-        self.entries.push(entry(partition, key, self.bytes.len()));
-        put_record(&mut self.bytes, key, value);
+        self.entries.push(entry(partition, prefix(key), key.len(), self.bytes.len()));
+        put_length(&mut self.bytes, key.len());
+        put_length(&mut self.bytes, value.len());
+        self.bytes.extend_from_slice(key);
+        self.bytes.extend_from_slice(value);
     }
 
     #[inline]
@@ -88,41 +103,47 @@ impl Buffer {
         entries.sort_unstable();
         // Ranges that are sorted on their first `depth` bytes, and may hold ties.
         let mut ranges = vec![(0..entries.len(), STEP)];
-        while let Some((range, depth)) = ranges.last_mut() {
-            let (start, depth) = (range.start, *depth);
-            let rest = &mut entries[range.clone()];
-            let Some(&first) = rest.first() else {
-                ranges.pop();
-                continue;
-            };
-            let tied = rest.iter().take_while(|&&other| other >> 32 == first >> 32).count();
-            range.start += tied;
-            if tied == 1 || usize::from((first >> 32) as u8) <= STEP {
-                continue;
+        let mut prefetched = 0;
+        while let Some((range, depth)) = ranges.pop() {
+            let mut pairs = entries[range.clone()].windows(2);
+            let Some(skipped) = pairs.position(|pair| are_tied(pair[0], pair[1])) else { continue };
+            let start = range.start + skipped;
+            let first = entries[start];
+            let tied = entries[start..range.end].iter().take_while(|&&other| other >> 32 == first >> 32);
+            let end = start + tied.count();
+            if end + 1 < range.end {
+                ranges.push((end..range.end, depth));
             }
-            for slot in &mut rest[..tied] {
-                let (key, _) = Self::extent(bytes, offset(*slot)).of(bytes);
-                *slot = entry((first >> 112) as usize, &key[depth..], offset(*slot));
+            prefetched = prefetched.max(start);
+            for at in start..end {
+                while prefetched < entries.len().min(at + AHEAD) {
+                    prefetch_record(bytes, offset(entries[prefetched]));
+                    prefetched += 1;
+                }
+                let offset = offset(entries[at]);
+                let extent = Self::extent(bytes, offset);
+                let (from, to) = (extent.key + depth, extent.value);
+                entries[at] =
+                    entry((first >> 112) as usize, prefix_within(bytes, from, to), to - from, offset);
             }
-            rest[..tied].sort_unstable();
-            if tied == rest.len() {
-                ranges.pop();
-            }
-            ranges.push((start..start + tied, depth + STEP));
+            entries[start..end].sort_unstable();
+            ranges.push((start..end, depth + STEP));
         }
     }
 
-    /// Hands `each` the partition and stored form of every record, in the entries' order.
-    pub fn for_each(&self, mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let mut ends = [0; 32];
-        for batch in self.entries.chunks(ends.len()) {
-            // A loop of its own, so that the cache misses of a batch overlap.
-            for (end, &entry) in ends.iter_mut().zip(batch) {
-                *end = Self::extent(&self.bytes, offset(entry)).end;
+    /// Hands `each` the partition, key and value of every record, in the entries' order.
+    #[inline]
+    pub fn for_each<'a>(
+        &'a self,
+        mut each: impl FnMut(usize, &'a [u8], &'a [u8]) -> Result<()>,
+    ) -> Result<()> {
+        for (at, &entry) in self.entries.iter().enumerate() {
+            if let Some(&later) = self.entries.get(at + AHEAD) {
+                prefetch_record(&self.bytes, offset(later));
+                prefetch(&self.bytes, offset(later) + 2 * CACHE_LINE);
             }
-            for (&end, &entry) in ends.iter().zip(batch) {
-                each((entry >> 112) as usize, &self.bytes[offset(entry)..end])?;
-            }
+            let (key, value) = Self::extent(&self.bytes, offset(entry)).of(&self.bytes);
+            each((entry >> 112) as usize, key, value)?;
         }
         Ok(())
     }
@@ -167,8 +188,7 @@ mod tests {
         expected.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
         buffer.sort();
         let mut sorted = Vec::new();
-        let collect = |partition, stored: &[u8]| {
-            let (key, value) = Buffer::extent(stored, 0).of(stored);
+        let collect = |partition, key: &[u8], value: &[u8]| {
             sorted.push((partition, key.to_vec(), value.to_vec()));
             Ok(())
         };

@@ -4,26 +4,36 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
+use super::Sorted;
 use super::run::{self, Cursor, RunWriter, Span};
-use super::{Sorted, put_record};
+use crate::job::xattr;
 use crate::task::{Lost, Task};
 
 /// The mount is slow in smaller reads, and no faster in larger ones.
 const READ_BYTES: (usize, usize) = (128 << 10, 1000 << 10);
 
+/// What wrote a span.
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    Map(usize),
+    /// This task, into a file with other spans.
+    Spill,
+    /// An earlier pass of this merge, into a file of its own.
+    Pass,
+}
+
 #[derive(Clone)]
 struct Source {
-    /// The map that wrote it, or `None` for an earlier pass of this merge.
-    map: Option<usize>,
+    writer: Writer,
     path: PathBuf,
     span: Span,
 }
 
-fn unreadable(map: Option<usize>, path: &Path, cause: anyhow::Error) -> anyhow::Error {
+fn unreadable(writer: Writer, path: &Path, cause: anyhow::Error) -> anyhow::Error {
     let why = format!("cannot read {}: {cause}", path.display());
-    match map {
-        Some(map) => Lost { maps: vec![map], why }.into(),
-        None => anyhow::anyhow!(why),
+    match writer {
+        Writer::Map(map) => Lost { maps: vec![map], why }.into(),
+        Writer::Spill | Writer::Pass => anyhow::anyhow!(why),
     }
 }
 
@@ -38,9 +48,20 @@ pub struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    /// Uses half of the task's memory, and merges in several passes if that does not hold a buffer for each span.
+    /// Merges the task's partition of every map's output.
     pub fn open(task: &'a Task) -> Result<Merge<'a>> {
-        let mut sources = Self::locate(task)?;
+        Merge::in_passes(task, Self::locate(task)?)
+    }
+
+    /// Merges the runs that the task itself wrote to a file with one partition.
+    pub(super) fn of_spills(task: &'a Task, path: &Path, length: u64) -> Result<Merge<'a>> {
+        let spans = run::spans(path, length, 0, 1).map_err(|cause| unreadable(Writer::Spill, path, cause))?;
+        let source = |span| Source { writer: Writer::Spill, path: path.to_owned(), span };
+        Merge::in_passes(task, spans.into_iter().map(source).collect())
+    }
+
+    /// Uses half of the task's memory, and merges in several passes if that does not hold a buffer for each span.
+    fn in_passes(task: &'a Task, mut sources: Vec<Source>) -> Result<Merge<'a>> {
         let fan_in = (task.budget() / 2 / READ_BYTES.0).max(4);
         let mut files = 0;
         while sources.len() > fan_in {
@@ -67,7 +88,7 @@ impl<'a> Merge<'a> {
             match run::spans(&path, *length, task.index(), task.job.reducers) {
                 Ok(spans) => {
                     sources.extend(spans.into_iter().map(|span| Source {
-                        map: Some(map),
+                        writer: Writer::Map(map),
                         path: path.clone(),
                         span,
                     }));
@@ -85,7 +106,8 @@ impl<'a> Merge<'a> {
     fn over(task: &'a Task, sources: Vec<Source>) -> Result<Merge<'a>> {
         let count = sources.len();
         let buffer = (task.budget() / 2 / count.max(1)).clamp(READ_BYTES.0, READ_BYTES.1);
-        let cursors = sources.iter().map(|source| Cursor::new(&source.path, source.span, buffer)).collect();
+        let direct = xattr::host(&task.scratch).is_some();
+        let cursors = sources.iter().map(|it| Cursor::new(&it.path, it.span, buffer, direct)).collect();
         let mut merge = Merge { task, sources, cursors, tree: vec![0; count], records: 0 };
         for source in 0..count {
             merge.step(source)?;
@@ -102,19 +124,18 @@ impl<'a> Merge<'a> {
     fn save(mut self, path: PathBuf) -> Result<Source> {
         let mut writer = RunWriter::create(&path, 1, &self.task.meter)?;
         writer.begin_run();
-        let mut stored = Vec::new();
+        let mut before = Vec::new();
         while let Some((key, value)) = self.peek() {
-            stored.clear();
-            put_record(&mut stored, key, value);
-            writer.put(0, &stored)?;
+            writer.put(0, &before, key, value)?;
+            key.clone_into(&mut before);
             self.advance()?;
         }
         let span = run::spans(&path, writer.finish()?, 0, 1)?.pop().unwrap_or_default();
-        for source in self.sources.iter().filter(|source| source.map.is_none()) {
+        for source in self.sources.iter().filter(|source| source.writer == Writer::Pass) {
             // What is left goes when the job ends.
             let _ = std::fs::remove_file(&source.path);
         }
-        Ok(Source { map: None, path, span })
+        Ok(Source { writer: Writer::Pass, path, span })
     }
 
     #[inline]
@@ -123,7 +144,7 @@ impl<'a> Merge<'a> {
             Ok(0) => {}
             Ok(read) => self.task.meter.read(read),
             Err(cause) => {
-                return Err(unreadable(self.sources[source].map, &self.sources[source].path, cause));
+                return Err(unreadable(self.sources[source].writer, &self.sources[source].path, cause));
             }
         }
         Ok(())

@@ -7,7 +7,9 @@
 mod bag;
 mod buffer;
 pub mod key;
+mod local;
 mod merge;
+mod recent;
 mod run;
 mod sorter;
 mod tally;
@@ -15,7 +17,9 @@ mod tally;
 use anyhow::Result;
 
 pub use bag::Bag;
+pub use local::LocalSort;
 pub use merge::Merge;
+pub use recent::RecentWords;
 pub use sorter::{Combining, Sorter};
 pub use tally::{Tally, take_total};
 
@@ -31,9 +35,15 @@ pub trait Sorted: Send {
 
 /// Spreads keys evenly, and alike on every machine.
 pub fn hash_partition(key: &[u8], partitions: usize) -> usize {
-    ((u128::from(xxhash_rust::xxh3::xxh3_64(key)) * partitions as u128) >> 64) as usize
+    partition_of_hash(xxhash_rust::xxh3::xxh3_64(key), partitions)
 }
 
+#[inline]
+fn partition_of_hash(hash: u64, partitions: usize) -> usize {
+    ((u128::from(hash) * partitions as u128) >> 64) as usize
+}
+
+#[inline]
 pub fn put_length(out: &mut Vec<u8>, mut length: usize) {
     while length >= 0x80 {
         out.push(length as u8 | 0x80);
@@ -101,21 +111,76 @@ impl Extent {
     }
 }
 
-#[inline]
-fn put_record(out: &mut Vec<u8>, key: &[u8], value: &[u8]) {
-    put_length(out, key.len());
-    put_length(out, value.len());
-    out.extend_from_slice(key);
-    out.extend_from_slice(value);
+/// The first 16 bytes, padded with zeros, as a number that orders as they do.
+#[inline(always)]
+pub fn prefix(key: &[u8]) -> u128 {
+    if let Some(first) = key.first_chunk() {
+        return u128::from_be_bytes(*first);
+    }
+    // Two loads that overlap are several times faster than a copy of any length.
+    let padding = 8 * (16 - key.len());
+    if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+        return u128::from(u64::from_be_bytes(*first)) << 64
+            | u128::from(u64::from_be_bytes(*last)) << padding;
+    }
+    if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+        return u128::from(u32::from_be_bytes(*first)) << 96
+            | u128::from(u32::from_be_bytes(*last)) << padding;
+    }
+    let mut short = 0;
+    for (&byte, shift) in key.iter().zip([24, 16, 8]) {
+        short |= u32::from(byte) << shift;
+    }
+    u128::from(short) << 96
 }
 
-/// The first 16 bytes, padded with zeros, as a number that orders as they do.
-#[inline]
-fn prefix(key: &[u8]) -> u128 {
-    let padded = key.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; 16];
-        padded[..key.len()].copy_from_slice(key);
-        padded
-    });
-    u128::from_be_bytes(padded)
+/// For each length, the bits of a prefix that a key of that length fills.
+static FILLED: [u128; 17] = {
+    let mut masks = [0; 17];
+    let mut length = 1;
+    while length <= 16 {
+        masks[length] = u128::MAX << (8 * (16 - length));
+        length += 1;
+    }
+    masks
+};
+
+/// The prefix of `bytes[start..end]`. It reads on past `end` where it can, and so has no branch on the length.
+#[inline(always)]
+fn prefix_within(bytes: &[u8], start: usize, end: usize) -> u128 {
+    match bytes[start..].first_chunk() {
+        Some(first) => u128::from_be_bytes(*first) & FILLED[(end - start).min(16)],
+        None => prefix(&bytes[start..end]),
+    }
+}
+
+/// Starts to bring an item into the processor's cache. `at` may be out of bounds.
+#[inline(always)]
+fn prefetch<T: Copy>(items: &[T], at: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it faults at no address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(items.as_ptr().wrapping_add(at).cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::hint::black_box(items.get(at).copied());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_is_the_padded_start_of_a_key_of_any_length() {
+        let bytes: Vec<u8> = (200..224).collect();
+        for start in 0..bytes.len() {
+            for end in start..=bytes.len() {
+                let mut padded = bytes[start..end].to_vec();
+                padded.resize(16, 0);
+                assert_eq!(prefix(&bytes[start..end]).to_be_bytes()[..], padded);
+                assert_eq!(prefix_within(&bytes, start, end).to_be_bytes()[..], padded);
+            }
+        }
+    }
 }

@@ -3,25 +3,30 @@
 //! ```text
 //! MAGIC | run 0: partition 0, 1, … | run 1: … | for each partition, for each run: start u64, end u64, CRC u32
 //!       | number of runs u32 | MAGIC
+//! a record: shared u8 | length of the key's rest | length of the value | the key's rest | value
 //! ```
+//!
+//! `shared` counts the bytes that a key has in common with the start of the one before it in its span.
 //!
 //! Runs are not merged here. The reducer has to merge anyway, and so each record is written once.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Extent, prefix};
+use super::buffer::Buffer;
+use super::{Extent, prefix, prefix_within, put_length};
 use crate::task::{Meter, ScratchFile};
 
 /// The last byte is the version.
-const MAGIC: &[u8; 5] = b"CRNS\x01";
+const MAGIC: &[u8; 5] = b"CRNS\x02";
 const SPAN_BYTES: usize = 20;
 const TRAILER_BYTES: usize = 4 + MAGIC.len();
 /// The mount is fastest in calls of about this size.
 const WRITE_BYTES: usize = 1000 << 10;
+const MAX_SHARED: usize = u8::MAX as usize;
 
 /// One partition of one run.
 #[derive(Clone, Copy, Default)]
@@ -29,6 +34,19 @@ pub struct Span {
     pub start: u64,
     pub end: u64,
     checksum: u32,
+}
+
+/// How many bytes two keys have in common at their start, up to `MAX_SHARED`.
+#[inline]
+fn shared_bytes(first: &[u8], second: &[u8]) -> usize {
+    let most = first.len().min(second.len()).min(MAX_SHARED);
+    for at in (0..most).step_by(16) {
+        let difference = prefix(&first[at..]) ^ prefix(&second[at..]);
+        if difference != 0 {
+            return most.min(at + difference.leading_zeros() as usize / 8);
+        }
+    }
+    most
 }
 
 pub struct RunWriter<'a> {
@@ -63,19 +81,38 @@ impl<'a> RunWriter<'a> {
         self.spans.resize(self.spans.len() + self.partitions, Span::default());
     }
 
-    /// Adds a stored record to the run. Partitions must come in order.
+    /// Sorts the buffer's records into a run of their own, and empties it. `stored` gives what is kept of a value.
+    pub fn spill(&mut self, buffer: &mut Buffer, stored: impl Fn(&[u8]) -> &[u8]) -> Result<()> {
+        buffer.sort();
+        self.begin_run();
+        let mut before: &[u8] = &[];
+        buffer.for_each(|partition, key, value| {
+            self.put(partition, std::mem::replace(&mut before, key), key, stored(value))
+        })?;
+        buffer.clear();
+        Ok(())
+    }
+
+    /// Adds a record to the run. Partitions must come in order. `before` is the last record's key, or any start of it.
     #[inline]
-    pub fn put(&mut self, partition: usize, record: &[u8]) -> Result<()> {
-        if self.pending.len() + record.len() > WRITE_BYTES {
+    pub fn put(&mut self, partition: usize, before: &[u8], key: &[u8], value: &[u8]) -> Result<()> {
+        if self.pending.len() + key.len() + value.len() > WRITE_BYTES {
             self.flush()?;
         }
         let span = self.spans.len() - self.partitions + partition;
-        if self.open != Some(span) {
+        let shared = if self.open == Some(span) {
+            shared_bytes(before, key)
+        } else {
             self.close_span();
             self.spans[span].start = self.written + self.pending.len() as u64;
             self.open = Some(span);
-        }
-        self.pending.extend_from_slice(record);
+            0
+        };
+        self.pending.push(shared as u8);
+        put_length(&mut self.pending, key.len() - shared);
+        put_length(&mut self.pending, value.len());
+        self.pending.extend_from_slice(&key[shared..]);
+        self.pending.extend_from_slice(value);
         Ok(())
     }
 
@@ -148,6 +185,8 @@ pub fn spans(path: &Path, length: u64, partition: usize, partitions: usize) -> R
 pub struct Cursor {
     /// Opened for each read. On a handle that stays open the mount reads ahead, into other reducers' spans.
     path: PathBuf,
+    /// Goes round the kernel's cache, which would cost a copy of what is read only once.
+    direct: bool,
     unread: Span,
     hasher: crc32fast::Hasher,
     buffer: Vec<u8>,
@@ -159,10 +198,11 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// The cursor starts before the first record.
-    pub fn new(path: &Path, span: Span, buffer: usize) -> Cursor {
+    /// The cursor starts before the first record. `direct` is for a mount, where direct reads need no alignment.
+    pub fn new(path: &Path, span: Span, buffer: usize, direct: bool) -> Cursor {
         Cursor {
             path: path.to_owned(),
+            direct,
             unread: span,
             hasher: crc32fast::Hasher::new(),
             buffer: vec![0; buffer.min((span.end - span.start) as usize)],
@@ -183,10 +223,16 @@ impl Cursor {
     pub fn advance(&mut self) -> Result<usize> {
         let mut read = 0;
         loop {
-            match Extent::at(&self.buffer[..self.filled], self.record.end) {
+            match Extent::at(&self.buffer[..self.filled], self.record.end + 1) {
                 Some(next) if next.end <= self.filled => {
-                    self.record = next;
-                    self.prefix = prefix(self.record().0);
+                    let (before, shared) = (self.record, usize::from(self.buffer[self.record.end]));
+                    ensure!(shared <= before.value - before.key, "a record is damaged");
+                    // The key is made whole where it lies, over the record before it.
+                    self.record = Extent { key: next.key - shared, ..next };
+                    self.buffer.copy_within(before.key..before.key + shared, self.record.key);
+                    if shared < 16 {
+                        self.prefix = prefix_within(&self.buffer, self.record.key, self.record.value);
+                    }
                     return Ok(read);
                 }
                 _ if self.unread.start < self.unread.end => read += self.fill()?,
@@ -201,17 +247,92 @@ impl Cursor {
     }
 
     fn fill(&mut self) -> Result<usize> {
-        self.buffer.copy_within(self.record.end..self.filled, 0);
-        self.filled -= std::mem::take(&mut self.record).end;
+        // Of the current record, only what the next key may share is kept.
+        let Extent { key, value, end } = self.record;
+        let kept = (value - key).min(MAX_SHARED);
+        self.buffer.copy_within(key..key + kept, 0);
+        self.buffer.copy_within(end..self.filled, kept);
+        self.filled -= end - kept;
+        self.record = Extent { key: 0, value: kept, end: kept };
         if self.filled == self.buffer.len() {
             self.buffer.resize(self.filled * 2, 0);
         }
         let length = (self.buffer.len() - self.filled).min((self.unread.end - self.unread.start) as usize);
         let space = &mut self.buffer[self.filled..][..length];
-        File::open(&self.path)?.read_exact_at(space, self.unread.start)?;
+        let flags = if self.direct { libc::O_DIRECT } else { 0 };
+        let file = File::options().read(true).custom_flags(flags).open(&self.path)?;
+        file.read_exact_at(space, self.unread.start)?;
         self.hasher.update(space);
         self.filled += length;
         self.unread.start += length as u64;
         Ok(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Keys that share from nothing to more than `MAX_SHARED` bytes, some of them equal and some ending in NULs.
+    fn records() -> Vec<(Vec<u8>, Vec<u8>)> {
+        let mut records = Vec::new();
+        for n in 0..900 {
+            let mut key = vec![b'k'; n % 300];
+            key.extend_from_slice([&b""[..], b"\0", b"\0\0z", b""][n % 7 % 4]);
+            records.push((key, vec![n as u8; n % 5 * 40]));
+        }
+        records.sort_by(|a, b| a.0.cmp(&b.0));
+        records
+    }
+
+    fn write(path: &Path, records: &[(Vec<u8>, Vec<u8>)], partitions: usize) -> u64 {
+        let (meter, mut buffer) = (Meter::default(), Buffer::new(1 << 20));
+        for partition in 0..partitions {
+            records.iter().for_each(|(key, value)| buffer.push(partition, key, value));
+        }
+        let mut writer = RunWriter::create(path, partitions, &meter).unwrap();
+        writer.spill(&mut buffer, |value| value).unwrap();
+        writer.finish().unwrap()
+    }
+
+    fn read(path: &Path, span: Span, buffer: usize) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        let (mut cursor, mut found) = (Cursor::new(path, span, buffer, false), Vec::new());
+        cursor.advance()?;
+        while !cursor.ended {
+            let (key, value) = cursor.record();
+            assert_eq!(cursor.prefix, prefix(key));
+            found.push((key.to_vec(), value.to_vec()));
+            cursor.advance()?;
+        }
+        Ok(found)
+    }
+
+    #[test]
+    fn keys_are_stored_without_what_they_share_and_read_back_whole_through_any_buffer() {
+        let (directory, records) = (tempfile::tempdir().unwrap(), records());
+        let path = directory.path().join("runs");
+        let length = write(&path, &records, 2);
+        let whole: usize = records.iter().map(|(key, value)| key.len() + value.len()).sum();
+        for partition in 0..2 {
+            let span = spans(&path, length, partition, 2).unwrap()[0];
+            assert!(span.end - span.start < whole as u64 / 2);
+            for buffer in [1, 7, 255, 256, 1000, 1 << 20] {
+                assert!(read(&path, span, buffer).unwrap() == records, "a buffer of {buffer}");
+            }
+        }
+    }
+
+    #[test]
+    fn damage_to_any_byte_of_a_span_is_an_error() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("runs");
+        let length = write(&path, &records()[..12], 1);
+        let (span, sound) = (spans(&path, length, 0, 1).unwrap()[0], std::fs::read(&path).unwrap());
+        for at in span.start..span.end {
+            let mut damaged = sound.clone();
+            damaged[at as usize] ^= 0x84;
+            std::fs::write(&path, damaged).unwrap();
+            assert!(read(&path, span, 64).is_err(), "byte {at}");
+        }
     }
 }

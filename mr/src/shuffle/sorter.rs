@@ -11,12 +11,20 @@ pub struct Sorter<'a> {
     pub(super) task: &'a Task,
     pub(super) buffer: Buffer,
     writer: RunWriter<'a>,
+    /// Every value is a little-endian count, and is stored without its high zeros.
+    pub(super) has_counts: bool,
+}
+
+#[inline]
+fn shortened_count(count: &[u8]) -> &[u8] {
+    let high_zeros = count.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes).leading_zeros() / 8);
+    &count[..count.len() - high_zeros as usize]
 }
 
 impl<'a> Sorter<'a> {
     pub fn create(task: &'a Task, memory: usize) -> Result<Sorter<'a>> {
         let writer = RunWriter::create(&task.output(), task.job.reducers, &task.meter)?;
-        Ok(Sorter { task, buffer: Buffer::new(memory), writer })
+        Ok(Sorter { task, buffer: Buffer::new(memory), writer, has_counts: false })
     }
 
     #[inline]
@@ -30,12 +38,13 @@ impl<'a> Sorter<'a> {
 
     pub(super) fn spill(&mut self) -> Result<()> {
         if self.buffer.len() > 0 {
-            self.buffer.sort();
-            self.writer.begin_run();
-            self.buffer.for_each(|partition, record| self.writer.put(partition, record))?;
             self.task.meter.count("shuffled records", self.buffer.len() as u64);
             self.task.meter.count("sorted runs", 1);
-            self.buffer.clear();
+            if self.has_counts {
+                self.writer.spill(&mut self.buffer, shortened_count)?;
+            } else {
+                self.writer.spill(&mut self.buffer, |value| value)?;
+            }
         }
         Ok(())
     }

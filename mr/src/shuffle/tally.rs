@@ -6,14 +6,21 @@ use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::buffer::{Buffer, reserve};
-use super::{Sorted, Sorter, hash_partition};
+use super::{Sorted, Sorter, hash_partition, partition_of_hash, prefetch};
+use crate::input::Piece;
 use crate::task::Task;
 
 const MIN_SLOTS: usize = 1 << 12;
+/// The index starts with a slot for so many bytes of input, because growing it costs more than unused slots do.
+const INPUT_PER_SLOT: u64 = 64;
+/// It then has at most this fraction of the memory.
+const FIRST_SHARE: usize = 32;
+/// How many keys' cache misses overlap.
+const BATCH: usize = 32;
 
 pub struct Tally<'a> {
     sorter: Sorter<'a>,
-    /// Open addressing, at most half full. A slot is 0, or 32 bits of hash and the record's offset plus 1.
+    /// Open addressing, at most three quarters full. A slot is 0, or the high 32 bits of the hash and the record's offset plus 1.
     slots: Vec<u64>,
     used: usize,
 }
@@ -24,43 +31,56 @@ fn empty_slots(count: usize) -> Vec<u64> {
     slots
 }
 
-#[inline(always)]
-fn hash(key: &[u8]) -> u64 {
-    xxh3_64(key) >> 32
-}
-
 #[inline]
-fn increase(total: &mut [u8; 8]) {
-    *total = (u64::from_le_bytes(*total) + 1).to_le_bytes();
+fn increase(total: &mut [u8; 8], amount: u64) {
+    *total = (u64::from_le_bytes(*total) + amount).to_le_bytes();
 }
 
 impl<'a> Tally<'a> {
-    /// How many keys `count_all` takes at a time.
-    pub const BATCH: usize = 64;
-
     pub fn create(task: &'a Task, memory: usize) -> Result<Tally<'a>> {
-        Ok(Tally { sorter: Sorter::create(task, memory)?, slots: empty_slots(MIN_SLOTS), used: 0 })
+        let input: u64 = task.pieces.iter().map(Piece::weight).sum();
+        let wanted = ((input / INPUT_PER_SLOT) as usize).next_power_of_two();
+        let slots = 1 << wanted.min(memory / FIRST_SHARE / 8).max(MIN_SLOTS).ilog2();
+        Ok(Tally { sorter: Sorter::create(task, memory)?, slots: empty_slots(slots), used: 0 })
+    }
+
+    /// A tally whose values are all read by [`take_total`], which lets it store them shorter.
+    pub fn of_counts(task: &'a Task) -> Result<Tally<'a>> {
+        let mut tally = Tally::create(task, task.budget())?;
+        tally.sorter.has_counts = true;
+        Ok(tally)
     }
 
     /// Counts `key` once. Its first `group` bytes choose the reducer.
     #[inline]
     pub fn count(&mut self, key: &[u8], group: usize) -> Result<()> {
-        self.total(key, group).map(increase)
+        increase(self.total(key, group)?, 1);
+        Ok(())
     }
 
-    /// Counts each key once. The loops are apart so that the keys' cache misses overlap.
-    pub fn count_all(&mut self, keys: &[&[u8]]) -> Result<()> {
-        for keys in keys.chunks(Tally::BATCH) {
-            let (mut hashes, mut slots) = ([0; Tally::BATCH], [0; Tally::BATCH]);
-            hashes.iter_mut().zip(keys).for_each(|(each, key)| *each = hash(key));
-            let (hashes, mask) = (&hashes[..keys.len()], self.slots.len() - 1);
-            slots.iter_mut().zip(hashes).for_each(|(slot, &hash)| *slot = self.slots[hash as usize & mask]);
-            let bytes = &self.sorter.buffer.bytes;
-            let touch = |at: usize| bytes.get(at).copied().unwrap_or(0);
-            let records = slots.iter().zip(keys).map(|(&slot, key)| (slot as u32 as usize, key.len() + 8));
-            std::hint::black_box(records.fold(0, |all, (at, length)| all ^ touch(at) ^ touch(at + length)));
-            for (key, &hash) in keys.iter().zip(hashes) {
-                increase(self.find(hash, key, key.len())?);
+    /// Adds to the count of each item's key. The loops are apart so that the keys' cache misses overlap.
+    #[inline]
+    pub(super) fn add_all<'k, T>(
+        &mut self,
+        items: &'k [T],
+        of: impl Fn(&'k T) -> (&'k [u8], u64),
+    ) -> Result<()> {
+        let mut hashes = [0; BATCH];
+        for batch in items.chunks(BATCH) {
+            for (hash, item) in hashes.iter_mut().zip(batch) {
+                *hash = xxh3_64(of(item).0);
+                prefetch(&self.slots, self.home(*hash));
+            }
+            for &hash in &hashes[..batch.len()] {
+                let slot = self.slots[self.home(hash)];
+                let offset =
+                    std::hint::select_unpredictable(slot >> 32 == hash >> 32, slot as u32 as usize, 0);
+                prefetch(&self.sorter.buffer.bytes, offset);
+                prefetch(&self.sorter.buffer.bytes, offset + 32);
+            }
+            for (&hash, item) in hashes.iter().zip(batch) {
+                let (key, amount) = of(item);
+                increase(self.find(hash, key, key.len())?, amount);
             }
         }
         Ok(())
@@ -69,18 +89,24 @@ impl<'a> Tally<'a> {
     /// The value of `key`, which starts as zeros.
     #[inline]
     pub fn total(&mut self, key: &[u8], group: usize) -> Result<&mut [u8; 8]> {
-        self.find(hash(key), key, group)
+        self.find(xxh3_64(key), key, group)
+    }
+
+    /// Where the search for a hash, or for the slot that holds it, begins.
+    #[inline]
+    fn home(&self, hash: u64) -> usize {
+        (hash >> 32) as usize & (self.slots.len() - 1)
     }
 
     #[inline(always)]
     fn find(&mut self, hash: u64, key: &[u8], group: usize) -> Result<&mut [u8; 8]> {
-        let mut at = hash as usize & (self.slots.len() - 1);
+        let mut at = self.home(hash);
         let value = loop {
             let slot = self.slots[at];
             if slot == 0 {
-                break self.insert(hash, key, group)?;
+                break self.insert(at, hash, key, group)?;
             }
-            if slot >> 32 == hash {
+            if slot >> 32 == hash >> 32 {
                 let bytes = &self.sorter.buffer.bytes;
                 let extent = Buffer::extent(bytes, slot as u32 as usize - 1);
                 if &bytes[extent.key..extent.value] == key {
@@ -99,25 +125,37 @@ impl<'a> Tally<'a> {
         Ok(())
     }
 
-    #[inline(never)]
-    fn insert(&mut self, hash: u64, key: &[u8], group: usize) -> Result<usize> {
-        self.make_room(key.len() + 8)?;
-        if self.used * 2 >= self.slots.len() {
-            let larger = empty_slots(self.slots.len() * 2);
-            for slot in std::mem::replace(&mut self.slots, larger).into_iter().filter(|&slot| slot != 0) {
-                self.place(slot);
+    /// Adds a key whose search ended at the slot `free`, and returns the offset of its value.
+    #[inline]
+    fn insert(&mut self, mut free: usize, hash: u64, key: &[u8], group: usize) -> Result<usize> {
+        if self.is_crowded() || !self.has_room(key.len() + 8) {
+            self.make_room(key.len() + 8)?;
+            if self.is_crowded() {
+                self.grow();
             }
+            free = self.free_slot(hash);
         }
-        self.place(hash << 32 | (self.sorter.buffer.bytes.len() as u64 + 1));
+        self.slots[free] = hash >> 32 << 32 | (self.sorter.buffer.bytes.len() as u64 + 1);
         self.used += 1;
-        self.sorter.buffer.push(hash_partition(&key[..group], self.sorter.task.job.reducers), key, &[0; 8]);
+        let group_hash = if group == key.len() { hash } else { xxh3_64(&key[..group]) };
+        self.sorter.buffer.push(partition_of_hash(group_hash, self.sorter.task.job.reducers), key, &[0; 8]);
         Ok(self.sorter.buffer.bytes.len() - 8)
     }
 
-    fn make_room(&mut self, record: usize) -> Result<()> {
+    #[inline]
+    fn is_crowded(&self) -> bool {
+        self.used * 4 >= self.slots.len() * 3
+    }
+
+    #[inline]
+    fn has_room(&self, record: usize) -> bool {
         // While the index doubles, the old one and the new one both exist.
-        let index = self.slots.len() * 8 * if self.used * 2 >= self.slots.len() { 3 } else { 1 };
-        if !self.sorter.buffer.has_room(record + index) {
+        let index = self.slots.len() * 8 * if self.is_crowded() { 3 } else { 1 };
+        self.sorter.buffer.has_room(record + index)
+    }
+
+    fn make_room(&mut self, record: usize) -> Result<()> {
+        if !self.has_room(record) {
             self.slots.fill(0);
             self.used = 0;
             self.sorter.spill()?;
@@ -125,12 +163,23 @@ impl<'a> Tally<'a> {
         Ok(())
     }
 
-    fn place(&mut self, slot: u64) {
-        let mut at = (slot >> 32) as usize & (self.slots.len() - 1);
+    #[cold]
+    fn grow(&mut self) {
+        let larger = empty_slots(self.slots.len() * 2);
+        for slot in std::mem::replace(&mut self.slots, larger) {
+            if slot != 0 {
+                let free = self.free_slot(slot);
+                self.slots[free] = slot;
+            }
+        }
+    }
+
+    fn free_slot(&self, hash: u64) -> usize {
+        let mut at = self.home(hash);
         while self.slots[at] != 0 {
             at = (at + 1) & (self.slots.len() - 1);
         }
-        self.slots[at] = slot;
+        at
     }
 
     pub fn finish(self) -> Result<()> {
@@ -144,9 +193,11 @@ impl<'a> Tally<'a> {
 pub fn take_total(input: &mut impl Sorted, key: &mut Vec<u8>) -> Result<Option<u64>> {
     let Some((first, _)) = input.peek() else { return Ok(None) };
     first.clone_into(key);
-    let mut total = 0;
+    let mut total: u64 = 0;
     while let Some((_, value)) = input.peek().filter(|(next, _)| next == key) {
-        total += u64::from_le_bytes(value.try_into()?);
+        // Damage shows only at the span's end, so until then any bytes must do.
+        let count = value.iter().rev().fold(0, |count, &byte| count << 8 | u64::from(byte));
+        total = total.wrapping_add(count);
         input.advance()?;
     }
     Ok(Some(total))

@@ -89,6 +89,13 @@ impl Meter {
         Ok(())
     }
 
+    /// For a task whose input another task reads too, and counts.
+    pub fn forget_input(&self) {
+        if let Some(counters) = self.counters.lock().get_mut(ENGINE) {
+            counters.retain(|name, _| !name.starts_with("input "));
+        }
+    }
+
     pub(super) fn take_counters(&self) -> Counters {
         std::mem::take(&mut self.counters.lock())
     }

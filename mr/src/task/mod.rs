@@ -93,14 +93,18 @@ pub trait Work {
     fn reduce(&mut self, task: &Task, input: &mut Merge, out: &mut Part) -> Result<()>;
 }
 
+/// The bytes that sorting, merging and buffering may take, of a process's `memory`.
+pub fn budget(memory: u64) -> usize {
+    (memory.saturating_sub(OVERHEAD) / 4 * 3) as usize
+}
+
 impl Task {
     pub fn index(&self) -> usize {
         self.attempt.task.index
     }
 
-    /// The bytes that sorting, merging and buffering may take.
     pub fn budget(&self) -> usize {
-        (self.job.memory.saturating_sub(OVERHEAD) / 4 * 3) as usize
+        budget(self.job.memory)
     }
 
     pub fn output(&self) -> PathBuf {
@@ -145,9 +149,8 @@ impl Task {
 
     fn work(&self, work: &mut dyn Work) -> Result<()> {
         if self.attempt.task.phase == Phase::Map {
-            work.map(self)?;
             self.meter.count("input bytes", self.pieces.iter().map(|piece| piece.end - piece.start).sum());
-            return Ok(());
+            return work.map(self);
         }
         let (mut input, mut out) = (Merge::open(self)?, Part::create(self)?);
         let reduced = work.reduce(self, &mut input, &mut out);
