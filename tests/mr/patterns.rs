@@ -190,9 +190,11 @@ fn lines_for_a_few_parts_are_sorted_without_a_shuffle_into_the_same_parts() {
     dir.sh(
         "mkdir in; seq 9000 | rev > in/a; seq -f 'a long start that all share %g' 9000 > in/b; touch in/c",
     );
+    dir.write("in/d", b"\xef\xbb\xbfmarked\r\n\r\n\n \ncaf\xc3\xa9\r\n");
+    dir.sh("printf 'marked\\n\\n\\n \\ncafé\\n' > plain");
     let run = |options: &str| {
         let counters = dir.summary(&format!("sort in --reducers 3 {options}"))["counters"]["mr"].take();
-        (counters, dir.sh("cat out/part-* | cmp - <(sort in/*); cksum out/part-*"))
+        (counters, dir.sh("cat out/part-* | cmp - <(sort in/[abc] plain); cksum out/part-*"))
     };
     let ((reread, parts), (shuffled, shuffled_parts)) = (run(""), run("--split-size 100K"));
     assert_eq!(parts, shuffled_parts);

@@ -51,7 +51,7 @@ fn map_output_is_stored_raw_and_other_files_compressed() {
     let dir = Dir::mounted();
     let stored = || dir.cluster().stored_bytes();
     let before = stored();
-    dir.sh("seq 4000 | awk '{ printf \"%01000d\\n\", $1 }' > in");
+    dir.sh("seq 4000 | awk '{ printf \"%04d%0996d\\n\", $1, 0 }' > in");
     assert!(stored() - before < 2_000_000);
     let job = start(&dir, &format!("run -input in -reducer {} -output out", gate(&dir, "go")));
     wait_for_running(&dir, "out", "reduce", 1);

@@ -27,6 +27,9 @@ MIB = 1 << 20
 TEXT_BYTES = 500 * MIB
 RECORDS = 5_000_000
 MEMORY_MIB = 512
+RIVALS = ["DuckDB", "Spark", "GNU sort"]
+# How many times a rival's speed mr is to have.
+TARGETS = {"wordcount": {"DuckDB": 3, "Spark": 5}, "sort": {"DuckDB": 1.5, "Spark": 3}}
 CORES = len(os.sched_getaffinity(0))
 
 # Every engine gets the same job: read lines and write lines. All but Spark, which cannot, sync them.
@@ -133,6 +136,10 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def summarise(results: list[Run]) -> Run:
+    return Run(statistics.median(run.seconds for run in results), max(run.peak_mib for run in results))
+
+
 def measure(command: list[str], output: Path, runs: int) -> Run:
     """The median time from start to exit, and the peak memory of the largest process."""
     results = []
@@ -147,7 +154,7 @@ def measure(command: list[str], output: Path, runs: int) -> Run:
             if done.returncode:
                 sys.exit(f"{command[0]} failed:\n{done.stderr[-3000:]}")
             results.append(Run(seconds, int(peak.read()) / 1024))
-    return Run(statistics.median(run.seconds for run in results), max(run.peak_mib for run in results))
+    return summarise(results)
 
 
 def digest(output: Path, ordered: bool) -> int:
@@ -163,7 +170,7 @@ def digest(output: Path, ordered: bool) -> int:
     return total
 
 
-def commands(job: str, source: Path, output: Path, temporary: str) -> dict[str, list[str]]:
+def commands(job: str, source: Path, output: Path, temporary: str, rivals: list[str]) -> dict[str, list[str]]:
     copy = f"copy ({DUCKDB_QUERIES[job].format(input=source)}) to '{output}' {AS_LINES}"
     spark = SPARK.format(cores=CORES, input=str(source), output=str(output), query=SPARK_QUERIES[job])
     engines = {
@@ -179,7 +186,7 @@ def commands(job: str, source: Path, output: Path, temporary: str) -> dict[str, 
             str(source),
             str(output),
         ]
-    return engines
+    return {engine: command for engine, command in engines.items() if engine in ["mr", *rivals]}
 
 
 class Report:
@@ -194,28 +201,34 @@ class Report:
         print(f"  {'met' if met else 'MISSED'}: {what}", flush=True)
 
 
-def latency(line: Path, output: Path, report: Report) -> None:
+def latency(line: Path, output: Path, rivals: list[str], report: Report) -> None:
     """What each engine takes to start and stop, which is in its other times too."""
     with tempfile.TemporaryDirectory() as temporary:
-        for engine, command in commands("wordcount", line, output, temporary).items():
+        for engine, command in commands("wordcount", line, output, temporary, rivals).items():
             run = measure(command, output, 11 if engine == "mr" else 1)
             report.figure(f"one line, {engine}", run)
             if engine == "mr":
                 report.target("under 0.3 s", run.seconds < 0.3)
 
 
-def compare(job: str, source: Path, output: Path, runs: int, report: Report) -> None:
-    times, answers = {}, set()
+def compare(job: str, source: Path, output: Path, runs: int, rivals: list[str], report: Report) -> None:
+    """The engines take turns, so that a slow spell of the machine falls on all of them."""
+    results: dict[str, list[Run]] = {}
+    answers = set()
     with tempfile.TemporaryDirectory() as temporary:
-        for engine, command in commands(job, source, output, temporary).items():
-            run = measure(command, output, runs)
-            report.figure(f"{job}, {engine}", run)
-            times[engine] = run.seconds
-            answers.add(digest(output, ordered=job == "sort"))
+        for turn in range(runs):
+            for engine, command in commands(job, source, output, temporary, rivals).items():
+                results.setdefault(engine, []).append(measure(command, output, 1))
+                if turn == 0:
+                    answers.add(digest(output, ordered=job == "sort"))
+    medians = {engine: summarise(each) for engine, each in results.items()}
+    for engine, run in medians.items():
+        report.figure(f"{job}, {engine}", run)
     report.target("all engines give the same answer", len(answers) == 1)
-    for engine, least in zip(["DuckDB", "Spark"], {"wordcount": (1.5, 5), "sort": (1, 3)}[job], strict=True):
-        ratio = times[engine] / times["mr"]
-        report.target(f"{ratio:.1f} times {engine}'s speed, of at least {least}", ratio >= least)
+    for engine, least in TARGETS[job].items():
+        if engine in medians:
+            ratio = medians[engine].seconds / medians["mr"].seconds
+            report.target(f"{ratio:.1f} times {engine}'s speed, of at least {least}", ratio >= least)
 
 
 def scale(job: str, one: Path, ten: Path, output: Path, runs: int, report: Report) -> None:
@@ -237,6 +250,7 @@ def main() -> int:
     parser.add_argument("--source", type=Path, required=True, help="a tar archive of the Linux source")
     parser.add_argument("--runs", type=int, default=3, help="how many runs each median is of")
     parser.add_argument("--only", nargs="*", choices=parts, default=parts, help="the parts to run")
+    parser.add_argument("--beside", nargs="*", choices=RIVALS, default=RIVALS, help="the other engines")
     parser.add_argument("--prepare", action="store_true", help="only make those parts' inputs")
     options = parser.parse_args()
     directory, report = options.directory.absolute(), Report()
@@ -253,9 +267,9 @@ def main() -> int:
     for part in [] if options.prepare else options.only:
         job = part.removesuffix("-10")
         if part == "latency":
-            latency(inputs[part], output, report)
+            latency(inputs[part], output, options.beside, report)
         elif part == job:
-            compare(job, inputs[job], output, options.runs, report)
+            compare(job, inputs[job], output, options.runs, options.beside, report)
         else:
             scale(job, inputs[job], inputs[part], output, options.runs, report)
     remove(output)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Common, Kind, Passing, draft};
 use crate::cli::Options;
-use crate::input::Piece;
+use crate::input::{Piece, Records};
 use crate::job::submit::Draft;
 use crate::shuffle::{LocalSort, Merge, Sorted, Sorter, prefix};
 use crate::table::{Column, Row, RowOutput, Table, View};
@@ -52,7 +52,6 @@ pub struct Sort {
 impl Args {
     pub fn draft(self) -> Result<(Draft, Options)> {
         let (mut table, files) = self.common.open()?;
-        let is_plain = table.is_plain();
         let mut by = table.columns(&self.by, View::Text);
         if self.reverse && by.is_empty() {
             by.push(table.column_named("@line"));
@@ -70,8 +69,7 @@ impl Args {
                 (1..reducers).filter_map(|at| keys.get(at * keys.len() / reducers).cloned()).collect();
         }
         let options = self.common.options;
-        let is_cheap_to_read = is_plain && sort.by.is_empty() && sort.output.keeps_lines();
-        let rereads = is_cheap_to_read && is_worth_rereading(&files, reducers, &options);
+        let rereads = table.is_bare_lines() && is_worth_rereading(&files, reducers, &options);
         let mut draft = draft("sort", vec![table], Kind::Sort(sort), files, reducers);
         if rereads {
             (draft.readings, draft.reducers) = (Some(reducers), 0);
@@ -91,6 +89,20 @@ fn is_worth_rereading(files: &[Piece], parts: usize, options: &Options) -> bool 
         && files.iter().all(Piece::is_stored_as_whole_lines)
 }
 
+/// The prefixes that the keys of one partition can have.
+struct Prefixes {
+    lowest: u128,
+    width: u128,
+}
+
+impl Prefixes {
+    /// One comparison, which rules out nearly all the keys of other partitions.
+    #[inline]
+    fn may_hold(&self, key: &[u8]) -> bool {
+        prefix(key).wrapping_sub(self.lowest) <= self.width
+    }
+}
+
 /// Finds a key's partition.
 struct Ranges<'a> {
     /// Each with its prefix, which decides nearly every comparison.
@@ -100,6 +112,12 @@ struct Ranges<'a> {
 impl<'a> Ranges<'a> {
     fn new(bounds: &'a [Vec<u8>]) -> Ranges<'a> {
         Ranges { bounds: bounds.iter().map(|bound| (prefix(bound), &bound[..])).collect() }
+    }
+
+    fn prefixes(&self, partition: usize) -> Prefixes {
+        let bound = |at: usize| self.bounds.get(at).map_or(u128::MAX, |&(first, _)| first);
+        let lowest = partition.checked_sub(1).map_or(0, bound);
+        Prefixes { lowest, width: bound(partition) - lowest }
     }
 
     #[inline]
@@ -156,7 +174,7 @@ impl Sort {
 
     pub fn map(&self, table: &Table, task: &Task) -> Result<()> {
         if task.job.reducers == 0 {
-            return self.sort_own_range(table, task);
+            return self.sort_own_range(task);
         }
         let (ranges, mut buffers) = (Ranges::new(&self.bounds), Default::default());
         let mut sorter = Sorter::create(task, task.budget())?;
@@ -167,17 +185,28 @@ impl Sort {
         sorter.finish()
     }
 
-    fn sort_own_range(&self, table: &Table, task: &Task) -> Result<()> {
-        let (ranges, mut buffer, mut sorter) = (Ranges::new(&self.bounds), Vec::new(), LocalSort::new(task));
-        table.scan(&task.pieces, &task.meter, |row| {
-            let record = self.output.render(row, &mut buffer)?;
-            if ranges.partition(record) == task.index() { sorter.push(record) } else { Ok(()) }
-        })?;
+    fn sort_own_range(&self, task: &Task) -> Result<()> {
+        let (ranges, mut sorter) = (Ranges::new(&self.bounds), LocalSort::new(task));
+        let own = ranges.prefixes(task.index());
+        for piece in &task.pieces {
+            let (mut records, mut lines) = (Records::open(piece, None, &task.meter)?, 0);
+            while let Some(block) = records.block()? {
+                let mut start = 0;
+                for end in memchr::memchr_iter(b'\n', block) {
+                    let line = &block[start..end];
+                    let line = line.strip_suffix(b"\r").unwrap_or(line);
+                    (start, lines) = (end + 1, lines + 1);
+                    if own.may_hold(line) && ranges.partition(line) == task.index() {
+                        sorter.push(line)?;
+                    }
+                }
+            }
+            task.meter.count("input records", lines);
+        }
         if task.index() > 0 {
             task.meter.forget_input();
         }
         let mut out = Part::create(task)?;
-        self.output.begin(&mut out);
         sorter.finish(|record| out.record(record))?;
         out.finish()
     }

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-/// Words are handed on once so many starts and ends are known. With one more block's, they make one batch for the counter.
-const EDGES: usize = 448;
+/// Words are handed on once so many starts and ends are known.
+const EDGES: usize = 2048;
 const BLOCK: usize = 64;
 
 pub fn is_not_space(byte: u8) -> bool {
@@ -14,16 +14,32 @@ pub fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() | (byte == b'_') | !byte.is_ascii()
 }
 
+/// The top bit of each byte, from the lowest on.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn top_bits(bytes: &[u8; 16]) -> u64 {
+    use std::arch::x86_64::{_mm_loadu_si128, _mm_movemask_epi8};
+    // SAFETY: every x86-64 processor has SSE2, and the load is of these 16 bytes.
+    u64::from(unsafe { _mm_movemask_epi8(_mm_loadu_si128(bytes.as_ptr().cast())) } as u16)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+#[inline(always)]
+fn top_bits(bytes: &[u8; 16]) -> u64 {
+    // The product gathers a bit of each of eight bytes into the top byte.
+    let gather = |half: u64| (half >> 7 & 0x0101_0101_0101_0101).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    let both = u128::from_le_bytes(*bytes);
+    gather(both as u64) | gather((both >> 64) as u64) << 8
+}
+
 /// A bit for each byte that is `inside`, from the lowest on.
 #[inline(always)]
 fn mask_of(block: &[u8; BLOCK], inside: impl Fn(u8) -> bool) -> u64 {
     let mut flags = [0; BLOCK];
     for (flag, &byte) in flags.iter_mut().zip(block) {
-        *flag = u8::from(inside(byte));
+        *flag = if inside(byte) { u8::MAX } else { 0 };
     }
-    // The product gathers the low bit of each of eight bytes into the top byte.
-    let gather = |bytes: &[u8; 8]| u64::from_le_bytes(*bytes).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-    flags.as_chunks().0.iter().rev().fold(0, |mask, bytes| mask << 8 | gather(bytes))
+    flags.as_chunks().0.iter().rev().fold(0, |mask, bytes| mask << 16 | top_bits(bytes))
 }
 
 pub struct WordFinder {
@@ -82,7 +98,7 @@ mod tests {
 
     #[test]
     fn finds_the_words_that_a_plain_split_does() {
-        for length in (0..400_u64).chain([9000, 9001, 9002, 9003]) {
+        for length in (0..400_u64).chain([18_000, 18_001, 18_002, 18_003]) {
             let random = |at: u64| xxhash_rust::xxh3::xxh3_64_with_seed(&at.to_le_bytes(), length);
             let pick = |at| {
                 if random(at) % (2 + length % 90) == 0 {

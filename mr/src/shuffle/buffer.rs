@@ -12,7 +12,7 @@
 use anyhow::Result;
 use rustix::mm::{Advice, madvise};
 
-use super::{Extent, Sorted, prefetch, prefix, prefix_within, put_length};
+use super::{Extent, Sorted, prefetch, prefix, prefix_within, put_lengths};
 
 const STEP: usize = 9;
 /// Keeps offsets within 32 bits, with room for one last record.
@@ -84,11 +84,10 @@ impl Buffer {
         self.bytes.len() + self.entries.len() * 16 + more + 32 <= self.limit || self.entries.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, partition: usize, key: &[u8], value: &[u8]) {
         self.entries.push(entry(partition, prefix(key), key.len(), self.bytes.len()));
-        put_length(&mut self.bytes, key.len());
-        put_length(&mut self.bytes, value.len());
+        put_lengths(&mut self.bytes, key.len(), value.len());
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(value);
     }
@@ -103,7 +102,6 @@ impl Buffer {
         entries.sort_unstable();
         // Ranges that are sorted on their first `depth` bytes, and may hold ties.
         let mut ranges = vec![(0..entries.len(), STEP)];
-        let mut prefetched = 0;
         while let Some((range, depth)) = ranges.pop() {
             let mut pairs = entries[range.clone()].windows(2);
             let Some(skipped) = pairs.position(|pair| are_tied(pair[0], pair[1])) else { continue };
@@ -114,11 +112,9 @@ impl Buffer {
             if end + 1 < range.end {
                 ranges.push((end..range.end, depth));
             }
-            prefetched = prefetched.max(start);
             for at in start..end {
-                while prefetched < entries.len().min(at + AHEAD) {
-                    prefetch_record(bytes, offset(entries[prefetched]));
-                    prefetched += 1;
+                if let Some(&later) = entries.get(at + AHEAD) {
+                    prefetch_record(bytes, offset(later));
                 }
                 let offset = offset(entries[at]);
                 let extent = Self::extent(bytes, offset);

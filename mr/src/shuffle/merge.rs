@@ -153,8 +153,13 @@ impl<'a> Merge<'a> {
     #[inline]
     fn beats(&self, a: usize, b: usize) -> bool {
         let (first, second) = (&self.cursors[a], &self.cursors[b]);
-        if first.prefix != second.prefix {
-            first.prefix < second.prefix
+        // By halves, as the prefix was stored a moment ago. One wide load would have to wait for both stores.
+        let (high, other_high) = ((first.prefix >> 64) as u64, (second.prefix >> 64) as u64);
+        let (low, other_low) = (first.prefix as u64, second.prefix as u64);
+        if high != other_high {
+            high < other_high
+        } else if low != other_low {
+            low < other_low
         } else if first.ended || second.ended {
             second.ended
         } else {

@@ -43,13 +43,23 @@ fn partition_of_hash(hash: u64, partitions: usize) -> usize {
     ((u128::from(hash) * partitions as u128) >> 64) as usize
 }
 
-#[inline]
 pub fn put_length(out: &mut Vec<u8>, mut length: usize) {
     while length >= 0x80 {
         out.push(length as u8 | 0x80);
         length >>= 7;
     }
     out.push(length as u8);
+}
+
+/// Appends a record's two lengths, which [`Extent`] reads.
+#[inline(always)]
+fn put_lengths(out: &mut Vec<u8>, key: usize, value: usize) {
+    if key | value < 0x80 {
+        out.extend_from_slice(&[key as u8, value as u8]);
+    } else {
+        put_length(out, key);
+        put_length(out, value);
+    }
 }
 
 /// Reads what `put_length` wrote at `at`, and moves past it.

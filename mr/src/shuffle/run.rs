@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::buffer::Buffer;
-use super::{Extent, prefix, prefix_within, put_length};
+use super::{Extent, prefix_within, put_lengths};
 use crate::task::{Meter, ScratchFile};
 
 /// The last byte is the version.
@@ -40,13 +40,15 @@ pub struct Span {
 #[inline]
 fn shared_bytes(first: &[u8], second: &[u8]) -> usize {
     let most = first.len().min(second.len()).min(MAX_SHARED);
-    for at in (0..most).step_by(16) {
-        let difference = prefix(&first[at..]) ^ prefix(&second[at..]);
+    let mut shared = 0;
+    for (ours, theirs) in first[..most].as_chunks().0.iter().zip(second[..most].as_chunks().0) {
+        let difference = u64::from_le_bytes(*ours) ^ u64::from_le_bytes(*theirs);
         if difference != 0 {
-            return most.min(at + difference.leading_zeros() as usize / 8);
+            return shared + difference.trailing_zeros() as usize / 8;
         }
+        shared += 8;
     }
-    most
+    shared + first[shared..most].iter().zip(&second[shared..most]).take_while(|(a, b)| a == b).count()
 }
 
 pub struct RunWriter<'a> {
@@ -94,7 +96,7 @@ impl<'a> RunWriter<'a> {
     }
 
     /// Adds a record to the run. Partitions must come in order. `before` is the last record's key, or any start of it.
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, partition: usize, before: &[u8], key: &[u8], value: &[u8]) -> Result<()> {
         if self.pending.len() + key.len() + value.len() > WRITE_BYTES {
             self.flush()?;
@@ -109,8 +111,7 @@ impl<'a> RunWriter<'a> {
             0
         };
         self.pending.push(shared as u8);
-        put_length(&mut self.pending, key.len() - shared);
-        put_length(&mut self.pending, value.len());
+        put_lengths(&mut self.pending, key.len() - shared, value.len());
         self.pending.extend_from_slice(&key[shared..]);
         self.pending.extend_from_slice(value);
         Ok(())
@@ -271,6 +272,7 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
+    use super::super::prefix;
     use super::*;
 
     /// Keys that share from nothing to more than `MAX_SHARED` bytes, some of them equal and some ending in NULs.

@@ -16,7 +16,7 @@ const INPUT_PER_SLOT: u64 = 64;
 /// It then has at most this fraction of the memory.
 const FIRST_SHARE: usize = 32;
 /// How many keys' cache misses overlap.
-const BATCH: usize = 32;
+const BATCH: usize = 128;
 
 pub struct Tally<'a> {
     sorter: Sorter<'a>,

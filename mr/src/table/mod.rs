@@ -145,6 +145,16 @@ impl Table {
             && !options.delimited.header
     }
 
+    /// Whether every line of every file is a row, of which the job uses no column. Ask a table that is settled.
+    pub fn is_bare_lines(&self) -> bool {
+        let options = &self.options;
+        options.format == Some(Format::Lines)
+            && self.columns.is_empty()
+            && !self.splits_fields()
+            && options.filter.is_none()
+            && !options.delimited.header
+    }
+
     /// Checks the columns against the first file, before any task starts, and returns that file's shape.
     pub fn settle(&mut self, files: &[Piece]) -> Result<Shape> {
         let DelimitedOptions { delimiter, header, .. } = self.options.delimited;

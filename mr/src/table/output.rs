@@ -157,11 +157,6 @@ impl RowOutput {
         }
     }
 
-    /// Whether the rows are lines of text, and are written as they came.
-    pub fn keeps_lines(&self) -> bool {
-        matches!(self, RowOutput::Verbatim { shape: Shape { kind: Kind::Lines, .. }, .. })
-    }
-
     pub fn begin(&self, out: &mut Part) {
         match self {
             RowOutput::Verbatim { shape: shape @ Shape { header: Some(text), .. }, header: true } => {

@@ -7,10 +7,11 @@ mod meter;
 mod part;
 mod scratch;
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -139,7 +140,7 @@ impl Task {
                     (Program::Rust(_), _) => bail!("this task is for the job's own executable"),
                 }
                 let output = self.output();
-                let written = std::fs::File::open(&output).and_then(|file| file.metadata());
+                let written = File::open(&output).and_then(|file| file.metadata());
                 report.length = written.with_context(|| format!("cannot read {}", output.display()))?.len();
             }
         }
@@ -179,6 +180,12 @@ impl Task {
         }
         Ok(())
     }
+}
+
+/// Creates a file for writing only. A mount passes the writes of a handle that can also read through the kernel's cache.
+fn create(path: &Path) -> Result<File> {
+    let file = File::options().write(true).create_new(true).open(path);
+    file.with_context(|| format!("cannot create {}", path.display()))
 }
 
 /// Whether a worker started this process to run a task.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 
-use super::Task;
+use super::{Task, create};
 use crate::input::Codec;
 
 const WRITE_BYTES: usize = 960 << 10;
@@ -28,8 +28,7 @@ pub struct Part<'a> {
 
 impl<'a> Part<'a> {
     pub fn create(task: &'a Task) -> Result<Part<'a>> {
-        let path = task.output();
-        let file = File::create_new(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        let file = create(&task.output())?;
         let encoder = match task.job.compress {
             None => Encoder::Plain(file),
             Some(Codec::Gzip) => {

@@ -19,7 +19,7 @@ pub struct ScratchFile<'a> {
 
 impl<'a> ScratchFile<'a> {
     pub fn create(path: &Path, meter: &'a Meter) -> Result<ScratchFile<'a>> {
-        let file = File::create_new(path).with_context(|| format!("cannot create {}", path.display()))?;
+        let file = super::create(path)?;
         xattr::write_raw(&file);
         Ok(ScratchFile { file: Some(file), path: path.to_owned(), meter })
     }
