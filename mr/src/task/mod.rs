@@ -7,10 +7,11 @@ mod meter;
 mod part;
 mod scratch;
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -93,14 +94,18 @@ pub trait Work {
     fn reduce(&mut self, task: &Task, input: &mut Merge, out: &mut Part) -> Result<()>;
 }
 
+/// The bytes that sorting, merging and buffering may take, of a process's `memory`.
+pub fn budget(memory: u64) -> usize {
+    (memory.saturating_sub(OVERHEAD) / 4 * 3) as usize
+}
+
 impl Task {
     pub fn index(&self) -> usize {
         self.attempt.task.index
     }
 
-    /// The bytes that sorting, merging and buffering may take.
     pub fn budget(&self) -> usize {
-        (self.job.memory.saturating_sub(OVERHEAD) / 4 * 3) as usize
+        budget(self.job.memory)
     }
 
     pub fn output(&self) -> PathBuf {
@@ -135,7 +140,7 @@ impl Task {
                     (Program::Rust(_), _) => bail!("this task is for the job's own executable"),
                 }
                 let output = self.output();
-                let written = std::fs::File::open(&output).and_then(|file| file.metadata());
+                let written = File::open(&output).and_then(|file| file.metadata());
                 report.length = written.with_context(|| format!("cannot read {}", output.display()))?.len();
             }
         }
@@ -145,9 +150,8 @@ impl Task {
 
     fn work(&self, work: &mut dyn Work) -> Result<()> {
         if self.attempt.task.phase == Phase::Map {
-            work.map(self)?;
             self.meter.count("input bytes", self.pieces.iter().map(|piece| piece.end - piece.start).sum());
-            return Ok(());
+            return work.map(self);
         }
         let (mut input, mut out) = (Merge::open(self)?, Part::create(self)?);
         let reduced = work.reduce(self, &mut input, &mut out);
@@ -176,6 +180,12 @@ impl Task {
         }
         Ok(())
     }
+}
+
+/// Creates a file for writing only. A mount passes the writes of a handle that can also read through the kernel's cache.
+fn create(path: &Path) -> Result<File> {
+    let file = File::options().write(true).create_new(true).open(path);
+    file.with_context(|| format!("cannot create {}", path.display()))
 }
 
 /// Whether a worker started this process to run a task.
