@@ -13,8 +13,8 @@ const PAGE: (usize, usize) = (1000, 4 << 20);
 /// A longer field does not widen its column.
 const WIDEST: usize = 60;
 
-/// Bytes as part of one line, spelled as a quoted text of HQL would have them.
-fn printable(bytes: &[u8]) -> String {
+/// Bytes as part of one line, spelled as a quoted text of HQL would have them, so that they can be typed back.
+fn escaped(bytes: &[u8]) -> String {
     let mut out = String::new();
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
@@ -68,7 +68,7 @@ impl<'a> Sheet<'a> {
             self.lines.push(self.names.iter().zip(fields).map(heading).collect());
         }
         let text = |field: &Field| match *field {
-            Field::Bytes(bytes) => printable(bytes),
+            Field::Bytes(bytes) => escaped(bytes),
             Field::Number(number) => number.to_string(),
             Field::Time(_, None) => String::new(),
             Field::Time(before, Some(time)) => match jiff::Timestamp::from_microsecond(time) {
