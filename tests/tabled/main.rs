@@ -9,6 +9,7 @@ mod files;
 mod jobs;
 mod load;
 mod past;
+mod reads;
 mod shell;
 mod transactions;
 

@@ -20,8 +20,8 @@ use crate::store::item::{Action, Item, Span};
 use crate::store::layers::Layers;
 use crate::store::sstable::Builder;
 
-/// Half a block of the mount, so that a random read seldom needs more than one of those.
-const BLOCK_BYTES: u64 = 32 << 10;
+/// A larger section of an index takes longer to look through, and smaller ones take more memory.
+const SECTION_BYTES: u64 = 128 << 10;
 
 /// The tablet is no longer this server's, or is about to be released.
 #[derive(Debug, thiserror::Error)]
@@ -104,8 +104,11 @@ impl Tenure {
         };
         let path = self.files.dir().join(files::name((self.id, output.number)));
         let mut fill = || -> Result<()> {
-            let block_bytes = BLOCK_BYTES.min(self.node.config.tablet_bytes / 16) as usize;
-            let (mut builder, mut items) = (Builder::new(File::create_new(&path)?, block_bytes), Vec::new());
+            // Tablets are measured and split by sections.
+            let section_bytes = SECTION_BYTES.min(self.node.config.tablet_bytes / 16) as usize;
+            // A mount refuses to seal a file that is open for both reading and writing.
+            let file = File::options().write(true).create_new(true).open(&path)?;
+            let (mut builder, mut items) = (Builder::new(file, section_bytes), Vec::new());
             for family in table.stored_families() {
                 let mut rows = layers.rows(
                     &self.files,
@@ -135,6 +138,7 @@ impl Tenure {
             if !builder.is_empty() {
                 let (file, size) = builder.finish()?;
                 file.sync_all()?;
+                files::seal(&path);
                 File::open(self.files.dir())?.sync_all()?;
                 output.file = Some(FileRef {
                     server: self.id,
@@ -275,9 +279,9 @@ impl Tenure {
             let (index, rows, before) = (self.files.index(file)?, file.range(), ends.len());
             for family in table.stored_families() {
                 let span = Span { is_one_row: false, ..Span::rows(family.id, &rows) };
-                let blocks =
-                    index.blocks[index.find(&span)].iter().filter(|block| rows.contains(&block.last.0));
-                ends.extend(blocks.map(|block| (block.last.0.clone(), block.raw_bytes)));
+                let sections = index.sections[index.find(&span)].iter();
+                let within = sections.filter(|section| rows.contains(&section.last.0));
+                ends.extend(within.map(|section| (section.last.0.clone(), section.raw_bytes)));
             }
             sizes.push(ends[before..].iter().map(|(_, bytes)| bytes).sum());
         }

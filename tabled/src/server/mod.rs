@@ -3,6 +3,7 @@
 mod draft;
 mod merge;
 mod past;
+mod prefetch;
 mod read;
 mod recover;
 mod routes;

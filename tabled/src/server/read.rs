@@ -27,7 +27,7 @@ pub fn size(row: &Row) -> usize {
 }
 
 /// A family, and the only qualifiers to read of it, in order.
-type Wanted<'a> = (&'a Family, Option<Vec<Bytes>>);
+pub type Wanted<'a> = (&'a Family, Option<Vec<Bytes>>);
 
 struct Page<'a> {
     call: Call<'a>,
@@ -69,7 +69,7 @@ impl<'a> Call<'a> {
         })
     }
 
-    fn wanted(&self, read: &Read, filter: &Filter) -> Result<Vec<Wanted<'a>>, Status> {
+    pub fn wanted(&self, read: &Read, filter: &Filter) -> Result<Vec<Wanted<'a>>, Status> {
         if read.columns.is_empty() && !self.table.has_reader(self.user) {
             return Err(Status::permission_denied(format!(
                 "{} may not read table {}",

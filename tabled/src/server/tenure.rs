@@ -154,16 +154,23 @@ impl Tenure {
 
     /// Blocks. The outcomes may be told once the log has been confirmed.
     pub fn execute(&self, ops: Vec<Op>) -> Vec<Outcome> {
-        let mut reply_bytes = 0;
-        let outcomes = ops.into_iter().map(|op| {
+        let (mut outcomes, mut reply_bytes) = (Vec::with_capacity(ops.len()), 0);
+        let (misses, mut has_prefetched) = (self.files.misses(), false);
+        let mut ops = ops.into_iter();
+        while let Some(op) = ops.next() {
             if op.read.is_some() && reply_bytes > REPLY_BYTES {
-                return Outcome::busy("the reply is full");
+                outcomes.push(Outcome::busy("the reply is full"));
+                continue;
             }
             let outcome = self.perform(op).unwrap_or_else(|status| Outcome::failed(&status));
             reply_bytes += outcome.rows.iter().map(read::size).sum::<usize>();
-            outcome
-        });
-        let outcomes = outcomes.collect();
+            outcomes.push(outcome);
+            // While the cache has all that is asked for, looking ahead would only take time.
+            if !has_prefetched && self.files.misses() > misses {
+                self.prefetch(ops.as_slice());
+                has_prefetched = true;
+            }
+        }
         if self.memory.load(SeqCst) as u64
             > (self.memtable_budget() as u64).min(self.node.config.tablet_bytes) / 2
         {
@@ -172,7 +179,8 @@ impl Tenure {
         outcomes
     }
 
-    fn perform(&self, op: Op) -> Result<Outcome> {
+    /// The table and the tablet of a call, if that is being served here.
+    pub fn serving(&self, op: &Op) -> Option<(Arc<Table>, Arc<Tablet>)> {
         let found = self.holdings.read().tables.get(&op.table).and_then(|(table, tablets)| {
             let tablet = &tablets[position(tablets, |tablet| &tablet.rows.start, op.place())?];
             let holds = match op.place() {
@@ -182,10 +190,11 @@ impl Tenure {
             holds.then(|| (table.clone(), tablet.clone()))
         });
         // A call moves the tablet's clock on, and a replay would then skip the records that it has not yet reached.
-        let Some((table, tablet)) = found.filter(|(_, tablet)| tablet.state.read().phase == Phase::Serving)
-        else {
-            return Ok(Outcome::moved());
-        };
+        found.filter(|(_, tablet)| tablet.state.read().phase == Phase::Serving)
+    }
+
+    fn perform(&self, op: Op) -> Result<Outcome> {
+        let Some((table, tablet)) = self.serving(&op) else { return Ok(Outcome::moved()) };
         table.check_admits(&op.user)?;
         let call = Call { tenure: self, table: &table, tablet: &tablet, user: &op.user };
         let outcome = match &op.read {

@@ -2,46 +2,31 @@
 //!
 //! ```text
 //! | CAIRNSST | version: u32 | block… | index | where the index starts: u64 |
-//! block, index:  | CRC of its place and the rest: u32 | codec: u8 | length unpacked: u32 | bytes |
 //! ```
 //!
-//! A block holds items of one family. The index is the Bloom filter of families and rows, then for each block
-//! its family, its length stored and unpacked, and its last key.
+//! A [block](super::block) holds items of one family. The [index](super::index) is packed as a block is.
 //!
-//! Version 1 has no order within a column, and no items that note a loss.
+//! Versions 1 and 2 have larger blocks, and an index without cuts. Version 1 has no order within a column, and no items
+//! that note a loss. There is no version 3, which would differ from those in one bit.
 
-use std::cell::RefCell;
 use std::io::{self, Write};
 
-use bytes::{Buf, BufMut, Bytes};
-use prost::encoding::encode_varint;
-use zstd::zstd_safe::{CCtx, DCtx};
+use bytes::{Buf, BufMut};
 
-use super::item::{Item, Key, KeyRef, Parsed, Span, borrow, damaged, number, put_bytes, take_bytes};
-use crate::limits;
+use super::block::{Packer, pack};
+use super::index::{BlockRef, IndexBuilder};
+use super::item::{Item, Key, damaged};
 use crate::proto::Family;
 
 const MAGIC: &[u8; 8] = b"CAIRNSST";
-const VERSION: u32 = 2;
+const VERSION: u32 = 4;
 pub const STAMP_BYTES: usize = 12;
-const HEAD_BYTES: usize = 9;
-const RAW: u8 = 0;
-const ZSTD: u8 = 1;
-const ZSTD_LEVEL: i32 = 1;
-/// With seven probes, about one absent row in a hundred gets past the filter.
-const BLOOM_BITS: usize = 10;
-const BLOOM_PROBES: u64 = 7;
 const WRITE_BYTES: usize = 960 << 10;
-
-thread_local! {
-    static PACKER: RefCell<CCtx<'static>> = RefCell::default();
-    static UNPACKER: RefCell<DCtx<'static>> = RefCell::default();
-}
 
 /// Returns the version.
 pub fn check_stamp(stamp: &[u8]) -> io::Result<u32> {
     match stamp.strip_prefix(MAGIC).and_then(|mut rest| rest.try_get_u32_le().ok()) {
-        Some(version @ 1..=VERSION) => Ok(version),
+        Some(version @ (1 | 2 | VERSION)) => Ok(version),
         Some(version) => {
             Err(damaged(format!("it has SSTable version {version}, which this release cannot read; upgrade")))
         }
@@ -49,75 +34,33 @@ pub fn check_stamp(stamp: &[u8]) -> io::Result<u32> {
     }
 }
 
-fn checksum(at: u64, body: &[u8]) -> u32 {
-    let mut sum = crc32fast::Hasher::new();
-    sum.update(&at.to_le_bytes());
-    sum.update(body);
-    sum.finalize()
-}
-
-/// Appends a block that will lie at `at` in its file.
-fn pack(out: &mut Vec<u8>, at: u64, raw: &[u8], compress: bool) {
-    let (start, mut packed) = (out.len(), Vec::new());
-    if compress {
-        packed.reserve(raw.len() - raw.len() / 16);
-    }
-    let pays =
-        compress && PACKER.with_borrow_mut(|packer| packer.compress(&mut packed, raw, ZSTD_LEVEL).is_ok());
-    out.put_u32_le(0);
-    out.put_u8(if pays { ZSTD } else { RAW });
-    out.put_u32_le(raw.len() as u32);
-    out.extend_from_slice(if pays { &packed } else { raw });
-    let sum = checksum(at, &out[start + 4..]);
-    out[start..start + 4].copy_from_slice(&sum.to_le_bytes());
-}
-
-fn unpack(at: u64, mut stored: &[u8]) -> io::Result<Bytes> {
-    if stored.len() < HEAD_BYTES || stored.get_u32_le() != checksum(at, stored) {
-        return Err(damaged(format!("the block at byte {at} fails its checksum")));
-    }
-    match (stored.get_u8(), stored.get_u32_le() as usize) {
-        (RAW, _) => Ok(Bytes::copy_from_slice(stored)),
-        (ZSTD, len) if len <= limits::REQUEST => {
-            let mut raw = Vec::with_capacity(len);
-            let unpacked = UNPACKER.with_borrow_mut(|unpacker| unpacker.decompress(&mut raw, stored));
-            unpacked.map(|_| raw.into()).map_err(|code| damaged(zstd::zstd_safe::get_error_name(code)))
-        }
-        _ => Err(damaged(format!("the block at byte {at} is malformed"))),
-    }
-}
-
-fn hash(family: u64, row: &[u8]) -> u64 {
-    xxhash_rust::xxh3::xxh3_64_with_seed(row, family)
-}
-
-/// The bytes of a filter that stand for a hash, each with its bit.
-fn probes(hash: u64, bytes: usize) -> impl Iterator<Item = (usize, u8)> {
-    (0..BLOOM_PROBES).map(move |probe| {
-        let mixed = hash.wrapping_add(probe.wrapping_mul(hash.rotate_left(32) | 1));
-        let bit = ((u128::from(mixed) * (bytes as u128 * 8)) >> 64) as usize;
-        (bit / 8, 1 << (bit % 8))
-    })
-}
-
 pub struct Builder<W> {
     file: W,
-    block_bytes: usize,
+    section_bytes: usize,
     /// What has not been written to the file yet, and how much has.
     out: Vec<u8>,
     written: u64,
+    /// The items that are not packed yet. The last that was added is always among them.
     block: Vec<u8>,
-    /// The last item's family and key, and whether that family is compressed.
-    last: Option<(u64, Key, bool)>,
-    index: Vec<u8>,
-    hashes: Vec<u64>,
+    /// The last item's family and key.
+    last: Option<(u64, Key)>,
+    packer: Packer,
+    index: IndexBuilder,
 }
 
 impl<W: Write> Builder<W> {
-    pub fn new(file: W, block_bytes: usize) -> Self {
-        let (out, (block, index, hashes)) =
-            ([&MAGIC[..], &VERSION.to_le_bytes()].concat(), Default::default());
-        Builder { file, block_bytes, out, written: 0, block, last: None, index, hashes }
+    /// A section of the index stands for about `section_bytes` of items at most, or for a single larger one.
+    pub fn new(file: W, section_bytes: usize) -> Self {
+        Builder {
+            file,
+            section_bytes,
+            out: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            written: 0,
+            block: Vec::new(),
+            last: None,
+            packer: Packer::new(false),
+            index: IndexBuilder::default(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,17 +68,46 @@ impl<W: Write> Builder<W> {
     }
 
     pub fn add(&mut self, family: &Family, item: Item) -> io::Result<()> {
-        let same_family = self.last.as_ref().is_some_and(|last| last.0 == family.id);
-        let same_row = same_family && self.last.as_ref().is_some_and(|last| last.1.0 == item.key.0);
-        if !same_family || self.block.len() + item.size() > self.block_bytes {
-            self.end_block()?;
+        let mut same_row = false;
+        match self.last.take() {
+            Some((last_family, last)) if last_family == family.id => {
+                same_row = last.0 == item.key.0;
+                self.make_room(family.id, &last, &item)?;
+            }
+            last => {
+                self.end_family(last)?;
+                self.packer = Packer::new(!family.uncompressed);
+            }
         }
         if !same_row {
-            self.hashes.push(hash(family.id, &item.key.0));
+            self.index.add_row(family.id, &item.key.0);
         }
         let repeats_row = same_row && !self.block.is_empty();
         item.encode(&mut self.block, repeats_row);
-        self.last = Some((family.id, item.key, !family.uncompressed));
+        self.last = Some((family.id, item.key));
+        Ok(())
+    }
+
+    /// Ends the block if `next` does not fit in it, and the section too if another block would not fit in that.
+    fn make_room(&mut self, family: u64, last: &Key, next: &Item) -> io::Result<()> {
+        if self.block.len() + next.size() <= self.packer.room().min(self.section_bytes) {
+            return Ok(());
+        }
+        let block = self.end_block()?;
+        let filled = self.index.section_bytes() + block.raw_bytes as usize;
+        if filled + next.size().max(self.packer.room()) > self.section_bytes {
+            self.index.end_section(family, &block, last);
+        } else {
+            self.index.cut(&block, last, &next.key);
+        }
+        Ok(())
+    }
+
+    fn end_family(&mut self, last: Option<(u64, Key)>) -> io::Result<()> {
+        if let Some((family, key)) = last {
+            let block = self.end_block()?;
+            self.index.end_section(family, &block, &key);
+        }
         Ok(())
     }
 
@@ -143,199 +115,187 @@ impl<W: Write> Builder<W> {
         self.written + self.out.len() as u64
     }
 
-    fn end_block(&mut self) -> io::Result<()> {
-        let Some((family, (row, qualifier), compress)) =
-            self.last.as_ref().filter(|_| !self.block.is_empty())
-        else {
-            return Ok(());
-        };
+    fn end_block(&mut self) -> io::Result<BlockRef> {
         let at = self.position();
-        pack(&mut self.out, at, &self.block, *compress);
-        for field in [*family, self.position() - at, self.block.len() as u64, qualifier.is_some().into()] {
-            encode_varint(field, &mut self.index);
-        }
-        [row].into_iter().chain(qualifier).for_each(|part| put_bytes(&mut self.index, part));
+        self.packer.pack(&mut self.out, at, &self.block);
+        let block = BlockRef { stored: at..self.position(), raw_bytes: self.block.len() as u64 };
         self.block.clear();
         if self.out.len() >= WRITE_BYTES {
             self.file.write_all(&self.out)?;
             self.written += self.out.len() as u64;
             self.out.clear();
         }
-        Ok(())
+        Ok(block)
     }
 
     /// Returns the file and its size.
     pub fn finish(mut self) -> io::Result<(W, u64)> {
-        self.end_block()?;
-        let mut bloom = vec![0; (self.hashes.len() * BLOOM_BITS / 8).max(8)];
-        let bytes = bloom.len();
-        for (byte, bit) in self.hashes.iter().flat_map(|hash| probes(*hash, bytes)) {
-            bloom[byte] |= bit;
-        }
-        let (at, mut index) = (self.position(), Vec::new());
-        put_bytes(&mut index, &bloom);
-        index.extend(&self.index);
-        pack(&mut self.out, at, &index, false);
+        let last = self.last.take();
+        self.end_family(last)?;
+        let at = self.position();
+        pack(&mut self.out, at, &self.index.finish(), false);
         self.out.put_u64_le(at);
         self.file.write_all(&self.out)?;
-        let size = self.position();
-        Ok((self.file, size))
-    }
-}
-
-pub struct BlockRef {
-    pub family: u64,
-    pub stored: std::ops::Range<u64>,
-    pub raw_bytes: u64,
-    pub last: Key,
-}
-
-pub struct Index {
-    /// Whether each column has its newest cells first.
-    pub is_newest_first: bool,
-    bloom: Bytes,
-    pub blocks: Vec<BlockRef>,
-    pub weight: usize,
-}
-
-impl Index {
-    /// `stored` is the index that starts at `at`.
-    pub fn decode(version: u32, at: u64, stored: &[u8]) -> io::Result<Index> {
-        let raw = unpack(at, stored)?;
-        let (rest, mut end, mut blocks) = (&mut &raw[..], STAMP_BYTES as u64, Vec::new());
-        let bloom = raw.slice_ref(take_bytes(rest)?);
-        while !rest.is_empty() {
-            let [family, len, raw_bytes, has_qualifier] =
-                [number(rest)?, number(rest)?, number(rest)?, number(rest)?];
-            let row = raw.slice_ref(take_bytes(rest)?);
-            let qualifier = if has_qualifier > 0 { Some(raw.slice_ref(take_bytes(rest)?)) } else { None };
-            let start = end;
-            end = start.saturating_add(len);
-            blocks.push(BlockRef { family, stored: start..end, raw_bytes, last: (row, qualifier) });
-        }
-        if end != at || bloom.is_empty() {
-            return Err(damaged("the index does not fit the blocks"));
-        }
-        blocks.shrink_to_fit();
-        Ok(Index {
-            weight: raw.len() + size_of_val(&blocks[..]) + size_of::<Index>(),
-            is_newest_first: version >= 2,
-            bloom,
-            blocks,
-        })
-    }
-
-    /// The numbers of the blocks that may hold some of the span.
-    pub fn find(&self, span: &Span) -> std::ops::Range<usize> {
-        let is_set = |(byte, bit): (usize, u8)| self.bloom[byte] & bit != 0;
-        if span.is_one_row && !probes(hash(span.family, &span.from.0), self.bloom.len()).all(is_set) {
-            return 0..0;
-        }
-        if !span.ends_after(borrow(&span.from)) {
-            return 0..0;
-        }
-        let first =
-            self.blocks.partition_point(|block| (block.family, &block.last) < (span.family, &span.from));
-        let later = &self.blocks[first..];
-        let within = later
-            .partition_point(|block| block.family == span.family && span.ends_after(borrow(&block.last)));
-        first
-            ..first + within + usize::from(later.get(within).is_some_and(|block| block.family == span.family))
-    }
-}
-
-pub struct Block {
-    raw: Bytes,
-    /// Where each item starts, and where its row's key starts and ends.
-    places: Vec<[u32; 3]>,
-}
-
-impl Block {
-    pub fn decode(at: u64, stored: &[u8]) -> io::Result<Block> {
-        let raw = unpack(at, stored)?;
-        let (mut rest, mut row, mut places) = (&raw[..], &[][..], Vec::new());
-        while !rest.is_empty() {
-            let start = raw.len() - rest.len();
-            row = Parsed::take(&mut rest, row)?.key.0;
-            let row_start = row.as_ptr() as usize - raw.as_ptr() as usize;
-            places.push([start, row_start, row_start + row.len()].map(|place| place as u32));
-        }
-        Ok(Block { raw, places })
-    }
-
-    pub fn weight(&self) -> usize {
-        self.raw.len() + self.places.capacity() * size_of::<[u32; 3]>() + 192
-    }
-
-    fn parse(&self, place: &[u32; 3]) -> Parsed<'_> {
-        let [start, row_start, row_end] = place.map(|place| place as usize);
-        Parsed::take(&mut &self.raw[start..], &self.raw[row_start..row_end])
-            .expect("it was parsed when decoded")
-    }
-
-    /// The numbers of the items in the span.
-    pub fn find(&self, span: &Span) -> std::ops::Range<usize> {
-        let count =
-            |test: &dyn Fn(KeyRef) -> bool| self.places.partition_point(|place| test(self.parse(place).key));
-        count(&|key| key < borrow(&span.from))..count(&|key| span.ends_after(key))
-    }
-
-    pub fn item(&self, number: usize) -> Item {
-        self.parse(&self.places[number]).share(&self.raw)
+        Ok((self.file, self.written + self.out.len() as u64))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
     use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
     use super::*;
     use crate::proto::Range;
-    use crate::store::item::{Action, Entry};
+    use crate::store::block::{Block, checksum, unpack};
+    use crate::store::index::Index;
+    use crate::store::item::{Action, Entry, Span, borrow};
 
-    fn table(uncompressed: bool) -> (Vec<u8>, usize) {
-        let mut builder = Builder::new(Vec::new(), 600);
-        for row in 0..300 {
-            let entry =
-                Entry { written: (row, 0), timestamp: 5, action: Action::Put("value ".repeat(9).into()) };
-            let item = Item { key: (format!("row{row:04}").into(), Some("q".into())), entry };
-            builder.add(&Family { id: 1, uncompressed, ..Family::default() }, item).unwrap();
+    struct Table {
+        file: Vec<u8>,
+        index_at: usize,
+        index: Index,
+    }
+
+    impl Table {
+        fn new(uncompressed: bool, items: impl IntoIterator<Item = Item>) -> Table {
+            let mut builder = Builder::new(Vec::new(), 128 << 10);
+            for item in items {
+                builder.add(&Family { id: 1, uncompressed, ..Family::default() }, item).unwrap();
+            }
+            let (mut file, _) = builder.finish().unwrap();
+            let at = (&file.split_off(file.len() - 8)[..]).get_u64_le();
+            let index = Index::decode(VERSION, at, &file[at as usize..]).unwrap();
+            Table { file, index_at: at as usize, index }
         }
-        let (mut file, _) = builder.finish().unwrap();
-        let at = (&file.split_off(file.len() - 8)[..]).get_u64_le();
-        (file, at as usize)
+
+        fn blocks(&self, span: &Span) -> Vec<BlockRef> {
+            let sections = &self.index.sections[self.index.find(span)];
+            sections.iter().flat_map(|section| section.blocks(span).unwrap()).collect()
+        }
+
+        fn items(&self, span: &Span) -> Vec<Item> {
+            let mut items = Vec::new();
+            for BlockRef { stored, .. } in self.blocks(span) {
+                let bytes = &self.file[stored.start as usize..stored.end as usize];
+                let block = Block::decode(stored.start, bytes).unwrap();
+                items.extend(block.find(span).map(|number| block.item(number)));
+            }
+            items
+        }
+    }
+
+    fn put(row: impl Into<Bytes>, qualifier: impl Into<Bytes>, value: impl Into<Bytes>) -> Item {
+        let entry = Entry { written: (1, 0), timestamp: 5, action: Action::Put(value.into()) };
+        Item { key: (row.into(), Some(qualifier.into())), entry }
+    }
+
+    fn text(rows: std::ops::Range<usize>) -> impl Iterator<Item = Item> {
+        rows.map(|row| put(format!("row{row:04}"), "q", "value ".repeat(9)))
+    }
+
+    fn noise(rows: std::ops::Range<usize>) -> impl Iterator<Item = Item> {
+        let mut random = SmallRng::seed_from_u64(1);
+        rows.map(move |row| put(format!("row{row:04}"), "q", random.random::<[u8; 1000]>().to_vec()))
+    }
+
+    fn all() -> Span {
+        Span::rows(1, &Range::default())
+    }
+
+    fn row(key: &[u8]) -> Span {
+        Span::rows(1, &Range::single(key))
     }
 
     #[test]
     fn a_family_chooses_its_compression() {
-        assert!(table(false).0.len() * 2 < table(true).0.len());
+        assert!(Table::new(false, text(0..300)).file.len() * 2 < Table::new(true, text(0..300)).file.len());
+    }
+
+    #[test]
+    fn blocks_grow_as_far_as_their_items_compress() {
+        let largest = |table: Table| table.blocks(&all()).iter().map(|block| block.raw_bytes).max().unwrap();
+        assert!((30_000..=32 << 10).contains(&largest(Table::new(false, text(0..3000)))));
+        assert!(largest(Table::new(true, text(0..3000))) <= 4 << 10);
+        assert!(largest(Table::new(false, noise(0..300))) <= 4 << 10);
+    }
+
+    #[test]
+    fn compression_resumes_after_items_that_do_not_compress() {
+        let alone = Table::new(false, noise(0..1000)).file.len();
+        let both = Table::new(false, noise(0..1000).chain(text(1000..9000))).file.len();
+        assert!(both - alone < Table::new(true, text(1000..9000)).file.len() / 4);
+    }
+
+    #[test]
+    fn a_small_row_takes_one_block_unless_it_ends_a_section() {
+        let table = Table::new(false, noise(0..1000));
+        let blocks: usize = noise(0..1000).map(|item| table.blocks(&row(&item.key.0)).len()).sum();
+        assert_eq!(blocks, 1000 + table.index.sections.len() - 1);
+    }
+
+    #[test]
+    fn long_keys_do_not_swell_the_index() {
+        let key = |row| format!("{}{row:04}{}", "before".repeat(10), "after".repeat(10));
+        let table = Table::new(true, (0..3000).map(|row| put(key(row), "q", vec![0; 1000])));
+        let blocks = table.blocks(&all()).len();
+        assert!(table.index.weight < 30 * blocks, "{} bytes for {blocks} blocks", table.index.weight);
+    }
+
+    #[test]
+    fn the_index_finds_every_item_of_any_span() {
+        let random = &mut SmallRng::seed_from_u64(1);
+        // So few letters that keys repeat, and are prefixes and next neighbours of each other.
+        let word = |random: &mut SmallRng, least: usize| -> Bytes {
+            let len = random.random_range(least..4);
+            (0..len).map(|_| [0, 1, 255][random.random_range(0..3)]).collect()
+        };
+        let mut items = Vec::new();
+        for _ in 0..1500 {
+            let mut item = put(word(random, 1), word(random, 0), vec![7; random.random_range(0..5000)]);
+            if random.random_ratio(1, 10) {
+                item.key.1 = None;
+                item.entry.action = Action::Delete { until: 9, for_good: false };
+            }
+            items.push(item);
+        }
+        items.sort_by(|a, b| a.key.cmp(&b.key));
+        let table = Table::new(true, items.clone());
+        for _ in 0..300 {
+            let (key, other) = (word(random, 1), word(random, 0));
+            let [deletes, column] = Span::column(1, &key, &other);
+            for span in [deletes, column, row(&key), Span::rows(1, &Range::new(key, other))] {
+                let is_within = |item: &&Item| item.key >= span.from && span.ends_after(borrow(&item.key));
+                let expected = items.iter().filter(is_within);
+                assert!(table.items(&span).iter().eq(expected), "{:?} to {:?}", span.from, span.to);
+            }
+        }
     }
 
     #[test]
     fn the_filter_rules_out_nearly_every_absent_row() {
-        let (file, at) = table(false);
-        let index = Index::decode(VERSION, at as u64, &file[at..]).unwrap();
-        let passes = |row: String| !index.find(&Span::rows(1, &Range::single(row.as_bytes()))).is_empty();
+        let table = Table::new(false, text(0..300));
+        let passes = |key: String| !table.index.find(&row(key.as_bytes())).is_empty();
         assert!((0..300).all(|row| passes(format!("row{row:04}"))));
         assert!((0..3000).filter(|row| passes(format!("row0100-{row}"))).count() < 90);
     }
 
     #[test]
     fn damage_is_an_error_and_never_a_panic() {
-        let ((file, at), random) = (table(true), &mut SmallRng::seed_from_u64(1));
-        let first = Index::decode(VERSION, at as u64, &file[at..]).unwrap().blocks[0].stored.end as usize;
-        for (start, end) in [(STAMP_BYTES, first), (at, file.len())].repeat(3000) {
-            let mut bytes = file[start..end].to_vec();
+        let (table, random) = (Table::new(true, text(0..300)), &mut SmallRng::seed_from_u64(1));
+        let first = table.blocks(&all())[0].stored.end as usize;
+        for (start, end) in [(STAMP_BYTES, first), (table.index_at, table.file.len())].repeat(3000) {
+            let mut bytes = table.file[start..end].to_vec();
             bytes[random.random_range(4..end - start)] ^= random.random_range(1..=255u8);
             assert!(unpack(start as u64, &bytes).is_err());
             let sum = checksum(start as u64, &bytes[4..]);
             bytes[..4].copy_from_slice(&sum.to_le_bytes());
-            let all = Span::rows(1, &Range::default());
-            drop(Index::decode(VERSION, start as u64, &bytes).map(|index| index.find(&all)));
-            drop(
-                Block::decode(start as u64, &bytes)
-                    .map(|block| block.find(&all).for_each(|at| drop(block.item(at)))),
-            );
+            if let Ok(index) = Index::decode(VERSION, start as u64, &bytes) {
+                index.sections[index.find(&all())].iter().for_each(|section| drop(section.blocks(&all())));
+            }
+            if let Ok(block) = Block::decode(start as u64, &bytes) {
+                block.find(&all()).for_each(|number| drop(block.item(number)));
+            }
         }
         assert!(check_stamp(b"CAIRNSST\x07\0\0\0").unwrap_err().to_string().contains("SSTable version 7"));
     }
