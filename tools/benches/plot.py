@@ -26,20 +26,19 @@ def draw(rows: list[list[str]]) -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 26}" font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(WIDTH // 2, 20, "middle", "Cairn's speed ÷ the best peer's. A black mark is the target."),
+        text(WIDTH // 2, 20, "middle", "Cairn's speed ÷ the best peer's."),
     ]
     for tick in TICKS:
         parts += [
             line(across(tick), TOP, bottom, "#eee"),
             text(across(tick), bottom + 16, "middle", f"{tick}×"),
         ]
-    for number, (work, *_, ratio, target) in enumerate(rows):
+    for number, (work, *_, ratio) in enumerate(rows):
         y, (left, right) = TOP + ROW * number, sorted([across(1), across(float(ratio))])
         colour = "#2a7ab0" if float(ratio) >= 1 else "#d9822b"
         parts += [
             text(250, y + 17, "end", work.rsplit(", MiB", 1)[0].split("/s")[0].removesuffix(", files")),
             f'<rect x="{left}" y="{y + 5}" width="{right - left}" height="{ROW - 10}" fill="{colour}"/>',
-            line(across(float(target)), y + 2, y + ROW - 2, "black"),
         ]
     return "\n".join([*parts, "</svg>\n"])
 

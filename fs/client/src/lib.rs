@@ -145,6 +145,8 @@ struct Shared {
     slots: Mutex<calls::Slots>,
     leases: Mutex<leases::Leases>,
     look_ahead: Mutex<look_ahead::LookAhead>,
+    /// The directories that are being listed.
+    listing: Turns<Inode>,
     files: Mutex<open_files::OpenFiles>,
     cache: Mutex<cache::Cache>,
     nearness: Mutex<fetch::Nearness>,
@@ -189,6 +191,7 @@ impl Client {
             slots: Mutex::default(),
             leases: Mutex::default(),
             look_ahead: Mutex::default(),
+            listing: Turns::default(),
             files: Mutex::default(),
             cache: Mutex::new(cache::Cache::new(options.cache_bytes)),
             options,

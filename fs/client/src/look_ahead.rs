@@ -50,15 +50,18 @@ pub struct LookAhead {
     by_age: VecDeque<Place>,
     looked_up: Recent,
     read: Recent,
+    listed: Recent,
+    listed_at: Option<Instant>,
     read_in_order: Option<Instant>,
     misses: LruCache<Inode, Misses>,
 }
 
 impl Default for LookAhead {
     fn default() -> LookAhead {
-        let (by_name, by_inode, by_age, looked_up, read, read_in_order) = Default::default();
+        let (by_name, by_inode, by_age, looked_up, read, listed, listed_at, read_in_order) =
+            Default::default();
         let misses = LruCache::new(COUNTED_DIRECTORIES);
-        LookAhead { by_name, by_inode, by_age, looked_up, read, read_in_order, misses }
+        LookAhead { by_name, by_inode, by_age, looked_up, read, listed, listed_at, read_in_order, misses }
     }
 }
 
@@ -78,6 +81,17 @@ impl LookAhead {
                 self.by_inode.remove(&inode);
             }
         }
+    }
+
+    /// For a directory that a program lists. Says whether it seems to be going down a tree.
+    pub fn note_visit(&mut self, directory: Inode, parent: Inode) -> bool {
+        let is_soon = self.listed_at.replace(Instant::now()).is_some_and(|last| last.elapsed() < LEASE / 4);
+        let is_descending = is_soon && parent != directory && self.listed.0.contains(&parent);
+        if is_descending {
+            self.listed.note(parent);
+        }
+        self.listed.note(directory);
+        is_descending
     }
 
     pub fn note_lookup(&mut self, inode: Inode) {

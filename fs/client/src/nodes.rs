@@ -201,8 +201,11 @@ impl Nodes {
 
     /// A page of a directory. The first comes with leases on its first entries.
     pub async fn list(&self, inode: Inode, after: Bytes) -> Result<Page> {
-        let is_first = after.is_empty();
-        self.0.patiently(self.0.list(inode, after, is_first)).await
+        if after.is_empty() {
+            self.0.patiently(self.0.list_in_walk(inode)).await
+        } else {
+            self.0.patiently(self.0.list(inode, after, false)).await
+        }
     }
 
     /// Tries to get leases on these names with one call, for `at_rest`.

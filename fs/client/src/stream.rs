@@ -30,7 +30,7 @@ const LINGER: (Duration, Duration) = (Duration::from_millis(2), Duration::from_m
 /// The rest of a record comes as soon as its writer runs again, which is long before this.
 const REST_TIME: Duration = Duration::from_secs(2);
 /// Less than this is encoded on the spot: handing it to another thread would take longer.
-const ENCODE_HERE_BYTES: usize = 32 << 10;
+const ENCODE_HERE_BYTES: usize = 128 << 10;
 /// What a batch is charged beyond its data, which bounds their number.
 pub const BATCH_COST: usize = 512;
 

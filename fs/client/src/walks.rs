@@ -5,11 +5,13 @@ use crate::{Result, Shared, leases::Leased, read::SMALL_FILE_BYTES};
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
+    limits::LEASE,
     master_api::{Detail, Question, Reply, Request},
-    node::{Entry, Extent, Place},
+    node::{Entry, Extent, Kind, Place},
     version::Level,
 };
 use std::sync::Arc;
+use tokio::time::timeout;
 
 /// How many names are asked about at once. Few enough for a slow program to use them within their leases.
 const AHEAD_NAMES: usize = 64;
@@ -18,6 +20,8 @@ const AHEAD_FILES: usize = 32;
 const AHEAD_BYTES: u64 = 4 << 20;
 /// The most that one call fetches.
 const RUN_BYTES: u32 = 1 << 20;
+/// How many of a directory's subdirectories are listed before a program that goes down a tree comes to them.
+const AHEAD_DIRECTORIES: usize = 16;
 const PAGE_ENTRIES: usize = 2048;
 
 pub struct Page {
@@ -30,6 +34,30 @@ pub struct Page {
 impl Shared {
     fn likely_detail(&self) -> Detail {
         if self.look_ahead.lock().is_reading() { Detail::Content } else { Detail::Attributes }
+    }
+
+    /// The first page of a directory, for a program that may go on to look at its entries.
+    pub async fn list_in_walk(self: &Arc<Self>, inode: Inode) -> Result<Page> {
+        let page = self.list_once(inode).await?;
+        if self.look_ahead.lock().note_visit(inode, page.parent)
+            && self.leases.lock().level >= Some(Level::CACHING)
+        {
+            let below =
+                page.entries.iter().filter(|entry| entry.kind == Kind::Directory).take(AHEAD_DIRECTORIES);
+            for inode in
+                below.map(|entry| entry.inode).filter(|inode| self.leases.lock().listing(*inode).is_none())
+            {
+                let shared = self.clone();
+                self.runtime.spawn(async move { timeout(LEASE, shared.list_once(inode)).await });
+            }
+        }
+        Ok(page)
+    }
+
+    /// One who comes while the directory is being asked for waits, and then finds it leased.
+    async fn list_once(&self, inode: Inode) -> Result<Page> {
+        let _turn = timeout(LEASE / 4, self.listing.take(inode)).await;
+        self.list(inode, Bytes::new(), true).await
     }
 
     /// With `describe`, the first of the entries are leased by the same call.

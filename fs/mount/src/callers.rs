@@ -24,7 +24,6 @@ const READING: [libc::c_long; 8] = [
 /// A thread that has run for this many clock ticks has run for a whole one.
 const TICKS_TO_MOVE_ON: u64 = 2;
 const LOOK_EVERY: Duration = Duration::from_micros(200);
-const LOOK_AT_LEAST_EVERY: Duration = Duration::from_millis(2);
 
 const fn bit(signal: i32) -> u64 {
     1 << (signal - 1)
@@ -88,8 +87,7 @@ impl Caller {
     }
 
     pub fn sight(self) -> Sighting {
-        let ticks = self.ticks_if_runnable();
-        Sighting { thread: self, time: Instant::now(), ticks }
+        Sighting { thread: self, ticks: self.ticks_if_runnable() }
     }
 
     /// The clock ticks that it has run for, if it is running or ready to.
@@ -103,28 +101,24 @@ impl Caller {
 #[derive(Clone, Copy)]
 pub struct Sighting {
     pub thread: Caller,
-    pub time: Instant,
     ticks: Option<u64>,
 }
 
 impl Sighting {
-    /// Blocks until the thread has left the stretch of the kernel that it may have been in, or until `limit`, and says
-    /// whether it has. That holds for a stretch that is short and in which it does not sleep.
-    pub fn await_moving_on(self, limit: Instant) -> bool {
-        if self.ticks.is_none() && self.thread.is_visible() {
-            return true;
+    /// Whether the thread may still be in the stretch of the kernel that it was in then. That can be told of a stretch
+    /// that is short and in which it does not sleep.
+    pub fn is_held_up(self) -> bool {
+        match self.ticks.and_then(|before| Some((before, self.thread.ticks_if_runnable()?))) {
+            Some((before, now)) => now < before + TICKS_TO_MOVE_ON,
+            None => !self.thread.is_visible(),
         }
-        let is_held_up = || match (self.ticks, self.thread.ticks_if_runnable()) {
-            (Some(before), Some(now)) => now < before + TICKS_TO_MOVE_ON,
-            _ => !self.thread.is_visible(),
-        };
-        while Instant::now() < limit {
-            if !is_held_up() {
-                return true;
-            }
-            std::thread::sleep(LOOK_EVERY.max(self.time.elapsed() / 4).min(LOOK_AT_LEAST_EVERY));
+    }
+
+    /// Blocks until it is not, or until `limit`.
+    pub fn await_moving_on(self, limit: Instant) {
+        while Instant::now() < limit && self.is_held_up() {
+            std::thread::sleep(LOOK_EVERY);
         }
-        false
     }
 }
 

@@ -61,7 +61,7 @@ impl Filesystem {
     ) {
         if command != control::IOCTL {
             reply.error(Errno::ENOTTY);
-            return self.intake.linger();
+            return self.intake.linger(Caller(request.pid()));
         }
         let Some(asker) = asker(request, top) else { return reply.error(Errno::EPERM) };
         let Ok(call) = control::unpack::<Call>(buffer) else { return reply.error(Errno::EOPNOTSUPP) };

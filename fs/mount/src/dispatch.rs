@@ -460,7 +460,7 @@ impl fuser::Filesystem for Dispatch {
             Ok(number) => reply.opened(number, FopenFlags::empty()),
             Err(failure) => reply.error(failure.into()),
         }
-        self.0.intake.linger();
+        self.0.intake.linger(Caller(req.pid()));
     }
 
     fn readdir(&self, req: &Request, _: INodeNo, fh: FileHandle, offset: u64, reply: ReplyDirectory) {
@@ -486,10 +486,10 @@ impl fuser::Filesystem for Dispatch {
         });
     }
 
-    fn releasedir(&self, _: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+    fn releasedir(&self, req: &Request, _: INodeNo, fh: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
         self.0.handles.lock().remove_directory(fh);
         reply.ok();
-        self.0.intake.linger();
+        self.0.intake.linger(Caller(req.pid()));
     }
 
     /// Every change to a directory is durable when it returns.

@@ -81,9 +81,9 @@ impl Intake {
     }
 
     /// The reader calls it when it has answered a request. It returns when the next has come, or after a moment.
-    pub fn linger(&self) {
+    pub fn linger(&self, caller: Caller) {
         if let Some(channel) = self.channel.get() {
-            self.polling.lock().await_request(*channel);
+            self.polling.lock().await_request(*channel, caller);
         }
     }
 

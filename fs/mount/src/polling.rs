@@ -4,6 +4,7 @@
 //! than most calls do, above all in a virtual machine. So a thread looks again and again for a moment before it sleeps. It gives
 //! way to any other that can run, and stops for a while when that does not pay.
 
+use crate::callers::Caller;
 use std::{
     os::fd::RawFd,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -17,6 +18,7 @@ const NEXT_REQUEST: Duration = Duration::from_micros(150);
 const ANSWER: Duration = Duration::from_micros(1000);
 /// Once giving way takes this long, other work needs the processor, and a thread that sleeps is served sooner.
 const CROWDED: Duration = Duration::from_micros(1500);
+const ALONE_AFTER: Duration = Duration::from_millis(3);
 const MOST_IN_VAIN: u32 = 16;
 const REST: Duration = Duration::from_millis(50);
 
@@ -25,6 +27,8 @@ const REST: Duration = Duration::from_millis(50);
 pub struct Polling {
     in_vain: u32,
     rests_until: Option<Instant>,
+    last_caller: Option<Caller>,
+    alone_from: Option<Instant>,
 }
 
 impl Polling {
@@ -40,22 +44,29 @@ impl Polling {
             thread::yield_now();
         }
         if self.in_vain >= MOST_IN_VAIN || began.elapsed() >= CROWDED {
-            *self = Polling { in_vain: 0, rests_until: Some(Instant::now() + REST) };
+            (self.in_vain, self.rests_until) = (0, Some(Instant::now() + REST));
         }
         began < until
     }
 
-    /// Returns once the kernel has another request, or after a moment.
-    pub fn await_request(&mut self, channel: RawFd) {
-        let until = Instant::now() + NEXT_REQUEST;
+    /// Returns once the kernel has another request, or after a moment. `caller` made the last one.
+    pub fn await_request(&mut self, channel: RawFd, caller: Caller) {
+        // Several programs at once keep the processors awake by themselves.
+        if caller.is_visible() && self.last_caller.replace(caller).is_some_and(|last| last != caller) {
+            self.alone_from = Some(Instant::now() + ALONE_AFTER);
+        }
+        let now = Instant::now();
+        if self.alone_from.is_some_and(|from| now < from) {
+            return;
+        }
         let mut channel = libc::pollfd { fd: channel, events: libc::POLLIN, revents: 0 };
-        while self.goes_on(until) {
-            // SAFETY: the pointer is to the one entry that the call is told of.
-            if unsafe { libc::poll(&raw mut channel, 1, 0) } != 0 {
-                self.in_vain = 0;
+        // SAFETY: the pointer is to the one entry that the call is told of.
+        while unsafe { libc::poll(&raw mut channel, 1, 0) } == 0 {
+            if !self.goes_on(now + NEXT_REQUEST) {
                 return;
             }
         }
+        self.in_vain = 0;
     }
 }
 

@@ -64,6 +64,7 @@ impl Filesystem {
     ) {
         let (handle, len) = (self.handles.lock().file(fh), data.len() as u32);
         let (caller, end) = (Caller(req.pid()), offset.saturating_add(len.into()));
+        self.note_request_of(caller);
         let may_be_cut_off = write.is_cached && write.at.is_none() && records::may_be_cut_off(offset..end);
         if let Ok(handle) = &handle {
             if write.is_cached {
@@ -74,7 +75,7 @@ impl Filesystem {
                 let unsent = self.note_written(&handle.opened, caller, end, write.is_cached);
                 reply.written(len);
                 drop((unsent, unanswered));
-                return self.intake.linger();
+                return self.intake.linger(caller);
             }
         }
         let data = self.intake.keep(data);

@@ -26,6 +26,7 @@ use std::{
 pub const MARGIN: Duration = Duration::from_millis(100);
 /// The most threads that are told, within one lease, that they may keep one name.
 const MOST_TOLD: usize = 32;
+const LOOK_EVERY: Duration = Duration::from_micros(200);
 
 /// For how long the kernel may keep each.
 #[derive(Clone, Copy, Default)]
@@ -190,7 +191,12 @@ impl Filesystem {
             // that came in between. The answer woke the thread, so one that is asleep has acted on it.
             let sightings: Vec<_> = told.iter().map(|(caller, _)| caller.sight()).collect();
             for sighting in sightings {
-                sighting.await_moving_on(until);
+                while self.known.lock().unconfirmed.has(sighting.thread)
+                    && sighting.is_held_up()
+                    && Instant::now() < until
+                {
+                    std::thread::sleep(LOOK_EVERY);
+                }
             }
             let (place, (done, ended)) = (name.clone(), mpsc::channel());
             drop(self.notices.send(move |kernel| {
@@ -219,11 +225,11 @@ impl Filesystem {
             };
             let is_directory = node.is_directory;
             let node = known.give_name(inode, is_directory, place);
-            if let Some(until) = node.name_until()
-                && !node.told.contains(&(caller, until))
-            {
+            let Some(until) = node.name_until() else { continue };
+            if !node.told.contains(&(caller, until)) {
                 node.told.push((caller, until));
             }
+            self.await_confirmation(&mut known, caller, inode, Some(place.clone()));
         }
         answer();
     }

@@ -196,6 +196,10 @@ impl Filesystem {
         if call != Call::Fill {
             self.begun_records.end_those_of(Caller(request.pid()));
         }
+        // The kernel sends some requests of the other kinds in the background.
+        if matches!(call, Call::Repeatable | Call::Once) {
+            self.note_request_of(Caller(request.pid()));
+        }
         let finish = move |reply: R, result: Result<T>, filesystem: &Filesystem| match result {
             Ok(value) => answer(reply, value, filesystem),
             Err(failure) => reply.fail(failure.into()),
@@ -205,7 +209,7 @@ impl Filesystem {
         if let Poll::Ready(result) = work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             finish(reply, result, self);
             drop(work);
-            return self.intake.linger();
+            return self.intake.linger(Caller(request.pid()));
         }
         let (filesystem, caller, request) = (self.clone(), Caller(request.pid()), request.request_id().0);
         self.waits.state.lock().waits.entry(request).or_default();

@@ -6,7 +6,7 @@
 //! a record: shared u8 | length of the key's rest | length of the value | the key's rest | value
 //! ```
 //!
-//! `shared` counts the bytes that a key has in common with the start of the one before it in its span.
+//! `shared` counts the bytes that a key has in common with the start of the one before it in its span. Version 1 lacks it.
 //!
 //! Runs are not merged here. The reducer has to merge anyway, and so each record is written once.
 
@@ -34,6 +34,8 @@ pub struct Span {
     pub start: u64,
     pub end: u64,
     checksum: u32,
+    /// As in version 1.
+    has_whole_keys: bool,
 }
 
 /// How many bytes two keys have in common at their start, up to `MAX_SHARED`.
@@ -160,7 +162,7 @@ pub fn spans(path: &Path, length: u64, partition: usize, partitions: usize) -> R
     file.read_exact_at(&mut trailer, index_end)?;
     ensure!(trailer[4..8] == MAGIC[..4], "its index is damaged");
     ensure!(
-        trailer[8] == MAGIC[4],
+        (1..=MAGIC[4]).contains(&trailer[8]),
         "it has shuffle format version {}, which this release cannot read",
         trailer[8]
     );
@@ -175,6 +177,7 @@ pub fn spans(path: &Path, length: u64, partition: usize, partitions: usize) -> R
             start: u64::from_le_bytes(bytes[..8].try_into()?),
             end: u64::from_le_bytes(bytes[8..16].try_into()?),
             checksum: u32::from_le_bytes(bytes[16..].try_into()?),
+            has_whole_keys: trailer[8] == 1,
         };
         ensure!(span.start <= span.end && span.end <= at, "its index is damaged");
         spans.extend(Some(span).filter(|span| span.start < span.end));
@@ -222,11 +225,12 @@ impl Cursor {
     /// Moves to the next record, and returns how many bytes it had to read.
     #[inline]
     pub fn advance(&mut self) -> Result<usize> {
-        let mut read = 0;
+        let (mut read, has_whole_keys) = (0, self.unread.has_whole_keys);
         loop {
-            match Extent::at(&self.buffer[..self.filled], self.record.end + 1) {
+            match Extent::at(&self.buffer[..self.filled], self.record.end + usize::from(!has_whole_keys)) {
                 Some(next) if next.end <= self.filled => {
-                    let (before, shared) = (self.record, usize::from(self.buffer[self.record.end]));
+                    let before = self.record;
+                    let shared = if has_whole_keys { 0 } else { usize::from(self.buffer[before.end]) };
                     ensure!(shared <= before.value - before.key, "a record is damaged");
                     // The key is made whole where it lies, over the record before it.
                     self.record = Extent { key: next.key - shared, ..next };
