@@ -90,7 +90,8 @@ fn a_file_that_the_trash_fills_again_shows_on_the_mount_that_asked() {
 #[test]
 fn an_open_file_shows_each_change_at_its_next_read() {
     let mounts = Mounts::start();
-    let changes: [(&str, fn(&Path)); 4] = [
+    type Change = fn(&Path);
+    let changes: [(&str, Change); 4] = [
         ("grown", |path| append(path, "more")),
         ("replaced", |path| put(path, noise(2, 100_001))),
         ("shorter", |path| put(path, noise(3, 5000))),

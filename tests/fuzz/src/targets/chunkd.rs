@@ -39,7 +39,8 @@ pub fn calls() -> Vec<(Request, Vec<u8>)> {
         (CHUNK, Op::Read { range: 3..LEN }, vec![]),
         (CHUNK, Op::Freeze { verify: false }, vec![]),
         (CHUNK, Op::Fill { len: LEN, sources: vec![peer()], verify: false, sealed: false }, vec![]),
-        (CHUNK, Op::Verify, Op::Locate, vec![]),
+        (CHUNK, Op::Verify, vec![]),
+        (CHUNK, Op::Locate, vec![]),
         (
             other,
             Op::Repack {
