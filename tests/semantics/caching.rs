@@ -1,14 +1,17 @@
 //! No cache shows a stale byte or name, though the kernel and the client both answer by themselves under a lease.
 
-use crate::{calls::*, mounts::Mounts};
+use crate::{calls::*, harness::wait_until, mounts::Mounts};
 use libc::{EACCES, O_RDONLY, O_WRONLY};
 use std::{
     fs::{self, Permissions},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    sync::{
+        Barrier,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
     thread,
-    time::{Duration, UNIX_EPOCH},
+    time::{Duration, Instant, UNIX_EPOCH},
 };
 
 /// All that a program could learn of a directory, and of some names that may come and go in it.
@@ -265,4 +268,29 @@ fn attributes_are_set_even_if_the_bytes_that_they_waited_for_are_refused() {
     file.set_permissions(Permissions::from_mode(0o600)).unwrap();
     assert_fails(written.and(close(file)), libc::EPERM);
     assert_eq!((fresh(&b).mode() & 0o777, text(&b).as_str()), (0o600, "first"));
+}
+
+#[test]
+fn two_mounts_that_delete_in_one_directory_do_not_wait_out_each_others_leases() {
+    let (mounts, mut tries) = (Mounts::start(), 0..);
+    let is_quick = |number: u32| {
+        mounts.sh(&format!("mkdir a/{number}; touch a/{number}/{{a,b}}"));
+        // The names are then leased afresh.
+        thread::sleep(Duration::from_millis(1100));
+        let (a, b) = mounts.both(number.to_string());
+        let (listed, began) = (Barrier::new(2), Instant::now());
+        thread::scope(|scope| {
+            for (directory, name) in [(&a, "a"), (&b, "b")] {
+                let listed = &listed;
+                scope.spawn(move || {
+                    list(directory);
+                    listed.wait();
+                    fs::remove_file(directory.join(name)).unwrap();
+                });
+            }
+        });
+        began.elapsed() < Duration::from_millis(700)
+    };
+    // A busy machine may slow some rounds, but waiting out a lease would slow nearly all.
+    wait_until("five quick rounds in a row", || tries.by_ref().take(5).all(is_quick));
 }

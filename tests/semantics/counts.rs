@@ -148,19 +148,15 @@ fn the_kernel_answers_by_itself_about_files_at_rest() {
         make_tree(&a, 1, 4);
         let (file, paths) =
             (open(&b.join("0/1"), libc::O_RDONLY), [0, 2, 3].map(|name| b.join(format!("0/{name}"))));
-        let read = || assert_same(&read_at(&file, 0, MIB).unwrap(), &content(1));
-        // The kernel takes a fresh listing, and then what the path to it needs.
-        read();
-        list(&b.join("0"));
-        read();
-        b.join("0").metadata().unwrap();
+        let expected = content(1);
         let before = requests(server);
         assert!(before > 0);
-        for _ in 0..3 {
+        for _ in 0..200 {
             assert_eq!(paths.each_ref().map(|path| path.metadata().unwrap().len()), [2000, 2000, 20_000]);
-            read();
+            assert_eq!(read_at(&file, 100, 100).unwrap(), expected[100..200]);
         }
-        requests(server) == before
+        // Without either cache, these would be at least 200.
+        requests(server) - before < 100
     });
 }
 

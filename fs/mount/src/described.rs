@@ -88,9 +88,14 @@ impl Filesystem {
         let filled = listing.fill(offset, |entry, next| {
             let Some((place, attr)) = described.next() else { return true };
             let (shown, Lifetimes { name, attributes }) = match attr {
-                Some(attr) if self.may_describe(&known, &place, &attr) => {
-                    (file_attr(&attr), self.trust_name(&mut known, &Asking::new(place, caller), &attr))
-                }
+                Some(attr) if self.may_describe(&known, &place, &attr) => (
+                    file_attr(&attr),
+                    self.trust_name(
+                        &mut known,
+                        &Asking { is_listed: true, ..Asking::new(place, caller) },
+                        &attr,
+                    ),
+                ),
                 _ => {
                     // The kernel will say that it forgets what it has not taken.
                     if let Some(node) = known.nodes.get_mut(&entry.inode).filter(|_| !is_dot(&place)) {

@@ -24,6 +24,9 @@ use std::{
 /// The kernel counts from when the thread that asked next runs, and in whole ticks. So it is told this much less.
 /// `latecomers` deals with a thread that takes longer.
 pub const MARGIN: Duration = Duration::from_millis(100);
+/// Two mounts that each take a name from one directory can hold the locks that the other's recall needs. Both then wait until
+/// the names run out. So the names of files, and all that come with a listing, are kept only this long.
+const BRIEFLY: Duration = Duration::from_millis(80);
 /// The most threads that are told, within one lease, that they may keep one name.
 const MOST_TOLD: usize = 32;
 const LOOK_EVERY: Duration = Duration::from_micros(200);
@@ -40,11 +43,12 @@ pub struct Asking {
     pub place: Place,
     pub caller: Caller,
     pub may_cache: bool,
+    pub is_listed: bool,
 }
 
 impl Asking {
     pub fn new(place: Place, caller: Caller) -> Asking {
-        Asking { place, caller, may_cache: true }
+        Asking { place, caller, may_cache: true, is_listed: false }
     }
 }
 
@@ -71,7 +75,8 @@ impl Filesystem {
     }
 
     pub fn trust_name(&self, known: &mut Known, asking: &Asking, attr: &Attr) -> Lifetimes {
-        let (Asking { place, caller, may_cache }, is_directory) = (asking, attr.kind == Kind::Directory);
+        let (Asking { place, caller, may_cache, is_listed }, is_directory) =
+            (asking, attr.kind == Kind::Directory);
         self.indexes.note_name(&place.name, attr.inode);
         let trust = if *may_cache { self.nodes.trust(attr, Some(place)) } else { Trust::default() };
         // Of a file's names, only one is cached at a time.
@@ -86,17 +91,18 @@ impl Filesystem {
         let is_restless = known.is_restless(restlessness(place.parent));
         let (node, now) = (known.give_name(attr.inode, is_directory, place), Instant::now());
         node.lookups += 1;
+        let told_before = node.told.iter().filter(|(told, _)| told == caller).map(|(_, until)| *until).max();
         node.told.retain(|(told, until)| now < *until && told != caller);
         let can_expire = self.terms.can_expire_names() && caller.is_visible() && node.told.len() < MOST_TOLD;
-        let name_until = trust.name.filter(|_| can_expire && !is_restless).map(Instant::from);
-        node.told.extend(name_until.map(|until| (*caller, until)));
+        let mut name_until = trust.name.filter(|_| can_expire && !is_restless).map(Instant::from);
+        if *is_listed || !is_directory {
+            name_until = name_until.map(|until| until.min(now + BRIEFLY + MARGIN));
+        }
+        node.told.extend(name_until.max(told_before).map(|until| (*caller, until)));
 
         // The kernel may not have a file's inode yet. Only the expiry of its name is sure to come after it has.
-        let attributes_until = match (trust.attributes, name_until) {
-            (Some(until), _) if is_directory => Some(until.into()),
-            (Some(until), Some(name_until)) => Some(name_until.min(until.into())),
-            _ => None,
-        };
+        let attributes_until =
+            trust.attributes.filter(|_| is_directory || name_until.is_some()).map(Instant::from);
         if name_until.or(attributes_until).is_some() {
             self.await_confirmation(known, *caller, attr.inode, name_until.map(|_| place.clone()));
         }
