@@ -29,7 +29,10 @@ RECORDS = 5_000_000
 MEMORY_MIB = 512
 RIVALS = ["DuckDB", "Spark", "GNU sort"]
 # How many times a rival's speed mr is to have.
-TARGETS = {"wordcount": {"DuckDB": 3, "Spark": 5}, "sort": {"DuckDB": 1.5, "Spark": 3}}
+TARGETS: dict[str, dict[str, float]] = {
+    "wordcount": {"DuckDB": 3, "Spark": 5},
+    "sort": {"DuckDB": 1.5, "Spark": 3},
+}
 CORES = len(os.sched_getaffinity(0))
 
 # Every engine gets the same job: read lines and write lines. All but Spark, which cannot, sync them.
