@@ -241,7 +241,14 @@ pub fn replicas_that_were_made_in_the_lost_moment_do_not_stay() {
     let replicas = on_chunkds(&cluster, ".chunk");
     cluster.sh("cd data; cp -a --parents chunkd-*/*.kept ..");
     cluster.up();
-    cluster.sh("seq 500000 >> a/lost; cairn seal a/lost; cairn down --dir data");
+    cluster.sh("seq 500000 >> a/lost; cairn seal a/lost");
+    let positions = || on_chunkds(&cluster, "/seen").into_iter().map(|seen| fs::read(seen).unwrap());
+    let before: Vec<Vec<u8>> = positions().collect();
+    cluster.sh("chmod 600 a/lost");
+    wait_until("the chunkds to hear how far the master has got", || {
+        positions().zip(&before).all(|(now, before)| now != *before)
+    });
+    cluster.down();
     let mut strays = on_chunkds(&cluster, ".chunk");
     strays.retain(|replica| !replicas.contains(replica));
     assert!(!strays.is_empty());

@@ -78,6 +78,8 @@ pub fn the_log_stays_small_while_a_follower_hangs() {
 pub fn a_master_that_fills_its_disk_restarts_and_gets_room_back_by_deleting() {
     let site = site_with_disks(1, "120m");
     let (master, a) = (&site.masters[0], site.mount("a").dir.clone());
+    // A restart may find a little room, and the trash gives way only on a master that has none.
+    site.sh("cairn trash keep a 0");
     let kept = site.store("a/kept", 0, 100_000);
     let (room_at_first, inodes_at_first) =
         (room(master, &site.status()).unwrap(), statvfs(&a).unwrap().f_ffree);
