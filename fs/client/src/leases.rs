@@ -139,6 +139,12 @@ impl Leases {
         self.listings.recall(directories, now);
     }
 
+    /// For masters that have been rebuilt, which may lack what the last ones told.
+    pub fn recall_all(&mut self) {
+        (self.views, self.names, self.bytes) = Default::default();
+        self.recall_listings(&Directories::Any);
+    }
+
     /// Returns the moment at which it is sent.
     pub fn begin_change(&mut self, slot: u32, change: Change) -> Moment {
         self.unanswered.insert(slot, change);

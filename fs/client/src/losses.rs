@@ -29,6 +29,7 @@ impl Shared {
     /// For masters that have been rebuilt. Any file may lack its last moment, and none is marked for it.
     pub fn fail_every_handle(&self) {
         tracing::error!("the master has been rebuilt; every file that is open must be opened again");
+        self.leases.lock().recall_all();
         let open = {
             let mut files = self.files.lock();
             files.forget_closed();
