@@ -3,7 +3,7 @@
 use crate::listings::{Listing, Listings};
 use cairn_wire::{
     ids::Inode,
-    limits::{LEASE, NAME_BYTES},
+    limits::LEASE,
     master_api::{Change, Changed, Directories},
     node::{Entry, Place, View},
     version::Level,
@@ -104,8 +104,8 @@ impl Leases {
 
     /// Whether the name is known to be free. One that no file can have is left for the master to refuse.
     pub fn is_free(&self, place: &Place) -> bool {
-        let is_possible = place.name.len() <= NAME_BYTES && !matches!(&place.name[..], b"" | b"." | b"..");
-        is_possible && self.listing(place.parent).is_some_and(|listing| !listing.has(&place.name))
+        place.check_name().is_ok()
+            && self.listing(place.parent).is_some_and(|listing| !listing.has(&place.name))
     }
 
     pub fn accept(&mut self, asked: Moment, view: View, place: Option<Place>) -> Leased {
@@ -119,6 +119,12 @@ impl Leases {
             self.names.extend(place.map(|place| (place, (asked, inode))));
         }
         Leased { view, until }
+    }
+
+    pub fn accept_described(&mut self, asked: Moment, described: Vec<(Place, View)>) {
+        for (place, view) in described {
+            self.accept(asked, view, Some(place));
+        }
     }
 
     pub fn accept_listing(&mut self, asked: Moment, directory: Inode, parent: Inode, entries: &[Entry]) {

@@ -2,7 +2,7 @@
 
 use crate::{leases::Leased, nodes::Nodes};
 use cairn_wire::{
-    node::{Attr, Kind, Mutability, Place},
+    node::{Attr, Kind, Mutability, Place, View},
     version::Level,
 };
 use tokio::time::Instant;
@@ -27,19 +27,21 @@ impl Nodes {
         if can_change && view.level < Level::CACHING {
             return Trust::default();
         }
-        // An open chunk grows without a recall.
-        let is_at_rest = view.attr == *attr && view.open.is_none() && view.draft.is_none();
         Trust {
             name: named.filter(|named| named.view.attr.inode == attr.inode).and_then(|named| named.until),
-            attributes: until.filter(|_| is_at_rest && self.is_left_alone(attr)),
+            attributes: until.filter(|_| view.attr == *attr && self.is_at_rest(&view)),
         }
     }
 
     /// The attributes of what has a name, if they are leased and the file is not being written.
     pub fn at_rest(&self, place: &Place) -> Option<Attr> {
         let view = self.0.leases.lock().lookup(place)?.view;
-        let is_at_rest = view.open.is_none() && view.draft.is_none() && self.is_left_alone(&view.attr);
-        is_at_rest.then(|| view.attr.clone())
+        self.is_at_rest(&view).then(|| view.attr.clone())
+    }
+
+    fn is_at_rest(&self, view: &View) -> bool {
+        // An open chunk grows without a recall.
+        view.open.is_none() && view.draft.is_none() && self.is_left_alone(&view.attr)
     }
 
     /// Whether nothing on this client changes the file, and none of its handles here has failed or may fail.

@@ -5,7 +5,7 @@ use crate::{Result, Shared, leases::Leased, read::SMALL_FILE_BYTES};
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
-    limits::LEASE,
+    limits::{LEASE, PAGE_ENTRIES},
     master_api::{Detail, Question, Reply, Request},
     node::{Entry, Extent, Kind, Place},
     version::Level,
@@ -22,7 +22,6 @@ const AHEAD_BYTES: u64 = 4 << 20;
 const RUN_BYTES: u32 = 1 << 20;
 /// How many of a directory's subdirectories are listed before a program that goes down a tree comes to them.
 const AHEAD_DIRECTORIES: usize = 16;
-const PAGE_ENTRIES: usize = 2048;
 
 pub struct Page {
     pub entries: Vec<Entry>,
@@ -84,9 +83,7 @@ impl Shared {
                 if leased {
                     leases.accept_listing(asked, inode, parent, &entries);
                 }
-                for (place, view) in described {
-                    leases.accept(asked, view, Some(place));
-                }
+                leases.accept_described(asked, described);
                 Ok(Page { entries, more, parent })
             }
             other => Err(other.into()),
@@ -114,10 +111,7 @@ impl Shared {
         }
         let question = Question::Describe { places, lease: self.id, detail };
         if let Ok(Reply::Described(described)) = self.masters.call(&Request::Ask(question)).await {
-            let mut leases = self.leases.lock();
-            for (place, view) in described {
-                leases.accept(asked, view, Some(place));
-            }
+            self.leases.lock().accept_described(asked, described);
         }
     }
 

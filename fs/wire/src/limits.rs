@@ -14,6 +14,8 @@ pub const RECORD_BYTES: usize = 512 << 10;
 pub const INLINE_BYTES: usize = 8 << 10;
 /// The most pieces that are published in one step. They fit in a message, and take a master about a second.
 pub const PIECES: usize = 1 << 17;
+/// The most entries in one page of a directory's listing.
+pub const PAGE_ENTRIES: usize = 2048;
 /// The most nodes that one answer describes.
 pub const DESCRIBED: usize = 256;
 /// The most blocks in an index that is sent to a client, which is then 128 KiB.

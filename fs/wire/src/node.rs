@@ -3,6 +3,8 @@
 use crate::{
     draft::DraftLease,
     ids::{ChunkId, Inode, ServerId, SessionId},
+    limits::NAME_BYTES,
+    refusal::Refusal,
     time::Time,
     version::Level,
 };
@@ -85,6 +87,18 @@ pub struct Place {
 impl Place {
     pub fn new(parent: Inode, name: impl AsRef<[u8]>) -> Place {
         Place { parent, name: Bytes::copy_from_slice(name.as_ref()) }
+    }
+
+    /// Refuses a name that no file can have.
+    pub fn check_name(&self) -> Result<(), Refusal> {
+        let name = &self.name[..];
+        if name.len() > NAME_BYTES {
+            return Err(Refusal::NameTooLong);
+        }
+        if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || name.contains(&0) {
+            return Err(Refusal::Invalid("a name cannot be empty, . or .., or hold / or NUL".into()));
+        }
+        Ok(())
     }
 }
 

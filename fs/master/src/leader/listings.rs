@@ -5,13 +5,12 @@ use crate::state::{State, rows::NAMES};
 use bytes::Bytes;
 use cairn_wire::{
     ids::{ClientId, Inode},
-    limits::DESCRIBED,
+    limits::{DESCRIBED, PAGE_ENTRIES},
     master_api::{Detail, Reply},
     node::{Entry, Place, View},
     version::Level,
 };
 
-const PAGE_ENTRIES: usize = 2048;
 /// Once an answer has this much, its other nodes come without their content.
 const CONTENT_BYTES: usize = 512 << 10;
 

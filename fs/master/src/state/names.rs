@@ -8,7 +8,7 @@ use super::{
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
-    limits::{LINK_BYTES, NAME_BYTES},
+    limits::LINK_BYTES,
     master_api::Changed,
     node::{Attr, Kind, Mutability, NewNode, Place, RenameMode},
     refusal::Refusal,
@@ -34,23 +34,13 @@ fn key(place: &Place) -> (Inode, Bytes) {
     (place.parent, place.name.clone())
 }
 
-fn check_name(name: &[u8]) -> Result<()> {
-    if name.len() > NAME_BYTES {
-        return Err(Refusal::NameTooLong);
-    }
-    if matches!(name, b"" | b"." | b"..") || name.contains(&b'/') || name.contains(&0) {
-        return Err(Refusal::Invalid("a name cannot be empty, . or .., or hold / or NUL".into()));
-    }
-    Ok(())
-}
-
 impl State {
     pub fn find(&self, place: &Place) -> Option<Inode> {
         self.kv.get(NAMES, &key(place)).map(|(inode, _)| inode)
     }
 
     pub fn lookup(&self, place: &Place) -> Result<Node> {
-        check_name(&place.name)?;
+        place.check_name()?;
         match self.find(place) {
             Some(inode) => self.node(inode),
             None => self.directory(place.parent).and(Err(Refusal::NotFound)),
@@ -84,7 +74,7 @@ impl State {
 
     /// The directory of a place whose name may change.
     pub(super) fn parent_to_change(&self, place: &Place) -> Result<Node> {
-        check_name(&place.name)?;
+        place.check_name()?;
         let parent = self.directory(place.parent)?;
         check_not_snapshot(&parent)?;
         if parent.attr.links == 0 { Err(Refusal::NotFound) } else { Ok(parent) }
