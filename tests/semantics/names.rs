@@ -17,7 +17,10 @@ use std::{
             fs::{MetadataExt, symlink},
         },
     },
+    path::Path,
+    sync::Barrier,
     thread,
+    time::Duration,
 };
 
 #[test]
@@ -95,6 +98,49 @@ fn exclusive_creation_has_one_winner_and_plain_creation_no_loser() {
     });
     assert_eq!(wins, 30);
     assert_eq!(mounts.sh("cat b/shared-*"), "x".repeat(4 * 30));
+}
+
+#[test]
+fn two_mounts_that_rename_a_file_to_the_same_free_name_have_one_winner() {
+    let mounts = Mounts::start();
+    mounts.sh("mkdir a/todo a/running; cd a/todo; seq 0 2 599 | xargs touch; seq 1 4 599 | xargs touch; seq 3 4 599 | xargs mkdir");
+    for number in 0..600 {
+        let from = format!("todo/{number}");
+        let to = if number % 2 == 0 { format!("running/{number}") } else { format!("todo/{number}.taken") };
+        let ready = Barrier::new(2);
+        let claim = |mount: &Path, delay: Duration| {
+            ready.wait();
+            thread::sleep(delay);
+            let claimed = fs::rename(mount.join(&from), mount.join(&to));
+            claimed.map_err(|error| assert_eq!(error.raw_os_error(), Some(ENOENT))).is_ok()
+        };
+        // The first rename has to take effect between the second's lookups of the two names.
+        let wins = thread::scope(|scope| {
+            let first = scope.spawn(|| claim(&mounts.a, Duration::ZERO));
+            [claim(&mounts.b, Duration::from_micros(number * 37 % 3000)), first.join().unwrap()]
+        });
+        assert!(wins[0] != wins[1], "{from} to {to}: {wins:?}");
+    }
+}
+
+#[test]
+fn a_file_that_another_mount_has_just_moved_can_be_used_by_its_new_name() {
+    let mounts = Mounts::start();
+    type Use = fn(&Path) -> std::io::Result<()>;
+    let uses: [Use; 5] = [
+        |path| path.metadata().map(drop),
+        |path| try_open(path, O_WRONLY | O_APPEND | O_CREAT).map(drop),
+        |path| fs::hard_link(path, path.with_extension("linked")),
+        |path| fs::rename(path, path.with_extension("again")),
+        |path| fs::remove_file(path),
+    ];
+    for (number, use_it) in uses.iter().enumerate() {
+        let [old, new] = ["old", "new"].map(|age| mounts.both(format!("{age}-{number}")));
+        put(&old.0, "text");
+        old.1.metadata().unwrap();
+        fs::rename(old.0, new.0).unwrap();
+        use_it(&new.1).unwrap();
+    }
 }
 
 #[test]

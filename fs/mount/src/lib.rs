@@ -26,6 +26,7 @@ mod ledger;
 mod locks;
 mod names;
 mod notices;
+mod overtaken;
 mod page_cache;
 mod polling;
 mod programs;
@@ -95,6 +96,7 @@ struct Filesystem {
     ledger: Arc<ledger::Ledger>,
     handles: Mutex<handles::Handles>,
     known: Mutex<known::Known>,
+    last_found: overtaken::LastFound,
     has_unconfirmed: Notify,
     /// Has a receiver for each name that the kernel is being told to drop.
     dropping_names: watch::Sender<()>,
@@ -150,6 +152,7 @@ impl Mount {
             ledger,
             handles: Mutex::default(),
             known: Mutex::default(),
+            last_found: overtaken::LastFound::default(),
             has_unconfirmed: Notify::new(),
             dropping_names: watch::Sender::default(),
             begun_records: records::BegunRecords::default(),

@@ -45,6 +45,7 @@ impl Filesystem {
         loop {
             let failure = match self.look_up_once(asking).await {
                 Ok(attr) => return Ok(attr),
+                Err(stale @ Failure::Errno(libc::ESTALE)) => return Err(stale),
                 Err(failure) => failure,
             };
             let is_an_answer = [Refusal::NotFound, Refusal::NotDirectory, Refusal::NameTooLong]
@@ -70,6 +71,9 @@ impl Filesystem {
         let attr = self.nodes.lookup(&asking.place).await?;
         if attr.kind == Kind::Directory {
             self.drop_former_name(asking, attr.inode).await;
+        }
+        if self.is_overtaken(asking, attr.inode).await {
+            return Err(Failure::Errno(libc::ESTALE));
         }
         self.show(&attr).await;
         Ok(attr)

@@ -1,0 +1,43 @@
+//! Noticing a `rename` that another mount's has overtaken.
+//!
+//! The kernel looks up the old name and then the new. If another mount makes the same move in between, both lead to one
+//! node, and the kernel reports success without a word to the mount. So a thread that is about to find the node of its last
+//! lookup under another name, when that node has left the first, is given `ESTALE`. The kernel then begins the call again, once,
+//! and any call that was not such a `rename` succeeds as it would have.
+
+use crate::{Filesystem, callers::Caller, trust::Asking};
+use cairn_client::internal::{ids::Inode, node::Place};
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::num::NonZero;
+
+/// More threads than are ever between the two lookups of a `rename` at once.
+const MOST_THREADS: NonZero<usize> = NonZero::new(1024).unwrap();
+
+/// What each thread found last.
+pub struct LastFound(Mutex<LruCache<Caller, (Place, Inode)>>);
+
+impl Default for LastFound {
+    fn default() -> LastFound {
+        LastFound(Mutex::new(LruCache::new(MOST_THREADS)))
+    }
+}
+
+impl Filesystem {
+    /// For a lookup that has found `inode`. It is never true twice in a row for one thread.
+    pub async fn is_overtaken(&self, Asking { place, caller, .. }: &Asking, inode: Inode) -> bool {
+        if !caller.is_visible() {
+            return false;
+        }
+        let last = self.last_found.0.lock().put(*caller, (place.clone(), inode));
+        let Some((former, _)) = last.filter(|(former, found)| *found == inode && former != place) else {
+            return false;
+        };
+        // Otherwise the kernel may have the new name already, and a failure would unmount what is on it.
+        if self.known.lock().by_name.get(&former) != Some(&inode) {
+            return false;
+        }
+        let has_both_names = self.nodes.lookup(&former).await.is_ok_and(|attr| attr.inode == inode);
+        !has_both_names
+    }
+}
