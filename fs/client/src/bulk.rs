@@ -91,12 +91,16 @@ impl Nodes {
         let in_chunk = |offset: u64| extent.offset + (offset.min(extent.end()) - extent.start) as u32;
         let (from, to) = (in_chunk(range.start), in_chunk(range.end));
         let (piece, mut run) = self.0.fetch_some(extent, from..to).await?;
-        let mut parts = Vec::new();
-        for (start, data) in piece.blocks.into_iter().take_while(|(start, _)| *start < to) {
-            let block = run.split_to(Header::parse(&run).expect("the block has been checked").size());
-            let wanted = from.saturating_sub(start) as usize..data.len().min((to - start) as usize);
-            let is_whole = wanted.len() == data.len();
-            parts.push(StoredPart { data: data.slice(wanted), block: is_whole.then_some(block) });
+        let (mut parts, mut at) = (Vec::new(), from);
+        while at < to.min(piece.end) {
+            let header = Header::parse(&run).expect("the block has been checked");
+            let (block, wanted) = (run.split_to(header.size()), at..header.end().min(to));
+            let is_whole = wanted == (header.offset..header.end());
+            at = wanted.end;
+            let mut data = Vec::new();
+            piece.copy_to(&mut data, wanted);
+            let data = data.pop().expect("a block lies within one part");
+            parts.push(StoredPart { data, block: is_whole.then_some(block) });
         }
         Ok(parts)
     }

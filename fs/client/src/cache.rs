@@ -18,9 +18,10 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 const SHORT_BYTES: usize = 1 << 20;
 /// What a range costs beyond its data.
 const ENTRY_BYTES: usize = 1 << 10;
+const SMALL_BLOCK_BYTES: u32 = 8 << 10;
 const KEPT_BEHIND: u32 = 2 << 20;
 
-/// The checked data of consecutive blocks, each with its offset in the chunk.
+/// The checked data of consecutive blocks, in parts that each have their offset in the chunk.
 #[derive(Default)]
 pub struct Piece {
     pub blocks: Vec<(u32, Bytes)>,
@@ -30,23 +31,58 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// The blocks of a run that go on without a gap from the one that holds `from`.
+    /// The blocks of a run that go on without a gap from the one that holds `from`. Small ones are put together, so
+    /// that a read is not answered in thousands of parts.
     pub fn unpack(chunk: ChunkId, run: Bytes, from: u32) -> Piece {
-        let (mut piece, mut at) = (Piece { end: from, ..Piece::default() }, 0);
-        while at < run.len() && piece.obstacle.is_none() {
-            let header = Header::verify(chunk, &run[at..])
-                .ok()
-                .filter(|header| (header.offset..header.end()).contains(&piece.end))
-                .ok_or(Unreadable::Damaged);
-            match header.and_then(|header| Ok((header, block::data_at(&header, &run, at)?))) {
-                Ok((header, data)) => {
-                    piece.blocks.push((header.offset, data));
-                    (piece.end, at) = (header.end(), at + header.size());
+        let mut piece = Piece { end: from, ..Piece::default() };
+        let (mut at, mut joined) = (0, Vec::new());
+        while at < run.len() {
+            match piece.take_block(chunk, &run, at, &mut joined) {
+                Ok(size) => at += size,
+                Err(why) => {
+                    piece.obstacle = Some(why);
+                    break;
                 }
-                Err(why) => piece.obstacle = Some(why),
             }
         }
+        piece.end_joining(&mut joined);
         piece
+    }
+
+    /// Adds the block at `at`, to `joined` if it is small, and returns its stored size.
+    fn take_block(
+        &mut self,
+        chunk: ChunkId,
+        run: &Bytes,
+        at: usize,
+        joined: &mut Vec<u8>,
+    ) -> Result<usize, Unreadable> {
+        let header = Header::verify(chunk, &run[at..]).map_err(|_| Unreadable::Damaged)?;
+        let is_next = match at {
+            0 => (header.offset..header.end()).contains(&self.end),
+            _ => header.offset == self.end,
+        };
+        if !is_next {
+            return Err(Unreadable::Damaged);
+        }
+        if header.raw_len >= SMALL_BLOCK_BYTES {
+            let data = block::data_at(&header, run, at)?;
+            self.end_joining(joined);
+            self.blocks.push((header.offset, data));
+        } else if let Some(data) = block::raw_data(&header, &run[at..]) {
+            joined.extend_from_slice(data);
+        } else {
+            joined.extend_from_slice(&block::data_at(&header, run, at)?);
+        }
+        self.end = header.end();
+        Ok(header.size())
+    }
+
+    fn end_joining(&mut self, joined: &mut Vec<u8>) {
+        if !joined.is_empty() {
+            joined.shrink_to_fit();
+            self.blocks.push((self.end - joined.len() as u32, std::mem::take(joined).into()));
+        }
     }
 
     pub fn copy_to(&self, parts: &mut Vec<Bytes>, range: Range<u32>) {
@@ -55,16 +91,6 @@ impl Piece {
             parts.push(data.slice(
                 range.start.saturating_sub(*start) as usize..data.len().min((range.end - start) as usize),
             ));
-        }
-    }
-
-    /// Puts runs of small blocks together, so that a read is not answered in thousands of parts.
-    pub fn join_small_blocks(&mut self) {
-        if self.blocks.len() > 1
-            && (self.end - self.blocks[0].0) as usize / self.blocks.len() < BLOCK_BYTES / 8
-        {
-            let parts: Vec<&[u8]> = self.blocks.iter().map(|(_, data)| &data[..]).collect();
-            self.blocks = vec![(self.blocks[0].0, parts.concat().into())];
         }
     }
 }

@@ -77,7 +77,6 @@ impl Shared {
             all.blocks.extend(more.blocks);
             all.end = more.end;
         }
-        all.join_small_blocks();
         Ok(all)
     }
 

@@ -59,8 +59,7 @@ impl Shared {
         let replica = self.local_replica(extent)?;
         let (span, _) = replica.index.find(range);
         let run = replica.file.read_cached(span.start.into(), span.len())?;
-        let mut piece = Piece::unpack(extent.chunk, run.into(), range.start);
-        piece.join_small_blocks();
+        let piece = Piece::unpack(extent.chunk, run.into(), range.start);
         (piece.end >= range.end).then_some(piece)
     }
 

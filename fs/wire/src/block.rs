@@ -223,7 +223,12 @@ pub fn data(header: &Header, bytes: &Bytes) -> Result<Bytes, Unreadable> {
     data_at(header, bytes, 0)
 }
 
-/// The same, for the block at a position in a run.
+/// The same, if it was stored raw.
+pub fn raw_data<'a>(header: &Header, bytes: &'a [u8]) -> Option<&'a [u8]> {
+    (header.codec == RAW).then(|| &bytes[HEADER_BYTES..header.size()])
+}
+
+/// As `data`, for the block at a position in a run.
 pub fn data_at(header: &Header, run: &Bytes, at: usize) -> Result<Bytes, Unreadable> {
     let stored = run.slice(at + HEADER_BYTES..at + header.size());
     match header.codec {
