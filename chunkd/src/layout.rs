@@ -14,7 +14,7 @@ use cairn_wire::{
     block::{self, Header},
     chunk_api::Holding,
     codec::{Format, checksum},
-    disk::DiskFile,
+    disk::{DiskFile, PAGE_BYTES},
     ids::ChunkId,
     index::Index,
 };
@@ -25,7 +25,6 @@ pub const PROGRESS_AT: usize = 32;
 pub const HEAD_BYTES: usize = 44;
 /// No replica's file is longer: a full chunk that did not compress, in the most blocks allowed.
 const FILE_BYTES: u64 = 128 << 20;
-const PAGE_BYTES: usize = 4096;
 /// A power cut does not lose the start of a file and yet keep this much after it without a gap.
 const TELLING_RUN_BYTES: usize = 16 << 10;
 

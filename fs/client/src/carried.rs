@@ -3,10 +3,15 @@
 //! `tar` and `cp -p` write a file and then set its times, owner and mode, one call after another. While those
 //! bytes are still waiting to be sent, the calls only add to what goes with them, so all reach the master in one step.
 
-use crate::{File, Shared, open_files::OpenFile, stream::Stream};
+use crate::{
+    Error, File, Shared,
+    open_files::OpenFile,
+    stream::{Fate, Stream},
+};
 use cairn_wire::{
     master_api::Change,
     node::{Attr, AttrChange},
+    refusal::Refusal,
     time::Time,
 };
 
@@ -17,6 +22,8 @@ pub struct Carried {
     pub change: AttrChange,
     /// Where the file ends with that batch.
     pub size: u64,
+    /// Those that wrote the batch. Their `close` is the first call that can report a failure.
+    handles: Vec<Fate>,
 }
 
 impl Carried {
@@ -36,7 +43,8 @@ impl Stream {
             Some(carried) => carried.change.clone(),
             None => AttrChange::default(),
         };
-        self.carried = Some(Carried { batch: self.last_batch, change: before.then(change), size });
+        let handles = self.filling_handles().to_vec();
+        self.carried = Some(Carried { batch: self.last_batch, change: before.then(change), size, handles });
         true
     }
 
@@ -65,9 +73,15 @@ impl OpenFile {
             let stream = self.stream.lock();
             stream.carried.clone().filter(|_| stream.has_stranded_attributes())
         };
-        let Some(Carried { change, size, .. }) = stranded else { return };
-        if let Err(error) = shared.change(None, Change::SetAttr { inode: self.inode, change, size }).await {
-            tracing::warn!("cannot set the attributes of inode {}: {error}", self.inode);
+        let Some(Carried { change, size, handles, .. }) = stranded else { return };
+        match shared.change(None, Change::SetAttr { inode: self.inode, change, size }).await {
+            Ok(_) | Err(Error::Refused(Refusal::NotFound)) => {}
+            Err(error) => {
+                tracing::warn!("cannot set the attributes of inode {}: {error}", self.inode);
+                for fate in handles {
+                    fate.get_or_init(|| error.clone());
+                }
+            }
         }
         self.stream.lock().carried = None;
         self.progress.notify_waiters();

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use cairn_wire::{
     block::Unreadable,
     chunk_api::{self, Fault, Op, Reply},
-    host::offload,
+    host::compute,
     ids::{ChunkId, ServerId},
     master_api::Request,
     node::{Extent, Location},
@@ -117,7 +117,7 @@ impl Shared {
                     Ok((Piece::unpack(chunk, run.clone(), from), run))
                 }
                 Ok((Reply::Blocks { .. }, run)) => {
-                    Ok(offload(&self.host, move || (Piece::unpack(chunk, run.clone(), from), run)).await)
+                    Ok(compute(&self.host, move || (Piece::unpack(chunk, run.clone(), from), run)).await)
                 }
                 Ok((other, _)) => Err(other.unexpected()),
                 Err(fault) => Err(fault),

@@ -4,7 +4,7 @@ use crate::{Error, Shared, carried::Carried, draft::Draft, ranges::Ranges, witne
 use bytes::Bytes;
 use cairn_wire::{
     block::{self, Origin},
-    host::offload,
+    host::compute,
     ids::ChunkId,
     limits::{BLOCK_BYTES, RECORD_BYTES},
     master_api::Guard,
@@ -267,10 +267,13 @@ impl Stream {
         is_new || is_closed
     }
 
+    /// Those that have written to the batch that is being filled.
+    pub fn filling_handles(&self) -> &[Fate] {
+        self.filling.as_ref().map_or(&[], |open| &open.batch.handles)
+    }
+
     pub fn is_filled_by(&self, handle: &Fate) -> bool {
-        self.filling
-            .as_ref()
-            .is_some_and(|open| open.batch.handles.iter().any(|known| Arc::ptr_eq(known, handle)))
+        self.filling_handles().iter().any(|known| Arc::ptr_eq(known, handle))
     }
 
     /// Whether the batches up to `last` have landed, or the master knows that they have not.
@@ -350,7 +353,7 @@ pub fn encode(shared: &Shared, data: Bytes, ends: Vec<usize>, raw: bool) -> BoxF
         }
         blocks
     };
-    if len < ENCODE_HERE_BYTES { async { encode() }.boxed() } else { offload(&shared.host, encode).boxed() }
+    if len < ENCODE_HERE_BYTES { async { encode() }.boxed() } else { compute(&shared.host, encode).boxed() }
 }
 
 /// Ends blocks as they fill, when `len` bytes are added to `held`. A record is never cut.

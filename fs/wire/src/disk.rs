@@ -5,6 +5,8 @@ use crate::codec::{self, Format};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{io, sync::Arc};
 
+pub const PAGE_BYTES: usize = 4096;
+
 /// One flat directory. Creating, renaming and removing are stable only after `sync_names`.
 pub trait Disk: Send + Sync {
     /// Fails with `AlreadyExists` if the name is taken.
@@ -37,6 +39,12 @@ pub trait DiskFile: Send + Sync {
     /// After a failure, what was written may be lost even if a later call succeeds.
     fn sync(&self) -> io::Result<()>;
 
+    /// As `write_at`, for bytes that are about to be synced. The file has only zeros after them, at least to the end of
+    /// their last page, and it has `before` from the start of their first. No other thread may be using it.
+    fn write_last(&self, at: u64, _before: &[u8], bytes: &[u8]) -> io::Result<()> {
+        self.write_at(at, bytes)
+    }
+
     /// The bytes, if they can be had without waiting for the disk.
     fn read_cached(&self, _at: u64, _len: usize) -> Option<Vec<u8>> {
         None
@@ -58,7 +66,7 @@ pub trait DiskFile: Send + Sync {
 
     /// A page at a time: the kernel caches a long write in large units, which take longer to sync.
     fn write_zeros(&self, range: std::ops::Range<u64>) -> io::Result<()> {
-        static PAGE: [u8; 4096] = [0; 4096];
+        static PAGE: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
         let mut pages = range.clone().step_by(PAGE.len());
         pages.try_for_each(|at| self.write_at(at, &PAGE[..PAGE.len().min((range.end - at) as usize)]))
     }

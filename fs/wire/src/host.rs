@@ -3,7 +3,10 @@
 use crate::{disk::DiskFile, time::Time};
 use futures::future::BoxFuture;
 use std::{io, sync::Arc};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    sync::oneshot,
+};
 
 /// A connection.
 pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -21,6 +24,8 @@ pub trait Listener: Send {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Link>>;
 }
 
+pub type Work = Box<dyn FnOnce() + Send>;
+
 pub trait Host: Send + Sync {
     /// Names the machine, for placing replicas and finding the nearest.
     fn name(&self) -> String;
@@ -33,8 +38,12 @@ pub trait Host: Send + Sync {
     fn open_to_read(&self, _path: &str) -> io::Result<Arc<dyn DiskFile>> {
         Err(io::ErrorKind::Unsupported.into())
     }
-    /// Starts work that may block or compute at length, away from the event loop.
-    fn start_blocking(&self, work: Box<dyn FnOnce() + Send>);
+    /// Starts work that may block, away from the event loop.
+    fn start_blocking(&self, work: Work);
+    /// The same for work that only computes. It waits for a free processor, so that the oldest ends first.
+    fn start_computing(&self, work: Work) {
+        self.start_blocking(work);
+    }
 }
 
 /// Starts `work` now, away from the event loop. It runs to its end even if the future is dropped.
@@ -42,13 +51,25 @@ pub fn offload<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
     host: &Arc<dyn Host>,
     work: W,
 ) -> impl Future<Output = T> + use<T, W> {
-    let (done, result) = tokio::sync::oneshot::channel();
+    let (done, result) = oneshot::channel();
     host.start_blocking(Box::new(move || drop(done.send(work()))));
-    async move {
-        match result.await {
-            Ok(value) => value,
-            // Work is only discarded when the whole process is stopping.
-            Err(_) => std::future::pending().await,
-        }
+    outcome_of(result)
+}
+
+/// As `offload`, for work that never blocks.
+pub fn compute<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
+    host: &Arc<dyn Host>,
+    work: W,
+) -> impl Future<Output = T> + use<T, W> {
+    let (done, result) = oneshot::channel();
+    host.start_computing(Box::new(move || drop(done.send(work()))));
+    outcome_of(result)
+}
+
+async fn outcome_of<T>(result: oneshot::Receiver<T>) -> T {
+    match result.await {
+        Ok(value) => value,
+        // Work is only discarded when the whole process is stopping.
+        Err(_) => std::future::pending().await,
     }
 }

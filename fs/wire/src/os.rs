@@ -1,8 +1,8 @@
 //! The real machine: Linux behind the `Host` and `Disk` interfaces.
 
 use crate::{
-    disk::{Disk, DiskFile},
-    host::{Host, Link, Listener},
+    disk::{Disk, DiskFile, PAGE_BYTES},
+    host::{Host, Link, Listener, Work},
     time::Time,
 };
 use futures::{FutureExt, future::BoxFuture};
@@ -18,7 +18,10 @@ use std::{
     sync::{Arc, LazyLock},
     time::SystemTime,
 };
-use tokio::net::{TcpListener, TcpStream};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    runtime::{Builder, Runtime},
+};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
@@ -78,10 +81,21 @@ impl Host for OsHost {
         Ok(Arc::new(File::open(path)?))
     }
 
-    fn start_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+    fn start_blocking(&self, work: Work) {
         self.runtime.spawn_blocking(work);
     }
+
+    fn start_computing(&self, work: Work) {
+        PROCESSORS.spawn_blocking(work);
+    }
 }
+
+/// Only its pool of threads is used, which has one for each processor and takes work in order.
+static PROCESSORS: LazyLock<Runtime> = LazyLock::new(|| {
+    let count = std::thread::available_parallelism().map_or(1, usize::from);
+    let pool = Builder::new_current_thread().max_blocking_threads(count).thread_name("compute").build();
+    pool.expect("a runtime without I/O needs nothing from the system")
+});
 
 impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Link>> {
@@ -202,6 +216,27 @@ impl DiskFile for File {
 
     fn write_at(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         self.write_all_at(bytes, at)
+    }
+
+    /// Whole pages go round the page cache, which spares the sync the kernel's writeback.
+    fn write_last(&self, at: u64, before: &[u8], bytes: &[u8]) -> io::Result<()> {
+        use rustix::fs::{OFlags, fcntl_setfl};
+        if fcntl_setfl(self, OFlags::DIRECT).is_err() {
+            return self.write_all_at(bytes, at);
+        }
+        let len = (before.len() + bytes.len()).next_multiple_of(PAGE_BYTES);
+        let mut buffer = vec![0; len + PAGE_BYTES];
+        let aligned = buffer.as_ptr().align_offset(PAGE_BYTES);
+        let pages = &mut buffer[aligned..aligned + len];
+        pages[..before.len()].copy_from_slice(before);
+        pages[before.len()..][..bytes.len()].copy_from_slice(bytes);
+        let written = self.write_all_at(pages, at - before.len() as u64);
+        fcntl_setfl(self, OFlags::empty())?;
+        match written {
+            // The filesystem wants larger units.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => self.write_all_at(bytes, at),
+            written => written,
+        }
     }
 
     fn size(&self) -> io::Result<u64> {

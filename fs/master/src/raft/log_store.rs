@@ -18,18 +18,25 @@ use std::{
     fmt::Debug,
     io,
     ops::{Range, RangeBounds},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
 };
-use tokio::sync::watch;
+use tokio::{sync::watch, time::sleep};
 
 /// A follower hears nothing else while entries arrive, so they must do so well within an election's timeout.
 const SEND_BYTES: usize = 256 << 10;
+/// The log's end is marked at most this often, so that a busy log pays little for it.
+const MARK_END_AFTER: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct LogStore {
     host: Arc<dyn Host>,
     log: Arc<Mutex<Log>>,
     content: Arc<Mutex<Content>>,
+    is_end_due: Arc<AtomicBool>,
     /// See `Machine::stored_through`.
     stored_through: watch::Receiver<Option<u64>>,
     reserve: Reserve,
@@ -50,6 +57,7 @@ impl LogStore {
             host,
             log: Arc::new(Mutex::new(log)),
             content: Arc::new(Mutex::new(content)),
+            is_end_due: Arc::default(),
             stored_through,
             reserve,
             gauge,
@@ -104,10 +112,27 @@ impl LogStore {
             Ok(record)
         };
         let record = offload(&self.host, write).await.map_err(storage_error)?;
+        self.mark_end_soon();
         let mut content = self.content.lock();
         content.take(record);
         self.gauge.update(|usage| usage.log_bytes = content.bytes);
         Ok(())
+    }
+
+    fn mark_end_soon(&self) {
+        if self.is_end_due.swap(true, SeqCst) {
+            return;
+        }
+        let (host, log, is_due) = (self.host.clone(), Arc::downgrade(&self.log), self.is_end_due.clone());
+        tokio::spawn(async move {
+            sleep(MARK_END_AFTER).await;
+            is_due.store(false, SeqCst);
+            let Some(log) = log.upgrade() else { return };
+            // Every record is stable without it, and the next write finds out whether the disk still works.
+            if let Err(error) = offload(&host, move || log.lock().mark_end()).await {
+                tracing::warn!("cannot mark the end of the log: {error}");
+            }
+        });
     }
 }
 

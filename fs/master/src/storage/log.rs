@@ -4,14 +4,14 @@
 //! | mark | length: u32 | CRC of segment number, position and record | record |
 //! ```
 //!
-//! One frame is one write and one sync. After the sync an `End` frame follows it, to be overwritten
-//! by the next. So a bad frame with a sound one after it was once stable: that is damage, and the
+//! One frame is one write and one sync. Unless the next comes at once, an `End` frame follows it after the sync,
+//! to be overwritten by the next. So a bad frame with a sound one after it was once stable: that is damage, and the
 //! master refuses to start. A bad frame with nothing after it is a torn write, which nobody was told of.
 
 use bytes::Bytes;
 use cairn_wire::{
     codec::{self, Format, invalid},
-    disk::{self, Disk, DiskFile},
+    disk::{self, Disk, DiskFile, PAGE_BYTES},
 };
 use serde::{Deserialize, Serialize};
 use std::{
@@ -122,6 +122,8 @@ pub struct Log {
     segments: VecDeque<Segment>,
     file: Option<Arc<dyn DiskFile>>,
     end: u64,
+    /// What the file has before `end`, in the page where that is.
+    last_page: Vec<u8>,
     /// Repeated at the start of each segment, so that older ones can go.
     vote: Option<Ballot>,
     purged: Option<Point>,
@@ -202,7 +204,7 @@ impl Log {
             return Err(invalid("the log has a gap"));
         }
         let (vote, purged) = (content.vote, content.purged);
-        Ok((Log { disk, segments, file: None, end: 0, vote, purged }, content))
+        Ok((Log { disk, segments, file: None, end: 0, last_page: Vec::new(), vote, purged }, content))
     }
 
     /// What its files take.
@@ -212,30 +214,46 @@ impl Log {
 
     /// Returns once the record is stable.
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
+        if self.end >= SEGMENT_BYTES {
+            self.mark_end()?;
+            self.file = None;
+        }
         let file = match self.file.take() {
-            Some(file) if self.end < SEGMENT_BYTES => file,
-            _ => self.begin_segment()?,
+            Some(file) => file,
+            None => self.begin_segment()?,
         };
         let last = self.segments.len() - 1;
         let Segment { number: segment, highest, size } = &mut self.segments[last];
         *highest = highest_index(record).max(*highest);
         let bytes = frame(*segment, self.end, record);
         let end = self.end + bytes.len() as u64;
-        let closing = frame(*segment, end, &Record::End);
-        if end + closing.len() as u64 > *size {
-            *size = end + end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end());
+        if end + frame(*segment, end, &Record::End).len() as u64 > *size {
+            let ahead = end.clamp(*AHEAD_BYTES.start(), *AHEAD_BYTES.end());
+            *size = (end + ahead).next_multiple_of(PAGE_BYTES as u64);
             file.write_zeros(end..*size)?;
         }
-        file.write_at(self.end, &bytes)?;
+        file.write_last(self.end, &self.last_page, &bytes)?;
         file.sync()?;
-        file.write_at(end, &closing)?;
-        (self.file, self.end) = (Some(file), end);
+        self.file = Some(file);
+        self.advance(&bytes);
         match record {
             Record::Vote(vote) => self.vote = Some(*vote),
             Record::Purge(point) => self.drop_segments(*point)?,
             _ => {}
         }
         Ok(())
+    }
+
+    /// Shows that the last record was stable, so that damage to it is not taken for a torn write.
+    pub fn mark_end(&self) -> io::Result<()> {
+        let (Some(file), Some(segment)) = (&self.file, self.segments.back()) else { return Ok(()) };
+        file.write_last(self.end, &self.last_page, &frame(segment.number, self.end, &Record::End))
+    }
+
+    fn advance(&mut self, written: &[u8]) {
+        self.end += written.len() as u64;
+        self.last_page.extend_from_slice(written);
+        self.last_page.drain(..self.last_page.len() - self.end as usize % PAGE_BYTES);
     }
 
     fn begin_segment(&mut self) -> io::Result<Arc<dyn DiskFile>> {
@@ -245,7 +263,8 @@ impl Log {
             bytes.extend(frame(segment, bytes.len() as u64, &record));
         }
         disk::replace(&*self.disk, &name(segment), &[&bytes])?;
-        self.end = bytes.len() as u64;
+        (self.end, self.last_page) = (0, Vec::new());
+        self.advance(&bytes);
         self.segments.push_back(Segment { number: segment, highest: 0, size: self.end });
         self.disk.open(&name(segment))
     }
@@ -289,10 +308,29 @@ mod tests {
     }
 
     #[test]
+    fn records_that_share_pages_come_back_with_or_without_an_end() {
+        let dir = tempfile::tempdir().unwrap();
+        let disk = OsDisk::shared(dir.path()).unwrap();
+        let (mut log, mut content) = Log::open(disk.clone()).unwrap();
+        for index in 0..200 {
+            let batch = Payload::Batch(vec![index as u8; index as usize * 37].into());
+            let record = Record::Entries(vec![(Point { term: 1, leader: 1, index }, batch)]);
+            log.write(&record).unwrap();
+            content.take(record);
+            if index % 3 == 0 {
+                log.mark_end().unwrap();
+            }
+        }
+        assert!(Log::open(disk).unwrap().1 == content);
+    }
+
+    #[test]
     fn damage_to_the_last_record_is_not_taken_for_a_torn_write() {
         let dir = tempfile::tempdir().unwrap();
         let disk = OsDisk::shared(dir.path()).unwrap();
-        Log::open(disk.clone()).unwrap().0.write(&entry(0)).unwrap();
+        let (mut log, _) = Log::open(disk.clone()).unwrap();
+        log.write(&entry(0)).unwrap();
+        log.mark_end().unwrap();
         let file = disk.open(&name(1)).unwrap();
         file.write_at(5000, b"x").unwrap();
         assert!(Log::open(disk.clone()).err().unwrap().to_string().contains("damaged at byte 12"));

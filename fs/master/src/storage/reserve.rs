@@ -164,6 +164,10 @@ impl DiskFile for File {
         self.reserve.draw_for(|| self.file.write_at(at, bytes))
     }
 
+    fn write_last(&self, at: u64, before: &[u8], bytes: &[u8]) -> io::Result<()> {
+        self.reserve.draw_for(|| self.file.write_last(at, before, bytes))
+    }
+
     fn size(&self) -> io::Result<u64> {
         self.file.size()
     }
