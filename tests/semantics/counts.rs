@@ -26,6 +26,7 @@ struct Calls {
     questions: u64,
     commits: u64,
     reads: u64,
+    read_bytes: u64,
 }
 
 impl Counted {
@@ -36,9 +37,10 @@ impl Counted {
 
     fn so_far(&self) -> Calls {
         let all = [0, 10, 11, 12].map(|server| metrics(&self.mounts, self.port + server)).concat();
-        let [questions, commits, reads] = ["master_questions", "master_commits", "chunkd_reads"]
-            .map(|name| sum_of(&all, &format!("cairn_{name}_total")));
-        Calls { questions, commits, reads }
+        let [questions, commits, reads, read_bytes] =
+            ["master_questions", "master_commits", "chunkd_reads", "chunkd_read_bytes"]
+                .map(|name| sum_of(&all, &format!("cairn_{name}_total")));
+        Calls { questions, commits, reads, read_bytes }
     }
 
     fn during(&self, work: impl FnOnce()) -> Calls {
@@ -49,6 +51,7 @@ impl Counted {
             questions: after.questions - before.questions,
             commits: after.commits - before.commits,
             reads: after.reads - before.reads,
+            read_bytes: after.read_bytes - before.read_bytes,
         };
         println!("{calls:?}");
         calls
@@ -158,6 +161,24 @@ fn the_kernel_answers_by_itself_about_files_at_rest() {
         // Without either cache, these would be at least 200.
         requests(server) - before < 100
     });
+}
+
+#[test]
+fn many_readers_do_not_push_out_what_was_fetched_ahead_for_each_other() {
+    const FILES: u64 = 32;
+    const PIECE: usize = 1 << 20;
+    let counted = Counted::start();
+    let (content, (a, b)) = (noise(1, 8 * PIECE), counted.mounts.both(""));
+    (0..FILES).for_each(|number| put(&a.join(number.to_string()), &content));
+    let files: Vec<_> = (0..FILES).map(|number| open(&b.join(number.to_string()), libc::O_RDONLY)).collect();
+    let calls = counted.during(|| {
+        for (at, piece) in (0..).step_by(PIECE).zip(content.chunks(PIECE)) {
+            for file in &files {
+                assert!(read_at(file, at, PIECE).unwrap() == piece);
+            }
+        }
+    });
+    assert!(calls.read_bytes < FILES * content.len() as u64 * 3 / 2);
 }
 
 #[test]

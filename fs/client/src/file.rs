@@ -5,7 +5,7 @@ use crate::{
     effects::Effects,
     losses::REPORTING_TIME,
     open_files::{Hold, OpenFile},
-    read::Reading,
+    read_ahead::Reading,
     seen::Seen,
     stream::{BATCH_COST, Fate, Lack, Stream, Then},
     tail::attr_with,

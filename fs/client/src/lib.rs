@@ -44,6 +44,7 @@ mod paths;
 mod promises;
 mod ranges;
 mod read;
+mod read_ahead;
 mod revise;
 mod revision;
 mod seen;
@@ -149,6 +150,7 @@ struct Shared {
     listing: Turns<Inode>,
     files: Mutex<open_files::OpenFiles>,
     cache: Mutex<cache::Cache>,
+    readers: read_ahead::Readers,
     nearness: Mutex<fetch::Nearness>,
     local: Mutex<local::LocalReplicas>,
     backlog: backlog::Backlog,
@@ -194,6 +196,7 @@ impl Client {
             listing: Turns::default(),
             files: Mutex::default(),
             cache: Mutex::new(cache::Cache::new(options.cache_bytes)),
+            readers: read_ahead::Readers::new(options.cache_bytes),
             options,
             nearness: Mutex::default(),
             local: Mutex::default(),

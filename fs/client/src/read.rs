@@ -1,6 +1,12 @@
-//! Reads: from offsets in a file to ranges of chunks, and reading ahead of a reader that goes in order.
+//! Reads: from offsets in a file to ranges of chunks.
 
-use crate::{Error, File, Result, cache::Piece, fetch::Miss, open_files::Hold};
+use crate::{
+    Error, File, Result,
+    cache::Piece,
+    fetch::Miss,
+    open_files::Hold,
+    read_ahead::{Ahead, PIECE_BYTES},
+};
 use bytes::Bytes;
 use cairn_wire::{
     limits::BLOCK_BYTES,
@@ -10,32 +16,12 @@ use cairn_wire::{
 use std::{ops::Range, time::Duration};
 use tokio::time::sleep;
 
-/// Fetches grow to this size, and run so far ahead, as a reader keeps going in order.
-const PIECE_BYTES: u64 = 1 << 20;
-const AHEAD_BYTES: u64 = 6 << 20;
 /// A file up to this size is fetched whole when its start is read.
 pub const SMALL_FILE_BYTES: u64 = 256 << 10;
 /// Between tries on replicas that are out of reach but not known to be dead.
 const PAUSE: Duration = Duration::from_millis(200);
 
 static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
-
-/// The range that a handle has read in order, up to now.
-#[derive(Default)]
-pub struct Reading(Range<u64>);
-
-impl Reading {
-    /// How far to read ahead of this read.
-    fn note(&mut self, range: &Range<u64>) -> u64 {
-        // The kernel's own read-ahead may arrive a little out of order.
-        let in_order = !self.0.is_empty()
-            && (range.start == self.0.end
-                || self.0.end - self.0.start >= PIECE_BYTES
-                    && range.start.abs_diff(self.0.end) <= PIECE_BYTES / 4);
-        self.0 = if in_order { self.0.start..self.0.end.max(range.end) } else { range.clone() };
-        if in_order { (2 * (self.0.end - self.0.start)).min(AHEAD_BYTES) } else { 0 }
-    }
-}
 
 /// The part of an extent that is to be read.
 struct Overlap<'a> {
@@ -92,7 +78,7 @@ impl File {
     /// Leaves out what a draft has not published.
     pub(crate) async fn read_stored(&self, range: Range<u64>) -> Result<Vec<Bytes>> {
         let Hold { shared, file } = &self.hold;
-        let ahead = self.reading.lock().note(&range);
+        let ahead = self.reading.lock().note(&range, &shared.readers);
         let read = async {
             file.settle(shared).await;
             if range.start == 0 {
@@ -119,7 +105,7 @@ impl File {
     async fn read_once(
         &self,
         range: Range<u64>,
-        ahead: u64,
+        Ahead { bytes: ahead, is_long }: Ahead,
     ) -> Result<std::result::Result<Vec<Bytes>, Miss>> {
         let Hold { shared, file } = &self.hold;
         let (mut parts, mut at, guard) = (Vec::new(), range.start, self.guard()?);
@@ -167,7 +153,7 @@ impl File {
                 }
                 self.note_read(extent, part.end);
                 // A long stream would otherwise push out all that others have read.
-                if ahead == AHEAD_BYTES {
+                if is_long {
                     shared.cache.lock().let_go_before(extent.chunk, part);
                 }
             }
