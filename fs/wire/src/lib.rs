@@ -11,6 +11,7 @@ pub mod codec;
 pub mod control;
 pub mod disk;
 pub mod draft;
+mod heartbeat;
 pub mod host;
 pub mod ids;
 pub mod index;

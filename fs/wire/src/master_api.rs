@@ -4,7 +4,7 @@ use crate::{
     backup::{BackupChange, BackupQuestion, BackupReply},
     draft::{DraftCall, Piece, Right},
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
-    kept::{Position, Shelf},
+    kept::Position,
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
     refusal::Refusal,
     status::{MountStatus, Room, Schedule, Space, Status},
@@ -14,6 +14,8 @@ use crate::{
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
+
+pub use crate::heartbeat::{Heartbeat, Load};
 
 /// Lets a change that is sent again take effect once. A client runs one change at a time in each
 /// of its slots, and the master remembers the outcome of each slot's last.
@@ -538,56 +540,6 @@ pub struct Wish {
     pub need: u64,
     /// How much more it would like to be promised.
     pub want: u64,
-}
-
-/// A chunkd's report.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Heartbeat {
-    pub server: ServerId,
-    /// The namespace that its replicas belong to, once it has joined one.
-    pub namespace: Option<u64>,
-    /// Differs from one run of the process to the next.
-    pub run: u64,
-    pub address: String,
-    pub host: String,
-    pub rack: String,
-    pub dir: String,
-    pub pid: u32,
-    pub version: Version,
-    pub load: Load,
-    /// Replicas in which the scrubber found damage.
-    pub damaged: Vec<ChunkId>,
-    /// Replicas that have long been empty and unsealed: their chunk may never have been recorded.
-    pub unused: Vec<ChunkId>,
-    /// Replicas that are being read heavily.
-    pub hot: Vec<ChunkId>,
-    /// Replicas deleted on the master's word.
-    pub deleted: Vec<ChunkId>,
-    /// What it has of the masters' state.
-    #[serde(default)]
-    pub kept: Shelf,
-}
-
-/// A chunkd's space, health and work since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Load {
-    pub used_bytes: u64,
-    /// What new data may still take.
-    pub free_bytes: u64,
-    pub replicas: u64,
-    /// Whether the disk has lately failed a write or a sync.
-    pub failing: bool,
-    pub read_bytes: u64,
-    pub written_bytes: u64,
-    pub scrubbed_bytes: u64,
-    pub disk_errors: u64,
-    /// The same for chunkds that share a filesystem, and so its free space. 0 if it is not known.
-    pub disk: u64,
-    /// What new data may take on that filesystem, whatever the chunkd's capacity.
-    pub disk_free_bytes: u64,
-    /// The calls in which `read_bytes` were read.
-    #[serde(default)]
-    pub reads: u64,
 }
 
 /// Leases that a client must give up.
