@@ -107,9 +107,11 @@ impl Chunkd {
                     window_began = began;
                 }
             }
+            beat.grants = self.grants.digest();
             let orders = self.masters.call(&Request::Heartbeat(Box::new(beat.clone()))).await;
             let (namespace, delete) = match orders.map_err(io::Error::other)? {
-                Reply::Orders { namespace, mut delete, masters, position } => {
+                Reply::Orders { namespace, mut delete, masters, position, grants } => {
+                    self.grants.confirm(began, grants);
                     self.masters.learn(&masters);
                     self.news.lock().answered_reports += 1;
                     self.kept.is_in_touch.store(true, Relaxed);

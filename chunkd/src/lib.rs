@@ -5,6 +5,7 @@
 mod chain;
 mod descriptors;
 mod fill;
+mod grants;
 mod heartbeat;
 mod kept;
 mod layout;
@@ -88,6 +89,7 @@ pub struct Chunkd {
     /// Whether the directory was empty. Nothing is written to it until the masters have admitted it.
     is_new: bool,
     credentials: Arc<Credentials>,
+    grants: grants::Grants,
     pool: Arc<Pool>,
     masters: Masters,
     store: Arc<Store>,
@@ -106,6 +108,7 @@ impl Chunkd {
         cluster: &Cluster,
         config: Config,
     ) -> io::Result<Arc<Chunkd>> {
+        let credentials = Credentials::of_server(cluster)?;
         let cluster_id = cluster.id.clone();
         let (store_host, capacity, open_files) = (host.clone(), config.capacity, config.open_files);
         let (found, kept, (store, unused)) = offload(&host, move || {
@@ -122,7 +125,6 @@ impl Chunkd {
             server: ServerId(host.random()),
             namespace: None,
         });
-        let credentials = Credentials::new(cluster)?;
         let pool = Pool::new(host.clone(), credentials.clone());
         Ok(Arc::new(Chunkd {
             masters: Masters::new(pool.clone(), cluster.masters.clone()),
@@ -136,6 +138,7 @@ impl Chunkd {
             identity,
             is_new,
             credentials,
+            grants: grants::Grants::default(),
             pool,
         }))
     }

@@ -5,7 +5,7 @@ use bytes::{Bytes, BytesMut};
 use cairn_wire::{
     chunk_api::{Fault, Op, Reply, Request},
     host::offload,
-    ids::ChunkId,
+    ids::{ChunkId, GrantId},
     index::SLOT_BYTES,
     kept,
     limits::{BLOCK_BYTES, CHUNK_BYTES, LOCATED_BLOCKS, REPLICAS},
@@ -50,6 +50,19 @@ impl Service for Chunkd {
             }
         }
         .boxed()
+    }
+
+    fn start_granted(
+        self: Arc<Self>,
+        grant: GrantId,
+        request: Request,
+        payload: BytesMut,
+    ) -> BoxFuture<'static, (Self::Reply, Bytes)> {
+        self.answer_granted(grant, request, payload)
+    }
+
+    async fn learn_of(&self, grant: GrantId) {
+        self.grants.await_listing(grant).await;
     }
 
     fn unknown_call(&self, why: String) -> Self::Reply {

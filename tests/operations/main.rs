@@ -3,6 +3,7 @@
 #[path = "../harness/mod.rs"]
 mod harness;
 mod manual;
+mod sharing;
 mod site;
 
 use libc::{SIGKILL, SIGTERM};

@@ -1,6 +1,6 @@
-//! The commands of docs/operations.md.
+//! The commands of docs/operations.md and docs/sharing.md.
 
-const PAGE: &str = include_str!("../../docs/operations.md");
+const PAGES: [&str; 2] = [include_str!("../../docs/operations.md"), include_str!("../../docs/sharing.md")];
 
 /// A command, and the machine that it is typed on.
 #[derive(Clone, Copy, Debug)]
@@ -12,7 +12,8 @@ pub struct Step {
 /// A section's blocks of commands. The caller says how many, so that none can go unrun.
 #[track_caller]
 pub fn section<const BLOCKS: usize>(title: &str) -> [Vec<Step>; BLOCKS] {
-    let text = PAGE.split("\n## ").find(|text| text.lines().next() == Some(title)).expect("no such section");
+    let mut sections = PAGES.iter().flat_map(|page| page.split("\n## "));
+    let text = sections.find(|text| text.lines().next() == Some(title)).expect("no such section");
     let step = |line: &'static str| {
         let (machine, command) = line.split_once("$ ").expect("a line without a prompt");
         Step { machine, command }

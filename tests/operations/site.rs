@@ -69,7 +69,7 @@ impl Site {
         self.sandbox.path(machine).join(name)
     }
 
-    fn command(&self, machine: &str, script: &str) -> Command {
+    pub fn command(&self, machine: &str, script: &str) -> Command {
         let srv = |machine: &str| format!("{}/", self.sandbox.path(machine).display());
         let mut script = script.replace("scp ", "cp ");
         for other in MACHINES {

@@ -93,7 +93,10 @@ impl Shared {
     async fn ask_view(&self, question: Question, place: Option<&Place>) -> Result<Leased> {
         let asked = self.leases.lock().now();
         match self.masters.call(&Request::Ask(question)).await? {
-            Reply::View(view) => Ok(self.leases.lock().accept(asked, *view, place.cloned())),
+            Reply::View(view) => {
+                self.allowances.note_epoch(view.scope.epoch);
+                Ok(self.leases.lock().accept(asked, *view, place.cloned()))
+            }
             other => Err(other.into()),
         }
     }
@@ -120,6 +123,9 @@ impl Shared {
         let asked = self.leases.lock().begin_change(slot.1, change.clone());
         match self.masters.call(&Request::Change { id, guard, change, unsynced }).await? {
             Reply::Changed { changed, stale, view, listings } => {
+                if let Some(view) = &view {
+                    self.allowances.note_epoch(view.scope.epoch);
+                }
                 self.leases.lock().follow_change(
                     slot.1,
                     asked,

@@ -87,7 +87,7 @@ impl Shared {
         let (mut replicas, mut newest) = (self.rank(extent).into_iter(), None);
         loop {
             if let Some(replica) = replicas.next() {
-                asked.push(self.fetch_from(replica, extent.chunk, range.clone()));
+                asked.push(self.fetch_from(replica, extent, range.clone()));
                 newest = Some(replica.server);
             }
             match timeout(SLOW_AFTER, asked.next()).await {
@@ -106,12 +106,14 @@ impl Shared {
     async fn fetch_from(
         &self,
         replica: &Location,
-        chunk: ChunkId,
+        extent: &Extent,
         range: Range<u32>,
     ) -> Result<(Piece, Bytes), Fault> {
-        let (from, len) = (range.start, range.len());
+        let (chunk, from, len) = (extent.chunk, range.start, range.len());
+        let (peer, read) = (replica.into(), Op::Read { range });
         let piece =
-            match chunk_api::call(&self.pool, &replica.into(), chunk, Op::Read { range }, Bytes::new()).await
+            match chunk_api::call_with_passes(&self.pool, &peer, (chunk, &extent.passes), read, Bytes::new())
+                .await
             {
                 Ok((Reply::Blocks { .. }, run)) if len <= UNPACK_HERE_BYTES => {
                     Ok((Piece::unpack(chunk, run.clone(), from), run))
@@ -138,8 +140,10 @@ impl Shared {
                 if !matches!(piece, Err(Fault::Missing)) {
                     tracing::info!("chunkd {} has no sound copy of chunk {chunk} at {from}", replica.address);
                 }
-                let (masters, suspect) =
-                    (self.masters.clone(), Request::Suspect { chunk, server: replica.server });
+                let (masters, suspect) = (
+                    self.masters.clone(),
+                    Request::Suspect { chunk, server: replica.server, passes: extent.passes.clone() },
+                );
                 self.runtime.spawn(timeout(AVOID_FOR, async move { masters.call(&suspect).await }));
             }
         }

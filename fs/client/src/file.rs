@@ -22,7 +22,7 @@ use cairn_wire::{
 use futures::FutureExt;
 use parking_lot::Mutex;
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 use tokio::{sync::oneshot, time::timeout};
@@ -38,8 +38,8 @@ pub struct File {
     pub(crate) fate: Fate,
     /// The number of the last batch that it has added to.
     last_batch: AtomicU64,
-    /// Whether a write found no space. Those before it still land, and those after it are refused.
-    pub(crate) is_cut_off: AtomicBool,
+    /// Set once a write has found no room. Those before it still land, and those after it are refused.
+    pub(crate) cut_off: OnceLock<Refusal>,
     /// Whether it counts in the stream's `writers`, and in its `mappers`.
     pub(crate) is_writer: AtomicBool,
     pub(crate) is_mapper: AtomicBool,
@@ -64,11 +64,12 @@ impl File {
             let mut stream = hold.file.stream.lock();
             if let Some(leased) = leased {
                 stream.note_replicas(shared, &leased.view.attr);
+                stream.note_scope(leased.view.scope);
             }
             stream.epoch
         };
-        let (fate, last_batch, is_cut_off, is_writer, is_mapper, reading, seen) = Default::default();
-        File { hold, epoch, fate, last_batch, is_cut_off, is_writer, is_mapper, reading, seen, witness: None }
+        let (fate, last_batch, cut_off, is_writer, is_mapper, reading, seen) = Default::default();
+        File { hold, epoch, fate, last_batch, cut_off, is_writer, is_mapper, reading, seen, witness: None }
     }
 
     /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
@@ -201,8 +202,8 @@ impl File {
 
     pub(crate) fn check_writable(&self) -> Result<()> {
         self.check_fate()?;
-        if self.is_cut_off.load(Relaxed) {
-            return Err(Refusal::NoSpace.into());
+        if let Some(why) = self.cut_off.get() {
+            return Err(why.clone().into());
         }
         if self.hold.shared.is_leaving.load(Relaxed) {
             return Err(crate::Error::Leaving);
@@ -233,11 +234,24 @@ impl File {
                     file.stream.lock().note_replicas(shared, &leased.view.attr);
                 }
                 Some(Lack::Promise { replicas, bytes }) => {
-                    let promised = shared.await_promise(replicas, bytes).await;
-                    promised.inspect_err(|_| self.is_cut_off.store(true, Relaxed))?;
+                    shared
+                        .await_promise(replicas, bytes)
+                        .await
+                        .inspect_err(|error| self.note_cut_off(error))?;
+                }
+                Some(Lack::Allowance { bytes }) => {
+                    let allowed = Box::pin(shared.await_allowance(file, bytes as u64)).await;
+                    allowed.inspect_err(|error| self.note_cut_off(error))?;
                 }
             }
         }
+    }
+
+    fn note_cut_off(&self, error: &crate::Error) {
+        self.cut_off.get_or_init(|| match error {
+            crate::Error::Refused(why) => why.clone(),
+            _ => Refusal::NoSpace,
+        });
     }
 
     /// Adds to the stream, unless something is lacking.
@@ -253,7 +267,9 @@ impl File {
             // The start of a record has waited for room for all of it.
             let needed = if matches!(then, Then::AwaitRest) { RECORD_BYTES } else { data.len() };
             if !stream.is_rest_of_record(&self.fate, at, data.len(), &then)
-                && let Some(lack) = stream.lack(shared, 0, needed + BATCH_COST)
+                && let Some(lack) = stream
+                    .lack(shared, 0, needed + BATCH_COST)
+                    .or_else(|| stream.lack_of_allowance(shared, needed))
             {
                 return Ok(Some(lack));
             }

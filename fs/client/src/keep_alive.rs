@@ -1,6 +1,6 @@
 //! The client's standing calls: one says that it lives and what it has open, and one waits for recalls.
 
-use crate::{Shared, promises};
+use crate::{Shared, allowances, promises};
 use cairn_wire::{
     host::offload,
     ids::Inode,
@@ -39,6 +39,7 @@ pub fn start(shared: &Arc<Shared>) {
     tasks.spawn(keep_alive(Arc::downgrade(shared), shared.masters.clone()));
     tasks.spawn(close_local_replicas(Arc::downgrade(shared)));
     tasks.spawn(promises::renew(Arc::downgrade(shared)));
+    tasks.spawn(allowances::renew(Arc::downgrade(shared)));
     tasks.spawn(follow_recalls(Arc::downgrade(shared), shared.masters.clone(), shared.id));
 }
 
@@ -51,9 +52,10 @@ async fn keep_alive(client: Weak<Shared>, masters: Arc<Masters>) {
         drop(shared);
         let mut rest = KEEP_ALIVE;
         match masters.call(&request).await {
-            Ok(Reply::Alive { stamp, hurry }) => {
+            Ok(Reply::Alive { stamp, hurry, quota_epoch }) => {
                 as_of = stamp;
                 if let Some(shared) = client.upgrade() {
+                    shared.allowances.note_epoch(quota_epoch);
                     shared.give_up_old_packs(hurry);
                 }
                 rest = if hurry { HURRIED } else { KEEP_ALIVE };
@@ -87,6 +89,7 @@ async fn follow_recalls(client: Weak<Shared>, masters: Arc<Masters>, id: cairn_w
         };
         let Some(shared) = client.upgrade() else { return };
         masters.learn(&recall.masters);
+        shared.allowances.note_epoch(recall.quota_epoch);
         {
             let mut leases = shared.leases.lock();
             recall.inodes.iter().for_each(|inode| leases.recall(*inode));

@@ -251,6 +251,8 @@ mod tests {
             sole_writer: false,
             draft: None,
             level: Default::default(),
+            scope: Default::default(),
+            is_unreadable: false,
         };
         // From the future, so that it outlasts a slow test.
         leases.accept(Moment { time: Instant::now() + 100 * LEASE, recalls: 0 }, view, Some(place.clone()));

@@ -14,8 +14,10 @@
 //! Any number of clients and mounts may append to one file. Each record lands whole, once and in
 //! its writer's order, and the client rides out the failure of a chunkd or a master by itself.
 //!
-//! Whoever holds the cluster file may read and change everything: only mounts enforce permissions.
+//! Whoever holds the operator's cluster file may read and change everything: only mounts enforce permissions.
+//! With the file of a grant, the servers allow only what that does, and paths start at its directory.
 
+mod allowances;
 mod announce;
 mod backlog;
 mod bulk;
@@ -56,6 +58,7 @@ mod succession;
 mod tail;
 mod trash;
 mod trust;
+mod usage;
 mod walks;
 mod witness;
 
@@ -85,14 +88,16 @@ pub mod internal {
         witness::{Position, Witness},
     };
     pub use cairn_wire::{
-        control, draft::Piece, ids, limits, master_api::Change, node, status::Space, time::Time, trash,
+        control, draft::Piece, grant, ids, limits, master_api::Change, node, quota, status::Space,
+        time::Time, trash,
     };
 }
 
 use cairn_wire::{
     cluster::Cluster,
+    grant::{User, marked_id},
     host::Host,
-    ids::{ClientId, Inode, SessionId},
+    ids::{ClientId, GrantId, Inode, SessionId},
     master_api::Question,
     masters::Masters,
     os::OsHost,
@@ -135,6 +140,9 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     id: ClientId,
+    grant: Option<GrantId>,
+    /// Whose every call is, under a grant that says so.
+    user: Option<User>,
     host: Arc<dyn Host>,
     host_name: String,
     runtime: Handle,
@@ -155,6 +163,7 @@ struct Shared {
     local: Mutex<local::LocalReplicas>,
     backlog: backlog::Backlog,
     promises: promises::Promises,
+    allowances: allowances::Allowances,
     packers: Mutex<packs::Packers>,
     /// The master's calls that are being answered.
     draft_calls: Turns<(Inode, u64)>,
@@ -182,8 +191,11 @@ impl Client {
     #[doc(hidden)]
     pub fn with_host(host: Arc<dyn Host>, cluster: &Cluster, options: Options) -> io::Result<Client> {
         let pool = Pool::new(host.clone(), Credentials::new(cluster)?);
+        let grant = cluster.grant_id()?;
         let shared = Arc::new(Shared {
-            id: ClientId(host.random()),
+            id: ClientId(marked_id(grant, host.random())),
+            grant,
+            user: cluster.grant.as_ref().and_then(|grant| grant.user),
             host_name: host.name(),
             host,
             runtime: Handle::current(),
@@ -202,6 +214,7 @@ impl Client {
             local: Mutex::default(),
             backlog: backlog::Backlog::default(),
             promises: promises::Promises::default(),
+            allowances: allowances::Allowances::default(),
             packers: Mutex::default(),
             draft_calls: Turns::default(),
             is_leaving: AtomicBool::new(false),

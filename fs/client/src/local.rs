@@ -76,15 +76,17 @@ impl Shared {
             watched.reads = watched.reads.saturating_add(1);
             if watched.reads == READS_TO_OPEN {
                 *opening += 1;
-                self.runtime.spawn(self.clone().open_local(here.into(), extent.chunk));
+                self.runtime.spawn(self.clone().open_local(here.into(), extent.clone()));
             }
         }
         watched.replica.clone()
     }
 
-    async fn open_local(self: Arc<Self>, chunkd: Peer, chunk: ChunkId) {
+    async fn open_local(self: Arc<Self>, chunkd: Peer, Extent { chunk, passes, .. }: Extent) {
         let open = async {
-            let located = chunk_api::call(&self.pool, &chunkd, chunk, Op::Locate, Bytes::new()).await;
+            let located =
+                chunk_api::call_with_passes(&self.pool, &chunkd, (chunk, &passes), Op::Locate, Bytes::new())
+                    .await;
             let Ok((Reply::Located { path }, index)) = located else { return None };
             let (index, host) = (Index::decode(chunk, u64::MAX, &index)?, self.host.clone());
             let file = offload(&self.host, move || host.open_to_read(&path)).await.ok()?;

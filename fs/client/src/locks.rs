@@ -2,6 +2,7 @@
 
 use crate::{Error, File, Result, Shared, open_files::Hold};
 use cairn_wire::{
+    grant::marked_id,
     ids::SessionId,
     master_api::{Change, Guard, Question, Reply, Request},
     node::{Lock, LockFamily, LockMode},
@@ -41,7 +42,7 @@ impl Shared {
             return Ok(session);
         }
         // If two are opened at once, the second is left to expire.
-        let session = SessionId(self.host.random());
+        let session = SessionId(marked_id(self.grant, self.host.random()));
         self.change(None, Change::OpenSession { session }).await?;
         Ok(*self.session.lock().get_or_insert(session))
     }

@@ -4,6 +4,7 @@ use crate::{Client, Error};
 use crate::{File, Result, Shared, keep_alive::Watcher, leases::Leased, tail::attr_with, walks::Page};
 use bytes::Bytes;
 use cairn_wire::{
+    grant::User,
     ids::Inode,
     limits::LEASE,
     master_api::{Change, Question, Reply, Request},
@@ -29,6 +30,11 @@ impl Nodes {
 
     pub fn default_replicas(&self) -> u8 {
         self.0.replicas
+    }
+
+    /// Whose every call is, under a grant that says so.
+    pub fn user(&self) -> Option<User> {
+        self.0.user
     }
 
     /// Has a file that is open here written without compression, or with it again. Says whether it is open.
@@ -146,6 +152,10 @@ impl Nodes {
     pub async fn set_attr(&self, inode: Inode, change: AttrChange) -> Result<Attr> {
         let shared = &self.0;
         let set = async {
+            // If it went with the file's bytes, the master's refusal would take them with it.
+            if let Some(user) = shared.user {
+                user.check_change(&self.attr(inode).await?, &change)?;
+            }
             let open = shared.files.lock().if_open(inode);
             if let Some(file) = open {
                 if let Some(mtime) = change.mtime {

@@ -41,7 +41,10 @@ impl Overlap<'_> {
 
 /// The extents that overlap `range`. The open one has `tail` bytes.
 fn overlapping(view: &View, tail: u32, range: Range<u64>) -> Vec<Overlap<'_>> {
-    let runs = view.extents.chunk_by(|a, b| (a.chunk, a.in_chunk().end) == (b.chunk, b.offset));
+    // A pass is for its own extent alone.
+    let goes_on =
+        |a: &Extent, b: &Extent| (a.chunk, a.in_chunk().end) == (b.chunk, b.offset) && a.passes.is_empty();
+    let runs = view.extents.chunk_by(goes_on);
     let sealed = runs.flat_map(|run| {
         let bounds = run[0].offset..run[run.len() - 1].in_chunk().end;
         run.iter().map(move |extent| (extent, extent.len, bounds.clone()))
@@ -119,6 +122,9 @@ impl File {
                 let (leased, now) = shared.view_to_end(file.inode, Some(at), guard, false).await?;
                 (view, tail) = (leased.view, now.len);
                 view.open.iter().for_each(|open| file.note_tail(open.chunk, now));
+            }
+            if view.is_unreadable {
+                return Err(Refusal::Denied.into());
             }
             let size = view.attr.size + u64::from(tail);
             let end = range.end.min(view.covers.end).min(size);

@@ -108,7 +108,8 @@ impl File {
         let waiting =
             stream.draft.as_ref().and_then(|draft| draft.revision.as_ref()).map(Revision::waiting_bytes);
         let lack = stream.lack(shared, waiting.unwrap_or(0), data.len() + WRITE_COST);
-        let replicas = stream.replicas;
+        let lack = lack.or_else(|| stream.lack_of_allowance(shared, data.len()));
+        let (replicas, scope) = (stream.replicas, stream.scope);
         let Some(Draft { size, revision: Some(revision), .. }) = &mut stream.draft else {
             return Err(Refusal::DraftLost.into());
         };
@@ -117,6 +118,8 @@ impl File {
             return Ok(lack);
         }
         revision.add_author(self, false);
+        revision.unpublished_bytes += data.len() as u64;
+        shared.allowances.take(scope, data.len());
         revision.mtime = time.or(revision.mtime);
         *size = (at + data.len() as u64).max(*size);
         if revision.write(shared, replicas, at, data) {

@@ -110,6 +110,8 @@ pub struct Revision {
     pub old_size: u64,
     /// When it was last changed, or the time that was set since. A store through a mapping sets none.
     pub mtime: Option<Time>,
+    /// All that has been written since it was last published, even if it has been written over.
+    pub unpublished_bytes: u64,
     /// The handles that have changed it since it was last published.
     authors: Vec<(Fate, Option<Arc<dyn Witness>>)>,
     /// All `Memory`. They lie over `sent`.
@@ -273,7 +275,7 @@ impl Revision {
             witness.landed(None);
         }
         (self.old_size, self.mtime, self.unsent_charge) = (size, None, None);
-        (self.sent, self.unsent) = Default::default();
+        (self.sent, self.unsent, self.unpublished_bytes) = Default::default();
     }
 
     pub fn lose(self, why: &Error) {

@@ -9,6 +9,7 @@ use cairn_wire::{
     limits::{BLOCK_BYTES, RECORD_BYTES},
     master_api::Guard,
     node::{Attr, Extent, LockFamily},
+    quota::Scope,
 };
 use futures::{FutureExt, future::BoxFuture};
 use std::{
@@ -57,6 +58,7 @@ pub enum Lack {
     EndOfDraft,
     ReplicaCount,
     Promise { replicas: u8, bytes: usize },
+    Allowance { bytes: usize },
     Memory,
 }
 
@@ -91,6 +93,7 @@ pub struct Stream {
     backlog: usize,
     /// How many copies the file has, or 0 until that is known.
     pub replicas: u8,
+    pub scope: Scope,
     pub has_sender: bool,
     /// Where a write may go once all has landed, if that is known and nobody else writes. That is the end of
     /// the file, unless it is in a hole that ends at `hole_end`.
@@ -254,6 +257,7 @@ impl Stream {
         self.backlog += charge;
         shared.backlog.add(charge);
         shared.promises.take(self.replicas, charge);
+        shared.allowances.take(self.scope, data.len());
         self.end = at.map(|at| at + data.len() as u64);
         if let (Some(end), Some(draft)) = (self.end, self.open_draft()) {
             draft.size = end;
@@ -279,6 +283,12 @@ impl Stream {
     /// Whether the batches up to `last` have landed, or the master knows that they have not.
     pub fn has_settled(&self, last: u64) -> bool {
         self.settled >= last && !self.has_untold_loss && !self.has_stranded_attributes() && self.reports == 0
+    }
+
+    /// What has been accepted, and is not yet a part of the file.
+    pub fn outstanding_bytes(&self) -> u64 {
+        let revision = self.draft.as_ref().and_then(|draft| draft.revision.as_ref());
+        self.backlog as u64 + revision.map_or(0, |revision| revision.unpublished_bytes)
     }
 
     /// While the writes wait for space: how many bytes they are.

@@ -200,11 +200,11 @@ impl File {
 
     /// Whether it has found no space, and so takes no more writes. Those that it took are not affected.
     pub fn is_cut_off(&self) -> bool {
-        self.is_cut_off.load(Relaxed)
+        self.cut_off.get().is_some()
     }
 
     pub fn cut_off(&self) {
-        self.is_cut_off.store(true, Relaxed);
+        self.cut_off.get_or_init(|| Refusal::NoSpace);
     }
 
     /// Fails every later write, flush and sync of this handle.

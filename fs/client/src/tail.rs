@@ -37,8 +37,9 @@ pub fn call_primary(
     blocks: Bytes,
 ) -> impl Future<Output = std::result::Result<Tail, Fault>> + use<> {
     let primary = open.replicas.first();
-    let answer =
-        primary.map(|primary| chunk_api::call(&shared.pool, &primary.into(), open.chunk, op, blocks));
+    let answer = primary.map(|primary| {
+        chunk_api::call_with_passes(&shared.pool, &primary.into(), (open.chunk, &open.passes), op, blocks)
+    });
     async move {
         match answer.ok_or(Fault::Closed)?.await? {
             (chunk_api::Reply::Tail(tail), _) => Ok(tail),
@@ -65,7 +66,14 @@ pub fn append(
 /// view before it seals a chunk without freezing that replica, so a view taken just now is not misled.
 async fn length(shared: &Shared, open: &Extent) -> std::result::Result<Tail, Fault> {
     let last = open.replicas.last().cloned().into_iter().collect();
-    append(shared, &Extent { replicas: last, ..*open }, (None, None), false, Bytes::new()).await
+    append(
+        shared,
+        &Extent { replicas: last, passes: open.passes.clone(), ..*open },
+        (None, None),
+        false,
+        Bytes::new(),
+    )
+    .await
 }
 
 /// The attributes of a file whose open chunk, if it has one, ends at `tail`.

@@ -183,6 +183,7 @@ fn runs(extents: Vec<Extent>) -> Vec<Extent> {
                     && run.len + extent.len <= RUN_BYTES =>
             {
                 run.len += extent.len;
+                run.passes.extend(extent.passes);
             }
             _ => runs.push(extent),
         }

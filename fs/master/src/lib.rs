@@ -151,6 +151,7 @@ impl Master {
         cluster: &Cluster,
         config: Config,
     ) -> io::Result<Arc<Master>> {
+        let credentials = Credentials::of_server(cluster)?;
         let fresh = Identity { cluster: cluster.id.clone(), id: host.random() };
         let Config { cache_bytes, reserve_bytes, log_entries, .. } = config;
         let (Opened { id, database, log, content }, left, reserve) = offload(&host, move || {
@@ -165,7 +166,6 @@ impl Master {
         })
         .await?;
         let gauge = Gauge::new(Usage { left, ..Usage::new(reserve_bytes, log_entries) });
-        let credentials = Credentials::new(cluster)?;
         let pool = Pool::new(host.clone(), credentials.clone());
         let machine = Machine::new(host.clone(), database, reserve.clone(), gauge.clone())?;
         machine.check_reaches(content.purged).await?;

@@ -4,6 +4,7 @@ use crate::{Master, leader::Leader};
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
     codec,
+    ids::GrantId,
     master_api::{Answer, Failure, Reply, Request},
     refusal::Refusal,
     rpc::Service,
@@ -16,10 +17,7 @@ impl Service for Master {
     type Reply = Answer;
 
     fn start(self: Arc<Self>, request: Request, payload: BytesMut) -> BoxFuture<'static, (Answer, Bytes)> {
-        self.requests.fetch_add(1, Relaxed);
-        if let Request::Ask(_) = request {
-            self.questions.fetch_add(1, Relaxed);
-        }
+        self.count(&request);
         let refused = |why: String| (Err(Refusal::Invalid(why).into()), Bytes::new());
         async move {
             match request {
@@ -29,7 +27,26 @@ impl Service for Master {
                     Ok(reply) => (Ok(Reply::Done), reply.into()),
                     Err(error) => refused(error.to_string()),
                 },
-                request => self.answer_client(request, &payload).await,
+                request => self.answer_client(None, request, &payload).await,
+            }
+        }
+        .boxed()
+    }
+
+    fn start_granted(
+        self: Arc<Self>,
+        grant: GrantId,
+        request: Request,
+        payload: BytesMut,
+    ) -> BoxFuture<'static, (Answer, Bytes)> {
+        self.count(&request);
+        async move {
+            match request {
+                Request::Identify => (Ok(Reply::Identity(self.identity())), Bytes::new()),
+                Request::Raft { .. } | Request::Heartbeat(_) => {
+                    (Err(Refusal::NotGranted.into()), Bytes::new())
+                }
+                request => self.answer_client(Some(grant), request, &payload).await,
             }
         }
         .boxed()
@@ -45,8 +62,15 @@ impl Service for Master {
 }
 
 impl Master {
+    fn count(&self, request: &Request) {
+        self.requests.fetch_add(1, Relaxed);
+        if let Request::Ask(_) = request {
+            self.questions.fetch_add(1, Relaxed);
+        }
+    }
+
     /// Both payloads are a generation: see `Masters::call`.
-    async fn answer_client(&self, request: Request, known: &[u8]) -> (Answer, Bytes) {
+    async fn answer_client(&self, grant: Option<GrantId>, request: Request, known: &[u8]) -> (Answer, Bytes) {
         let generation = self.machine.position().generation;
         if let Request::Heartbeat(beat) = &request
             && beat.kept.seen.generation > generation
@@ -61,13 +85,13 @@ impl Master {
             Ok(known) if known < generation => Err(Refusal::Rebuilt.into()),
             // The caller has met the masters that replaced this one.
             Ok(known) if known > generation => Err(Failure::NotLeader(None)),
-            _ => self.as_leader(request).await,
+            _ => self.as_leader(grant, request).await,
         };
         (answer, if generation == 0 { Bytes::new() } else { codec::encode(&generation).into() })
     }
 
     /// The work ends with the era in which it began.
-    async fn as_leader(&self, request: Request) -> Answer {
+    async fn as_leader(&self, grant: Option<GrantId>, request: Request) -> Answer {
         let mut eras = self.leader.subscribe();
         let Some(leader) = eras.borrow_and_update().clone() else {
             return Err(Failure::NotLeader(self.leader_hint()));
@@ -75,13 +99,29 @@ impl Master {
         let answer = tokio::select! {
             biased;
             _ = eras.changed() => Err(Failure::NotLeader(None)),
-            answer = dispatch(&leader, request) => answer,
+            answer = answer_as(&leader, grant, request) => answer,
         };
         match answer {
             Err(Failure::NotLeader(_)) => Err(Failure::NotLeader(self.leader_hint())),
             _ if self.machine.state.read().await.kv.check().is_err() => Err(Failure::NotLeader(None)),
             answer => answer,
         }
+    }
+}
+
+async fn answer_as(leader: &Leader, grant: Option<GrantId>, mut request: Request) -> Answer {
+    let mut admitted = match grant {
+        Some(grant) => Some(leader.admit_granted(grant, &mut request).boxed().await?),
+        None => None,
+    };
+    let mut reply = match admitted.as_mut().and_then(|admitted| admitted.earlier.take()) {
+        Some(earlier) => earlier,
+        None => dispatch(leader, request).await?,
+    };
+    leader.add_scope(&mut reply).await;
+    match admitted {
+        Some(admitted) => leader.fit_for_grant(admitted, reply).boxed().await,
+        None => Ok(reply),
     }
 }
 
@@ -105,11 +145,12 @@ fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
         }
         Request::AwaitDraft { inode } => leader.await_draft(inode).boxed(),
         Request::Promise(wish) => leader.promise(wish).boxed(),
+        Request::Allow(claim) => leader.allow(claim).boxed(),
         Request::Closing { inode } => async move { leader.note_closing(inode) }.boxed(),
-        Request::Suspect { chunk, server } => {
+        Request::Suspect { chunk, server, .. } => {
             leader.suspect(server, vec![chunk]).map(|done| done.map(|()| Reply::Done)).boxed()
         }
-        Request::Heartbeat(beat) => leader.heartbeat(*beat).boxed(),
+        Request::Heartbeat(beat) => leader.heartbeat_with_grants(*beat).boxed(),
         Request::Admit { address, host, dir } => leader.admit(address, host, dir).boxed(),
         Request::Status => leader.status().boxed(),
         Request::Mounted { client, mount } => async move { leader.note_mount(client, mount) }.boxed(),

@@ -86,6 +86,15 @@ impl fuser::Filesystem for Greeter {
     }
 }
 
+/// Who may do what through a mount.
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub allow_other: bool,
+    pub read_only: bool,
+    /// Whether its grant makes every call one user's, so that the kernel is to check no permissions.
+    pub is_one_user: bool,
+}
+
 /// All that must outlive a serving process.
 pub struct Connection {
     /// The `/dev/fuse` descriptor that was mounted. No request is read through it.
@@ -97,17 +106,22 @@ pub struct Connection {
 
 impl Connection {
     /// Mounts. Calls on the mount wait until a process serves it.
-    pub fn mount(point: &Path, allow_other: bool, read_only: bool) -> io::Result<Connection> {
+    pub fn mount(
+        point: &Path,
+        Access { allow_other, read_only, is_one_user }: Access,
+    ) -> io::Result<Connection> {
         let mut config = fuser::Config::default();
         config.acl = access(allow_other);
         config.mount_options = vec![
             MountOption::FSName("cairn".into()),
             // fuser drops its own `Subtype` when it mounts as root.
             MountOption::CUSTOM("subtype=cairn".into()),
-            MountOption::DefaultPermissions,
             MountOption::NoAtime,
             if read_only { MountOption::RO } else { MountOption::RW },
         ];
+        if !is_one_user {
+            config.mount_options.push(MountOption::DefaultPermissions);
+        }
         let (ledger, agreed) = (Ledger::create()?, Arc::new(OnceLock::new()));
         let session = Session::new(Greeter { allow_other, agreed: agreed.clone() }, point, &config)?;
         let terms = *agreed.get().ok_or_else(|| io::Error::other("the kernel did not greet the mount"))?;

@@ -24,10 +24,10 @@ use cairn_client::{
     },
 };
 use fuser::{
-    BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, IoctlFlags, KernelConfig,
-    LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectory,
-    ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLock, ReplyLseek, ReplyOpen, ReplyStatfs,
-    ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
+    AccessFlags, BsdFileFlags, CopyFileRangeFlags, Errno, FileHandle, FopenFlags, INodeNo, IoctlFlags,
+    KernelConfig, LockOwner, OpenFlags, Owner, RenameFlags, ReplyAttr, ReplyCreate, ReplyData,
+    ReplyDirectory, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyLock, ReplyLseek, ReplyOpen,
+    ReplyStatfs, ReplyWrite, ReplyXattr, Request, RequestId, TimeOrNow, WriteFlags,
 };
 use std::{ffi::OsStr, io, os::unix::ffi::OsStrExt, path::Path, sync::Arc, time::SystemTime};
 use tokio::task::futures::TaskLocalFuture;
@@ -497,9 +497,15 @@ impl fuser::Filesystem for Dispatch {
         reply.ok();
     }
 
-    fn statfs(&self, req: &Request, _: INodeNo, reply: ReplyStatfs) {
-        self.0.run(req, Repeatable, reply, |fs| async move { Ok(fs.nodes.space().await?) }, space);
+    fn statfs(&self, req: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        self.0.run(req, Repeatable, reply, |fs| async move { fs.space_at(Inode(ino.0)).await }, space);
         self.0.intake.stop_if_asked();
+    }
+
+    /// It comes only if the kernel checks no permissions itself.
+    fn access(&self, req: &Request, ino: INodeNo, mask: AccessFlags, reply: ReplyEmpty) {
+        let check = |fs: Arc<Filesystem>| async move { fs.check_access(Inode(ino.0), mask.bits()).await };
+        self.0.run(req, Repeatable, reply, check, done);
     }
 
     fn setxattr(

@@ -41,8 +41,16 @@ impl From<Failure> for Errno {
             Error::Refused(Refusal::TooLarge) => libc::EFBIG,
             Error::Refused(Refusal::NoXattr) => libc::ENODATA,
             Error::Refused(Refusal::NoSpace) => libc::ENOSPC,
-            Error::Refused(Refusal::AppendOnly | Refusal::Immutable) => libc::EPERM,
-            Error::Refused(Refusal::ReadOnly) => libc::EROFS,
+            Error::Refused(Refusal::OverQuota) => libc::EDQUOT,
+            Error::Refused(
+                Refusal::AppendOnly | Refusal::Immutable | Refusal::NotOwner | Refusal::NotGranted,
+            ) => libc::EPERM,
+            Error::Refused(Refusal::Denied) => libc::EACCES,
+            Error::Refused(Refusal::Revoked) => {
+                tracing::warn!("EACCES: {error}");
+                libc::EACCES
+            }
+            Error::Refused(Refusal::ReadOnly | Refusal::ReadOnlyGrant) => libc::EROFS,
             Error::Refused(Refusal::Mapped) => libc::EBUSY,
             Error::Refused(Refusal::Locked) => libc::EAGAIN,
             Error::Refused(Refusal::TooManyLocks) => libc::ENOLCK,

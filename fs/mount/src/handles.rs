@@ -302,6 +302,7 @@ impl Filesystem {
             self.nodes.patiently(self.await_fence(inode)).await?;
         }
         let attr = self.nodes.attr_to_open(inode).await?;
+        self.check_may_open(&attr, flags)?;
         let handle = self.handle(&attr, flags)?;
         if handle.slot.has(Flag::Writable) || flags & libc::O_TRUNC != 0 {
             stat::check_mutable(&attr)?;
@@ -374,7 +375,9 @@ impl Filesystem {
                 found => found?,
             };
             if attr.kind != Kind::File
-                || node.uid != 0 && (node.uid != attr.uid || attr.mode & 0o600 != 0o600)
+                || self.nodes.user().is_none()
+                    && node.uid != 0
+                    && (node.uid != attr.uid || attr.mode & 0o600 != 0o600)
             {
                 return Err(Failure::Errno(libc::ESTALE));
             }

@@ -7,6 +7,7 @@
 //! A mount outlives the process that serves it. A keeper makes the [`Connection`] and holds it, and one
 //! process after another serves it as a [`Mount`].
 
+mod acting;
 mod callers;
 mod connection;
 mod control;
@@ -30,6 +31,7 @@ mod overtaken;
 mod page_cache;
 mod polling;
 mod programs;
+mod quotas;
 mod records;
 mod recovery;
 mod replacing;
@@ -45,7 +47,7 @@ mod waiting;
 mod writes;
 mod xattrs;
 
-pub use connection::{Connection, Terms};
+pub use connection::{Access, Connection, Terms};
 pub use handover::Handover;
 pub use notices::Notices;
 

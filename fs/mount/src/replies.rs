@@ -10,7 +10,7 @@ use crate::{
 use bytes::Bytes;
 use cairn_client::{
     Attr,
-    internal::{Space, limits::NAME_BYTES},
+    internal::{Space, limits::NAME_BYTES, quota::Limits},
 };
 use fuser::{Errno, Generation, ReplyAttr, ReplyCreate, ReplyEmpty, ReplyEntry, ReplyStatfs, ReplyXattr};
 use std::{sync::Arc, time::Duration};
@@ -95,10 +95,26 @@ pub fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
 }
 
 /// Sizes are of one copy, so that what is free is what can be written. That includes what the trash holds.
-pub fn space(reply: ReplyStatfs, space: Space, fs: &Filesystem) {
+/// Under a quota they are the quota's, though no more is free than the cluster has.
+pub fn space(reply: ReplyStatfs, (space, limits): (Space, Limits), fs: &Filesystem) {
     let unit = u64::from(SPACE_UNIT) * u64::from(fs.nodes.default_replicas());
     let used = (space.used_bytes - space.trash_bytes).div_ceil(unit);
     let free = space.writable_bytes / u64::from(SPACE_UNIT) + space.trash_bytes / unit;
     let (inodes, free_inodes) = (space.inodes + space.free_inodes, space.free_inodes + space.trash_inodes);
-    reply.statfs(used + free, free, free, inodes, free_inodes, SPACE_UNIT, NAME_BYTES as u32, SPACE_UNIT);
+    let (size, unused) = match limits.bytes {
+        Some(limit) => (limit.most / u64::from(SPACE_UNIT), limit.left() / u64::from(SPACE_UNIT)),
+        None => (used + free, free),
+    };
+    let (inodes, free_inodes) =
+        limits.files.map_or((inodes, free_inodes), |limit| (limit.most, limit.left()));
+    reply.statfs(
+        size,
+        unused,
+        unused.min(free),
+        inodes,
+        free_inodes,
+        SPACE_UNIT,
+        NAME_BYTES as u32,
+        SPACE_UNIT,
+    );
 }

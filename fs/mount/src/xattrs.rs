@@ -40,6 +40,9 @@ impl Filesystem {
                 replicas => replicas.to_string().into(),
             },
             b"trash" => self.nodes.attr(inode).await?.keep.ok_or(ABSENT)?.to_string().into(),
+            b"quota" => self.describe_quota(inode).await?.into(),
+            b"usage" => self.describe_usage(inode).await?.into(),
+            b"held" => self.describe_held(inode).await?.into(),
             b"locations" => self.locations(inode, 0).await?.into(),
             other => {
                 self.locations(inode, number(other.strip_prefix(b"locations.").ok_or(ABSENT)?)?).await?.into()
@@ -84,6 +87,7 @@ impl Filesystem {
         user: Option<u32>,
     ) -> Result<()> {
         check_supported(&name)?;
+        let user = self.acting_uid(user);
         let change = match (name.strip_prefix(OWN), &value) {
             (None, _) => {
                 let must_exist = value.is_none() || flags & libc::XATTR_REPLACE != 0;
@@ -104,6 +108,7 @@ impl Filesystem {
                 }
                 Change::SetKeep { inode, seconds: value.as_deref().map(number).transpose()? }
             }
+            (Some(b"quota"), value) => self.change_of_quota(inode, value.as_deref(), user)?,
             (Some(b"compress"), Some(value)) => {
                 let is_open = self.nodes.write_raw(inode, number::<u8>(value)? == 0);
                 return if is_open { Ok(()) } else { Err(Failure::Errno(libc::EINVAL)) };

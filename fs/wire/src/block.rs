@@ -113,8 +113,13 @@ impl Header {
     /// As `parse`, and checks that the block was placed in `chunk` and matches its hash.
     pub fn verify(chunk: ChunkId, bytes: &[u8]) -> Result<Header, Damaged> {
         let header = Header::parse(bytes)?;
-        let sound = bytes[4..OFFSET_AT] == place_sum(chunk, bytes) && header.matches_hash(bytes);
+        let sound = Header::is_placed_in(chunk, bytes) && header.matches_hash(bytes);
         if sound { Ok(header) } else { Err(Damaged) }
+    }
+
+    /// Whether the header that was parsed from the start of `bytes` is as the primary of `chunk` left it.
+    pub fn is_placed_in(chunk: ChunkId, bytes: &[u8]) -> bool {
+        bytes[4..OFFSET_AT] == place_sum(chunk, bytes)
     }
 
     /// Whether the block at the start of `bytes`, whose header this is, is as its writer made it.

@@ -4,6 +4,7 @@ use crate::{
     ids::{ChunkId, ClientId, ServerId},
     kept::{self, Shelf},
     node::Location,
+    pass::Pass,
     rpc::{Pool, RpcError},
     time::Time,
 };
@@ -30,6 +31,9 @@ pub struct Request {
     pub server: ServerId,
     pub chunk: ChunkId,
     pub op: Op,
+    /// A granted client's. Only a read needs more than one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passes: Vec<Pass>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -227,6 +231,17 @@ pub fn call(
     op: Op,
     payload: Bytes,
 ) -> impl Future<Output = Result<(Reply, Bytes), Fault>> + use<> {
+    call_with_passes(pool, peer, (chunk, &[]), op, payload)
+}
+
+/// The same, for a caller that may have a grant.
+pub fn call_with_passes(
+    pool: &Pool,
+    peer: &Peer,
+    (chunk, passes): (ChunkId, &[Pass]),
+    op: Op,
+    payload: Bytes,
+) -> impl Future<Output = Result<(Reply, Bytes), Fault>> + use<> {
     // Each hop has a lane of its own: otherwise two chains that run opposite ways could fill each
     // other's connections with calls that wait for the next hop.
     let lane = match op {
@@ -235,7 +250,7 @@ pub fn call(
         Op::Forward { hop, .. } => hop.saturating_add(2),
         _ => 1,
     };
-    let request = Request { server: peer.server, chunk, op };
+    let request = Request { server: peer.server, chunk, op, passes: passes.to_vec() };
     let answer = pool.call::<Result<Reply, Fault>, _>(&peer.address, lane, &request, payload);
     async move {
         let (reply, payload) = answer.await?;

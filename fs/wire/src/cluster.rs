@@ -1,6 +1,6 @@
 //! The cluster file: where the masters are, and the secrets that admit a process.
 
-use crate::limits;
+use crate::{grant::User, ids::GrantId, limits};
 use serde::{Deserialize, Serialize};
 use std::{
     fs,
@@ -11,8 +11,11 @@ use std::{
 
 const FORMAT: &str = "cairn-cluster";
 const VERSION: u32 = 1;
+/// A grant's file has this one, so that an earlier release does not take it for damaged.
+const GRANT_VERSION: u32 = 2;
 
-/// All that a process needs to join a cluster. Whoever holds it can read and change everything.
+/// All that a process needs to join a cluster. Whoever holds it can read and change everything, unless it
+/// is a grant's. That has no token, and its `private_key` is the grant's own.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Cluster {
@@ -32,6 +35,22 @@ pub struct Cluster {
     pub token: String,
     pub certificate: String,
     pub private_key: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grant: Option<OwnGrant>,
+}
+
+/// A grant as its holder knows it. The servers go by the certificate and by their own record.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct OwnGrant {
+    pub name: String,
+    pub certificate: String,
+    pub read_only: bool,
+    pub user: Option<User>,
+}
+
+fn new_token() -> String {
+    format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>())
 }
 
 impl Cluster {
@@ -46,12 +65,43 @@ impl Cluster {
             replicas,
             min_replicas,
             tls_on_loopback: false,
-            token: format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>()),
+            token: new_token(),
             certificate,
             private_key,
+            grant: None,
         };
         cluster.validate().map_err(crate::codec::invalid)?;
         Ok(cluster)
+    }
+
+    /// The same cluster with another token and certificate.
+    pub fn with_new_keys(&self) -> io::Result<Cluster> {
+        self.check_is_operators()?;
+        let (certificate, private_key) = crate::tls::generate()?;
+        Ok(Cluster { token: new_token(), certificate, private_key, ..self.clone() })
+    }
+
+    /// The file of a new grant, which works once the masters have recorded it.
+    pub fn with_grant(&self, name: &str, read_only: bool, user: Option<User>) -> io::Result<Cluster> {
+        self.check_is_operators()?;
+        let (certificate, private_key) = crate::tls::issue(self, name)?;
+        let grant = Some(OwnGrant { name: name.into(), certificate, read_only, user });
+        Ok(Cluster { version: GRANT_VERSION, token: String::new(), private_key, grant, ..self.clone() })
+    }
+
+    pub fn grant_id(&self) -> io::Result<Option<GrantId>> {
+        self.grant.as_ref().map(|grant| crate::tls::id_of_pem(&grant.certificate)).transpose()
+    }
+
+    /// See `Grant::issuer`.
+    pub fn issuer(&self) -> io::Result<GrantId> {
+        crate::tls::id_of_pem(&self.certificate)
+    }
+
+    pub fn check_is_operators(&self) -> io::Result<()> {
+        let Some(OwnGrant { name, .. }) = &self.grant else { return Ok(()) };
+        let why = format!("this needs the operator's cluster file, and that is the file of grant {name}");
+        Err(io::Error::new(io::ErrorKind::PermissionDenied, why))
     }
 
     /// Reads a cluster file. An error is one line that names the file and the fault.
@@ -76,10 +126,11 @@ impl Cluster {
         if table.get("format").and_then(toml::Value::as_str) != Some(FORMAT) {
             return Err(format!("not a Cairn cluster file: it lacks the line format = \"{FORMAT}\""));
         }
+        let known = if table.contains_key("grant") { GRANT_VERSION } else { VERSION };
         if let Some(version) = table.get("version").and_then(toml::Value::as_integer)
-            && version != i64::from(VERSION)
+            && version != i64::from(known)
         {
-            return Err(format!("version {version} is unknown to this Cairn, which reads version {VERSION}"));
+            return Err(format!("version {version} is unknown to this Cairn, which reads version {known}"));
         }
         let cluster: Cluster = toml::from_str(text).map_err(explain)?;
         cluster.validate()?;
@@ -124,7 +175,7 @@ impl Cluster {
         if !(1..=self.replicas).contains(&self.min_replicas) {
             return Err(format!("min_replicas is {}, but must be 1 to {}", self.min_replicas, self.replicas));
         }
-        if self.token.len() < 32 {
+        if self.token.len() < 32 && self.grant.is_none() {
             return Err("token is shorter than 32 characters".into());
         }
         crate::tls::Tls::new(self).map(drop).map_err(|error| error.to_string())

@@ -33,6 +33,9 @@ pub struct Heartbeat {
     /// What it has of the masters' state.
     #[serde(default)]
     pub kept: Shelf,
+    /// The digest of the list of grants that it has.
+    #[serde(default)]
+    pub grants: u64,
 }
 
 /// A chunkd's space, health and work since it started.

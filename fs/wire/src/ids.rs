@@ -44,6 +44,10 @@ id!(
     SessionId, "{:016x}"
 );
 id!(
+    /// A grant: the start of the hash of its certificate.
+    GrantId, "{:016x}"
+);
+id!(
     /// One leader's time in office. It only grows.
     Era, "{}"
 );

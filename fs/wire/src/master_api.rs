@@ -3,9 +3,12 @@
 use crate::{
     backup::{BackupChange, BackupQuestion, BackupReply},
     draft::{DraftCall, Piece, Right},
-    ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    grant::{Grant, ListedGrant},
+    ids::{ChunkId, ClientId, Era, GrantId, Inode, ServerId, SessionId},
     kept::Position,
     node::{Attr, AttrChange, Entry, Extent, Lock, NewNode, Place, RenameMode, View},
+    pass::Pass,
+    quota::{Claim, Held, Limits, Quota, Scope, Usage},
     refusal::Refusal,
     status::{MountStatus, Room, Schedule, Space, Status},
     trash::{Action, Asker, Item, Listing, Skipped},
@@ -86,6 +89,8 @@ pub enum Request {
     },
     /// Asks for space for writes that the client has yet to accept.
     Promise(Wish),
+    /// The same for room in a quota.
+    Allow(Claim),
     /// A descriptor with a `flock` was closed, so the lock may be about to go. The kernel says
     /// whether it was the last one only after `close` has returned.
     Closing {
@@ -95,6 +100,8 @@ pub enum Request {
     Suspect {
         chunk: ChunkId,
         server: ServerId,
+        #[serde(default)]
+        passes: Vec<Pass>,
     },
     Heartbeat(Box<Heartbeat>),
     /// Whether an empty directory may become a new chunkd. It changes nothing, so it can be asked before the
@@ -185,6 +192,17 @@ pub enum Question {
         asker: Asker,
         listing: Listing,
     },
+    Usage {
+        inode: Inode,
+    },
+    /// It takes as long as there are snapshots and trash below the node.
+    Held {
+        inode: Inode,
+    },
+    Limits {
+        inode: Inode,
+    },
+    Grants,
 }
 
 /// How much a view is to have.
@@ -339,6 +357,16 @@ pub enum Change {
         inode: Inode,
         seconds: Option<u64>,
     },
+    /// The default takes the quota away.
+    SetQuota {
+        inode: Inode,
+        quota: Quota,
+    },
+    /// It is refused with `Exists` if another grant has the same mark.
+    Grant(Grant),
+    Revoke {
+        name: String,
+    },
 }
 
 impl Change {
@@ -373,6 +401,7 @@ impl Change {
             | Change::EndDraft { .. }
             | Change::Publish { .. } => Level::SLICES,
             Change::Backup(_) | Change::Trash { .. } | Change::SetKeep { .. } => Level::RECOVERY,
+            Change::SetQuota { .. } | Change::Grant(_) | Change::Revoke { .. } => Level::SHARING,
         }
     }
 
@@ -421,6 +450,9 @@ impl Change {
             | Change::Publish { .. }
             | Change::Backup(_)
             | Change::Trash { action: Action::Refill { .. } | Action::Discard(_), .. }
+            | Change::SetQuota { .. }
+            | Change::Grant(_)
+            | Change::Revoke { .. }
             | Change::SetKeep { .. } => Directories::These(Vec::new()),
         }
     }
@@ -459,6 +491,9 @@ impl Change {
             | Change::CreatePack { .. }
             | Change::ReleasePack { .. }
             | Change::Trash { action: Action::Restore(_) | Action::Discard(_), .. }
+            | Change::SetQuota { .. }
+            | Change::Grant(_)
+            | Change::Revoke { .. }
             | Change::SetRole { .. } => Vec::new(),
         }
     }
@@ -559,6 +594,9 @@ pub struct Recall {
     pub listings: Vec<Inode>,
     #[serde(default)]
     pub all_listings: bool,
+    /// See `Scope::epoch`.
+    #[serde(default)]
+    pub quota_epoch: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -616,10 +654,18 @@ pub enum Reply {
     Alive {
         stamp: Stamp,
         hurry: bool,
+        /// See `Scope::epoch`.
+        #[serde(default)]
+        quota_epoch: u64,
     },
     /// How far `Wish::taken` may go. It replaces the promise before.
     Promised {
         limit: u64,
+    },
+    /// How much more the client may accept. It is 0 unless the file's `scope` has the key that was claimed.
+    Allowed {
+        bytes: u64,
+        scope: Scope,
     },
     Recall(Recall),
     Orders {
@@ -629,12 +675,19 @@ pub enum Reply {
         /// How far the masters have got.
         #[serde(default)]
         position: Position,
+        /// Every grant, and the digest of that list, unless the chunkd has it.
+        #[serde(default)]
+        grants: Option<(Vec<GrantId>, u64)>,
     },
     Status(Box<Status>),
     Identity(Identity),
     Backup(BackupReply),
     /// It is empty only if no item is left.
     Trash(Vec<Item>),
+    Usage(Usage),
+    Held(Held),
+    Limits(Limits),
+    Grants(Vec<ListedGrant>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -4,6 +4,8 @@ use crate::{
     draft::DraftLease,
     ids::{ChunkId, Inode, ServerId, SessionId},
     limits::NAME_BYTES,
+    pass::Pass,
+    quota::Scope,
     refusal::Refusal,
     time::Time,
     version::Level,
@@ -182,6 +184,9 @@ pub struct Extent {
     /// Where in the chunk it starts.
     #[serde(default)]
     pub offset: u32,
+    /// What a granted client shows the chunkds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passes: Vec<Pass>,
 }
 
 impl Extent {
@@ -220,6 +225,12 @@ pub struct View {
     /// The cluster's.
     #[serde(default)]
     pub level: Level,
+    /// The default if it is not told.
+    #[serde(default)]
+    pub scope: Scope,
+    /// Whether the content is left out, because the asker's grant may not read it.
+    #[serde(default)]
+    pub is_unreadable: bool,
 }
 
 impl View {

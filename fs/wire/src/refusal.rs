@@ -57,6 +57,16 @@ pub enum Refusal {
         "the master has been rebuilt, and may lack what was done through this handle; open the file again"
     )]
     Rebuilt,
+    #[error("the quota is used up")]
+    OverQuota,
+    #[error("only its owner may do that")]
+    NotOwner,
+    #[error("a grant does not allow this; it needs the operator's cluster file")]
+    NotGranted,
+    #[error("this client's grant is read-only")]
+    ReadOnlyGrant,
+    #[error("this client's grant has been revoked")]
+    Revoked,
     #[error("{0}")]
     Invalid(String),
     /// One of the processes involved is too old for it, as the text says.

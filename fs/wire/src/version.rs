@@ -20,8 +20,10 @@ impl Level {
     pub const RECOVERY: Level = Level(3);
     /// Leases on a directory's entries, and on many nodes in one answer.
     pub const CACHING: Level = Level(4);
+    /// Grants, quotas, and each directory's totals.
+    pub const SHARING: Level = Level(5);
     /// The highest that this program has.
-    pub const OWN: Level = Level::CACHING;
+    pub const OWN: Level = Level::SHARING;
 
     /// Why a server whose level is `self` cannot be in a cluster of this level, if it cannot.
     pub fn check_joining(self, cluster: Level) -> Result<(), String> {

@@ -27,7 +27,7 @@ pub struct Still<'a> {
     _no_new_chunks: Option<RwLockWriteGuard<'a, ()>>,
 }
 
-fn only(changed: Changed) -> Reply {
+pub(super) fn only(changed: Changed) -> Reply {
     Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None, listings: Vec::new() }
 }
 
@@ -54,7 +54,7 @@ impl Leader {
         unsynced: Vec<Unsynced>,
     ) -> Answer {
         let attempt = id.map(|id| self.attempts.begin(id)).transpose()?;
-        let answer = self.attempt_change(id, guard, change, unsynced).await;
+        let answer = self.change_within_quotas(id, guard, change, unsynced).await;
         if let Some((id, attempt)) = id.zip(attempt)
             && let Err(Failure::Refused(refusal)) = &answer
             && !matches!(refusal, Refusal::Later(_))
@@ -70,6 +70,34 @@ impl Leader {
             }
         }
         answer
+    }
+
+    async fn change_within_quotas(
+        &self,
+        id: Option<RequestId>,
+        guard: Guard,
+        change: Change,
+        unsynced: Vec<Unsynced>,
+    ) -> Answer {
+        let reservation = match self.reserve_for(&change).await {
+            // Its first attempt may be what has used the quota up.
+            Err(_) if self.is_repeat(id).await => None,
+            reserved => reserved?,
+        };
+        let moves_files =
+            matches!(change, Change::Rename { .. } | Change::Link { .. } | Change::SetReplicas { .. });
+        let changes_quotas =
+            matches!(change, Change::SetQuota { .. }) || moves_files && reservation.is_some();
+        let answer = self.attempt_change(id, guard, change, unsynced).await;
+        if changes_quotas {
+            self.note_quotas_changed();
+        }
+        answer
+    }
+
+    async fn is_repeat(&self, id: Option<RequestId>) -> bool {
+        let Some(id) = id else { return false };
+        self.state().await.earlier_outcome(id).is_some()
     }
 
     async fn attempt_change(
@@ -91,12 +119,8 @@ impl Leader {
             let changed = self.take_snapshot(id, inode, None).await?;
             return Ok(only(changed));
         }
-        let is_repeat = match id {
-            Some(id) => self.state().await.earlier_outcome(id).is_some(),
-            None => false,
-        };
         let (mut _still, mut _step) = (None, None);
-        if !is_repeat {
+        if !self.is_repeat(id).await {
             self.await_masters_room(&change).await?;
             self.check_schedule_count(&change).await?;
             if let Change::Lock { inode, lock } = &change {
@@ -140,6 +164,7 @@ impl Leader {
             Change::CreateUnnamed { .. }
             | Change::WriteInline { .. }
             | Change::SetAttr { .. }
+            | Change::SetQuota { .. }
             | Change::Truncate { .. } => {
                 // The caller's level is not known.
                 let described = node().map(|node| self.view(&state, node, 0, client, None));

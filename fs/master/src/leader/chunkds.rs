@@ -146,7 +146,7 @@ impl Leader {
             delete.extend(garbage.into_iter().map(|(chunk, _)| chunk).filter(is_idle).take(DELETIONS));
         }
         let (masters, position) = (self.master_addresses().await, self.master.machine.position());
-        Ok(Reply::Orders { namespace: self.namespace, delete, masters, position })
+        Ok(Reply::Orders { namespace: self.namespace, delete, masters, position, grants: None })
     }
 
     async fn register(&self, beat: &Heartbeat) -> Result<()> {

@@ -65,6 +65,10 @@ impl DraftCalls {
         }
     }
 
+    pub fn holder_of(&self, number: u64) -> Option<ClientId> {
+        self.pending.lock().0.get(&number).map(|pending| pending.holder)
+    }
+
     fn is_received(&self, number: u64) -> bool {
         self.pending.lock().0.get(&number).is_some_and(|pending| pending.is_received)
     }

@@ -70,6 +70,8 @@ impl Leader {
             self.repeat("trash gives way", SECOND / 4, |leader, memory| leader.give_way(memory).boxed()),
             self.repeat("thin the trash", SECOND / 4, |leader, memory| leader.count_trash(memory).boxed()),
             self.repeat("raise the level", SECOND / 4, |leader, _: &mut ()| leader.raise_level().boxed()),
+            self.repeat("count files", SECOND, |leader, _: &mut ()| leader.count_names().boxed()),
+            self.repeat("guard quotas", 2 * SECOND, |leader, _: &mut ()| leader.guard_quotas().boxed()),
             self.repeat("audit", 2 * SECOND, |leader, _: &mut ()| leader.audit().boxed()),
             self.repeat("follow demand", 2 * SECOND, |leader, _: &mut ()| leader.follow_demand().boxed()),
             self.repeat("snapshots", SECOND, |leader, _: &mut ()| leader.follow_schedules().boxed()),

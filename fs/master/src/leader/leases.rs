@@ -221,6 +221,7 @@ impl Leader {
         }
         let number = if is_new { (self.era, 0) } else { done };
         let mut recall = Recall { number, masters: self.master_addresses().await, ..Recall::default() };
+        recall.quota_epoch = self.quota_epoch(&*self.state().await);
         recall.drafts = self.draft_calls.take(client);
         for (number, subject, lease) in mailbox.borrow().iter() {
             recall.number = (self.era, *number);

@@ -9,6 +9,7 @@ mod chunkds;
 mod commit;
 mod compact;
 mod drafts;
+mod grants;
 mod jobs;
 mod keeping;
 mod leases;
@@ -17,6 +18,7 @@ mod members;
 mod merge;
 mod mounts;
 mod questions;
+mod quotas;
 mod rebalance;
 mod repack;
 mod repair;
@@ -31,6 +33,7 @@ mod trash;
 mod trash_count;
 mod upgrade;
 mod upkeep;
+mod usage;
 
 use crate::{
     Master,
@@ -86,6 +89,7 @@ pub struct Leader {
     /// Whether it is the only voter, and so cannot have been deposed.
     alone: AtomicBool,
     changing_members: tokio::sync::Mutex<()>,
+    /// Answers every client that waits for recalls, so that it hears of the masters and the quotas.
     members_changed: Notify,
     leases: leases::Leases,
     fleet: Mutex<Fleet>,
@@ -111,6 +115,7 @@ pub struct Leader {
     /// Compaction has dealt with the chunks whose reviews have numbers up to this, as far as it can.
     reviewed: AtomicU64,
     promises: Mutex<Promises>,
+    quotas: quotas::Ledger,
     pressure: trash::Pressure,
     attempts: attempts::Attempts,
     /// As it was last counted.
@@ -178,6 +183,7 @@ impl Leader {
             orphans_swept: AtomicU64::new(0),
             reviewed: AtomicU64::new(0),
             promises: Mutex::default(),
+            quotas: quotas::Ledger::default(),
             pressure: trash::Pressure::default(),
             attempts: attempts::Attempts::default(),
             trash_size: Mutex::default(),

@@ -29,7 +29,7 @@ fn extent(fleet: &Fleet, start: u64, Slice { chunk, offset, len }: Slice, row: &
     let mut replicas = row.replicas.clone();
     replicas.sort_by_key(|server| !row.is_open() && row.damaged.contains(server));
     let replicas = replicas.into_iter().map(|server| fleet.locate(server)).collect();
-    Extent { start, len, chunk, replicas, offset }
+    Extent { start, len, chunk, replicas, offset, passes: Vec::new() }
 }
 
 pub fn open_extent(fleet: &Fleet, start: u64, chunk: ChunkId, row: &Chunk) -> Extent {
@@ -63,6 +63,19 @@ impl Leader {
                 drop(state);
                 self.list_trash(asker, listing).await?
             }
+            Question::Usage { inode } => {
+                drop(state);
+                Reply::Usage(self.usage(inode).await?)
+            }
+            Question::Held { inode } => {
+                drop(state);
+                Reply::Held(self.held(inode).await?)
+            }
+            Question::Limits { inode } => {
+                drop(state);
+                Reply::Limits(self.limits(inode).await)
+            }
+            Question::Grants => Reply::Grants(super::grants::list(&state)),
             Question::Lookup { place, lease, level } => {
                 fit_for(level, self.view(&state, state.lookup(&place)?, 0, lease, Some(place)))
             }
@@ -171,6 +184,8 @@ impl Leader {
             sole_writer,
             draft,
             level: state.meta.level,
+            scope: Default::default(),
+            is_unreadable: false,
         }
     }
 }

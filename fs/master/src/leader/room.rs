@@ -67,6 +67,8 @@ fn growth(change: &Change) -> Growth {
         // Its writes have been accepted.
         | Change::Publish { .. }
         | Change::SetKeep { .. }
+        | Change::SetQuota { .. }
+        | Change::Grant(_)
         // An item takes more room than the name that it gets.
         | Change::Trash { action: Action::Restore(_) | Action::Refill { .. }, .. }
         | Change::SetReplicas { .. } => Growth::Slight,
@@ -83,6 +85,7 @@ fn growth(change: &Change) -> Growth {
         | Change::EndDraft { .. }
         | Change::ReleasePack { .. }
         | Change::Trash { action: Action::Discard(_), .. }
+        | Change::Revoke { .. }
         | Change::SetRole { .. } => Growth::None,
     }
 }

@@ -85,8 +85,11 @@ impl Leader {
             !orphans.is_empty()
         };
         self.confirm().await?;
-        self.state().await.check_guard(session)?;
-        Ok(Reply::Alive { stamp: (self.era, self.tick()), hurry: has_orphans && self.is_short_of_space() })
+        let hurry = has_orphans && self.is_short_of_space();
+        let state = self.state().await;
+        self.note_open(&state, &open);
+        state.check_guard(session)?;
+        Ok(Reply::Alive { stamp: (self.era, self.tick()), hurry, quota_epoch: self.quota_epoch(&state) })
     }
 
     pub(super) async fn expire_sessions(&self) -> Result<usize> {

@@ -209,6 +209,7 @@ impl Machine {
         let (changes, through) = {
             let state = &mut *self.state.write().await;
             state.kv.check()?;
+            state.store_accounts();
             state.kv.put(META, &0, &state.meta);
             self.gauge.update(|usage| usage.storing = Some(std::mem::take(&mut usage.recent)));
             (state.kv.begin_checkpoint(), last_applied(state))

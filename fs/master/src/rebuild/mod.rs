@@ -94,7 +94,7 @@ impl Rebuild {
     pub fn run(self, host: Arc<dyn Host>, cluster: &Cluster) -> BoxFuture<'_, io::Result<Rebuilt>> {
         Box::pin(async move {
             let Rebuild { config, old, new, listener, patience, accept_older } = self;
-            let (credentials, callers) = (Credentials::new(cluster)?, Arc::new(Callers::default()));
+            let (credentials, callers) = (Credentials::of_server(cluster)?, Arc::new(Callers::default()));
             let pool = Pool::new(host.clone(), credentials.clone());
             let census = Census { pool, callers: callers.clone(), shelves: Default::default() };
             let work = async {

@@ -153,6 +153,8 @@ pub enum Command {
         inode: Inode,
         replicas: u8,
     },
+    /// The next step in giving accounts to the files from before `Level::SHARING`.
+    CountNames,
 }
 
 /// A sealed chunk that `replicas` hold stably.
@@ -203,6 +205,7 @@ impl Command {
             | Command::ContinueSnapshot { .. }
             | Command::Dismantle => Level::SLICES,
             Command::Purge { .. } | Command::BeginHiddenCopy { .. } => Level::RECOVERY,
+            Command::CountNames => Level::SHARING,
         }
     }
 }

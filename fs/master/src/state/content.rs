@@ -2,6 +2,7 @@
 
 use super::{
     Result, State,
+    accounts::SliceChange,
     drafts::check_no_other_draft,
     moves::{TINY_BYTES, TINY_RUN},
     rows::{
@@ -157,6 +158,9 @@ impl State {
         let damaged = if whole && len == summary.tail.len { Vec::new() } else { replicas.clone() };
         let stored = self.stored_bytes(summary.stored);
         let sealed = Chunk { len, blocks: summary.blocks, stored, replicas, damaged, ..open };
+        for (user, (_, slice)) in self.users(chunk, 0).collect::<Vec<_>>() {
+            self.note_slice(user, SliceChange::Measured(slice));
+        }
         if len > 0 {
             self.add_sealed(&node, chunk, len);
             let is_splintered = sealed.is_splintered(len);
@@ -309,6 +313,7 @@ impl State {
             self.kv.remove(SCHEDULES, &inode);
         }
         self.kv.remove(NODES, &inode);
+        self.note_node(inode);
         self.meta.nodes -= 1;
     }
 }

@@ -62,14 +62,19 @@ impl State {
         }
     }
 
-    pub(super) fn create_pack(&mut self, replicas: u8) -> Result<Changed> {
+    pub(super) fn create_pack(&mut self, maker: Option<ClientId>, replicas: u8) -> Result<Changed> {
         if !(1..=REPLICAS).contains(&replicas) {
             return Err(Refusal::Invalid(format!("a file has 1 to {REPLICAS} replicas")));
         }
         let mut node = self.new_node(&NewNode::default(), replicas);
         (node.attr.links, node.is_pack) = (0, true);
-        self.kv.put(ORPHANS, &node.attr.inode, &());
-        Ok(self.touch(node))
+        let inode = node.attr.inode;
+        self.kv.put(ORPHANS, &inode, &());
+        let changed = self.touch(node);
+        if let Some(maker) = maker {
+            self.note_packs_maker(inode, maker);
+        }
+        Ok(changed)
     }
 
     pub(super) fn release_pack(&mut self, inode: Inode) -> Result<Changed> {

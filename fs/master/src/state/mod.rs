@@ -3,29 +3,39 @@
 //! It knows no socket and no clock, so every master that applies the same log has the same state.
 //! A command that is refused changes nothing: each rule checks first and writes afterwards.
 
+mod accounts;
 mod attributes;
 mod chunks;
 mod clock;
 pub mod command;
 mod content;
 mod drafts;
+mod fences;
+mod gains;
 mod hidden;
 pub mod history;
 mod locks;
 mod moves;
 mod names;
 mod needs;
+#[cfg(test)]
+mod recount;
+mod rights;
 pub mod rows;
 mod schedules;
 mod slices;
 mod snapshots;
+mod totals;
 mod trash;
 mod walk;
 mod whole_snapshots;
 
 pub use drafts::check_no_other_draft;
+pub use fences::Quotas;
+pub use gains::Shift;
 pub use moves::{TINY_BYTES, TINY_RUN};
 pub use needs::{FEW_SLICES, demand_of};
+pub use rights::Rights;
 pub use slices::{Placed, start_of};
 pub use snapshots::nowhere;
 pub use trash::item_at;
@@ -51,6 +61,7 @@ pub struct State {
     /// When the entry that is being applied was made.
     now: Time,
     tally: slices::Tally,
+    books: accounts::Books,
     /// Whose change is being applied, if what it takes away goes to the trash.
     deleter: Option<u64>,
 }
@@ -61,7 +72,14 @@ impl State {
         if let Some(Unfinished::Copying(copying)) = &meta.snapshot {
             kv.keep_past(Some(copying.last_inode));
         }
-        State { meta, kv, now: Time::default(), tally: slices::Tally::new(), deleter: None }
+        State {
+            meta,
+            kv,
+            now: Time::default(),
+            tally: slices::Tally::new(),
+            books: accounts::Books::default(),
+            deleter: None,
+        }
     }
 
     pub fn node(&self, inode: Inode) -> Result<Node> {
@@ -70,6 +88,7 @@ impl State {
 
     fn put(&mut self, node: &Node) {
         self.kv.put(NODES, &node.attr.inode, node);
+        self.note_node(node.attr.inode);
     }
 
     /// Stores a node that has changed just now.
@@ -101,6 +120,7 @@ impl State {
         self.set_time(now);
         self.take_step();
         let outcome = self.carry_out(command);
+        self.settle_accounts();
         self.write_tally();
         self.deleter = None;
         outcome
@@ -156,13 +176,22 @@ impl State {
                     self.kv.remove(SERVERS, &id);
                 }
             }
-            Command::RaiseLevel { level } => self.meta.level = self.meta.level.max(level),
+            Command::RaiseLevel { level } => self.raise_level(level),
+            Command::CountNames => self.count_names(),
             Command::Reap { inodes } => inodes.into_iter().for_each(|inode| self.reap(inode)),
             Command::Expire { session } => self.expire(session),
             Command::Release { session, inode } => self.release(session, inode),
             Command::ForgetSlots { slots } => slots.iter().for_each(|slot| self.kv.remove(SLOTS, slot)),
         }
         Ok(Applied::default())
+    }
+
+    /// A new cluster's count of names ends with its first step.
+    fn raise_level(&mut self, level: Level) {
+        self.meta.level = self.meta.level.max(level);
+        if self.has_level(Level::SHARING) {
+            self.count_names();
+        }
     }
 
     /// What came of a request, if it has been applied.
@@ -219,7 +248,7 @@ impl State {
             Change::Snapshot { inode, to } => self.snapshot_whole(inode, &to),
             Change::DeleteSnapshot { place } if self.has_level(Level::SLICES) => self.delete_snapshot(&place),
             Change::DeleteSnapshot { place } => self.delete_snapshot_whole(&place),
-            Change::CreatePack { replicas } => self.create_pack(replicas),
+            Change::CreatePack { replicas } => self.create_pack(client, replicas),
             Change::ReleasePack { inode } => self.release_pack(inode),
             Change::ClaimDraft { inode, author, size, is_mappable, is_writing: _ } => {
                 let lease = DraftLease {
@@ -238,6 +267,9 @@ impl State {
             Change::Backup(change) => self.change_for_backup(client, change),
             Change::Trash { asker, action } => self.change_trash(client, &asker, &action),
             Change::SetKeep { inode, seconds } => self.set_keep(inode, seconds),
+            Change::SetQuota { inode, quota } => self.set_quota(inode, quota),
+            Change::Grant(grant) => self.add_grant(grant),
+            Change::Revoke { name } => self.revoke(&name),
             Change::OpenSession { session } => self.open_session(session),
             Change::Lock { inode, lock } => self.lock(inode, lock),
             Change::SetRole { server, role } => {

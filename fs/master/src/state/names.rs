@@ -64,8 +64,20 @@ impl State {
 
     /// One of the node's paths, or else its number.
     pub fn path(&self, inode: Inode) -> Bytes {
-        let places: Vec<Place> = self.places(inode).collect();
-        if places.last().map_or(inode, |top| top.parent) != Inode::ROOT {
+        self.path_from(Inode::ROOT, inode)
+    }
+
+    /// The same, as if `top` were the root.
+    pub fn path_from(&self, top: Inode, inode: Inode) -> Bytes {
+        let (mut places, mut reached) = (Vec::new(), inode);
+        for place in self.places(inode) {
+            if reached == top {
+                break;
+            }
+            reached = place.parent;
+            places.push(place);
+        }
+        if reached != top {
             return format!("inode {inode}").into();
         }
         let names: Vec<&[u8]> = places.iter().rev().map(|place| &place.name[..]).collect();
@@ -119,6 +131,7 @@ impl State {
     /// Stores a node under a free name. Its own count of links is the caller's to keep.
     pub(super) fn attach(&mut self, place: &Place, mut node: Node) -> Result<Changed> {
         self.kv.put(NAMES, &key(place), &(node.attr.inode, node.attr.kind));
+        self.note_name(place, node.attr.inode, true);
         let parent = Some(self.count_entry(place.parent, &node, 1)?);
         node.place = Some(place.clone());
         Ok(Changed { parent, ..self.touch(node) })
@@ -126,6 +139,7 @@ impl State {
 
     fn detach(&mut self, place: &Place, node: &Node) -> Result<Attr> {
         self.kv.remove(NAMES, &key(place));
+        self.note_name(place, node.attr.inode, false);
         self.count_entry(place.parent, node, -1)
     }
 
@@ -164,8 +178,16 @@ impl State {
             node.attr.gid = like.attr.gid;
         }
         node.attr.links = 0;
-        self.kv.put(ORPHANS, &node.attr.inode, &());
-        Ok(self.touch(node))
+        let inode = node.attr.inode;
+        self.kv.put(ORPHANS, &inode, &());
+        let changed = self.touch(node);
+        // It may stand in for a file with several names, and must be within reach wherever that is.
+        let line = match is_directory(&like) {
+            true => self.line_from(like.attr.inode),
+            false => self.fences_above(like.attr.inode),
+        };
+        self.remember_line(inode, line);
+        Ok(changed)
     }
 
     pub(super) fn link(&mut self, inode: Inode, place: &Place) -> Result<Changed> {

@@ -1,6 +1,6 @@
 //! The tables that make up the state. Their tags and types are a stored format.
 
-use super::{clock::SteadyClock, history::History};
+use super::{clock::SteadyClock, history::History, totals::Totals};
 use crate::storage::{
     kv::Table,
     log::{Members, Point},
@@ -9,9 +9,11 @@ use bytes::Bytes;
 use cairn_wire::{
     backup::BackupRecord,
     draft::DraftLease,
-    ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    grant::Grant,
+    ids::{ChunkId, ClientId, Era, GrantId, Inode, ServerId, SessionId},
     master_api::{Changed, Mark, RequestId, Role},
     node::{Attr, Kind, Lock, Place},
+    quota::Quota,
     refusal::Refusal,
     status::Schedule,
     time::Time,
@@ -88,6 +90,11 @@ pub const SNAPSHOT_TIMES: Table<Inode, Time> = Table::new(52);
 pub const BACKUPS: Table<u64, Vec<BackupRecord>> = Table::new(53);
 /// For each era in which a backup began, when the first did.
 pub const DATED_ERAS: Table<u64, Time> = Table::new(54);
+/// Read and written only through `State::account` and its kin.
+pub const ACCOUNTS: Table<Inode, Account> = Table::new(60);
+pub const QUOTAS: Table<Inode, QuotaRow> = Table::new(61);
+/// By their marks.
+pub const GRANTS: Table<u64, Grant> = Table::new(62);
 
 pub type UserKey = (u64, (Inode, u64));
 
@@ -117,6 +124,66 @@ pub struct Meta {
     pub last_trashed: u64,
     #[serde(default)]
     pub history: History,
+    #[serde(default)]
+    pub sharing: Sharing,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sharing {
+    pub counting: Counting,
+    pub grants: u64,
+    /// The exclusive or of their ids.
+    pub grants_digest: u64,
+    pub quotas: u64,
+    pub has_had_quotas: bool,
+}
+
+impl Sharing {
+    pub fn has_fences(&self) -> bool {
+        self.grants > 0 || self.quotas > 0
+    }
+}
+
+/// Which names the accounts have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Counting {
+    #[default]
+    NotBegun,
+    Before(Place),
+    Done,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Account {
+    /// The directories that name the node, each with its number of names for it.
+    pub parents: Vec<(Inode, u32)>,
+    /// Of the node and all that is below it.
+    pub totals: Totals,
+    /// What one copy of a file's slices takes.
+    pub slice_bytes: u64,
+    /// The row of `INLINE` that a file has, and its length.
+    pub inline: Option<(u64, u64)>,
+    /// A directory's owner, group and mode.
+    pub gate: Option<(u32, u32, u16)>,
+    /// Whether a directory has ever had a grant or a quota.
+    pub is_fence: bool,
+    /// While it has no name: the fences that it was last below, and the closed directories on the way.
+    pub last_line: Vec<Above>,
+    /// The grant that a pack was made under.
+    pub maker: Option<GrantId>,
+}
+
+/// A directory on the way up from a node.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Above {
+    pub gate: Gate,
+    pub is_fence: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct QuotaRow {
+    pub quota: Quota,
+    pub totals_when_set: Totals,
 }
 
 /// The snapshot that is being made. There is one at a time.

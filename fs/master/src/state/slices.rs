@@ -2,6 +2,7 @@
 
 use super::{
     State,
+    accounts::SliceChange,
     rows::{CHUNKS, HELD_CHUNKS, Node, SLICES, Slice, SliceRow, TO_REVIEW, USERS},
 };
 use cairn_wire::{
@@ -74,6 +75,7 @@ impl State {
     /// Its place must be a hole. The chunk gets at least `wanted` replicas.
     pub(super) fn add_slice(&mut self, inode: Inode, (end, slice): Placed, wanted: u8) {
         assert!(slice.len > 0 && u64::from(slice.len) <= end, "a slice lies in its file");
+        self.note_slice(inode, SliceChange::Added(slice));
         let is_indexed = self.has_level(Level::SLICES);
         let difference = self.tally.entry(slice.chunk).or_default();
         difference.sharers += 1;
@@ -102,6 +104,9 @@ impl State {
     pub(super) fn remove_slice(&mut self, inode: Inode, end: u64) {
         let Some(row) = self.kv.get(SLICES, &(inode, end)) else { return };
         self.kv.remove(SLICES, &(inode, end));
+        if let Some(slice) = self.slice(row) {
+            self.note_slice(inode, SliceChange::Removed(slice));
+        }
         let chunk = match row {
             SliceRow::Whole(chunk) => chunk,
             SliceRow::Part(Slice { chunk, offset, .. }) => {

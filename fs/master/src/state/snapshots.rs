@@ -62,7 +62,9 @@ impl State {
         parent.entries += 1;
         parent.attr.links += u32::from(is_directory(&twin));
         self.kv.put(NAMES, &(parent.attr.inode, name.clone()), &(twin.attr.inode, twin.attr.kind));
-        twin.place = Some(Place { parent: parent.attr.inode, name });
+        let place = Place { parent: parent.attr.inode, name };
+        self.note_name(&place, twin.attr.inode, true);
+        twin.place = Some(place);
         self.put(&twin);
     }
 
@@ -332,6 +334,7 @@ impl State {
         let names: Vec<_> = self.kv.under(NAMES, parent, Bytes::new()).take(most).collect();
         for (name, (inode, _)) in &names {
             self.kv.remove(NAMES, &(parent, name.clone()));
+            self.note_name(&Place { parent, name: name.clone() }, *inode, false);
             // A file with several names may have gone with the first.
             if let Ok(node) = self.node(*inode)
                 && !self.give_back(parent, &node)

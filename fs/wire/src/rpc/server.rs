@@ -8,10 +8,11 @@ use super::{
 use crate::{
     codec,
     host::{Link, Listener},
+    ids::GrantId,
     version::RELEASE,
 };
 use bytes::{Bytes, BytesMut};
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{io, sync::Arc, time::Duration};
 use tokio::{
@@ -42,6 +43,21 @@ pub trait Service: Send + Sync + 'static {
         request: Self::Request,
         payload: BytesMut,
     ) -> BoxFuture<'static, (Self::Reply, Bytes)>;
+
+    /// As `start`, for a caller that has a grant and not the token.
+    fn start_granted(
+        self: Arc<Self>,
+        _grant: GrantId,
+        _request: Self::Request,
+        _payload: BytesMut,
+    ) -> BoxFuture<'static, (Self::Reply, Bytes)> {
+        async move { (self.unknown_call("this server takes no grants".into()), Bytes::new()) }.boxed()
+    }
+
+    /// Holds up a granted caller's next call, while the server finds out about its grant.
+    fn learn_of(&self, _grant: GrantId) -> impl Future<Output = ()> + Send {
+        std::future::ready(())
+    }
 
     /// The answer to a call that cannot be decoded, as one from a later release may not be.
     fn unknown_call(&self, why: String) -> Self::Reply;
@@ -82,8 +98,8 @@ async fn converse<S: Service>(
     credentials: Arc<Credentials>,
     service: Arc<S>,
 ) {
-    let stream = match timeout(HANDSHAKE_TIME, credentials.admit(link)).await {
-        Ok(Ok(stream)) => stream,
+    let (stream, grant) = match timeout(HANDSHAKE_TIME, credentials.admit(link)).await {
+        Ok(Ok(admitted)) => admitted,
         Ok(Err(error)) => return tracing::debug!("refused a connection: {error}"),
         Err(_) => return,
     };
@@ -100,7 +116,7 @@ async fn converse<S: Service>(
         }
     };
     let listen = async {
-        if let Err(error) = take_calls(reader, service, &budget, &replies).await
+        if let Err(error) = take_calls(reader, grant, service, &budget, &replies).await
             && error.kind() == io::ErrorKind::InvalidData
         {
             tracing::warn!("closing a connection: {error}");
@@ -118,6 +134,7 @@ async fn converse<S: Service>(
 
 async fn take_calls<S: Service>(
     reader: ReadHalf<Stream>,
+    grant: Option<GrantId>,
     service: Arc<S>,
     budget: &Arc<Semaphore>,
     replies: &Replies,
@@ -139,7 +156,14 @@ async fn take_calls<S: Service>(
                 continue;
             }
         };
-        let (answer, replies) = (service.clone().start(request, incoming.payload), replies.clone());
+        let answer = match grant {
+            Some(grant) => {
+                service.learn_of(grant).await;
+                service.clone().start_granted(grant, request, incoming.payload)
+            }
+            None => service.clone().start(request, incoming.payload),
+        };
+        let replies = replies.clone();
         tokio::spawn(async move {
             let (reply, payload) = answer.await;
             drop(replies.send((Outgoing::new(incoming.call, &reply, payload), Some(permit))));

@@ -61,7 +61,11 @@ pub fn calls() -> Vec<(Request, Vec<u8>)> {
         (ChunkId(8), Op::Pack { chain: vec![] }, wire::blocks()),
         (other, Op::FindMissing { chunks: vec![CHUNK, ChunkId(9)] }, vec![]),
     ];
-    calls.map(|(chunk, op, payload)| (Request { server: ServerId(SERVER), chunk, op }, payload)).into()
+    calls
+        .map(|(chunk, op, payload)| {
+            (Request { server: ServerId(SERVER), chunk, op, passes: Vec::new() }, payload)
+        })
+        .into()
 }
 
 /// Says whether the chunkd carried the call out.

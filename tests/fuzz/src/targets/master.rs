@@ -165,7 +165,7 @@ pub fn stories() -> Vec<Vec<Request>> {
         ],
         vec![
             Request::NextChunk { inode, after: None, writer: CLIENT, host: "bench".into(), guard: None },
-            Request::Suspect { chunk, server },
+            Request::Suspect { chunk, server, passes: Vec::new() },
             Request::Closing { inode },
             Request::Heartbeat(Box::new(Heartbeat {
                 damaged: vec![chunk],

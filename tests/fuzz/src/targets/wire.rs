@@ -113,8 +113,17 @@ fn replies() -> Vec<Vec<u8>> {
         rack: "r".into(),
         up: true,
     };
-    let extent = Extent { start: 9, len: 70, chunk: CHUNK, replicas: vec![location; 2], offset: 3 };
+    let extent = Extent {
+        start: 9,
+        len: 70,
+        chunk: CHUNK,
+        replicas: vec![location; 2],
+        offset: 3,
+        passes: Vec::new(),
+    };
     let view = View {
+        scope: Default::default(),
+        is_unreadable: false,
         attr: Attr::default(),
         stamped: Some(4),
         inline: blocks().into(),
@@ -147,6 +156,7 @@ fn replies() -> Vec<Vec<u8>> {
         Ok(Reply::Chunk { mark: Default::default(), open: Ok(extent) }),
         Ok(Reply::Recall(Default::default())),
         Ok(Reply::Orders {
+            grants: None,
             namespace: 1,
             delete: vec![CHUNK],
             masters: CLUSTER.masters.clone(),

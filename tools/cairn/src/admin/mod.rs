@@ -1,6 +1,8 @@
 //! Commands that call the masters.
 
 pub mod fsck;
+pub mod grants;
+pub mod keys;
 pub mod members;
 pub mod roles;
 pub mod status;
@@ -12,6 +14,7 @@ use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use cairn_wire::{
     cluster::Cluster,
+    grant::marked_id,
     ids::ClientId,
     master_api::{Answer, Change, Identity, Reply, Request, RequestId},
     masters::{CallError, Masters},
@@ -175,7 +178,12 @@ impl Admin {
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
-        let id = RequestId { client: ClientId(rand::random()), slot: 0, seq: 1, program: 0 };
+        let id = RequestId {
+            client: ClientId(marked_id(self.cluster.grant_id()?, rand::random())),
+            slot: 0,
+            seq: 1,
+            program: 0,
+        };
         let is_snapshot = matches!(change, Change::Snapshot { .. });
         let (request, mut steps) = (Request::Change { id, guard: None, change, unsynced: Vec::new() }, None);
         loop {

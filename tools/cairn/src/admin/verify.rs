@@ -210,7 +210,11 @@ impl<'a> Verifier<'a> {
                 Err(fault) => {
                     let harm = if matches!(fault, Fault::Missing | Fault::Damaged) {
                         // A chunkd reports damage by itself, but cannot know what it should have had.
-                        drop(self.admin.call(&Request::Suspect { chunk, server: replica.server }).await);
+                        drop(
+                            self.admin
+                                .call(&Request::Suspect { chunk, server: replica.server, passes: Vec::new() })
+                                .await,
+                        );
                         Harm::Damaged
                     } else {
                         Harm::Unchecked
@@ -282,6 +286,8 @@ mod tests {
         let mut attr = Attr::default();
         attr.size = 100_000;
         let view = |blocks: &[u8]| View {
+            scope: Default::default(),
+            is_unreadable: false,
             attr: attr.clone(),
             stamped: None,
             inline: Bytes::copy_from_slice(blocks),

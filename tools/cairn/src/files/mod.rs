@@ -4,6 +4,7 @@ pub mod append;
 pub mod attributes;
 pub mod backup;
 pub mod snapshot;
+pub mod usage;
 
 use crate::{admin::Admin, mounting::table};
 use anyhow::{Context, Result, bail};

@@ -82,8 +82,12 @@ impl Keeper {
     ) -> Result<(Keeper, Child)> {
         let failure = format!("cannot mount {}", point.display());
         let program = Program::open("/proc/self/exe".as_ref())?;
-        let connection =
-            Connection::mount(&point, settings.allow_other, settings.read_only).context(failure.clone())?;
+        let access = cairn_mount::Access {
+            allow_other: settings.allow_other,
+            read_only: settings.read_only || cluster.grant.as_ref().is_some_and(|grant| grant.read_only),
+            is_one_user: cluster.grant.as_ref().is_some_and(|grant| grant.user.is_some()),
+        };
+        let connection = Connection::mount(&point, access).context(failure.clone())?;
         let mounted = table::at(&point)?.context("it was unmounted at once").context(failure.clone())?;
         let _the_default_still_serves = table::widen_read_ahead(mounted.device);
         let setup = Setup { settings, cluster, terms: connection.terms, device: mounted.device };

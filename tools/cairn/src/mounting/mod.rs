@@ -23,7 +23,10 @@ use crate::{
     units::{self, show_duration},
 };
 use anyhow::{Context, Result, bail};
-use cairn_wire::master_api::Request;
+use cairn_wire::{
+    ids::Inode,
+    master_api::{Question, Request},
+};
 use keeper::Keeper;
 use messages::Settings;
 use std::{
@@ -140,7 +143,7 @@ impl Args {
     async fn keep(&self, settings: Settings, point: PathBuf) -> Result<()> {
         settings.become_server()?;
         let admin = self.check(&point)?;
-        admin.call(&Request::Status).await?;
+        admin.call(&Request::Ask(Question::Path { inode: Inode::ROOT })).await?;
         let cluster = admin.cluster.clone();
         drop(admin);
         let stop = process::stop_requested()?;

@@ -150,6 +150,7 @@ impl Keeper {
     fn amend(&self, mut settings: Settings) -> Result<Setup> {
         let (cluster, present) = (Cluster::load(Path::new(&settings.cluster_file))?, &self.setup.settings);
         ensure!(cluster.id == self.setup.cluster.id, "it is in use: another cluster is mounted there");
+        ensure!(cluster.grant == self.setup.cluster.grant, "its grant cannot change until it is unmounted");
         for (option, has, wanted) in [
             ("--allow-other", present.allow_other, settings.allow_other),
             ("--read-only", present.read_only, settings.read_only),

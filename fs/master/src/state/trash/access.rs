@@ -9,15 +9,13 @@ use crate::state::{
 };
 use bytes::Bytes;
 use cairn_wire::{
+    grant::{READ, SEARCH, WRITE},
     ids::Inode,
     node::{Attr, Kind, Place},
     refusal::Refusal,
     trash::{Asker, Item, ItemId, Listing, PATH_BYTES},
 };
 
-pub const READ: u16 = 0o4;
-pub const WRITE: u16 = 0o2;
-pub const SEARCH: u16 = 0o1;
 const STICKY: u16 = 0o1000;
 
 /// An asker, and where their directory is now.

@@ -83,11 +83,11 @@ impl Gate {
     }
 
     /// Nobody but root passes it.
-    fn shut() -> Gate {
+    pub fn shut() -> Gate {
         Gate { inode: Inode(0), uid: 0, gid: 0, mode: 0 }
     }
 
-    fn lets_everyone_through(&self) -> bool {
+    pub fn lets_everyone_through(&self) -> bool {
         self.mode & 0o111 == 0o111
     }
 
@@ -236,6 +236,12 @@ impl State {
     pub fn first_items(&self) -> impl Iterator<Item = (ItemId, Trashed)> {
         let from = |keep_seconds| self.kv.all(TRASH, ItemId { keep_seconds, number: 0 }).next();
         std::iter::successors(from(0), move |(id, _)| from(id.keep_seconds + 1))
+    }
+
+    /// The first key of `TRASH_PATHS` for what lay at a node's path or below it.
+    pub fn trash_prefix(&self, inode: Inode) -> Option<Bytes> {
+        let path = self.path(inode);
+        path.starts_with(b"/").then(|| prefix_of(&path).into())
     }
 
     /// Where a file that only the trash holds had its name, for a message.

@@ -1,12 +1,13 @@
 //! Taking items out of the trash. No data is copied, and nothing that exists is overwritten.
 
-use super::access::{Reach, WRITE};
+use super::access::Reach;
 use crate::state::{
     Result, State,
     names::{MOST_LINKS, is_directory},
     rows::{SCHEDULES, TRASH},
 };
 use cairn_wire::{
+    grant::WRITE,
     ids::{ClientId, Inode},
     master_api::Changed,
     node::Place,
@@ -87,7 +88,11 @@ impl State {
             self.remove_item(*id, &item, &mut node);
             node.attr.links += 1;
         }
+        let restored = node.attr.inode;
         self.attach(&place, node)?;
+        if restored != item.inode {
+            self.resume_fences(item.inode, restored)?;
+        }
         if *rewinds_parent {
             let mut parent = self.node(directory)?;
             parent.attr.mtime = mtime_before.min(item.parent_mtime);

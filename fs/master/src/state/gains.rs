@@ -1,0 +1,175 @@
+//! What a change would add to the directories that have quotas, and take from them.
+//!
+//! Bytes that are written are not among it: `write` accepts them only against an allowance.
+
+use super::{
+    State,
+    fences::Quotas,
+    rows::{Node, TRASH},
+    snapshots::is_snapshot,
+};
+use cairn_wire::{
+    ids::Inode,
+    master_api::Change,
+    node::{Kind, Place, RenameMode},
+    trash::{Action, ITEMS_AT_ONCE},
+};
+
+/// Something that comes to count more often, or less often, in some quotas.
+#[derive(Default)]
+pub struct Shift {
+    pub files: u64,
+    /// Bytes, with every copy counted.
+    pub copies: u64,
+    /// The node whose open chunks come on top of that, and by what their copies are multiplied.
+    pub open_in: Option<(Inode, u8)>,
+    pub times: Quotas,
+}
+
+fn difference(mut to: Quotas, from: Quotas) -> Quotas {
+    for (directory, times) in from {
+        *to.entry(directory).or_default() -= times;
+    }
+    to.retain(|_, times| *times != 0);
+    to
+}
+
+impl State {
+    /// A node with all that is in it.
+    fn whole(&self, inode: Inode, times: Quotas, default: u8) -> Shift {
+        let totals = self.account(inode).unwrap_or_default().totals;
+        Shift {
+            files: totals.counted_files(),
+            copies: totals.counted_copies(default),
+            open_in: Some((inode, 1)),
+            times,
+        }
+    }
+
+    fn content(&self, inode: Inode, times: Quotas, default: u8) -> Shift {
+        Shift { files: 0, ..self.whole(inode, times, default) }
+    }
+
+    fn one_file(&self, place: &Place) -> Shift {
+        Shift { files: 1, times: self.quotas_in(place.parent), ..Shift::default() }
+    }
+
+    /// The deepest directory that exists on the way to a path.
+    fn nearest_directory(&self, top: Inode, path: &[u8]) -> Inode {
+        let mut directory = top;
+        for name in path.split(|byte| *byte == b'/').filter(|name| !name.is_empty()) {
+            match self.lookup(&Place::new(directory, name)) {
+                Ok(node) if node.attr.kind == Kind::Directory => directory = node.attr.inode,
+                _ => break,
+            }
+        }
+        directory
+    }
+
+    /// `default` is the cluster's count of replicas. A change that will be refused anyway may get any answer.
+    pub fn shifts_of(&self, change: &Change, default: u8) -> Vec<Shift> {
+        let between =
+            |to: &Place, from: &Place| difference(self.quotas_in(to.parent), self.quotas_in(from.parent));
+        let mut shifts = match change {
+            Change::Create { place, .. } if self.find(place).is_none() => vec![self.one_file(place)],
+            Change::Link { inode, place } => vec![self.whole(*inode, self.quotas_in(place.parent), default)],
+            Change::GiveName { inode, place } if self.has_name(*inode) => {
+                vec![self.whole(*inode, self.quotas_in(place.parent), default)]
+            }
+            Change::GiveName { inode, place: to } | Change::Rotate { inode, to } => {
+                let times = difference(self.quotas_in(to.parent), self.quotas_over(*inode));
+                vec![self.one_file(to), self.content(*inode, times, default)]
+            }
+            Change::Rename { from, to, mode } => {
+                let moved = self.find(from).map(|moved| self.whole(moved, between(to, from), default));
+                let times = match mode {
+                    RenameMode::Exchange => between(from, to),
+                    RenameMode::Replace | RenameMode::NoReplace => {
+                        difference(Quotas::new(), self.quotas_in(to.parent))
+                    }
+                };
+                moved
+                    .into_iter()
+                    .chain(self.find(to).map(|other| self.whole(other, times, default)))
+                    .collect()
+            }
+            Change::Replace { inode, with, .. } => {
+                let times = difference(self.quotas_over(*inode), self.quotas_over(*with));
+                vec![self.content(*with, times, default)]
+            }
+            Change::Snapshot { inode, to } => {
+                let mut shift = self.whole(*inode, self.quotas_in(to.parent), default);
+                if self.node(*inode).is_ok_and(|top| !is_snapshot(&top)) {
+                    // Snapshots that are nested in it are left out.
+                    let totals = self.account(*inode).unwrap_or_default().totals;
+                    (shift.files, shift.copies) = (totals.files, totals.written.total(default));
+                }
+                vec![shift]
+            }
+            Change::SetReplicas { inode, replicas } => {
+                let Ok(node) = self.node(*inode) else { return Vec::new() };
+                let wanted = if *replicas == 0 { default } else { *replicas };
+                let more = wanted.saturating_sub(node.wanted(default));
+                if more == 0 || node.attr.kind != Kind::File {
+                    return Vec::new();
+                }
+                let open_in = Some((*inode, more.div_ceil(node.wanted(default))));
+                let copies = node.stored_len().saturating_mul(more.into());
+                vec![Shift { files: 0, copies, open_in, times: self.quotas_over(*inode) }]
+            }
+            Change::Publish { inode, pieces, .. } => {
+                let (mut bytes, mut last) = (0u64, None::<Node>);
+                for piece in pieces.iter() {
+                    let Some((source, _)) = piece.from else { continue };
+                    last = last.filter(|last| last.attr.inode == source).or_else(|| self.node(source).ok());
+                    if let Some(source) = last.as_ref().filter(|source| !source.is_pack) {
+                        bytes = bytes.saturating_add(piece.len.min(source.stored_len()));
+                    }
+                }
+                let Some(node) = self.node(*inode).ok().filter(|_| bytes > 0) else { return Vec::new() };
+                let copies = bytes.saturating_mul(node.wanted(default).into());
+                vec![Shift { copies, times: self.quotas_over(*inode), ..Shift::default() }]
+            }
+            Change::Trash { asker, action: Action::Restore(items) } => {
+                let restored = items.iter().take(ITEMS_AT_ONCE).filter_map(|restoring| {
+                    let times = self.quotas_in(self.nearest_directory(asker.top, &restoring.to));
+                    Some(self.whole(self.kv.get(TRASH, &restoring.id)?.inode, times, default))
+                });
+                restored.collect()
+            }
+            Change::Trash { action: Action::Refill { id, inode }, .. } => {
+                let item = self.kv.get(TRASH, id);
+                Vec::from_iter(item.map(|item| self.content(item.inode, self.quotas_over(*inode), default)))
+            }
+            Change::Create { .. }
+            | Change::CreateUnnamed { .. }
+            | Change::Unlink { .. }
+            | Change::RemoveDirectory { .. }
+            | Change::SetAttr { .. }
+            | Change::WriteInline { .. }
+            | Change::Truncate { .. }
+            | Change::SetXattr { .. }
+            | Change::MakeImmutable { .. }
+            | Change::DeleteSnapshot { .. }
+            | Change::SetSchedule { .. }
+            | Change::OpenSession { .. }
+            | Change::Lock { .. }
+            | Change::SetRole { .. }
+            | Change::SetLostWrite { .. }
+            | Change::CreatePack { .. }
+            | Change::ReleasePack { .. }
+            | Change::ClaimDraft { .. }
+            | Change::EndDraft { .. }
+            | Change::Backup(_)
+            | Change::Trash { action: Action::Discard(_), .. }
+            | Change::SetKeep { .. }
+            | Change::SetQuota { .. }
+            | Change::Grant(_)
+            | Change::Revoke { .. } => Vec::new(),
+        };
+        if !shifts.iter().any(|shift| shift.times.values().any(|times| *times > 0)) {
+            shifts.clear();
+        }
+        shifts
+    }
+}

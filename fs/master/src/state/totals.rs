@@ -1,0 +1,83 @@
+//! What a file weighs, and what a directory has below it. These types are a stored format.
+
+use super::rows::Node;
+use cairn_wire::node::Mutability;
+use serde::{Deserialize, Serialize};
+
+/// An amount, times the replicas of each file that it is in. The state does not know the cluster's default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Copies {
+    /// One copy, of the files that have the default.
+    of_default: u64,
+    /// Every copy, of those that have a count of their own.
+    of_others: u64,
+}
+
+impl Copies {
+    fn of(amount: u64, replicas: u8) -> Copies {
+        match replicas {
+            0 => Copies { of_default: amount, of_others: 0 },
+            _ => Copies { of_default: 0, of_others: amount.wrapping_mul(replicas.into()) },
+        }
+    }
+
+    pub fn total(self, default_replicas: u8) -> u64 {
+        self.of_default.saturating_mul(default_replicas.into()).saturating_add(self.of_others)
+    }
+
+    fn add(&mut self, other: Copies, times: i64) {
+        add(&mut self.of_default, other.of_default, times);
+        add(&mut self.of_others, other.of_others, times);
+    }
+}
+
+/// Wrapping, so that taking away always undoes adding.
+fn add(sum: &mut u64, amount: u64, times: i64) {
+    *sum = sum.wrapping_add(amount.wrapping_mul(times.cast_unsigned()));
+}
+
+/// A node counts once for each of its names. Holes and open chunks count for no bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Totals {
+    /// These five leave snapshots out.
+    pub files: u64,
+    pub bytes: u64,
+    pub written: Copies,
+    pub stored: Copies,
+    pub open_chunks: Copies,
+    pub snapshot_files: u64,
+    pub snapshot_written: Copies,
+}
+
+impl Totals {
+    /// Of one node, a copy of whose bytes takes `stored`.
+    pub fn of(node: &Node, stored: u64) -> Totals {
+        let (bytes, replicas) = (node.stored_len(), node.attr.replicas);
+        let written = Copies::of(bytes, replicas);
+        if node.attr.mutability == Mutability::Snapshot {
+            return Totals { snapshot_files: 1, snapshot_written: written, ..Totals::default() };
+        }
+        let (stored, open_chunks) =
+            (Copies::of(stored, replicas), Copies::of(node.open.is_some().into(), replicas));
+        Totals { files: 1, bytes, written, stored, open_chunks, ..Totals::default() }
+    }
+
+    pub fn add(&mut self, other: &Totals, times: i64) {
+        add(&mut self.files, other.files, times);
+        add(&mut self.bytes, other.bytes, times);
+        self.written.add(other.written, times);
+        self.stored.add(other.stored, times);
+        self.open_chunks.add(other.open_chunks, times);
+        add(&mut self.snapshot_files, other.snapshot_files, times);
+        self.snapshot_written.add(other.snapshot_written, times);
+    }
+
+    /// What a quota counts, with every copy.
+    pub fn counted_copies(&self, default_replicas: u8) -> u64 {
+        self.written.total(default_replicas).saturating_add(self.snapshot_written.total(default_replicas))
+    }
+
+    pub fn counted_files(&self) -> u64 {
+        self.files + self.snapshot_files
+    }
+}

@@ -1,0 +1,133 @@
+//! Grants, through their mounts.
+
+use crate::{harness::Cluster, mount_grant, run};
+
+#[test]
+fn a_mount_shows_the_grants_directory_as_its_root_and_works_as_any_other() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir -p a/teams/lab; echo secret > a/teams/secret; echo old > a/teams/lab/old");
+    mount_grant(&cluster, "lab", "--path /teams/lab");
+    run(
+        &cluster,
+        r#"
+        same "$(ls -A lab)" old
+        same "$(grep -c "$(grep -A2 '^private_key' data/cluster.toml | tail -1)" lab.toml || true)" 0
+        same "$(grep '^token' lab.toml)" 'token = ""'
+        mkdir -p source/deep; echo small > source/small
+        for size in 20K 100K 3M; do head -c $size /dev/urandom > source/deep/$size; done
+        cp -a source lab/; cp -a lab/source lab/copy
+        diff -r source a/teams/lab/source; diff -r source lab/copy
+        cp -a source a/teams/lab/given; diff -r source lab/given
+        echo one >> lab/log; echo two >> a/teams/lab/log; echo three >> lab/log; sync lab/log
+        same "$(xargs < lab/log)" 'one two three'
+        python3 - <<'END'
+import os, sqlite3, fcntl
+with sqlite3.connect("lab/db") as db:
+    db.execute("create table t as select 7 as n")
+assert db.execute("select n from t").fetchall() == [(7,)]
+fd = os.open("lab", os.O_TMPFILE | os.O_RDWR)
+os.write(fd, b"later")
+os.link(f"/proc/self/fd/{fd}", "lab/named", src_dir_fd=os.open(".", 0))
+gone = open("lab/given/deep/3M", "rb")
+os.unlink("a/teams/lab/given/deep/3M")
+assert gone.read() == open("source/deep/3M", "rb").read()
+held = open("lab/log")
+fcntl.flock(held, fcntl.LOCK_EX)
+assert os.system("flock -n a/teams/lab/log true") != 0
+END
+        same "$(cat a/teams/lab/named)" later
+        chmod 750 a/teams/lab; same "$(stat -c %a lab)" 750
+        rm lab/old a/teams/secret; cairn trash restore lab/old; same "$(cat lab/old)" old
+        cairn trash list lab > listed; same "$(grep -c secret listed || true)" 0
+        mv a/teams/lab a/renamed; echo still >> lab/log; same "$(tail -1 a/renamed/log)" still
+        same "$(cairn grants --dir data | tail -1 | xargs)" 'lab /renamed any read and write'
+        mv a/renamed/copy a/; fails 'No such file' 'ls lab/copy'
+        "#,
+    );
+}
+
+#[test]
+fn a_grants_file_makes_nobody_a_server_or_an_operator() {
+    let cluster = Cluster::start(&[]);
+    run(
+        &cluster,
+        r#"
+        cairn grant all all.toml --dir data
+        for command in status grants fsck 'revoke all' 'grant more more.toml' rekey 'master --dir m --listen 127.0.0.1:1'; do
+            fails "operator's cluster file" "cairn $command --cluster all.toml"
+        done
+        fails "operator's cluster file" 'chunkd --dir c --listen 127.0.0.1:0 --cluster all.toml'
+        fails 'a grant has that name' 'cairn grant all other.toml --dir data'; test ! -e other.toml
+        fails 'all.toml exists' 'cairn grant other all.toml --dir data'
+        fails 'no such directory' 'cairn grant other other.toml --path /missing --dir data'
+        fails 'letters, digits' 'cairn grant "a b" other.toml --dir data'
+        fails 'no grant is called other' 'cairn revoke other --dir data'
+        fails 'its grant cannot change' 'cairn mount a --cluster all.toml'
+        "#,
+    );
+}
+
+#[test]
+fn with_a_user_every_call_is_that_users() {
+    let cluster = Cluster::start(&[]);
+    run(
+        &cluster,
+        "install -d -m 1777 a/tmp; install -d -m 700 a/closed; echo hidden > a/closed/file
+        echo theirs > a/tmp/theirs; echo private > a/tmp/private; chmod 600 a/tmp/private
+        echo first >> a/tmp/drop; chmod 622 a/tmp/drop; echo ours > a/tmp/ours; chown 0:77 a/tmp/ours; chmod 660 a/tmp/ours",
+    );
+    mount_grant(&cluster, "ann", "--as 66:77");
+    run(
+        &cluster,
+        r#"
+        echo mine > ann/tmp/mine; chmod 600 ann/tmp/mine; same "$(stat -c %u:%g a/tmp/mine)" 66:77
+        same "$(setpriv --reuid 99 --regid 99 --clear-groups cat ann/tmp/mine)" mine
+        same "$(cat ann/tmp/theirs ann/tmp/ours | xargs)" 'theirs ours'
+        echo more >> ann/tmp/ours; echo second >> ann/tmp/drop; same "$(xargs < a/tmp/drop)" 'first second'
+        install -m 444 /etc/passwd ann/tmp/copy; cmp /etc/passwd ann/tmp/copy
+        cp /bin/true ann/tmp/true; ann/tmp/true
+        for script in 'cat ann/tmp/private' 'cat ann/tmp/drop' 'cat ann/closed/file' 'ls ann/closed' 'cd ann/closed' \
+            'touch ann/new' 'echo x >> ann/tmp/theirs' 'echo x >> ann/tmp/copy' 'mv ann/closed ann/tmp/'; do
+            fails 'Permission denied' "$script"
+        done
+        for script in 'rm -f ann/tmp/theirs' 'chmod 666 ann/tmp/theirs' 'chown 0 ann/tmp/mine' 'ln ann/tmp/private ann/tmp/link'; do
+            fails 'not permitted' "$script"
+        done
+        tar cf one.tar -C /etc passwd; fails 'not permitted' 'tar xf one.tar -C ann/tmp'; cmp /etc/passwd a/tmp/passwd
+        test ! -w ann/tmp/theirs; test -w ann/tmp/mine
+        "#,
+    );
+}
+
+#[test]
+fn a_directory_that_is_restored_keeps_its_grant_and_its_quota() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir a/lab; echo kept > a/lab/file; cairn quota a/lab --bytes 1M");
+    mount_grant(&cluster, "lab", "--path /lab");
+    run(
+        &cluster,
+        r#"
+        rm -r a/lab; same "$(cairn grants --dir data | tail -1 | xargs)" 'lab (deleted) any read and write'
+        cairn trash restore a/lab
+        for try in $(seq 900); do test ! -e lab/file || break; sleep 0.1; done
+        same "$(cat lab/file)" kept; fails 'quota exceeded' 'fill lab/more 2'
+        "#,
+    );
+}
+
+#[test]
+fn new_keys_lose_no_data_and_shut_the_old_ones_out() {
+    let cluster = Cluster::start(&[]);
+    run(
+        &cluster,
+        r#"
+        head -c 3M /dev/urandom > file; cp file a/; cairn grant lab lab.toml --dir data; cp data/cluster.toml old.toml
+        fails 'the cluster is running' 'cairn rekey --dir data'
+        cairn down --dir data; cairn rekey --dir data; cairn up a --dir data
+        cmp file a/file
+        for file in old.toml lab.toml; do fails 'its keys have been replaced' "cairn mount b --cluster $file --log b.log"; done
+        cairn grants --dir data | grep 'grant it again'
+        cairn grant lab new.toml --dir data; cairn mount b --cluster new.toml --log b.log; cmp file b/file
+        "#,
+    );
+}
