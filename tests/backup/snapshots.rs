@@ -25,7 +25,7 @@ fn what_an_earlier_release_stored_is_listed_and_backed_up() {
     let sandbox = Sandbox::new();
     let script = r#"
         ip link set lo up; cairn up a --dir data > /dev/null
-        soon 'cairn status --dir data | grep "Level:  4"'
+        soon 'cairn status --dir data | grep "Level:  5"'
         cairn snapshot --list a | awk 'NR > 1 && $1 > "2025" { print $3 }' | grep -x a/snapshot
         cairn snapshot --stop a/scheduled
         { cairn backup a vault --verify; cairn restore vault out; } > /dev/null

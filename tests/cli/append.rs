@@ -22,7 +22,7 @@ fn line(writer: usize, number: usize) -> String {
 
 /// How many lines each writer has in the text, which must be whole, in order and without a gap.
 #[track_caller]
-fn count_lines(text: &str) -> [usize; WRITERS] {
+pub fn count_lines(text: &str) -> [usize; WRITERS] {
     let mut counts = [0; WRITERS];
     for found in text.split_inclusive('\n') {
         let writer: usize = found[..1].parse().unwrap();
@@ -34,7 +34,7 @@ fn count_lines(text: &str) -> [usize; WRITERS] {
 
 /// Runs `meanwhile` while `cairn append` adds to `tree/log` on two mounts, from input that is cut in
 /// the middle of its lines. Returns how many lines each writer sent.
-fn with_appenders(cluster: &Cluster, meanwhile: impl FnOnce() + Send) -> [usize; WRITERS] {
+pub fn with_appenders(cluster: &Cluster, meanwhile: impl FnOnce() + Send) -> [usize; WRITERS] {
     cluster.mount("b", &[]);
     cluster.sh("mkdir a/tree; touch a/tree/log");
     let stop = AtomicBool::new(false);
@@ -63,7 +63,7 @@ fn with_appenders(cluster: &Cluster, meanwhile: impl FnOnce() + Send) -> [usize;
     })
 }
 
-fn wait_for_more(cluster: &Cluster) {
+pub fn wait_for_more(cluster: &Cluster) {
     let size = || fs::metadata(cluster.path("a/tree/log")).unwrap().len();
     let before = size();
     wait_until("the log to grow", || size() > before + 20_000);

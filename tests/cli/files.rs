@@ -15,7 +15,7 @@ fn a_snapshot_copies_no_data_and_goes_only_by_delete() {
     refused(&cluster, "cairn snapshot a/tree a/copy", "the name is taken");
     refused(&cluster, "cairn snapshot a/none a/new", "a/none: No such file");
     refused(&cluster, "cairn snapshot data a/new", "data is not on a Cairn mount");
-    refused(&cluster, &format!("cairn snapshot a/tree {}/new", other.mnt.display()), "on different clusters");
+    refused(&cluster, &format!("cairn snapshot a/tree {}/new", other.mnt.display()), "on different mounts");
     refused(&cluster, "cairn snapshot --delete a/tree", "not a snapshot");
     refused(&cluster, "cairn snapshot --delete a/copy/file", "a snapshot is read-only");
     cluster.sh("rm -r a/tree; cairn snapshot --delete a/copy/; seq 100000 | cmp - a/one; cairn snapshot --delete a/one");

@@ -17,7 +17,9 @@ mod monitoring;
 mod restarts;
 mod servers;
 mod setup;
+mod tail;
 mod usage;
+mod users;
 
 use harness::{Sandbox, free_ports};
 use std::path::PathBuf;

@@ -60,6 +60,7 @@ mod trash;
 mod trust;
 mod usage;
 mod walks;
+mod whereabouts;
 mod witness;
 
 pub use cairn_wire::{
@@ -88,8 +89,14 @@ pub mod internal {
         witness::{Position, Witness},
     };
     pub use cairn_wire::{
-        control, draft::Piece, grant, ids, limits, master_api::Change, node, quota, status::Space,
-        time::Time, trash,
+        control,
+        draft::Piece,
+        grant, quota, ids, limits,
+        master_api::Change,
+        node, rotation,
+        status::{Schedule, Space},
+        time::Time,
+        trash,
     };
 }
 

@@ -9,8 +9,10 @@ use crate::{
 use cairn_client::{
     Error, Refusal,
     internal::{
-        control::{self, Answer, Call, Reply, Ticket},
+        Schedule,
+        control::{self, Answer, Call, Name, Reply, Ticket},
         ids::Inode,
+        node::Place,
         trash::{Action, Asker},
     },
 };
@@ -20,25 +22,31 @@ use std::{collections::VecDeque, sync::Arc};
 
 /// A ticket is used at once. If so many others are issued meanwhile, its holder asks again.
 const MOST_TICKETS: usize = 256;
+const NO_SUCH_TICKET: Failure = Failure::Errno(libc::EAGAIN);
 
-/// Each shows that its holder has reached a directory through a mount that can be written.
+/// Each shows that its holder has reached a node through a mount that can be written.
 #[derive(Default)]
 pub struct Tickets(Mutex<VecDeque<(Inode, Ticket)>>);
 
 impl Tickets {
-    pub fn issue(&self, directory: Inode, ticket: &[u8], reply: ReplyEmpty) {
+    pub fn issue(&self, node: Inode, ticket: &[u8], reply: ReplyEmpty) {
         let Ok(ticket) = Ticket::try_from(ticket) else { return reply.error(Errno::EINVAL) };
         let mut tickets = self.0.lock();
         tickets.truncate(MOST_TICKETS - 1);
-        tickets.push_front((directory, ticket));
+        tickets.push_front((node, ticket));
         reply.ok();
     }
 
-    fn redeem(&self, directory: Inode, ticket: Ticket) -> Result<()> {
+    /// Gives the node that it was issued for, once.
+    fn redeem(&self, ticket: Ticket) -> Result<Inode> {
         let mut tickets = self.0.lock();
-        let found = tickets.iter().position(|issued| *issued == (directory, ticket));
-        tickets.remove(found.ok_or(Failure::Errno(libc::EAGAIN))?);
-        Ok(())
+        let found = tickets.iter().position(|(_, issued)| *issued == ticket);
+        let (node, _) = found.and_then(|index| tickets.remove(index)).ok_or(NO_SUCH_TICKET)?;
+        Ok(node)
+    }
+
+    fn redeem_name(&self, Name { directory, name }: Name) -> Result<Place> {
+        Ok(Place { parent: self.redeem(directory)?, name })
     }
 }
 
@@ -65,7 +73,8 @@ impl Filesystem {
         }
         let Some(asker) = asker(request, top) else { return reply.error(Errno::EPERM) };
         let Ok(call) = control::unpack::<Call>(buffer) else { return reply.error(Errno::EOPNOTSUPP) };
-        let kind = if matches!(call, Call::ListTrash(_)) { Repeatable } else { Once };
+        let only_looks = matches!(call, Call::ListTrash(_) | Call::ListSnapshots { .. });
+        let kind = if only_looks { Repeatable } else { Once };
         let work = |fs: Arc<Filesystem>| async move {
             let answer: Answer = match fs.carry_out(asker, call).await {
                 Ok(reply) => Ok(reply),
@@ -85,7 +94,9 @@ impl Filesystem {
                 Ok(Reply::Items(items))
             }
             Call::ChangeTrash { ticket, action } => {
-                self.tickets.redeem(asker.top, ticket)?;
+                if self.tickets.redeem(ticket)? != asker.top {
+                    return Err(NO_SUCH_TICKET);
+                }
                 // The masters would end another mount's draft, but know nothing of the handles here.
                 if let Action::Refill { inode, .. } = action
                     && self.handles.lock().is_open(inode)
@@ -93,6 +104,19 @@ impl Filesystem {
                     return Err(Error::from(Refusal::Exists).into());
                 }
                 Ok(Reply::Changed(self.nodes.change_trash(asker, action).await?))
+            }
+            Call::TakeSnapshot { to } => self.take_snapshot(&asker, self.tickets.redeem_name(to)?).await,
+            Call::StartSchedule { directory, every_seconds, keep } => {
+                let schedule = Schedule { source: asker.top, every_seconds, keep };
+                self.set_schedule(&asker, self.tickets.redeem(directory)?, Some(schedule)).await
+            }
+            Call::StopSchedule { directory } => {
+                self.set_schedule(&asker, self.tickets.redeem(directory)?, None).await
+            }
+            Call::DeleteSnapshot(name) => self.delete_snapshot(&asker, self.tickets.redeem_name(name)?).await,
+            Call::ListSnapshots { from } => self.list_snapshots(&asker, from).await,
+            Call::Rotate { log, to } => {
+                self.rotate(&asker, self.tickets.redeem(log)?, self.tickets.redeem_name(to)?).await
             }
         }
     }

@@ -7,6 +7,7 @@ use cairn_client::internal::{Change, ids::Inode, node::Mutability};
 use std::os::unix::ffi::OsStrExt;
 
 const OWN: &[u8] = b"user.cairn.";
+const ROTATED: &[u8] = b"rotated.";
 /// The kernel's limit on a value.
 const VALUE_BYTES: usize = 64 << 10;
 const ABSENT: Failure = Failure::Errno(libc::ENODATA);
@@ -43,6 +44,11 @@ impl Filesystem {
             b"quota" => self.describe_quota(inode).await?.into(),
             b"usage" => self.describe_usage(inode).await?.into(),
             b"held" => self.describe_held(inode).await?.into(),
+            b"edition" => self.nodes.edition(inode).await?.ok_or(ABSENT)?.to_string().into(),
+            other if other.starts_with(ROTATED) => {
+                let rotation = self.nodes.rotation(inode, number(&other[ROTATED.len()..])?).await?;
+                rotation.ok_or(ABSENT)?.to_text().into()
+            }
             b"locations" => self.locations(inode, 0).await?.into(),
             other => {
                 self.locations(inode, number(other.strip_prefix(b"locations.").ok_or(ABSENT)?)?).await?.into()

@@ -26,6 +26,7 @@ pub mod os;
 pub mod pass;
 pub mod quota;
 pub mod refusal;
+pub mod rotation;
 pub mod rpc;
 pub mod status;
 pub mod time;

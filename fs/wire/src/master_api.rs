@@ -10,6 +10,7 @@ use crate::{
     pass::Pass,
     quota::{Claim, Held, Limits, Quota, Scope, Usage},
     refusal::Refusal,
+    rotation::Rotation,
     status::{MountStatus, Room, Schedule, Space, Status},
     trash::{Action, Asker, Item, Listing, Skipped},
     version::{Level, Version},
@@ -175,6 +176,11 @@ pub enum Question {
     /// The file's chunks that may have been sealed shorter than they once were, each with its length.
     Cuts {
         inode: Inode,
+    },
+    /// The file's first rotation that is remembered, of this edition or a later one.
+    Rotation {
+        inode: Inode,
+        edition: u64,
     },
     /// A lock that stands in this one's way. With `wait`, gives it a moment to go.
     Conflict {
@@ -630,6 +636,7 @@ pub enum Reply {
     Described(Vec<(Place, View)>),
     Xattrs(Vec<(Bytes, Bytes)>),
     Cuts(Vec<(ChunkId, u32)>),
+    Rotation(Option<Rotation>),
     Conflict(Option<Lock>),
     Path(Bytes),
     Space(Space),

@@ -63,6 +63,9 @@ pub struct Attr {
     /// For how many seconds the trash keeps it, and what is below it. `None` leaves that to its directory.
     #[serde(default)]
     pub keep: Option<u64>,
+    /// How often a file has lost all its content. See `rotation`.
+    #[serde(default)]
+    pub edition: u64,
 }
 
 impl Attr {

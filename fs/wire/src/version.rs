@@ -20,7 +20,7 @@ impl Level {
     pub const RECOVERY: Level = Level(3);
     /// Leases on a directory's entries, and on many nodes in one answer.
     pub const CACHING: Level = Level(4);
-    /// Grants, quotas, and each directory's totals.
+    /// Grants, quotas, each directory's totals, and the record of rotations.
     pub const SHARING: Level = Level(5);
     /// The highest that this program has.
     pub const OWN: Level = Level::SHARING;

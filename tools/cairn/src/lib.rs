@@ -5,6 +5,7 @@
 
 mod admin;
 mod bench;
+mod control;
 mod daemon;
 mod demo;
 mod files;
@@ -41,7 +42,8 @@ enum Command {
     Append(files::append::Args),
     Snapshot(files::snapshot::Args),
     Trash(trash::Args),
-    Rotate(files::snapshot::Rotate),
+    Rotate(files::rotate::Args),
+    Tail(files::tail::Args),
     Seal(files::attributes::Seal),
     Locate(files::attributes::Locate),
     Replicas(files::attributes::Replicas),
@@ -90,9 +92,10 @@ pub fn cairn() -> ExitCode {
         Command::Status(args) => block_on(args.run()),
         Command::Fsck(args) => block_on(args.run()),
         Command::Append(args) => block_on(args.run()),
-        Command::Snapshot(args) => block_on(args.run()),
+        Command::Snapshot(args) => args.run(),
         Command::Trash(args) => args.run(),
-        Command::Rotate(args) => block_on(args.run()),
+        Command::Rotate(args) => args.run(),
+        Command::Tail(args) => block_on(args.run()),
         Command::Seal(args) => args.run(),
         Command::Locate(args) => args.run(),
         Command::Replicas(args) => args.run(),

@@ -138,8 +138,10 @@ impl Leader {
             }
         }
         let mut stale = self.state().await.affected_by(&change);
-        // A kernel knows what its own calls change, but does not see what a call about the trash does.
-        let knows_already = client.filter(|_| !matches!(change, Change::Trash { .. }));
+        // A kernel knows what its own calls change, but does not see what an `ioctl` does.
+        let is_by_ioctl =
+            matches!(change, Change::Trash { .. } | Change::Rotate { .. } | Change::DeleteSnapshot { .. });
+        let knows_already = client.filter(|_| !is_by_ioctl);
         let bar = self.leases.recall(subjects_of(&change, &stale), knows_already).await;
         let (replicas, to_trash) = (self.master.cluster.replicas, self.has_room_for_trash(&change).await);
         let command = Command::Change { id, guard, change: change.clone(), replicas, to_trash };

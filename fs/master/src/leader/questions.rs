@@ -102,6 +102,7 @@ impl Leader {
             Question::Path { inode } => Reply::Path(state.path(inode)),
             Question::Backup(question) => Reply::Backup(super::backups::answer(&state, question)?),
             Question::Cuts { inode } => Reply::Cuts(state.node(inode)?.cuts),
+            Question::Rotation { inode, edition } => Reply::Rotation(state.rotation(inode, edition)),
             Question::Space => Reply::Space(self.space(&state)),
         })
     }

@@ -196,6 +196,7 @@ impl State {
 
     /// Empties a node, which the caller then stores. Marks stay: their writers may still ask.
     fn clear(&mut self, node: &mut Node) {
+        self.end_edition(node);
         self.remove_range(node.attr.inode, 0..u64::MAX);
         self.release_inline(node);
         (node.attr.size, node.attr.holes, node.attr.mtime) = (0, 0, self.now);
@@ -275,6 +276,7 @@ impl State {
             NewNode { mode: log.attr.mode, uid: log.attr.uid, gid: log.attr.gid, ..NewNode::default() };
         let mut old = self.new_node(&like, log.attr.replicas);
         old.attr.mtime = log.attr.mtime;
+        self.record_rotation(&log, old.attr.inode);
         self.transfer(log, &mut old);
         self.attach(to, old)
     }
@@ -306,6 +308,7 @@ impl State {
         for (writer, _) in self.kv.under(MARKS, inode, ClientId(0)).collect::<Vec<_>>() {
             self.kv.remove(MARKS, &(inode, writer));
         }
+        self.forget_rotations(inode, node.attr.edition);
         if node.attr.has_xattrs {
             self.kv.remove(XATTRS, &inode);
         }

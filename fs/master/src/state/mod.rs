@@ -21,6 +21,7 @@ mod needs;
 #[cfg(test)]
 mod recount;
 mod rights;
+mod rotations;
 pub mod rows;
 mod schedules;
 mod slices;

@@ -95,6 +95,8 @@ pub const ACCOUNTS: Table<Inode, Account> = Table::new(60);
 pub const QUOTAS: Table<Inode, QuotaRow> = Table::new(61);
 /// By their marks.
 pub const GRANTS: Table<u64, Grant> = Table::new(62);
+/// By the log and its edition: the file that the content was moved to, and how long it was.
+pub const ROTATIONS: Table<(Inode, u64), (Inode, u64)> = Table::new(70);
 
 pub type UserKey = (u64, (Inode, u64));
 

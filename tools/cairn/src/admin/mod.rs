@@ -20,7 +20,7 @@ use cairn_wire::{
     masters::{CallError, Masters},
     os::OsHost,
     rpc::{Credentials, Pool},
-    status::{COPYING_SNAPSHOTS, Status},
+    status::Status,
 };
 use futures::future::join_all;
 use std::{
@@ -35,7 +35,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// Several elections long.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A snapshot that is still being copied by then is waited for again.
+/// A change that is given up may yet happen, so it gets longer than a question.
 const CHANGING_TIME: Duration = Duration::from_secs(120);
 /// If not one master can be reached after this long, there is no election to wait for.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
@@ -178,27 +178,9 @@ impl Admin {
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
-        let id = RequestId {
-            client: ClientId(marked_id(self.cluster.grant_id()?, rand::random())),
-            slot: 0,
-            seq: 1,
-            program: 0,
-        };
-        let is_snapshot = matches!(change, Change::Snapshot { .. });
-        let (request, mut steps) = (Request::Change { id, guard: None, change, unsynced: Vec::new() }, None);
-        loop {
-            let began = Instant::now();
-            let Err(error) = self.call_within(CHANGING_TIME, &request).await else { return Ok(()) };
-            if !is_snapshot || began.elapsed() < CHANGING_TIME {
-                return Err(error);
-            }
-            let jobs = self.status().await.map(|status| status.jobs).unwrap_or_default();
-            let now =
-                jobs.iter().find(|job| job.name == COPYING_SNAPSHOTS && job.done > 0).map(|job| job.done);
-            if now.is_none() || std::mem::replace(&mut steps, now) == now {
-                return Err(error);
-            }
-        }
+        let id = RequestId { client: ClientId(marked_id(self.cluster.grant_id()?, rand::random())), slot: 0, seq: 1, program: 0 };
+        let request = Request::Change { id, guard: None, change, unsynced: Vec::new() };
+        self.call_within(CHANGING_TIME, &request).await.map(drop)
     }
 
     /// Asks one master, leader or not, who it is.

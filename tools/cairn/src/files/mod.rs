@@ -3,15 +3,18 @@
 pub mod append;
 pub mod attributes;
 pub mod backup;
+pub mod rotate;
 pub mod snapshot;
 pub mod usage;
+pub mod tail;
 
-use crate::{admin::Admin, mounting::table};
+use crate::{control::ticket_for, mounting::table};
 use anyhow::{Context, Result, bail};
-use cairn_wire::{ids::Inode, node::Place};
+use bytes::Bytes;
+use cairn_wire::{control::Name, ids::Inode};
 use std::{
-    ffi::OsStr,
-    fs::Metadata,
+    fs::{File, Metadata},
+    io,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
 };
@@ -41,31 +44,62 @@ impl Node {
             .with_context(|| format!("{} is not a file", path.display()))
     }
 
-    /// The directory that holds a path, and the path's place in it, whether or not that is taken.
-    fn parent_of(path: &Path) -> Result<(Node, Place)> {
+    /// The directory that holds a path, and the path's name in it, whether or not that is taken.
+    fn parent_of(path: &Path) -> Result<(Node, Bytes)> {
         let name = path.file_name().with_context(|| format!("{} does not end in a name", path.display()))?;
         let parent =
             Node::find(path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new(".")))?;
-        let place = Place::new(parent.inode(), name.as_bytes());
-        Ok((parent, place))
+        Ok((parent, Bytes::copy_from_slice(name.as_bytes())))
     }
 
     fn inode(&self) -> Inode {
         Inode(self.metadata.ino())
     }
 
-    /// A line to the masters of the cluster that it is on.
-    fn connect(&self) -> Result<Admin> {
-        Admin::open(Path::new(OsStr::from_bytes(&attribute(&self.path, "cluster")?)))
+    /// Bind mounts of one mount count as the same.
+    fn check_same_mount(&self, other: &Node) -> Result<()> {
+        if self.metadata.dev() != other.metadata.dev() {
+            bail!(
+                "{} and {} are on different mounts; name both through one",
+                self.path.display(),
+                other.path.display()
+            );
+        }
+        Ok(())
     }
 
-    /// As `connect`, for a change that involves another node too.
-    fn connect_with(&self, other: &Node) -> Result<Admin> {
-        let admin = self.connect()?;
-        if other.connect()?.cluster.id != admin.cluster.id {
-            bail!("{} and {} are on different clusters", self.path.display(), other.path.display());
+    /// For a call about this node.
+    fn open(&self) -> Result<File> {
+        if !self.metadata.is_file() && !self.metadata.is_dir() {
+            bail!("{} is neither a file nor a directory", self.path.display());
         }
-        Ok(admin)
+        File::open(&self.path).with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    /// For a call that names all that it needs by tickets. The user may be allowed to write to this directory and
+    /// not to read it, so one above it will do.
+    fn open_at_or_above(&self) -> Result<File> {
+        if !self.metadata.is_dir() {
+            bail!("{} is not a directory", self.path.display());
+        }
+        let (mut path, mut inode) = (self.path.clone(), self.metadata.ino());
+        loop {
+            if let Ok(directory) = File::open(&path) {
+                return Ok(directory);
+            }
+            path.push("..");
+            match path.metadata() {
+                Ok(above) if above.dev() == self.metadata.dev() && above.ino() != inode => {
+                    inode = above.ino()
+                }
+                _ => return self.open(),
+            }
+        }
+    }
+
+    /// A name in this directory, for one call.
+    fn name(&self, name: &Bytes) -> io::Result<Name> {
+        Ok(Name { directory: ticket_for(&self.path)?, name: name.clone() })
     }
 }
 
@@ -76,7 +110,7 @@ pub fn attribute(path: &Path, name: &str) -> Result<Vec<u8>> {
     Ok(value)
 }
 
-pub fn set_attribute(path: &Path, name: &str, value: &str) -> std::io::Result<()> {
+pub fn set_attribute(path: &Path, name: &str, value: &str) -> io::Result<()> {
     Ok(rustix::fs::setxattr(
         path,
         format!("user.cairn.{name}"),

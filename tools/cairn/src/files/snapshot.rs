@@ -1,18 +1,14 @@
-//! `cairn snapshot` and `cairn rotate`: the changes that no system call can ask for.
+//! `cairn snapshot`. It speaks to the mount, so it needs the files' permissions and not the cluster's token.
 
 use super::Node;
 use crate::{
+    control::{self, ticket_for},
     moment,
     output::{Table, say},
     units::{self, show_duration},
 };
 use anyhow::{Context, Result, bail};
-use cairn_wire::{
-    backup::{BackupQuestion, BackupReply},
-    ids::Inode,
-    master_api::{Change, Question, Reply, Request},
-    status::Schedule,
-};
+use cairn_wire::control::{Call, Reply};
 use serde_json::{Value, json};
 use std::{
     ffi::OsStr,
@@ -57,67 +53,54 @@ pub struct Args {
 }
 
 impl Args {
-    pub async fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<()> {
         if let Some(path) = &self.delete {
-            return delete(path)
-                .await
-                .with_context(|| format!("cannot delete the snapshot {}", path.display()));
+            return delete(path).with_context(|| format!("cannot delete the snapshot {}", path.display()));
         }
         if let Some(path) = &self.list {
-            let listed = list(path, self.json).await;
+            let listed = list(path, self.json);
             return listed.with_context(|| format!("cannot list the snapshots in {}", path.display()));
         }
         if let Some(path) = &self.stop {
-            let directory = Node::find(path)?;
-            let stopped = directory
-                .connect()?
-                .change(Change::SetSchedule { directory: directory.inode(), schedule: None })
-                .await;
-            return stopped.with_context(|| format!("cannot end the schedule of {}", path.display()));
+            return stop(path).with_context(|| format!("cannot end the schedule of {}", path.display()));
         }
         let (src, dst) = self.src.zip(self.dst).context("name SRC and DST")?;
         let taken = match self.every.zip(self.keep) {
-            Some((every, keep)) => schedule(&src, &dst, every, keep).await,
-            None => take(&src, &dst).await,
+            Some((every, keep)) => schedule(&src, &dst, every, keep),
+            None => take(&src, &dst),
         };
         taken.with_context(|| format!("cannot snapshot {} to {}", src.display(), dst.display()))
     }
 }
 
-async fn take(src: &Path, dst: &Path) -> Result<()> {
-    let (source, (parent, to)) = (Node::find(src)?, Node::parent_of(dst)?);
-    source.connect_with(&parent)?.change(Change::Snapshot { inode: source.inode(), to }).await
+fn take(src: &Path, dst: &Path) -> Result<()> {
+    let (source, (parent, name)) = (Node::find(src)?, Node::parent_of(dst)?);
+    source.check_same_mount(&parent)?;
+    control::change(&source.open()?, || Ok(Call::TakeSnapshot { to: parent.name(&name)? }))
 }
 
-async fn delete(path: &Path) -> Result<()> {
-    let (parent, place) = Node::parent_of(path)?;
-    parent.connect()?.change(Change::DeleteSnapshot { place }).await
+fn delete(path: &Path) -> Result<()> {
+    let (parent, name) = Node::parent_of(path)?;
+    control::change(&parent.open_at_or_above()?, || Ok(Call::DeleteSnapshot(parent.name(&name)?)))
 }
 
-async fn list(path: &Path, as_json: bool) -> Result<()> {
-    let top = Node::find(path)?;
-    let admin = top.connect()?;
-    let ask = async |question| match admin.call(&Request::Ask(Question::Backup(question))).await? {
-        Reply::Backup(reply) => anyhow::Ok(reply),
-        other => Err(other.unexpected().into()),
-    };
-    let BackupReply::Outline(outline) = ask(BackupQuestion::Outline { inode: top.inode() }).await? else {
-        bail!("the master answered another question");
-    };
-    let (mut snapshots, mut next) = (Vec::new(), Some(Inode::ROOT));
-    while let Some(from) = next {
-        let reply = ask(BackupQuestion::Snapshots { under: top.inode(), from }).await?;
-        let BackupReply::Snapshots { found, next: more } = reply else {
-            bail!("the master answered another question");
+fn list(path: &Path, as_json: bool) -> Result<()> {
+    let top = Node::find(path)?.open()?;
+    let (mut snapshots, mut from) = (Vec::new(), None);
+    loop {
+        let Reply::Snapshots { found, next } = control::call(&top, || Ok(Call::ListSnapshots { from }))?
+        else {
+            bail!("the mount answered another question");
         };
         for snapshot in found {
             // As the caller would type it.
-            let in_cluster = Path::new(OsStr::from_bytes(&snapshot.path));
-            let below = in_cluster.strip_prefix(OsStr::from_bytes(&outline.path)).unwrap_or(in_cluster);
-            let shown: PathBuf = path.join(below).components().collect();
+            let shown: PathBuf = path.join(OsStr::from_bytes(&snapshot.path)).components().collect();
             snapshots.push((SystemTime::from(snapshot.taken), shown.to_string_lossy().into_owned()));
         }
-        next = more;
+        if next.is_none() {
+            break;
+        }
+        from = next;
     }
     snapshots.sort_by_key(|(taken, _)| *taken);
     if as_json {
@@ -135,21 +118,28 @@ pub fn moment_in_json(time: SystemTime) -> String {
     format!("{:.0}", jiff::Timestamp::try_from(time).unwrap_or_default())
 }
 
-async fn schedule(src: &Path, dst: &Path, every: Duration, keep: u32) -> Result<()> {
+fn schedule(src: &Path, dst: &Path, every: Duration, keep: u32) -> Result<()> {
     if every.subsec_nanos() != 0 {
         bail!("--every must be a whole number of seconds");
     }
     let source = Node::find(src)?;
-    if !dst.exists() {
-        source.connect_with(&Node::parent_of(dst)?.0)?;
+    let is_new = !dst.exists();
+    if is_new {
+        source.check_same_mount(&Node::parent_of(dst)?.0)?;
         fs::create_dir(dst)?;
     }
-    let directory = Node::find(dst)?;
-    let schedule = Some(Schedule { source: source.inode(), every_seconds: every.as_secs(), keep });
-    source
-        .connect_with(&directory)?
-        .change(Change::SetSchedule { directory: directory.inode(), schedule })
-        .await?;
+    let start = || {
+        source.check_same_mount(&Node::find(dst)?)?;
+        control::change(&source.open()?, || {
+            Ok(Call::StartSchedule { directory: ticket_for(dst)?, every_seconds: every.as_secs(), keep })
+        })
+    };
+    if let Err(error) = start() {
+        if is_new {
+            drop(fs::remove_dir(dst));
+        }
+        return Err(error);
+    }
     say!(
         "A snapshot goes into {} every {}, and the last {keep} are kept.",
         dst.display(),
@@ -158,24 +148,7 @@ async fn schedule(src: &Path, dst: &Path, every: Duration, keep: u32) -> Result<
     Ok(())
 }
 
-/// Move a file's content to a new file in one step, while appenders go on in the old one
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  cairn rotate mnt/app.log mnt/app.log.1")]
-pub struct Rotate {
-    /// The file to empty
-    log: PathBuf,
-    /// The new file, which must not exist
-    dst: PathBuf,
-}
-
-impl Rotate {
-    pub async fn run(self) -> Result<()> {
-        let rotate = async {
-            let (log, (parent, to)) = (Node::file(&self.log)?, Node::parent_of(&self.dst)?);
-            log.connect_with(&parent)?.change(Change::Rotate { inode: log.inode(), to }).await
-        };
-        rotate
-            .await
-            .with_context(|| format!("cannot rotate {} to {}", self.log.display(), self.dst.display()))
-    }
+fn stop(dst: &Path) -> Result<()> {
+    let line = Node::find(dst)?.open_at_or_above()?;
+    control::change(&line, || Ok(Call::StopSchedule { directory: ticket_for(dst)? }))
 }

@@ -27,7 +27,7 @@ pub struct Mounted {
     id: u32,
     parent: u32,
     /// The directory of its filesystem that it shows.
-    root: PathBuf,
+    pub root: PathBuf,
 }
 
 pub fn all() -> io::Result<Vec<Mounted>> {

@@ -1,22 +1,23 @@
 //! A line to the mount that a path is on, or was on before it was deleted.
 
-use crate::{mounting::table, output::printable};
+use crate::{
+    control::{self, ticket_for_open},
+    mounting::table,
+    output::printable,
+};
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use cairn_wire::{
-    control::{self, Answer, BUFFER_BYTES, Call, Reply, Ticket},
+    control::{Call, Reply},
     trash::{Action, Item, Listing, Skipped},
 };
 use std::{
     ffi::OsStr,
     fs::File,
     io,
-    os::{fd::AsRawFd, unix::ffi::OsStrExt},
+    os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
 };
-
-/// A mount forgets its tickets when its process is replaced.
-const TICKET_TRIES: usize = 5;
 
 pub struct Line {
     /// The highest directory of the mount that the user can open. The trash's paths start there.
@@ -116,7 +117,8 @@ impl Line {
         let mut items: Vec<Item> = Vec::new();
         loop {
             let after = items.last().map(|last| (last.path.clone(), last.id.number));
-            match explain(self.call(&Call::ListTrash(Listing { path: path.clone(), is_deep, after })))? {
+            let listing = Listing { path: path.clone(), is_deep, after };
+            match control::call(&self.directory, || Ok(Call::ListTrash(listing.clone())))? {
                 Reply::Items(page) if page.is_empty() => return Ok(items),
                 Reply::Items(page) => items.extend(page),
                 other => bail!("the mount answered with {other:?}"),
@@ -125,42 +127,11 @@ impl Line {
     }
 
     pub fn change(&self, action: Action) -> Result<Skipped> {
-        let try_once = || {
-            let ticket: Ticket = rand::random();
-            let flags = rustix::fs::XattrFlags::empty();
-            rustix::fs::fsetxattr(&self.directory, control::TICKET_ATTRIBUTE, &ticket, flags)?;
-            self.call(&Call::ChangeTrash { ticket, action: action.clone() })
-        };
-        let mut answer = try_once();
-        for _ in 1..TICKET_TRIES {
-            if answer.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                answer = try_once();
-            }
-        }
-        match explain(answer)? {
+        let call =
+            || Ok(Call::ChangeTrash { ticket: ticket_for_open(&self.directory)?, action: action.clone() });
+        match control::call(&self.directory, call)? {
             Reply::Changed(skipped) => Ok(skipped),
             other => bail!("the mount answered with {other:?}"),
         }
-    }
-
-    fn call(&self, call: &Call) -> io::Result<Answer> {
-        let mut buffer = control::pack(call)?;
-        buffer.resize(BUFFER_BYTES, 0);
-        // SAFETY: the kernel reads and writes as many bytes as the command's number says, and the buffer has them.
-        if unsafe { libc::ioctl(self.directory.as_raw_fd(), control::IOCTL as _, buffer.as_mut_ptr()) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        control::unpack(&buffer)
-    }
-}
-
-fn explain(answer: io::Result<Answer>) -> Result<Reply> {
-    match answer {
-        Err(error)
-            if matches!(error.raw_os_error(), Some(libc::ENOTTY | libc::ENOSYS | libc::EOPNOTSUPP)) =>
-        {
-            bail!("the mount is of an older release; run its cairn mount command again with this one")
-        }
-        answer => Ok(answer??),
     }
 }
