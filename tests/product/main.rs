@@ -4,6 +4,7 @@
 mod harness;
 
 mod demo;
+mod gateways;
 mod habits;
 mod manual;
 mod package;

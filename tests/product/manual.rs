@@ -3,7 +3,7 @@
 //! Each `sh` block runs here, on a cluster of its own. `console` blocks are followed by `package.rs` and
 //! `tests/operations`, and `python` blocks by `tests/mr`. `bash` marks those that build, test or measure Cairn itself.
 
-use crate::{blocks, harness::Sandbox, isolated, source};
+use crate::{blocks, gateways, harness::Sandbox, isolated, source};
 
 /// The files and servers that the examples take for granted.
 const GIVEN: &str = include_str!("given.sh");
@@ -14,7 +14,7 @@ fn pages() -> Vec<String> {
 }
 
 /// What a block leaves running must still be, and must stop cleanly.
-fn run(block: &str, then: &str) {
+pub fn run(block: &str, then: &str) {
     let line = |line: &str| match line.split(" #").next().unwrap().trim_end().ends_with(" &") {
         true => format!("set +o pipefail\n{line}\nrunning+=($!)\nset -o pipefail\n"),
         false => format!("{line}\n"),
@@ -66,7 +66,7 @@ fn the_statements_of_hql() {
 #[test]
 fn no_command_goes_unrun_and_no_link_is_broken() {
     for page in pages() {
-        assert!(RUN.contains(&&*page) || blocks(&page, "sh").is_empty(), "{page}");
+        assert!(RUN.contains(&&*page) || page == gateways::PAGE || blocks(&page, "sh").is_empty(), "{page}");
         for block in blocks(&page, "bash") {
             assert!(
                 ["cargo ", "scripts/", "pip ", "bench"].iter().any(|word| block.contains(word)),
