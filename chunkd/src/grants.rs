@@ -145,6 +145,10 @@ impl Chunkd {
         match &mut request.op {
             Op::Append { chain, .. } | Op::Pack { chain } => {
                 self.check_append(&passes[0], chain, !payload.is_empty())?;
+                // A block in another's name would pass for that writer's own.
+                if !block::headers(&payload)?.iter().all(|(_, header)| grant.owns(header.origin.writer.0)) {
+                    return Err(refused());
+                }
                 Ok(self.start(request, payload))
             }
             Op::Read { range } => {

@@ -14,7 +14,7 @@ use cairn_wire::{
     masters::{CallError, Masters},
     node::{AttrChange, Extent, NewNode, Place, RenameMode, View},
     os::OsHost,
-    quota::Quota,
+    quota::{Claim, Quota},
     refusal::Refusal,
     rpc::{Credentials, Pool},
     trash::{Asker, Listing},
@@ -139,11 +139,12 @@ fn questions(inode: Inode) -> Vec<Question> {
         Question::List { inode, after: Bytes::new(), lease: None, detail: None },
         Question::Xattrs { inode },
         Question::Cuts { inode },
+        Question::Rotation { inode, edition: 0 },
         Question::Path { inode },
         Question::Usage { inode },
         Question::Held { inode },
         Question::Limits { inode },
-        Question::Trash { asker: Asker { top: inode, uid: 0, groups: Vec::new() }, listing },
+        Question::Trash { asker: Asker { top: inode, uid: 0, groups: Vec::new(), fence: None }, listing },
     ]
 }
 
@@ -308,6 +309,8 @@ async fn a_chunkd_gives_no_byte_of_another_file() {
             holder.append(&Extent { replicas: replicas.to_vec(), ..own.clone() }, b"x\n", 1).await.is_err()
         );
     }
+    let impostor = Holder { id: operator.id, ..Holder::new(&cluster, "lab.toml") };
+    assert!(impostor.append(&own, b"x\n", 1).await.is_err());
     holder.append(&own, b"direct\n", 1).await.unwrap();
     assert_eq!(run(&cluster, "cat a/lab/log a/other/log"), "ours\ndirect\ntheirs\n");
 }
@@ -400,4 +403,35 @@ async fn a_writer_that_asks_for_no_allowance_is_stopped_at_the_ceiling() {
         assert!(chunks <= 5, "it has written 300 MiB");
     };
     assert_eq!((refusal, chunks), (Refusal::NoSpace, 5));
+}
+
+#[tokio::test]
+async fn a_change_that_no_follower_could_take_is_refused() {
+    let cluster = Cluster::start(&["--masters", "3"]);
+    run(&cluster, "cairn grant all all.toml --dir data");
+    let value = Some(vec![7; 9 << 20].into());
+    let change = Change::SetXattr { inode: Inode::ROOT, name: "user.a".into(), value, exists: None };
+    assert!(matches!(Holder::new(&cluster, "all.toml").change(change).await, Err(Refusal::Invalid(_))));
+    cluster.admin(&["revoke", "all"]);
+}
+
+#[tokio::test]
+async fn a_holder_neither_revives_its_trash_past_its_quota_nor_holds_its_neighbours_room() {
+    let cluster = two_teams();
+    run(&cluster, "cairn quota a --bytes 100M; cairn quota a/lab --bytes 10M; fill a/lab/first 6");
+    let (holder, first, log) =
+        (Holder::new(&cluster, "lab.toml"), inode(&cluster, "lab/first"), inode(&cluster, "lab/log"));
+    run(&cluster, "rm a/lab/first; fill a/lab/second 6");
+    let place = Place::new(Inode::ROOT, "again");
+    for change in
+        [Change::Rotate { inode: first, to: place.clone() }, Change::GiveName { inode: first, place }]
+    {
+        assert_eq!(holder.change(change).await, Err(Refusal::OverQuota));
+    }
+    let key = holder.view(log).await.unwrap().scope.key;
+    let claim = Claim { client: holder.id, key, outstanding: u64::MAX, file: Some(log), need: 0 };
+    for _ in 0..2 {
+        holder.call(Request::Allow(claim)).await.unwrap();
+    }
+    run(&cluster, "fill a/other/large 60");
 }

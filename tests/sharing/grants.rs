@@ -131,3 +131,66 @@ fn new_keys_lose_no_data_and_shut_the_old_ones_out() {
         "#,
     );
 }
+
+#[test]
+fn the_trash_of_an_earlier_directory_at_the_same_path_is_not_the_holders() {
+    let cluster = Cluster::start(&[]);
+    run(
+        &cluster,
+        "mkdir a/lab; echo secret > a/lab/old; cairn grant old old.toml --path /lab --dir data; rm -r a/lab; mkdir a/lab",
+    );
+    mount_grant(&cluster, "lab", "--path /lab");
+    run(
+        &cluster,
+        r#"
+        echo own > lab/new; rm lab/new; cairn trash list lab > listed
+        same "$(grep -c 'lab/new' listed) $(grep -c 'lab/old' listed || true)" '1 0'
+        fails 'trash' 'cairn trash restore lab/old'
+        "#,
+    );
+}
+
+#[test]
+fn a_draft_that_is_moved_out_holds_up_no_other_writer() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir a/lab");
+    mount_grant(&cluster, "lab", "--path /lab");
+    run(
+        &cluster,
+        r#"
+        python3 - <<'END'
+import os
+draft = os.open("lab/file", os.O_CREAT | os.O_RDWR)
+os.write(draft, b"first\n")
+os.fsync(draft)
+os.rename("a/lab/file", "a/file")
+with open("a/file", "ab") as other:
+    other.write(b"second\n")
+END
+        same "$(xargs < a/file)" 'first second'
+        "#,
+    );
+}
+
+#[test]
+fn a_holder_takes_snapshots_and_follows_logs_and_its_schedule_ends_with_its_grant() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir -p a/lab/{work,hourly} a/other; cairn snapshot a/other a/theirs");
+    mount_grant(&cluster, "lab", "--path /lab");
+    run(
+        &cluster,
+        r#"
+        echo one >> lab/work/log; cairn snapshot lab/work lab/monday
+        cairn snapshot --list lab > listed; same "$(grep -c monday listed) $(grep -c theirs listed || true)" '1 0'
+        cairn tail --from-start lab/work/log > followed & follower=$!
+        until test -s followed; do sleep 0.1; done; kill -STOP $follower
+        echo two >> lab/work/log; cairn rotate lab/work/log lab/work/log.1; echo three >> lab/work/log; kill -CONT $follower
+        until grep -q three followed; do sleep 0.1; done; kill $follower; same "$(xargs < followed)" 'one two three'
+        cairn snapshot lab/work lab/hourly --every 1s --keep 2
+        until ls lab/hourly | grep -q .; do sleep 0.1; done
+        "#,
+    );
+    cluster.admin(&["revoke", "lab"]);
+    cluster
+        .wait_for_status("the schedule to fail", |status| status["problems"].to_string().contains("revoked"));
+}

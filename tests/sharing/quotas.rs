@@ -21,6 +21,15 @@ fn write_is_refused_at_the_quota_and_what_it_accepted_lands() {
 }
 
 #[test]
+fn bytes_that_fill_a_hole_count_once() {
+    run(
+        &Cluster::start(&[]),
+        "mkdir a/lab; cairn quota a/lab --bytes 10M; truncate -s 8M a/lab/file; echo end >> a/lab/file
+        head -c 7M /dev/urandom > piece; dd if=piece of=a/lab/file bs=1M conv=notrunc status=none; cmp -n 7M piece a/lab/file",
+    );
+}
+
+#[test]
 fn quotas_nest_and_outlast_a_restart() {
     run(
         &Cluster::start(&[]),
@@ -116,6 +125,11 @@ os.unlink("a/lab/deleted")
 assert is_stopped(deleted)
 make_room()
 assert is_stopped(os.open("a/lab", os.O_TMPFILE | os.O_WRONLY))
+make_room()
+linked = os.open("a", os.O_TMPFILE | os.O_WRONLY)
+os.write(linked, b"begun")
+os.link(f"/proc/self/fd/{linked}", "a/lab/linked", src_dir_fd=os.open(".", 0))
+assert is_stopped(linked)
 make_room()
 assert is_stopped(create("a/lab/backwards", 0), lambda count: 30 - count << 20)
 earlier = create("a/late/file")

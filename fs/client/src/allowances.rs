@@ -110,7 +110,8 @@ impl Shared {
             // So that nothing more is accepted between the count and the answer.
             allowances.all.lock().entry(key).and_modify(|allowance| allowance.left = 0);
             let (epoch, outstanding) = (allowances.epoch.load(Relaxed), self.outstanding(key));
-            let claim = Claim { client: self.id, key, outstanding, need: Some((file.inode, bytes)) };
+            let claim =
+                Claim { client: self.id, key, outstanding, file: Some(file.inode), need: bytes.max(1) };
             let (allowed, scope) = match self.masters.call(&Request::Allow(claim)).await? {
                 Reply::Allowed { bytes, scope } => (bytes, scope),
                 other => return Err(other.into()),
@@ -146,7 +147,9 @@ impl Shared {
             }
             allowance.left
         };
-        let claim = Claim { client: self.id, key, outstanding: left + self.outstanding(key), need: None };
+        let (outstanding, file) =
+            (left + self.outstanding(key), self.files_under(key).first().map(|file| file.inode));
+        let claim = Claim { client: self.id, key, outstanding, file, need: 0 };
         if claim.outstanding == 0 {
             self.allowances.all.lock().remove(&key);
         }

@@ -46,6 +46,8 @@ impl Nodes {
                     status.jobs.iter().find(|job| job.name == COPYING_SNAPSHOTS).map(|job| job.done)
                 }
                 Ok(other) => return other.into(),
+                // A grant's holder sees no status. That the masters answer must do.
+                Err(Error::Refused(Refusal::NotGranted)) => continue,
                 Err(error) => return error,
             };
             if before.replace(steps) == Some(steps) {

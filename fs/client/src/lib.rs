@@ -91,9 +91,9 @@ pub mod internal {
     pub use cairn_wire::{
         control,
         draft::Piece,
-        grant, quota, ids, limits,
+        grant, ids, limits,
         master_api::Change,
-        node, rotation,
+        node, quota, rotation,
         status::{Schedule, Space},
         time::Time,
         trash,

@@ -260,6 +260,7 @@ impl Master {
         if let Some(leader) = self.leader.send_replace(None) {
             drop(timeout(HANDING_OVER_TIME, leader.await_kept()).await);
         }
+        drop(timeout(HANDING_OVER_TIME, self.log.mark_end()).await);
     }
 
     pub fn counters(&self) -> Counters {

@@ -55,7 +55,7 @@ fn asker(request: &Request, top: Inode) -> Option<Asker> {
     let status = Caller(request.pid()).file("status").unwrap_or_default();
     let others = status.lines().find_map(|line| line.strip_prefix("Groups:")).unwrap_or_default();
     let groups = others.split_whitespace().filter_map(|group| group.parse().ok()).chain([request.gid()?]);
-    Some(Asker { top, uid: request.uid()?, groups: groups.collect() })
+    Some(Asker { top, uid: request.uid()?, groups: groups.collect(), fence: None })
 }
 
 impl Filesystem {
@@ -71,7 +71,10 @@ impl Filesystem {
             reply.error(Errno::ENOTTY);
             return self.intake.linger(Caller(request.pid()));
         }
-        let Some(asker) = asker(request, top) else { return reply.error(Errno::EPERM) };
+        let Some(mut asker) = asker(request, top) else { return reply.error(Errno::EPERM) };
+        if let Some(user) = self.nodes.user() {
+            (asker.uid, asker.groups) = (user.uid, vec![user.gid]);
+        }
         let Ok(call) = control::unpack::<Call>(buffer) else { return reply.error(Errno::EOPNOTSUPP) };
         let only_looks = matches!(call, Call::ListTrash(_) | Call::ListSnapshots { .. });
         let kind = if only_looks { Repeatable } else { Once };

@@ -33,8 +33,13 @@ impl Filesystem {
         let Some((former, _)) = last.filter(|(former, found)| *found == inode && former != place) else {
             return false;
         };
-        // Otherwise the kernel may have the new name already, and a failure would unmount what is on it.
-        if self.known.lock().by_name.get(&former) != Some(&inode) {
+        // If the kernel may have the new name already, a failure would unmount what is on it.
+        let is_new_name = {
+            let known = self.known.lock();
+            let is_file = known.nodes.get(&inode).is_some_and(|node| !node.is_directory);
+            known.by_name.get(&former) == Some(&inode) || is_file && !known.by_name.contains_key(place)
+        };
+        if !is_new_name {
             return false;
         }
         let has_both_names = self.nodes.lookup(&former).await.is_ok_and(|attr| attr.inode == inode);

@@ -39,8 +39,9 @@ pub struct Claim {
     pub key: u64,
     /// What it has accepted or may still accept, and is not yet a part of any file.
     pub outstanding: u64,
-    /// A file, and how many more bytes a write to it is waiting for.
-    pub need: Option<(Inode, u64)>,
+    /// One of those files, if any is open, and how many more bytes a write to it is waiting for.
+    pub file: Option<Inode>,
+    pub need: u64,
 }
 
 /// What lies in a file, or below a directory.

@@ -38,6 +38,10 @@ pub struct Asker {
     pub top: Inode,
     pub uid: u32,
     pub groups: Vec<u32>,
+    /// Set by the master: the directory of their grant. They have only what was deleted below that very directory,
+    /// and nothing from another that once had its path.
+    #[serde(default)]
+    pub fence: Option<Inode>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

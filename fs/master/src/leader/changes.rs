@@ -84,10 +84,17 @@ impl Leader {
             Err(_) if self.is_repeat(id).await => None,
             reserved => reserved?,
         };
-        let moves_files =
-            matches!(change, Change::Rename { .. } | Change::Link { .. } | Change::SetReplicas { .. });
-        let changes_quotas =
-            matches!(change, Change::SetQuota { .. }) || moves_files && reservation.is_some();
+        let gives_another_place = matches!(
+            change,
+            Change::Rename { .. }
+                | Change::Link { .. }
+                | Change::GiveName { .. }
+                | Change::Trash { .. }
+                | Change::SetReplicas { .. }
+        );
+        let brings_files =
+            gives_another_place && reservation.as_ref().is_some_and(|reservation| reservation.brings_content);
+        let changes_quotas = brings_files || matches!(change, Change::SetQuota { .. });
         let answer = self.attempt_change(id, guard, change, unsynced).await;
         if changes_quotas {
             self.note_quotas_changed();

@@ -6,12 +6,14 @@ use crate::{
     storage::log::Ballot,
 };
 use bytes::Bytes;
-use cairn_wire::{codec, master_api::Failure};
+use cairn_wire::{codec, master_api::Failure, refusal::Refusal};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 /// An entry stops taking commands at this size, so that followers can take it within a heartbeat.
 const BATCH_BYTES: usize = 256 << 10;
+/// Above a revision with the most pieces. No follower could take an entry that is much larger, and none could follow it.
+const COMMAND_BYTES: usize = 6 << 20;
 /// Commands that wait for an entry. This many small ones fill a few, and further callers wait their turn.
 pub const PROPOSALS: usize = 4096;
 
@@ -28,9 +30,13 @@ impl Leader {
     /// Returns once the command is applied. A caller that holds a turn must not give up sooner.
     pub(super) async fn commit(&self, command: Command) -> Result<Applied> {
         self.require_level(command.level())?;
+        let encoded = codec::encode(&command);
+        if encoded.len() > COMMAND_BYTES {
+            return Err(Refusal::Invalid(format!("a change takes at most {COMMAND_BYTES} bytes")).into());
+        }
         let (reply, outcome) = oneshot::channel();
         let place = self.proposals.reserve().await.map_err(|_| Failure::NotLeader(None))?;
-        place.send((codec::encode(&command).into(), reply));
+        place.send((encoded.into(), reply));
         Ok(outcome.await.map_err(|_| Failure::NotLeader(None))??)
     }
 

@@ -4,6 +4,7 @@ use super::{Leader, Result, changes::only};
 use crate::state::{Rights, State};
 use bytes::Bytes;
 use cairn_wire::{
+    backup::BackupReply,
     chunk_api::Peer,
     grant::{Grant, ListedGrant},
     ids::{GrantId, Inode},
@@ -12,6 +13,7 @@ use cairn_wire::{
     node::{Extent, Kind, Place, View},
     pass::{PassKey, hash_of_chain},
     refusal::Refusal,
+    rotation::Rotation,
 };
 
 /// No mount holds more than this of writes that have not landed, or asks for more at once.
@@ -111,6 +113,18 @@ impl Fitting<'_> {
                     is_root || name.starts_with(b"security.") || may_read && name.starts_with(b"user.")
                 });
             }
+            (Reply::Rotation(rotation), _) => {
+                if let Some(Rotation { holder, .. }) = rotation {
+                    holder.take_if(|holder| self.rights.reach(holder).is_err());
+                }
+            }
+            (Reply::Backup(BackupReply::Snapshots { found, .. }), _) => {
+                found.retain(|snapshot| self.rights.reach(&mut { snapshot.inode }).is_ok());
+                for snapshot in found {
+                    snapshot.path = self.rights.state.path_from(self.rights.grant.root, snapshot.inode);
+                    self.inode(&mut snapshot.inode);
+                }
+            }
             (
                 Reply::Done
                 | Reply::Cuts(_)
@@ -191,16 +205,20 @@ impl Leader {
                     (wish.need.min(MOST_PROMISED_BYTES), wish.want.min(MOST_PROMISED_BYTES));
                 None
             }
-            Request::NextChunk { inode, .. }
-            | Request::Change {
+            Request::NextChunk { inode, .. } => {
+                self.check_ceilings(*inode, true).await?;
+                None
+            }
+            Request::Change {
                 change:
                     Change::WriteInline { inode, .. }
                     | Change::Publish { inode, .. }
                     | Change::GiveName { inode, .. }
+                    | Change::Rotate { inode, .. }
                     | Change::Replace { inode, .. },
                 ..
             } => {
-                self.check_ceilings(*inode).await?;
+                self.check_ceilings(*inode, false).await?;
                 None
             }
             _ => None,

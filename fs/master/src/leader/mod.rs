@@ -4,6 +4,7 @@
 mod allocate;
 mod attempts;
 mod backups;
+mod ceilings;
 mod changes;
 mod chunkds;
 mod commit;

@@ -41,15 +41,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(20);
 const OPEN_TICKS: u64 = ticks(KEEP_ALIVE) + 2;
 /// It may take space for this long after it was last asked about.
 const KEPT_TICKS: u64 = ticks(Duration::from_secs(25));
-/// A granted client that ignores its allowances is stopped this far past a quota.
-const OVERDRAFT_BYTES: u64 = 256 << 20;
-/// Bounds the holds, and each list of files without a name.
-const MOST_ENTRIES: usize = 1 << 16;
+/// Far more than there are mounts.
+const MOST_HOLDS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Default)]
-struct Amount {
+pub(super) struct Amount {
     files: u64,
-    copies: u64,
+    pub copies: u64,
 }
 
 impl Amount {
@@ -77,12 +75,19 @@ enum Holder {
 
 struct Hold {
     amounts: Amounts,
-    /// A writer's: the copies that one byte takes in each quota.
+    /// A writer's bytes, and the copies that one of them takes in each quota.
+    bytes: u64,
     weights: Quotas,
     until: u64,
 }
 
-/// By quota and file, the tick until which the file counts.
+impl Hold {
+    fn of_writer(weights: Quotas, bytes: u64, now: u64) -> Hold {
+        Hold { amounts: weighed(&weights, bytes), bytes, weights, until: now + HOLD_TICKS }
+    }
+}
+
+/// By quota and file, the tick until which the file counts. Each is a node that the state had a moment ago.
 type Nameless = BTreeMap<(Inode, Inode), u64>;
 
 #[derive(Default)]
@@ -91,8 +96,10 @@ pub struct Ledger {
     changes: AtomicU64,
     /// Counts the changes that may have put a file under another quota.
     moves: AtomicU64,
-    open: Mutex<Nameless>,
-    kept: Mutex<Nameless>,
+    pub(super) open: Mutex<Nameless>,
+    pub(super) kept: Mutex<Nameless>,
+    /// The quotas whose ceilings had been passed at the last look.
+    pub(super) overrun: Mutex<BTreeSet<Inode>>,
 }
 
 impl Ledger {
@@ -110,11 +117,16 @@ impl Ledger {
 }
 
 /// The room that a change is about to take, until this is dropped.
-pub struct Reservation<'a>(&'a Ledger, Holder);
+pub struct Reservation<'a> {
+    ledger: &'a Ledger,
+    holder: Holder,
+    /// Whether a file that may be open comes under another quota.
+    pub brings_content: bool,
+}
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.holds.lock().remove(&self.1);
+        self.ledger.holds.lock().remove(&self.holder);
     }
 }
 
@@ -163,9 +175,7 @@ impl Leader {
         }
         let mut list = list.lock();
         for directory in state.quotas_over(inode).into_keys() {
-            if list.len() < MOST_ENTRIES || list.contains_key(&(directory, inode)) {
-                list.insert((directory, inode), self.tick() + ticks);
-            }
+            list.insert((directory, inode), self.tick() + ticks);
         }
     }
 
@@ -188,7 +198,7 @@ impl Leader {
 
     /// What counts against a directory's quota, with these files that have no name. It asks the chunkds only if
     /// that could come to more than `enough`, and otherwise takes each open chunk for full.
-    async fn used_in(&self, directory: Inode, nameless: &Mutex<Nameless>, enough: u64) -> Amount {
+    pub(super) async fn used_in(&self, directory: Inode, nameless: &Mutex<Nameless>, enough: u64) -> Amount {
         let default = self.master.cluster.replicas;
         let (used, open) = {
             let (state, now) = (self.state().await, self.tick());
@@ -266,22 +276,31 @@ impl Leader {
         }
     }
 
-    pub async fn allow(&self, Claim { client, key, outstanding, need }: Claim) -> Answer {
-        let holder = Holder::Writer(client, key);
-        let Some((inode, need)) = need else {
-            let mut holds = self.quotas.holds.lock();
-            if let Some(Hold { weights, .. }) = holds.remove(&holder).filter(|_| outstanding > 0) {
-                holds.insert(
-                    holder,
-                    Hold {
-                        amounts: weighed(&weights, outstanding),
-                        weights,
-                        until: self.tick() + HOLD_TICKS,
-                    },
-                );
+    /// A hold only shrinks this way. One that this leader has not heard of is taken up to the size of the tightest quota.
+    async fn renew_hold(&self, Claim { client, key, outstanding, file, .. }: Claim) {
+        let (holder, state) = (Holder::Writer(client, key), self.state().await);
+        let mut holds = self.quotas.holds.lock();
+        let (weights, most) = match (holds.remove(&holder), file.map(|file| self.scope_of(&state, file))) {
+            (Some(Hold { weights, bytes, .. }), _) => (weights, bytes),
+            (None, Some((scope, weights))) if scope.key == key && holds.len() < MOST_HOLDS => {
+                let limits =
+                    weights.keys().filter_map(|directory| state.kv.get(QUOTAS, directory)?.quota.bytes);
+                let most = limits.min().unwrap_or(0);
+                (weights, most)
             }
+            (None, _) => return,
+        };
+        if outstanding > 0 {
+            holds.insert(holder, Hold::of_writer(weights, outstanding.min(most), self.tick()));
+        }
+    }
+
+    pub async fn allow(&self, claim: Claim) -> Answer {
+        let Claim { client, key, outstanding, file: Some(inode), need: need @ 1.. } = claim else {
+            self.renew_hold(claim).await;
             return Ok(Reply::Done);
         };
+        let holder = Holder::Writer(client, key);
         self.confirm().await?;
         let (scope, weights) = {
             let state = self.state().await;
@@ -298,12 +317,11 @@ impl Leader {
         };
         let left = room.iter().map(|(directory, room)| room.copies / weights[directory].unsigned_abs()).min();
         let bytes = (left.unwrap_or(0).saturating_sub(outstanding) / SHARE).min(ALLOWANCE_BYTES).max(need);
-        let amounts = weighed(&weights, outstanding.saturating_add(bytes));
         let mut holds = self.quotas.holds.lock();
-        if holds.len() >= MOST_ENTRIES && !holds.contains_key(&holder) {
+        if holds.len() >= MOST_HOLDS && !holds.contains_key(&holder) {
             return Err(Refusal::Later("too many clients are writing under quotas".into()).into());
         }
-        holds.insert(holder, Hold { amounts, weights, until: self.tick() + HOLD_TICKS });
+        holds.insert(holder, Hold::of_writer(weights, outstanding.saturating_add(bytes), self.tick()));
         Ok(Reply::Allowed { bytes, scope })
     }
 
@@ -322,6 +340,8 @@ impl Leader {
         if shifts.is_empty() {
             return Ok(None);
         }
+        let brings = |shift: &Shift| shift.open_in.is_some() && shift.times.values().any(|times| *times > 0);
+        let brings_content = shifts.iter().any(|(_, shift)| brings(shift));
         let mut sums = BTreeMap::<Inode, (i128, i128)>::new();
         for (open, shift) in shifts {
             let factor = shift.open_in.map_or(1, |(_, factor)| factor);
@@ -342,8 +362,11 @@ impl Leader {
             .collect();
         let holder = Holder::Change(self.quotas.changes.fetch_add(1, Relaxed));
         self.room_for(holder, &amounts, &amounts).await.ok_or(Refusal::OverQuota)?;
-        self.quotas.holds.lock().insert(holder, Hold { amounts, weights: Quotas::new(), until: u64::MAX });
-        Ok(Some(Reservation(&self.quotas, holder)))
+        self.quotas
+            .holds
+            .lock()
+            .insert(holder, Hold { amounts, weights: Quotas::new(), bytes: 0, until: u64::MAX });
+        Ok(Some(Reservation { ledger: &self.quotas, holder, brings_content }))
     }
 
     pub(super) async fn limits(&self, inode: Inode) -> Limits {
@@ -371,61 +394,5 @@ impl Leader {
             tighten(&mut limits.files, quota.files, used.files);
         }
         limits
-    }
-
-    async fn is_past_ceiling(&self, directory: Inode) -> bool {
-        let Some(row) = self.state().await.kv.get(QUOTAS, &directory) else { return false };
-        let (Some(bytes), default) = (row.quota.bytes, self.master.cluster.replicas) else { return false };
-        let base = bytes.saturating_mul(default.into()).max(row.totals_when_set.counted_copies(default));
-        let ceiling = base.saturating_add(OVERDRAFT_BYTES * u64::from(default));
-        self.used_in(directory, &self.quotas.kept, ceiling).await.copies > ceiling
-    }
-
-    /// For a granted client's writes. A mount waits when it is told that there is no space, and so loses none that it
-    /// has accepted.
-    pub(super) async fn check_ceilings(&self, inode: Inode) -> Result<()> {
-        let quotas = {
-            let state = self.state().await;
-            self.note_kept(&state, inode);
-            state.quotas_over(inode)
-        };
-        for directory in quotas.into_keys() {
-            if self.is_past_ceiling(directory).await {
-                return Err(Refusal::NoSpace.into());
-            }
-        }
-        Ok(())
-    }
-
-    /// Seals the chunks below a quota whose ceiling has been passed, since their writers need not ask for more.
-    pub(super) async fn guard_quotas(&self) -> Result<usize> {
-        let now = self.tick();
-        for list in [&self.quotas.open, &self.quotas.kept] {
-            list.lock().retain(|_, until| now < *until);
-        }
-        if self.state().await.meta.sharing.grants == 0 {
-            return Ok(0);
-        }
-        let (mut directories, mut sealed) = (Vec::new(), 0);
-        self.for_each(QUOTAS, Inode(0), |_, directory, _| {
-            directories.push(directory);
-            true
-        })
-        .await;
-        for directory in directories {
-            if !self.is_past_ceiling(directory).await {
-                continue;
-            }
-            let named =
-                open_chunks_in(&*self.state().await, directory).into_iter().map(|(_, row, _)| row.inode);
-            let range = (directory, Inode(0))..=(directory, Inode(u64::MAX));
-            let nameless: Vec<Inode> =
-                self.quotas.kept.lock().range(range).map(|((_, inode), _)| *inode).collect();
-            for inode in named.chain(nameless).collect::<Vec<_>>() {
-                let _turn = self.files.take(inode).await;
-                sealed += usize::from(self.seal(inode, None).await.is_ok());
-            }
-        }
-        Ok(sealed)
     }
 }

@@ -148,15 +148,14 @@ impl Leader {
             return Ok(0);
         }
         let to = next_place(&*self.state().await, directory, now);
-        self.change(None, None, Change::Snapshot { inode: schedule.source, to }, Vec::new()).await?;
-        for (.., name) in &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)] {
-            self.change(
-                None,
-                None,
-                Change::DeleteSnapshot { place: Place::new(directory, name) },
-                Vec::new(),
-            )
-            .await?;
+        let surplus = &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)];
+        let deletions =
+            surplus.iter().map(|(.., name)| Change::DeleteSnapshot { place: Place::new(directory, name) });
+        let changes: Vec<Change> =
+            [Change::Snapshot { inode: schedule.source, to }].into_iter().chain(deletions).collect();
+        for change in changes {
+            self.state().await.check_scheduled(directory, &change)?;
+            self.change(None, None, change, Vec::new()).await?;
         }
         Ok(1)
     }

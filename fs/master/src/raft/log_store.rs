@@ -20,7 +20,7 @@ use std::{
     ops::{Range, RangeBounds},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicU64, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -28,7 +28,7 @@ use tokio::{sync::watch, time::sleep};
 
 /// A follower hears nothing else while entries arrive, so they must do so well within an election's timeout.
 const SEND_BYTES: usize = 256 << 10;
-/// The log's end is marked at most this often, so that a busy log pays little for it.
+/// The log's end is marked once it has rested this long, so a busy log pays nothing for that.
 const MARK_END_AFTER: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
@@ -36,7 +36,8 @@ pub struct LogStore {
     host: Arc<dyn Host>,
     log: Arc<Mutex<Log>>,
     content: Arc<Mutex<Content>>,
-    is_end_due: Arc<AtomicBool>,
+    /// The writes since the log's end was last marked.
+    unmarked: Arc<AtomicU64>,
     /// See `Machine::stored_through`.
     stored_through: watch::Receiver<Option<u64>>,
     reserve: Reserve,
@@ -57,7 +58,7 @@ impl LogStore {
             host,
             log: Arc::new(Mutex::new(log)),
             content: Arc::new(Mutex::new(content)),
-            is_end_due: Arc::default(),
+            unmarked: Arc::default(),
             stored_through,
             reserve,
             gauge,
@@ -120,19 +121,34 @@ impl LogStore {
     }
 
     fn mark_end_soon(&self) {
-        if self.is_end_due.swap(true, SeqCst) {
+        if self.unmarked.fetch_add(1, SeqCst) > 0 {
             return;
         }
-        let (host, log, is_due) = (self.host.clone(), Arc::downgrade(&self.log), self.is_end_due.clone());
+        let (host, log, unmarked) = (self.host.clone(), Arc::downgrade(&self.log), self.unmarked.clone());
         tokio::spawn(async move {
-            sleep(MARK_END_AFTER).await;
-            is_due.store(false, SeqCst);
-            let Some(log) = log.upgrade() else { return };
-            // Every record is stable without it, and the next write finds out whether the disk still works.
-            if let Err(error) = offload(&host, move || log.lock().mark_end()).await {
-                tracing::warn!("cannot mark the end of the log: {error}");
+            loop {
+                let before = unmarked.load(SeqCst);
+                sleep(MARK_END_AFTER).await;
+                if unmarked.compare_exchange(before, 0, SeqCst, SeqCst).is_ok() {
+                    break;
+                }
+            }
+            if let Some(log) = log.upgrade() {
+                mark_end(&host, log).await;
             }
         });
+    }
+
+    /// For a master that is about to stop.
+    pub async fn mark_end(&self) {
+        mark_end(&self.host, self.log.clone()).await;
+    }
+}
+
+/// Every record is stable without it, and the next write finds out whether the disk still works.
+async fn mark_end(host: &Arc<dyn Host>, log: Arc<Mutex<Log>>) {
+    if let Err(error) = offload(host, move || log.lock().mark_end()).await {
+        tracing::warn!("cannot mark the end of the log: {error}");
     }
 }
 

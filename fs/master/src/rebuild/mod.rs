@@ -296,6 +296,7 @@ impl Search<'_> {
             let (mut log, _) = Log::open(disk.clone())?;
             log.write(&Record::Vote(Ballot { term, candidate: id, won: false }))?;
             log.write(&Record::Purge(point))?;
+            log.mark_end()?;
             identity.save(&*disk)
         };
         offload(host, complete).await?;

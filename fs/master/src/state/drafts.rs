@@ -71,9 +71,7 @@ impl State {
         let inode = node.attr.inode;
         self.kv.put(ORPHANS, &inode, &());
         let changed = self.touch(node);
-        if let Some(maker) = maker {
-            self.note_packs_maker(inode, maker);
-        }
+        self.note_packs_maker(inode, maker);
         Ok(changed)
     }
 

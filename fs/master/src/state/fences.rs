@@ -43,6 +43,22 @@ impl State {
         self.kv.all(GRANTS, 0).map(|(_, grant)| grant)
     }
 
+    /// Those on the line from a directory, if any can matter.
+    pub(super) fn fences_from(&self, directory: Inode) -> Vec<Inode> {
+        if self.meta.sharing.grants == 0 {
+            return Vec::new();
+        }
+        self.line_from(directory)
+            .iter()
+            .filter(|above| above.is_fence)
+            .map(|above| above.gate.inode)
+            .collect()
+    }
+
+    pub(super) fn grant_of(&self, client: Option<ClientId>) -> Option<Grant> {
+        self.kv.get(GRANTS, &mark_of(client?.0))
+    }
+
     fn make_fence(&mut self, directory: Inode) -> Result<()> {
         self.account_to_change(directory).ok_or(Refusal::NotFound)?.is_fence = true;
         Ok(())
@@ -82,8 +98,8 @@ impl State {
     }
 
     /// A pack is in no directory. A granted client's belongs to its grant.
-    pub(super) fn note_packs_maker(&mut self, pack: Inode, maker: ClientId) {
-        let Some(grant) = self.kv.get(GRANTS, &mark_of(maker.0)) else { return };
+    pub(super) fn note_packs_maker(&mut self, pack: Inode, maker: Option<ClientId>) {
+        let Some(grant) = self.grant_of(maker) else { return };
         self.remember_line(pack, self.line_from(grant.root));
         if let Some(account) = self.account_to_change(pack) {
             account.maker = Some(grant.id);

@@ -2,18 +2,15 @@
 //!
 //! Bytes that are written are not among it: `write` accepts them only against an allowance.
 
-use super::{
-    State,
-    fences::Quotas,
-    rows::{Node, TRASH},
-    snapshots::is_snapshot,
-};
+use super::{State, fences::Quotas, rows::TRASH, snapshots::is_snapshot};
 use cairn_wire::{
+    draft::Piece,
     ids::Inode,
     master_api::Change,
     node::{Kind, Place, RenameMode},
     trash::{Action, ITEMS_AT_ONCE},
 };
+use std::collections::BTreeMap;
 
 /// Something that comes to count more often, or less often, in some quotas.
 #[derive(Default)]
@@ -50,6 +47,15 @@ impl State {
         Shift { files: 0, ..self.whole(inode, times, default) }
     }
 
+    /// The quotas that a file's bytes were allowed under. What the trash holds has been let off.
+    fn paid_in(&self, inode: Inode) -> Quotas {
+        if self.node(inode).is_ok_and(|node| node.is_only_in_trash()) {
+            Quotas::new()
+        } else {
+            self.quotas_over(inode)
+        }
+    }
+
     fn one_file(&self, place: &Place) -> Shift {
         Shift { files: 1, times: self.quotas_in(place.parent), ..Shift::default() }
     }
@@ -66,6 +72,28 @@ impl State {
         directory
     }
 
+    /// Bytes from a pack, or from another file that never had a name, were written against an allowance.
+    fn shifts_of_sharing(&self, inode: Inode, pieces: &[Piece], default: u8) -> Vec<Shift> {
+        let mut sources = BTreeMap::<Inode, u64>::new();
+        for piece in pieces {
+            if let Some((source, _)) = piece.from {
+                let bytes = sources.entry(source).or_default();
+                *bytes = bytes.saturating_add(piece.len);
+            }
+        }
+        let shared = sources.into_iter().filter_map(|(source, bytes)| {
+            let source = self.node(source).ok().filter(|source| !source.is_pack)?;
+            let paid =
+                if source.is_abandoned() { self.quotas_over(source.attr.inode) } else { Quotas::new() };
+            let mut times = difference(self.quotas_over(inode), paid);
+            times.retain(|_, times| *times > 0);
+            let most = source.stored_len().saturating_mul(pieces.len() as u64);
+            let copies = bytes.min(most).saturating_mul(self.node(inode).ok()?.wanted(default).into());
+            Some(Shift { copies, times, ..Shift::default() })
+        });
+        shared.collect()
+    }
+
     /// `default` is the cluster's count of replicas. A change that will be refused anyway may get any answer.
     pub fn shifts_of(&self, change: &Change, default: u8) -> Vec<Shift> {
         let between =
@@ -77,7 +105,7 @@ impl State {
                 vec![self.whole(*inode, self.quotas_in(place.parent), default)]
             }
             Change::GiveName { inode, place: to } | Change::Rotate { inode, to } => {
-                let times = difference(self.quotas_in(to.parent), self.quotas_over(*inode));
+                let times = difference(self.quotas_in(to.parent), self.paid_in(*inode));
                 vec![self.one_file(to), self.content(*inode, times, default)]
             }
             Change::Rename { from, to, mode } => {
@@ -94,7 +122,7 @@ impl State {
                     .collect()
             }
             Change::Replace { inode, with, .. } => {
-                let times = difference(self.quotas_over(*inode), self.quotas_over(*with));
+                let times = difference(self.quotas_over(*inode), self.paid_in(*with));
                 vec![self.content(*with, times, default)]
             }
             Change::Snapshot { inode, to } => {
@@ -117,19 +145,7 @@ impl State {
                 let copies = node.stored_len().saturating_mul(more.into());
                 vec![Shift { files: 0, copies, open_in, times: self.quotas_over(*inode) }]
             }
-            Change::Publish { inode, pieces, .. } => {
-                let (mut bytes, mut last) = (0u64, None::<Node>);
-                for piece in pieces.iter() {
-                    let Some((source, _)) = piece.from else { continue };
-                    last = last.filter(|last| last.attr.inode == source).or_else(|| self.node(source).ok());
-                    if let Some(source) = last.as_ref().filter(|source| !source.is_pack) {
-                        bytes = bytes.saturating_add(piece.len.min(source.stored_len()));
-                    }
-                }
-                let Some(node) = self.node(*inode).ok().filter(|_| bytes > 0) else { return Vec::new() };
-                let copies = bytes.saturating_mul(node.wanted(default).into());
-                vec![Shift { copies, times: self.quotas_over(*inode), ..Shift::default() }]
-            }
+            Change::Publish { inode, pieces, .. } => self.shifts_of_sharing(*inode, pieces, default),
             Change::Trash { asker, action: Action::Restore(items) } => {
                 let restored = items.iter().take(ITEMS_AT_ONCE).filter_map(|restoring| {
                     let times = self.quotas_in(self.nearest_directory(asker.top, &restoring.to));

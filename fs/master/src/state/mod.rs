@@ -264,7 +264,7 @@ impl State {
             Change::Publish { inode, pieces, right, change } => {
                 self.publish(client, inode, (&pieces, right), &change, default_replicas)
             }
-            Change::SetSchedule { directory, schedule } => self.set_schedule(directory, schedule),
+            Change::SetSchedule { directory, schedule } => self.set_schedule(client, directory, schedule),
             Change::Backup(change) => self.change_for_backup(client, change),
             Change::Trash { asker, action } => self.change_trash(client, &asker, &action),
             Change::SetKeep { inode, seconds } => self.set_keep(inode, seconds),

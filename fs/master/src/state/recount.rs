@@ -98,7 +98,10 @@ impl Game {
                     to,
                     rewinds_parent: false,
                 }]);
-                Change::Trash { asker: Asker { top: Inode::ROOT, uid: 0, groups: Vec::new() }, action }
+                Change::Trash {
+                    asker: Asker { top: Inode::ROOT, uid: 0, groups: Vec::new(), fence: None },
+                    action,
+                }
             }
             _ => {
                 let pack = self.state.kv.all(ORPHANS, Inode(0)).map(|(inode, ())| inode).last();

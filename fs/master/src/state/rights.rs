@@ -9,6 +9,7 @@ use super::{
     rows::{Above, CHUNKS, Node, SCHEDULES},
 };
 use cairn_wire::{
+    backup::BackupQuestion,
     grant::{Grant, READ, SEARCH, User, WRITE},
     ids::{ClientId, Inode},
     limits::DESCRIBED,
@@ -18,6 +19,11 @@ use cairn_wire::{
     trash::{Action, Asker},
 };
 use std::sync::Arc;
+
+/// Each change to a file costs every master a step for each directory above each of its names. So a holder reaches
+/// nothing deeper than this, and links no file into more directories.
+const MOST_DEPTH: usize = 512;
+const MOST_DIRECTORIES: usize = 1024;
 
 pub struct Rights<'a> {
     pub state: &'a State,
@@ -46,12 +52,13 @@ impl Rights<'_> {
     fn follow(&self, line: &[Above]) -> Result<()> {
         let top =
             line.iter().position(|above| above.gate.inode == self.grant.root).ok_or(Refusal::NotFound)?;
+        require(top < MOST_DEPTH, Refusal::NameTooLong)?;
         let passes = |Above { gate, .. }: &Above| self.user().passes((gate.uid, gate.gid, gate.mode), SEARCH);
         require(line[..=top].iter().all(passes), Refusal::Denied)
     }
 
     /// A node that the holder could have found by its names, or could have had open when it lost them.
-    fn reach(&self, inode: &mut Inode) -> Result<Node> {
+    pub fn reach(&self, inode: &mut Inode) -> Result<Node> {
         if *inode == Inode::ROOT {
             *inode = self.grant.root;
         }
@@ -67,8 +74,8 @@ impl Rights<'_> {
         for (line, _) in self.state.lines_above(*inode) {
             match self.follow(&line) {
                 Ok(()) => return Ok(node),
-                Err(Refusal::Denied) => refusal = Refusal::Denied,
-                Err(_) => {}
+                Err(Refusal::NotFound) => {}
+                Err(other) => refusal = other,
             }
         }
         Err(refusal)
@@ -122,7 +129,10 @@ impl Rights<'_> {
 
     fn to_add(&self, place: &mut Place) -> Result<()> {
         let parent = self.to_search(&mut place.parent)?;
-        require(self.may_use(&parent, WRITE) || self.state.find(place).is_some(), Refusal::Denied)
+        if self.may_use(&parent, WRITE) {
+            return Ok(());
+        }
+        Err(if self.state.find(place).is_some() { Refusal::Exists } else { Refusal::Denied })
     }
 
     fn to_fill(&self, inode: &mut Inode, change: &AttrChange) -> Result<()> {
@@ -134,6 +144,7 @@ impl Rights<'_> {
         if let Some(User { uid, gid }) = self.grant.user {
             (asker.uid, asker.groups) = (uid, vec![gid]);
         }
+        asker.fence = Some(self.grant.root).filter(|root| *root != Inode::ROOT);
         self.to_search(&mut asker.top).map(drop)
     }
 
@@ -171,7 +182,12 @@ impl Rights<'_> {
             }
             Request::Allow(claim) => {
                 self.own_id(claim.client.0)?;
-                claim.need.as_mut().map_or(Ok(()), |(inode, _)| self.to_write(inode).map(drop))
+                match claim.file.as_mut().map(|file| self.to_write(file)) {
+                    Some(Err(refusal)) if claim.need > 0 => return Err(refusal),
+                    Some(Err(_)) => claim.file = None,
+                    Some(Ok(_)) | None => {}
+                }
+                Ok(())
             }
             Request::Mounted { client, .. } => self.own_id(client.0),
             // The leader checks these, against what only it has.
@@ -225,15 +241,17 @@ impl Rights<'_> {
             | Question::Cuts { inode }
             | Question::Conflict { inode, .. }
             | Question::Path { inode }
+            | Question::Rotation { inode, .. }
             | Question::Limits { inode } => self.reach(inode).map(drop),
             Question::Usage { inode } | Question::Held { inode } => self.to_read(inode).map(drop),
             Question::Space => Ok(()),
             Question::Trash { asker, .. } => self.as_asker(asker),
+            Question::Backup(BackupQuestion::Snapshots { under, .. }) => self.to_read(under).map(drop),
             Question::Backup(_) | Question::Grants => Err(Refusal::NotGranted),
         }
     }
 
-    fn confine_change(&self, change: &mut Change) -> Result<()> {
+    pub fn confine_change(&self, change: &mut Change) -> Result<()> {
         let is_about_locks = matches!(change, Change::OpenSession { .. } | Change::Lock { .. });
         require(!self.grant.read_only || is_about_locks, Refusal::ReadOnlyGrant)?;
         if let (Change::Create { node, .. } | Change::CreateUnnamed { node, .. }, Some(user)) =
@@ -248,6 +266,8 @@ impl Rights<'_> {
                 // As with `fs.protected_hardlinks`.
                 let node = self.reach(inode)?;
                 require(self.may_use(&node, READ | WRITE) && !node.is_pack, Refusal::NotOwner)?;
+                let directories = self.state.account(*inode).map_or(0, |account| account.parents.len());
+                require(directories < MOST_DIRECTORIES, Refusal::TooManyLinks)?;
                 self.to_add(place)
             }
             Change::Unlink { place } | Change::RemoveDirectory { place } => self.to_name(place).map(drop),
@@ -326,9 +346,19 @@ impl Rights<'_> {
                 }
             }
             Change::CreatePack { .. } => Ok(()),
-            Change::ClaimDraft { inode, author: holder, .. } | Change::EndDraft { inode, holder, .. } => {
-                self.own_id(holder.0)?;
+            Change::ClaimDraft { inode, author, .. } => {
+                self.own_id(author.0)?;
                 self.to_write(inode).map(drop)
+            }
+            Change::EndDraft { inode, holder, .. } => {
+                self.own_id(holder.0)?;
+                // A draft that has been moved out of reach would otherwise hold up other writers for good.
+                let lease = self.state.node(*inode).ok().and_then(|node| node.draft);
+                if lease.is_some_and(|lease| lease.holder == *holder) {
+                    Ok(())
+                } else {
+                    self.reach(inode).map(drop)
+                }
             }
             Change::Trash { asker, action } => {
                 if let Action::Refill { inode, .. } = action {

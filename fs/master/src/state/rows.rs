@@ -171,7 +171,7 @@ pub struct Account {
     pub is_fence: bool,
     /// While it has no name: the fences that it was last below, and the closed directories on the way.
     pub last_line: Vec<Above>,
-    /// The grant that a pack was made under.
+    /// The grant under which a pack was made, or a directory's schedule was set.
     pub maker: Option<GrantId>,
 }
 
@@ -281,6 +281,9 @@ pub struct Trashed {
     pub gates: Vec<Gate>,
     /// Its directory's, just before.
     pub parent_mtime: Time,
+    /// The directories above it that had grants or quotas.
+    #[serde(default)]
+    pub fences: Vec<Inode>,
 }
 
 /// Whom a directory let in.

@@ -63,7 +63,7 @@ pub fn stories() -> Vec<Vec<Request>> {
         change(Change::Create { place: place("f"), node: NewNode::default() }),
     ];
     let small = || block::encode_placed(INLINE_CHUNK, Origin::default(), b"small").into();
-    let asker = || Asker { top: Inode::ROOT, uid: 0, groups: vec![7] };
+    let asker = || Asker { top: Inode::ROOT, uid: 0, groups: vec![7], fence: None };
     let trash = |action| Change::Trash { asker: asker(), action };
     let item = |number| ItemId { keep_seconds: KEEP_SECONDS, number };
     let link = NewNode { kind: Kind::Symlink, target: "f".into(), ..NewNode::default() };

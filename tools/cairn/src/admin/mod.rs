@@ -178,7 +178,12 @@ impl Admin {
     }
 
     pub async fn change(&self, change: Change) -> Result<()> {
-        let id = RequestId { client: ClientId(marked_id(self.cluster.grant_id()?, rand::random())), slot: 0, seq: 1, program: 0 };
+        let id = RequestId {
+            client: ClientId(marked_id(self.cluster.grant_id()?, rand::random())),
+            slot: 0,
+            seq: 1,
+            program: 0,
+        };
         let request = Request::Change { id, guard: None, change, unsynced: Vec::new() };
         self.call_within(CHANGING_TIME, &request).await.map(drop)
     }

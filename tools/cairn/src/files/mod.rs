@@ -5,8 +5,8 @@ pub mod attributes;
 pub mod backup;
 pub mod rotate;
 pub mod snapshot;
-pub mod usage;
 pub mod tail;
+pub mod usage;
 
 use crate::{control::ticket_for, mounting::table};
 use anyhow::{Context, Result, bail};

@@ -51,7 +51,8 @@ impl Reach<'_> {
     fn has(&self, item: &Trashed, node: &Attr) -> bool {
         let is_in_the_way = |gate: &Gate| !self.above.contains(&gate.inode) && !self.passes(gate, SEARCH);
         let Some(parent) = item.gates.first() else { return false };
-        if !item.path.starts_with(&self.path) || item.gates.iter().any(is_in_the_way) {
+        let is_fenced_off = self.asker.fence.is_some_and(|fence| !item.fences.contains(&fence));
+        if is_fenced_off || !item.path.starts_with(&self.path) || item.gates.iter().any(is_in_the_way) {
             return false;
         }
         let could_read = node.kind == Kind::Symlink || self.may(node, READ);

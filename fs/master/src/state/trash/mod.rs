@@ -157,6 +157,7 @@ impl State {
             deleter,
             gates: lineage.gates,
             parent_mtime: lineage.parent_mtime,
+            fences: place.map_or(Vec::new(), |place| self.fences_from(place.parent)),
         };
         Some((item, keep_seconds))
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 pub const LET_GO: &str = "files that the trash had let go of";
 
 fn root() -> Asker {
-    Asker { top: Inode::ROOT, uid: 0, groups: Vec::new() }
+    Asker { top: Inode::ROOT, uid: 0, groups: Vec::new(), fence: None }
 }
 
 impl Actor {
