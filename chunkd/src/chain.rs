@@ -32,11 +32,12 @@ impl Chunkd {
         order: Order,
         sync: bool,
     ) -> Result<Answer, Fault> {
+        let began = Instant::now();
         let live = self.store.live(chunk).ok_or(Fault::Closed)?;
         // Held until the blocks are queued for the next replica, so that it gets them in this order.
         let _in_order = live.relaying.lock();
         let (at, blocks) = live.order(&self.store, blocks, order)?;
-        Ok(self.relay(&live, blocks, chain, at, sync, 1))
+        Ok(self.relay(&live, blocks, chain, (at, 1), sync, began))
     }
 
     pub(crate) fn forward(
@@ -47,10 +48,11 @@ impl Chunkd {
         (at, hop): (u32, u8),
         sync: bool,
     ) -> Result<Answer, Fault> {
+        let began = Instant::now();
         let live = self.store.live(chunk).ok_or(Fault::Closed)?;
         let _in_order = live.relaying.lock();
         live.follow(&self.store, &blocks, at)?;
-        Ok(self.relay(&live, blocks, chain, at, sync, hop.saturating_add(1)))
+        Ok(self.relay(&live, blocks, chain, (at, hop.saturating_add(1)), sync, began))
     }
 
     fn relay(
@@ -58,9 +60,9 @@ impl Chunkd {
         live: &Arc<Live>,
         blocks: Bytes,
         chain: Vec<Peer>,
-        at: u32,
+        (at, hop): (u32, u8),
         sync: bool,
-        hop: u8,
+        began: Instant,
     ) -> Answer {
         let rest = chain.split_first().map(|(next, chain)| {
             let op = Op::Forward { chain: chain.to_vec(), at, sync, hop };
@@ -73,6 +75,8 @@ impl Chunkd {
         async move {
             let here = async { if sync { live.sync(&store, tail.len).await } else { Ok(()) } };
             let (here, rest) = futures::join!(here, futures::future::OptionFuture::from(rest));
+            let calls = if hop == 1 { &store.timings.appends } else { &store.timings.forwards };
+            calls.record(began.elapsed());
             here.and(rest.transpose()).inspect_err(|_| drop(live.freeze()))?;
             Ok((Reply::Tail(tail), Bytes::new()))
         }

@@ -5,8 +5,10 @@ use cairn_wire::{
     disk,
     host::offload,
     ids::ChunkId,
+    latency::Recent,
     limits::{BLOCK_BYTES, HEARTBEAT},
     master_api::{Heartbeat, Reply, Request},
+    status::Pace,
     version::Version,
 };
 use std::{
@@ -16,7 +18,7 @@ use std::{
     sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep_until};
 
 const HEAT_WINDOW: Duration = Duration::from_secs(10);
 /// Deleting stops after this long, so that the next report is not late. The rest is ordered again.
@@ -85,10 +87,14 @@ impl Chunkd {
         // The leader passes over a chunk that it is still making, so what was found empty at the start is told twice.
         let found_empty = self.news.lock().unused.clone();
         found_empty.into_iter().for_each(|chunk| self.news.lock().doubt(chunk));
+        let (mut delays, mut due) = (Recent::default(), Instant::now());
         loop {
             let began = Instant::now();
             self.store.measure_space();
             (beat.load, beat.kept) = (self.load(), self.kept.shelf());
+            let sync_micros = self.store.timings.typical_sync_micros();
+            beat.pace = Pace { sync_micros, delay_micros: delays.typical_micros() };
+            beat.latencies = self.latencies();
             {
                 let mut news = self.news.lock();
                 // One that has been filled again is not gone, and the master must go on ordering that.
@@ -109,6 +115,8 @@ impl Chunkd {
             }
             beat.grants = self.grants.digest();
             let orders = self.masters.call(&Request::Heartbeat(Box::new(beat.clone()))).await;
+            // From when it was due, so that a process that gets no processor shows as well as a slow network.
+            let delay = due.elapsed();
             let (namespace, delete) = match orders.map_err(io::Error::other)? {
                 Reply::Orders { namespace, mut delete, masters, position, grants } => {
                     self.grants.confirm(began, grants);
@@ -126,13 +134,22 @@ impl Chunkd {
                 }
                 other => return Err(io::Error::other(other.unexpected())),
             };
+            // Any other report has waited for the masters' disks, or for a majority of them.
+            if beat.damaged.is_empty()
+                && beat.unused.is_empty()
+                && beat.deleted.is_empty()
+                && delete.is_empty()
+            {
+                delays.record(delay);
+            }
             if beat.namespace.is_none() {
                 beat.namespace = self.store_namespace(namespace).await?;
             }
             if beat.namespace.is_some() {
                 beat.deleted = self.delete(delete).await;
             }
-            sleep(HEARTBEAT.saturating_sub(began.elapsed())).await;
+            due = Instant::now().max(began + HEARTBEAT);
+            sleep_until(due).await;
         }
     }
 

@@ -10,6 +10,7 @@ mod heartbeat;
 mod kept;
 mod layout;
 mod live;
+mod pace;
 mod repack;
 mod scrub;
 mod service;
@@ -150,6 +151,7 @@ impl Chunkd {
             () = rpc::serve(listener, self.credentials.clone(), self.clone()) => Ok(()),
             refused = self.take_part() => refused,
             () = self.sync_in_background() => Ok(()),
+            () = self.probe_while_slow() => Ok(()),
             () = self.scrub() => Ok(()),
             () = self.scrub_kept() => Ok(()),
             () = self.sweep_after_rebuilds() => Ok(()),

@@ -348,12 +348,13 @@ impl Live {
         };
         let synced = unless_hung(async {
             let admitted = store.descriptors.admit_sync().await;
+            let began = Instant::now();
             // The thread keeps the permit, since one that hangs outlasts this future.
-            offload(&store.host, move || {
+            let synced = offload(&store.host, move || {
                 let _admitted = admitted;
                 sync()
-            })
-            .await
+            });
+            synced.await.inspect(|()| store.timings.record_sync(began.elapsed(), len - before))
         });
         let synced = synced.await;
         let mut state = self.state.lock();

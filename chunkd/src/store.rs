@@ -7,6 +7,7 @@ use crate::{
     descriptors::{Descriptors, Indexed, is_shortage},
     layout::{self, HEAD_BYTES, Progress, Scan},
     live::Live,
+    pace::Timings,
 };
 use bytes::Bytes;
 use cairn_wire::{
@@ -49,6 +50,7 @@ pub struct Store {
     /// A scan holds a whole chunk in memory.
     scanning: tokio::sync::Mutex<()>,
     gauge: Mutex<Gauge>,
+    pub timings: Timings,
 }
 
 #[derive(Default)]
@@ -110,6 +112,7 @@ impl Store {
             names: RwLock::default(),
             scanning: tokio::sync::Mutex::default(),
             gauge: Mutex::new(Gauge { load, ..Gauge::default() }),
+            timings: Timings::default(),
         };
         store.measure_space();
         Ok((
@@ -255,6 +258,7 @@ impl Store {
 
     /// The blocks that overlap `range`, and how far they go. Those that the disk cannot give fail their check.
     pub async fn read(self: &Arc<Self>, chunk: ChunkId, range: Range<u32>) -> Result<(u32, Bytes), Fault> {
+        let _timer = self.timings.reads.start();
         let _admitted = self.descriptors.admit_work().await;
         let (file, (span, end)) = match self.live(chunk) {
             Some(live) => (self.live_file(chunk)?, live.find(&range)),

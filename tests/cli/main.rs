@@ -5,6 +5,7 @@ mod harness;
 
 mod append;
 mod bench;
+mod browser;
 mod data;
 mod disks;
 mod files;
@@ -14,10 +15,12 @@ mod keeper;
 mod lifecycle;
 mod logs;
 mod monitoring;
+mod page;
 mod restarts;
 mod servers;
 mod setup;
 mod tail;
+mod status;
 mod usage;
 mod users;
 

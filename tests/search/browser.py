@@ -1,6 +1,7 @@
 """Takes the steps on its standard input in Chromium, and prints what they show.
 
-open URL; click SELECTOR; type TEXT (at the end of the box, and then Enter); back; show EXPRESSION
+open URL; click SELECTOR; type TEXT (at the end of the box, and then Enter); back; show EXPRESSION;
+device WIDTH light|dark
 """
 
 import json
@@ -70,6 +71,12 @@ class Browser:
         self.call("Input.insertText", text=text)
         self.call("Input.dispatchKeyEvent", type="keyDown", key="Enter", text="\r", windowsVirtualKeyCode=13)
 
+    def device(self, argument):
+        width, scheme = argument.split()
+        screen = {"width": int(width), "height": 800, "deviceScaleFactor": 1, "mobile": int(width) < 600}
+        self.call("Emulation.setDeviceMetricsOverride", **screen)
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+
     def back(self, _):
         history = self.call("Page.getNavigationHistory")
         self.call(
@@ -82,6 +89,8 @@ for line in filter(str.strip, sys.stdin):
     name, _, argument = line.strip().partition(" ")
     if name == "show":
         print(browser.value(argument))
+    elif name == "device":
+        browser.device(argument)
     else:
         browser.leave(getattr(browser, name), argument)
 browser.process.stdin.close()

@@ -1,9 +1,44 @@
-//! Keeps a mount in the list that `cairn status` shows.
+//! Keeps a mount in the list that `cairn status` shows, with what it reads and writes.
 
-use crate::Client;
-use cairn_wire::{limits::KEEP_ALIVE, master_api::Request, status::MountStatus, version::Version};
-use std::path::Path;
-use tokio::time::sleep;
+use crate::{Client, nodes::Nodes};
+use cairn_wire::{
+    latency::Recent,
+    limits::KEEP_ALIVE,
+    master_api::Request,
+    status::{Activity, MountStatus},
+    version::Version,
+};
+use parking_lot::Mutex;
+use std::{
+    path::Path,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+use tokio::{
+    task::AbortHandle,
+    time::{Instant, sleep, timeout},
+};
+
+/// A mount that ends waits no longer to say so. If no master hears it, it is listed as silent for a while.
+const WITHDRAWING_TIME: Duration = Duration::from_millis(300);
+
+#[derive(Default)]
+pub struct Announcer {
+    /// Since the last announcement.
+    read_bytes: AtomicU64,
+    written_bytes: AtomicU64,
+    running: Mutex<Option<(AbortHandle, MountStatus)>>,
+}
+
+impl Nodes {
+    pub fn count_read(&self, bytes: u64) {
+        self.0.announcer.read_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub fn count_written(&self, bytes: u64) {
+        self.0.announcer.written_bytes.fetch_add(bytes, Relaxed);
+    }
+}
 
 impl Client {
     /// Tells the masters, for as long as this client lives, that it serves a mount at `point`.
@@ -15,14 +50,40 @@ impl Client {
             point: point.to_string_lossy().into_owned(),
             pid: std::process::id(),
             version: Version::own(),
+            ..MountStatus::default()
         };
-        let (masters, request) = (shared.masters.clone(), Request::Mounted { client: shared.id, mount });
+        let (masters, announcer, client) = (shared.masters.clone(), shared.announcer.clone(), shared.id);
+        let described = mount.clone();
         let announce = async move {
+            let (mut delays, mut counted) = (Recent::default(), Instant::now());
+            let mut due = counted;
             loop {
-                drop(masters.call(&request).await);
+                let span = counted.elapsed().max(KEEP_ALIVE).as_secs_f64();
+                let rate = |bytes: &AtomicU64| (bytes.swap(0, Relaxed) as f64 / span).ceil() as u64;
+                let activity = Activity {
+                    read_bytes_per_second: rate(&announcer.read_bytes),
+                    written_bytes_per_second: rate(&announcer.written_bytes),
+                    delay_micros: delays.typical_micros(),
+                };
+                counted = Instant::now();
+                let mount = MountStatus { activity: Some(activity), ..described.clone() };
+                drop(masters.call(&Request::Mounted { client, mount }).await);
+                // From when it was due, so that a process that gets no processor shows as well as a slow network.
+                delays.record(due.elapsed());
+                due = Instant::now() + KEEP_ALIVE;
                 sleep(KEEP_ALIVE).await;
             }
         };
-        shared.tasks.lock().spawn_on(announce, &shared.runtime);
+        let task = shared.tasks.lock().spawn_on(announce, &shared.runtime);
+        *shared.announcer.running.lock() = Some((task, mount));
+    }
+
+    /// Tells the masters that the mount has ended, so that they do not take it for one that hangs.
+    #[doc(hidden)]
+    pub async fn withdraw_mount(&self) {
+        let Some((task, mount)) = self.0.announcer.running.lock().take() else { return };
+        task.abort();
+        let request = Request::Mounted { client: self.0.id, mount: MountStatus { has_ended: true, ..mount } };
+        drop(timeout(WITHDRAWING_TIME, self.0.masters.call(&request)).await);
     }
 }

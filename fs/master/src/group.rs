@@ -64,6 +64,7 @@ impl Master {
             joined,
             generation: self.machine.position().generation,
             room: self.gauge.read().room(),
+            sync_micros: self.timings.typical_sync_micros(),
         }
     }
 

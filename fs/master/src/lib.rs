@@ -16,6 +16,7 @@ mod room;
 mod service;
 mod state;
 mod storage;
+mod timings;
 
 pub use directory::{is_damage, is_masters_file, is_old_copy};
 pub use rebuild::{Rebuild, Rebuilt};
@@ -25,7 +26,7 @@ use cairn_wire::{
     disk::Disk,
     host::{Host, Listener, offload},
     rpc::{self, Credentials, Pool},
-    status::Room,
+    status::{MasterLatencies, Room},
 };
 use directory::{Identity, Opened};
 use futures::future::BoxFuture;
@@ -47,6 +48,7 @@ use std::{
     time::Duration,
 };
 use storage::reserve::Reserve;
+use timings::Timings;
 use tokio::{
     sync::{Mutex, mpsc, watch},
     time::timeout,
@@ -107,6 +109,7 @@ pub struct Counters {
     pub applied: u64,
     pub room: Room,
     pub log_bytes: u64,
+    pub latencies: MasterLatencies,
 }
 
 pub struct Master {
@@ -131,6 +134,7 @@ pub struct Master {
     requests: AtomicU64,
     questions: AtomicU64,
     commits: AtomicU64,
+    timings: Arc<Timings>,
 }
 
 impl Master {
@@ -188,6 +192,7 @@ impl Master {
         };
         let stored_through = machine.stored_through.subscribe();
         let log = LogStore::new(host.clone(), log, content, stored_through, reserve.clone(), gauge.clone());
+        let timings = log.timings.clone();
         let raft = Raft::new(id, Arc::new(settings), network.clone(), log.clone(), machine.clone())
             .await
             .map_err(io::Error::other)?;
@@ -220,6 +225,7 @@ impl Master {
             requests: AtomicU64::new(0),
             questions: AtomicU64::new(0),
             commits: AtomicU64::new(0),
+            timings,
         }))
     }
 
@@ -268,6 +274,7 @@ impl Master {
         Counters {
             room: usage.room(),
             log_bytes: usage.log_bytes,
+            latencies: self.timings.read(),
             leader: self.leader.borrow().is_some(),
             requests: self.requests.load(Relaxed),
             questions: self.questions.load(Relaxed),

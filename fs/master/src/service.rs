@@ -20,6 +20,7 @@ impl Service for Master {
         self.count(&request);
         let refused = |why: String| (Err(Refusal::Invalid(why).into()), Bytes::new());
         async move {
+            let _timer = self.timings.start_call(&request);
             match request {
                 Request::Identify => (Ok(Reply::Identity(self.identity())), Bytes::new()),
                 Request::Raft { to } if to != self.id => refused("this is now another master".into()),

@@ -97,9 +97,8 @@ pub fn xattr(room: u32) -> impl FnOnce(ReplyXattr, Bytes, &Filesystem) {
 /// Sizes are of one copy, so that what is free is what can be written. That includes what the trash holds.
 /// Under a quota they are the quota's, though no more is free than the cluster has.
 pub fn space(reply: ReplyStatfs, (space, limits): (Space, Limits), fs: &Filesystem) {
-    let unit = u64::from(SPACE_UNIT) * u64::from(fs.nodes.default_replicas());
-    let used = (space.used_bytes - space.trash_bytes).div_ceil(unit);
-    let free = space.writable_bytes / u64::from(SPACE_UNIT) + space.trash_bytes / unit;
+    let df = space.df(fs.nodes.default_replicas());
+    let (used, free) = (df.used_bytes / u64::from(SPACE_UNIT), df.free_bytes / u64::from(SPACE_UNIT));
     let (inodes, free_inodes) = (space.inodes + space.free_inodes, space.free_inodes + space.trash_inodes);
     let (size, unused) = match limits.bytes {
         Some(limit) => (limit.most / u64::from(SPACE_UNIT), limit.left() / u64::from(SPACE_UNIT)),

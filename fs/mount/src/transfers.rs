@@ -43,8 +43,10 @@ impl Filesystem {
         };
         let call = if fills_cache { Call::Fill } else { Call::Repeatable };
         self.run(req, call, reply, read, move |reply, (parts, filling), fs| {
+            let read_bytes: usize = parts.iter().map(Bytes::len).sum();
+            fs.nodes.count_read(read_bytes as u64);
             // What goes with a short read is kept only until this returns.
-            let is_bulky = len >= BULKY_BYTES && parts.iter().map(Bytes::len).sum::<usize>() == len;
+            let is_bulky = len >= BULKY_BYTES && read_bytes == len;
             let answer = move || {
                 reply.data_vectored(&parts.iter().map(|part| IoSlice::new(part)).collect::<Vec<_>>());
                 drop(filling);
@@ -65,6 +67,7 @@ impl Filesystem {
         let (handle, len) = (self.handles.lock().file(fh), data.len() as u32);
         let (caller, end) = (Caller(req.pid()), offset.saturating_add(len.into()));
         self.note_request_of(caller);
+        self.nodes.count_written(len.into());
         let may_be_cut_off = write.is_cached && write.at.is_none() && records::may_be_cut_off(offset..end);
         if let Ok(handle) = &handle {
             if write.is_cached {
@@ -112,6 +115,7 @@ impl Filesystem {
         reply: ReplyWrite,
     ) {
         let (handle, len) = (self.handles.lock().file(fh), data.len() as u32);
+        self.nodes.count_written(len.into());
         let data = self.intake.keep(data);
         let store = |fs: Arc<Filesystem>| async move {
             let handle = handle?;

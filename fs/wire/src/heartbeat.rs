@@ -3,9 +3,13 @@
 use crate::{
     ids::{ChunkId, ServerId},
     kept::Shelf,
+    status::{ChunkdLatencies, Pace},
     version::Version,
 };
 use serde::{Deserialize, Serialize};
+
+/// A chunkd with less room than this gets no new replica.
+const ROOM_BYTES: u64 = 4 << 20;
 
 /// A chunkd's report.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +40,10 @@ pub struct Heartbeat {
     /// The digest of the list of grants that it has.
     #[serde(default)]
     pub grants: u64,
+    #[serde(default)]
+    pub pace: Pace,
+    #[serde(default)]
+    pub latencies: ChunkdLatencies,
 }
 
 /// A chunkd's space, health and work since it started.
@@ -58,4 +66,10 @@ pub struct Load {
     /// The calls in which `read_bytes` were read.
     #[serde(default)]
     pub reads: u64,
+}
+
+impl Load {
+    pub fn is_full(&self) -> bool {
+        self.free_bytes < ROOM_BYTES
+    }
 }

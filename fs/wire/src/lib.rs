@@ -17,6 +17,7 @@ pub mod host;
 pub mod ids;
 pub mod index;
 pub mod kept;
+pub mod latency;
 mod lenient;
 pub mod limits;
 pub mod master_api;

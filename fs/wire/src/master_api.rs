@@ -617,6 +617,9 @@ pub struct Identity {
     /// How often the masters had been rebuilt, as far as its state goes.
     #[serde(default)]
     pub generation: u64,
+    /// See `Pace::sync_micros`.
+    #[serde(default)]
+    pub sync_micros: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

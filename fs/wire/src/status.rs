@@ -3,7 +3,9 @@
 use crate::{
     backup::BackupStatus,
     ids::{Inode, ServerId},
+    latency::Histogram,
     master_api::{Load, Role},
+    time::Time,
     trash::TrashStatus,
     version::{Level, Version},
 };
@@ -11,6 +13,10 @@ use serde::{Deserialize, Serialize};
 
 /// The job whose count shows that a large snapshot is getting on.
 pub const COPYING_SNAPSHOTS: &str = "copy snapshots";
+/// `df` counts in blocks of this size.
+const DF_BLOCK_BYTES: u64 = 4096;
+/// From here on, the status warns of the cluster's space or of a master's.
+pub const NEARLY_FULL_PERCENT: u8 = 85;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -43,6 +49,74 @@ pub struct Status {
     pub backups: Vec<BackupStatus>,
     #[serde(default)]
     pub trash: TrashStatus,
+    /// What is slow, silent or nearly full.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// `None` from a leader of an earlier release.
+    #[serde(default)]
+    pub df: Option<Df>,
+    #[serde(default)]
+    pub latencies: Latencies,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Latencies {
+    pub leader: MasterLatencies,
+    /// Those that are up, together.
+    pub chunkds: ChunkdLatencies,
+}
+
+/// Since the master started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct MasterLatencies {
+    /// Calls that only read the state.
+    pub questions: Histogram,
+    /// Calls that change names or attributes, with their wait for other clients' leases.
+    pub changes: Histogram,
+    /// Calls for a new chunk or a seal.
+    pub chunks: Histogram,
+    /// From proposing a log entry until it is applied.
+    pub commits: Histogram,
+    /// Of its log.
+    pub syncs: Histogram,
+}
+
+/// Since the chunkd started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ChunkdLatencies {
+    /// As the primary, until the whole chain has answered.
+    pub appends: Histogram,
+    /// Further down a chain, until the rest of it has answered.
+    pub forwards: Histogram,
+    pub reads: Histogram,
+    /// Of open replicas.
+    pub syncs: Histogram,
+}
+
+impl ChunkdLatencies {
+    pub fn add(&mut self, other: &ChunkdLatencies) {
+        self.appends.add(&other.appends);
+        self.forwards.add(&other.forwards);
+        self.reads.add(&other.reads);
+        self.syncs.add(&other.syncs);
+    }
+}
+
+/// How long a server has typically taken of late. What has not been measured is `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pace {
+    pub sync_micros: Option<u64>,
+    /// For a call between it and the leader that needs no disk.
+    pub delay_micros: Option<u64>,
+}
+
+/// The part of a server that is slow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Slow {
+    Disk,
+    /// Its process or its network.
+    Server,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -59,6 +133,10 @@ pub struct MasterStatus {
     /// `None` if it is down.
     #[serde(default)]
     pub room: Option<Room>,
+    #[serde(default)]
+    pub pace: Pace,
+    #[serde(default)]
+    pub slow: Option<Slow>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -115,14 +193,49 @@ pub struct ChunkdStatus {
     /// Whether the leader is so new that it cannot say yet if it is up.
     #[serde(default)]
     pub unknown: bool,
+    #[serde(default)]
+    pub pace: Pace,
+    #[serde(default)]
+    pub slow: Option<Slow>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a mount says of itself, with what the leader adds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MountStatus {
     pub host: String,
     pub point: String,
     pub pid: u32,
     pub version: Version,
+    /// `None` if it is silent, or of an earlier release.
+    #[serde(default)]
+    pub activity: Option<Activity>,
+    /// Set in its last announcement, which takes it off the list.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_ended: bool,
+    /// The grant that it connects with, or `None` for the operator's cluster file. This and the rest are the leader's.
+    #[serde(default)]
+    pub grant: Option<String>,
+    #[serde(default)]
+    pub last_contact_seconds: u64,
+    #[serde(default)]
+    pub silent: bool,
+    #[serde(default)]
+    pub slow: bool,
+}
+
+impl MountStatus {
+    pub fn delay_micros(&self) -> Option<u64> {
+        self.activity?.delay_micros
+    }
+}
+
+/// What programs have asked of a mount since its last announcement, counted before compression.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Activity {
+    pub read_bytes_per_second: u64,
+    pub written_bytes_per_second: u64,
+    /// See `Pace::delay_micros`.
+    pub delay_micros: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -152,6 +265,37 @@ pub struct Space {
     pub trash_bytes: u64,
     #[serde(default)]
     pub trash_inodes: u64,
+}
+
+impl Space {
+    /// `replicas` is the cluster's default.
+    pub fn df(&self, replicas: u8) -> Df {
+        let unit = DF_BLOCK_BYTES * u64::from(replicas);
+        let used = self.used_bytes.saturating_sub(self.trash_bytes).div_ceil(unit);
+        let free = self.writable_bytes / DF_BLOCK_BYTES + self.trash_bytes / unit;
+        Df {
+            size_bytes: (used + free).saturating_mul(DF_BLOCK_BYTES),
+            used_bytes: used.saturating_mul(DF_BLOCK_BYTES),
+            free_bytes: free.saturating_mul(DF_BLOCK_BYTES),
+            used_percent: (used * 100).div_ceil((used + free).max(1)) as u8,
+        }
+    }
+}
+
+/// Space as `df` gives it: for one copy of the data, with the trash's counted as free.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Df {
+    pub size_bytes: u64,
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    /// Rounded up.
+    pub used_percent: u8,
+}
+
+impl Df {
+    pub fn is_nearly_full(&self) -> bool {
+        self.used_percent >= NEARLY_FULL_PERCENT
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -194,4 +338,7 @@ pub struct ScheduleStatus {
     pub directory: String,
     pub every_seconds: u64,
     pub keep: u32,
+    /// When the last snapshot was taken, if there is one.
+    #[serde(default)]
+    pub newest: Option<Time>,
 }

@@ -15,7 +15,7 @@ use cairn_wire::{
     master_api::{Answer, Heartbeat, Reply, Role},
     refusal::Refusal,
 };
-use std::{path::Path, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 const DEAD_AFTER: u64 = ticks(Duration::from_secs(4));
 /// The most replicas that one answer orders deleted.
@@ -177,6 +177,7 @@ impl Leader {
         (member.health, member.heard) = (Health::Up, self.tick());
         (member.load, member.pid, member.run) = (Some(beat.load), beat.pid, beat.run);
         member.version = Some(beat.version.clone());
+        (member.pace, member.latencies) = (beat.pace, Arc::new(beat.latencies));
         Ok(())
     }
 

@@ -53,9 +53,11 @@ impl Leader {
             }
             let (commands, replies): (Vec<_>, Vec<_>) = proposals.into_iter().unzip();
             let batch = Batch::Commands { era: self.era, time: self.master.host.now(), commands };
+            let timer = self.master.timings.commits.start();
             let Ok(written) = self.master.raft.client_write(codec::encode(&batch).into()).await else {
                 return;
             };
+            drop(timer);
             self.master.commits.fetch_add(replies.len() as u64, Relaxed);
             for (reply, outcome) in replies.into_iter().zip(written.data) {
                 drop(reply.send(outcome));

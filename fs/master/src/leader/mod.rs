@@ -35,6 +35,7 @@ mod trash_count;
 mod upgrade;
 mod upkeep;
 mod usage;
+mod warnings;
 
 use crate::{
     Master,
@@ -42,6 +43,7 @@ use crate::{
         fleet::{Fleet, Member},
         orphans::Orphans,
         room::Promises,
+        slowness,
     },
     state::{State, command::Batch, rows::SERVERS},
     storage::kv::{Key, Table},
@@ -134,8 +136,10 @@ pub struct Leader {
     /// Whether some master has no room for the state to grow.
     disk_is_full: AtomicBool,
     other_rooms: room::Rooms,
+    other_delays: room::Delays,
     /// By directory, the schedules whose last snapshot was refused.
     setbacks: Mutex<BTreeMap<Inode, schedules::Setback>>,
+    sightings: Mutex<BTreeMap<Inode, schedules::Sighting>>,
     has_tried_schedules: AtomicBool,
     /// Whether it has looked at the chunks that earlier leaders left open, since it heard from all chunkds.
     has_tried_seals: AtomicBool,
@@ -196,7 +200,9 @@ impl Leader {
             census: tokio::sync::Mutex::default(),
             disk_is_full: AtomicBool::new(master.gauge.read().room().is_full()),
             other_rooms: Mutex::default(),
+            other_delays: Mutex::default(),
             setbacks: Mutex::default(),
+            sightings: Mutex::default(),
             has_tried_schedules: AtomicBool::new(false),
             has_tried_seals: AtomicBool::new(false),
             jobs: jobs::Jobs::default(),
@@ -225,6 +231,7 @@ impl Leader {
             sleep(TICK).await;
             self.tick.fetch_add(1, Relaxed);
             self.judge_silence();
+            slowness::judge_chunkds(&mut self.fleet.lock());
         }
     }
 

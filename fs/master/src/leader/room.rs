@@ -9,6 +9,7 @@ use crate::{
 use cairn_wire::{
     backup::BackupChange,
     host::offload,
+    latency::Recent,
     master_api::Change,
     node::LockMode,
     refusal::Refusal,
@@ -21,7 +22,7 @@ use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 use tokio::{
     sync::MutexGuard,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 /// What is logged between two answers comes out of a follower's reserves.
@@ -35,6 +36,8 @@ const SLICE_BYTES: u64 = 512;
 
 /// By id, what the other masters last said. One that does not answer is left out, and holds up nothing.
 pub type Rooms = Mutex<BTreeMap<u64, Room>>;
+/// By id, how long they took to say it.
+pub type Delays = Mutex<BTreeMap<u64, Recent>>;
 
 /// What a change can add to the state.
 enum Growth {
@@ -210,9 +213,14 @@ impl Leader {
         };
         others.remove(&self.master.id);
         self.other_rooms.lock().retain(|id, _| others.contains_key(id));
+        self.other_delays.lock().retain(|id, _| others.contains_key(id));
         self.judge_room();
         let ask = |(id, address): (u64, String)| async move {
+            let began = Instant::now();
             let found = self.master.identify(&address).await.filter(|found| found.id == id);
+            if found.is_some() {
+                self.other_delays.lock().entry(id).or_default().record(began.elapsed());
+            }
             match found {
                 Some(found) => self.other_rooms.lock().insert(id, found.room),
                 None => self.other_rooms.lock().remove(&id),
@@ -238,7 +246,7 @@ impl Leader {
             } else if room.is_full() {
                 status.problems.push(format!(
                     "the disk of master {address} is full, so no new file can be made; \
-                     delete files, or make room on that disk"
+                     make room on that disk, or delete files"
                 ));
             }
         }

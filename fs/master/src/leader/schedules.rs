@@ -33,6 +33,22 @@ pub struct Setback {
     until: u64,
 }
 
+/// What the leader last saw of a schedule. The state forgets a directory's path once that has left the trash.
+#[derive(Default)]
+pub struct Sighting {
+    source: Option<(Inode, String)>,
+    newest: Option<Time>,
+}
+
+/// Its path or, if it has been deleted, the last that it is known to have had.
+fn last_path(state: &State, directory: Inode, seen: Option<&String>) -> String {
+    if state.has_name(directory) {
+        return String::from_utf8_lossy(&state.path(directory)).into_owned();
+    }
+    let seen = || seen.map(|path| format!("{path} (deleted)"));
+    state.path_in_trash(directory).or_else(seen).unwrap_or_else(|| "a deleted directory".into())
+}
+
 /// As `2026-01-31T23-59-59Z`: `scp` and Hadoop would stumble on colons.
 fn name(time: Time) -> String {
     let time = Time { seconds: time.seconds.clamp(0, LAST_SECOND), nanos: 0 };
@@ -86,7 +102,11 @@ impl Leader {
     pub(super) async fn follow_schedules(&self) -> Result<usize> {
         let schedules: Vec<(Inode, Schedule)> = self.state().await.kv.all(SCHEDULES, Inode(0)).collect();
         self.setbacks.lock().retain(|directory, setback| schedules.contains(&(*directory, setback.schedule)));
+        let is_scheduled =
+            |directory: &Inode| schedules.binary_search_by_key(directory, |(inode, _)| *inode).is_ok();
+        self.sightings.lock().retain(|directory, _| is_scheduled(directory));
         for (directory, schedule) in schedules {
+            self.note_source(&*self.state().await, directory, schedule.source);
             if self.setbacks.lock().get(&directory).is_some_and(|setback| self.tick() < setback.until) {
                 continue;
             }
@@ -106,6 +126,17 @@ impl Leader {
         Ok(0)
     }
 
+    fn note_source(&self, state: &State, directory: Inode, source: Inode) {
+        if state.has_name(source) {
+            let path = last_path(state, source, None);
+            self.sightings.lock().entry(directory).or_default().source = Some((source, path));
+        }
+    }
+
+    fn note_newest(&self, directory: Inode, newest: Option<Time>) {
+        self.sightings.lock().entry(directory).or_default().newest = newest;
+    }
+
     /// Refuses a new schedule beyond the most that there may be.
     pub(super) async fn check_schedule_count(&self, change: &Change) -> Result<()> {
         let Change::SetSchedule { directory, schedule: Some(_) } = change else { return Ok(()) };
@@ -120,18 +151,27 @@ impl Leader {
 
     /// A schedule that takes no snapshots needs a person, who would otherwise find out too late.
     pub(super) fn report_schedules(&self, state: &State, status: &mut Status) {
-        let path = |inode| String::from_utf8_lossy(&state.path(inode)).into_owned();
-        for (inode, Schedule { source, every_seconds, keep }) in state.kv.all(SCHEDULES, Inode(0)) {
-            let directory = path(inode);
-            if !state.has_name(source) {
+        let sightings = self.sightings.lock();
+        for (inode, schedule) in state.kv.all(SCHEDULES, Inode(0)) {
+            let (Schedule { every_seconds, keep, .. }, sighting) = (schedule, sightings.get(&inode));
+            let seen = match sighting {
+                Some(Sighting { source: Some((seen, path)), .. }) if *seen == schedule.source => Some(path),
+                _ => None,
+            };
+            let (source, directory) =
+                (last_path(state, schedule.source, seen), last_path(state, inode, None));
+            if !state.has_name(schedule.source) {
+                let is_in_trash = state.path_in_trash(schedule.source).is_some();
+                let restore = if is_in_trash { "bring it back with cairn trash restore, " } else { "" };
                 status.problems.push(format!(
-                    "the source of the snapshots in {directory} is gone, so no more are taken; \
-                     name another with cairn snapshot --every, or run cairn snapshot --stop"
+                    "the source of the snapshots in {directory} is gone, so no more are taken: it was {source}; \
+                     {restore}name another with cairn snapshot --every, or end them with cairn snapshot --stop"
                 ));
             } else if let Some(Setback { why, .. }) = self.setbacks.lock().get(&inode) {
                 status.problems.push(format!("the snapshots in {directory} are failing: {why}"));
             }
-            status.schedules.push(ScheduleStatus { source: path(source), directory, every_seconds, keep });
+            let newest = sighting.and_then(|sighting| sighting.newest);
+            status.schedules.push(ScheduleStatus { source, directory, every_seconds, keep, newest });
         }
         if !status.schedules.is_empty() && !self.has_tried_schedules.load(Relaxed) {
             status.unknown.push("the new leader has not tried the snapshot schedules yet".into());
@@ -141,6 +181,7 @@ impl Leader {
     /// Old snapshots go only after a new one is taken, so those of a source that was deleted stay.
     async fn follow_schedule(&self, directory: Inode, schedule: Schedule) -> Result<usize> {
         let (now, taken) = (self.master.host.now(), taken(&*self.state().await, directory));
+        self.note_newest(directory, taken.last().map(|(_, time, _)| *time));
         if taken.last().is_some_and(|(_, last, _)| !is_due(*last, now, schedule)) {
             return Ok(0);
         }
@@ -148,15 +189,19 @@ impl Leader {
             return Ok(0);
         }
         let to = next_place(&*self.state().await, directory, now);
-        let surplus = &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)];
-        let deletions =
-            surplus.iter().map(|(.., name)| Change::DeleteSnapshot { place: Place::new(directory, name) });
-        let changes: Vec<Change> =
-            [Change::Snapshot { inode: schedule.source, to }].into_iter().chain(deletions).collect();
-        for change in changes {
-            self.state().await.check_scheduled(directory, &change)?;
-            self.change(None, None, change, Vec::new()).await?;
+        self.change_as_scheduled(directory, Change::Snapshot { inode: schedule.source, to }).await?;
+        self.note_newest(directory, Some(now));
+        for (.., name) in &taken[..(taken.len() + 1).saturating_sub(schedule.keep as usize)] {
+            let place = Place::new(directory, name);
+            self.change_as_scheduled(directory, Change::DeleteSnapshot { place }).await?;
         }
         Ok(1)
+    }
+
+    /// Makes a change for a directory's schedule, within the rights of whoever set that schedule.
+    async fn change_as_scheduled(&self, directory: InodeId, change: Change) -> Result<()> {
+        self.state().await.check_scheduled(directory, &change)?;
+        self.change(None, None, change, Vec::new()).await?;
+        Ok(())
     }
 }

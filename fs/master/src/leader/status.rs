@@ -10,8 +10,9 @@ use crate::{
 };
 use cairn_wire::{
     ids::{ChunkId, ServerId},
+    latency::Recent,
     master_api::{Answer, Reply, Role},
-    status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, Status},
+    status::{AtRisk, Blocked, ChunkdStatus, MasterStatus, Pace, Status},
 };
 use futures::future::join_all;
 use std::time::Duration;
@@ -22,6 +23,9 @@ const ROWS_PER_TICK: u64 = 10_000;
 
 /// How soon `df` notices that the last chunkd has reported to a new leader.
 const REPORTS_LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// Advice names this before giving up, which cannot be taken back.
+const START_CHUNKD: &str = "start it with cairn up, or with its chunkd command";
 
 /// The last count of chunks at risk.
 pub struct LastCensus {
@@ -82,9 +86,11 @@ impl Leader {
         };
         let Census { counts, worst } = self.census().await;
         let mut status = Status { masters, chunks: counts, jobs: self.jobs.list(), ..Status::default() };
-        (status.mounts, status.level) = (self.live_mounts(), self.master.machine.level.get());
+        (status.mounts, status.level) = (self.list_mounts(), self.master.machine.level.get());
         let state = self.state().await;
         (status.chunks.total, status.space) = (state.meta.chunks, self.space(&state));
+        status.df = Some(status.space.df(self.master.cluster.replicas));
+        status.latencies.leader = self.master.timings.read();
         for ((copies, chunk), row) in worst {
             status.at_risk.push(AtRisk {
                 chunk: chunk.to_string(),
@@ -111,6 +117,9 @@ impl Leader {
             status.blocked.push(Blocked { path: state.path_of_chunk(chunk, &row), why, waiting_for });
         }
         for (id, member) in &self.fleet.lock().0 {
+            if !member.is_dead() {
+                status.latencies.chunkds.add(&member.latencies);
+            }
             status.chunkds.push(ChunkdStatus {
                 id: *id,
                 address: member.row.address.clone(),
@@ -124,11 +133,15 @@ impl Leader {
                 role: member.row.role,
                 holds_chunks: state.kv.under(HOLDS, *id, ChunkId(0)).next().is_some(),
                 load: member.load.unwrap_or_default(),
+                pace: if member.is_dead() { Pace::default() } else { member.pace },
+                slow: member.verdict.slow,
             });
         }
         status.chunkds.sort_by(|a, b| (&a.host, &a.dir).cmp(&(&b.host, &b.dir)));
         self.judge(&mut status);
         self.report_room(&mut status);
+        self.report_filling(&mut status);
+        self.report_slowness(&mut status);
         self.report_kept(state.meta.history.position, &mut status);
         Ok(Reply::Status(Box::new(status)))
     }
@@ -151,6 +164,10 @@ impl Leader {
                     if leader { Some(self.master.identity()) } else { self.master.identify(&address).await };
                 let found = found.filter(|found| found.id == id);
                 let version = found.as_ref().map(|found| found.version.clone());
+                let pace = found.as_ref().map_or(Pace::default(), |found| Pace {
+                    sync_micros: found.sync_micros,
+                    delay_micros: self.other_delays.lock().get(&id).and_then(Recent::typical_micros),
+                });
                 let (pid, room) = found.map(|found| (found.pid, found.room)).unzip();
                 MasterStatus {
                     address,
@@ -160,6 +177,8 @@ impl Leader {
                     leader,
                     voter,
                     room,
+                    pace,
+                    slow: None,
                 }
             }
         };
@@ -173,18 +192,21 @@ impl Leader {
         let Status { notes, problems, chunks, .. } = status;
         for master in status.masters.iter().filter(|master| !master.up) {
             problems.push(format!(
-                "master {} is down; start it, or replace it with cairn add-master",
+                "master {} is down; start it with cairn up, or with its cairn master command. Only if it is \
+                 gone for good, replace it with cairn add-master",
                 master.address
             ));
         }
         for Blocked { path, why, waiting_for } in &status.blocked {
             let commands: Vec<String> =
                 waiting_for.iter().map(|chunkd| format!("cairn give-up {chunkd}")).collect();
-            let way_out = format!("; start it or, if it is gone for good, run: {}", commands.join(" && "));
+            let way_out =
+                format!("; {START_CHUNKD}. Only if it is gone for good, run: {}", commands.join(" && "));
             problems
                 .push(format!("{path} is blocked: {why}{}", if commands.is_empty() { "" } else { &way_out }));
         }
-        for mount in status.mounts.iter().filter(|mount| mount.version.level < status.level) {
+        for mount in status.mounts.iter().filter(|mount| !mount.silent && mount.version.level < status.level)
+        {
             problems.push(format!(
                 "the mount at {} on {} is too old to read every file; run its cairn mount command again with this release",
                 mount.point, mount.host
@@ -197,7 +219,7 @@ impl Leader {
             match member.row.role {
                 // One that this leader has never heard from may have been down for any length of time.
                 Role::Serving if !member.keeps() || member.is_dead() && member.load.is_none() => problems.push(format!(
-                    "chunkd {name} is down; start it or, if it is gone for good, run: cairn give-up {name}"
+                    "chunkd {name} is down; {START_CHUNKD}. Only if it is gone for good, run: cairn give-up {name}"
                 )),
                 Role::Serving if member.is_dead() => notes.push(format!(
                     "chunkd {name} is down; its replicas are copied again unless it is soon back"
@@ -219,7 +241,7 @@ impl Leader {
         let (fleet, cluster) = (self.fleet.lock(), &self.master.cluster);
         let (able, needed) = (fleet.count(Member::is_eligible), usize::from(cluster.min_replicas));
         if fleet.is_full(needed) {
-            problems.push("the cluster is full; delete files, or add a chunkd".into());
+            problems.push("the cluster is full; add a chunkd, or delete files".into());
         } else if able < needed {
             problems.push(format!("writes wait: they need {needed} chunkds, but only {able} can take data"));
         } else if able < cluster.replicas.into() {

@@ -2,7 +2,10 @@
 
 use super::{Leader, PAGE_ROWS, Result, repair::failure, ticks};
 use crate::{
-    plan::fleet::{Fleet, Member},
+    plan::{
+        fleet::{Fleet, Member},
+        placement::has_needless_slow,
+    },
     state::{
         State,
         command::Command,
@@ -35,11 +38,11 @@ pub type Looks = BTreeMap<ChunkId, (u64, Option<u32>)>;
 
 fn is_ailing(row: &Chunk, fleet: &Fleet) -> bool {
     let is_sound = |server: &ServerId| fleet.is(*server, |member| member.keeps() && !member.is_dead());
-    !row.damaged.is_empty() || !row.replicas.iter().all(is_sound)
+    !row.damaged.is_empty() || !row.replicas.iter().all(is_sound) || has_needless_slow(fleet, &row.replicas)
 }
 
 impl Leader {
-    /// Seals the chunks that are idle, and those that need repair, which only a sealed chunk gets.
+    /// Seals the chunks that are idle or held up by a slow chunkd, and those that need repair, which only a sealed chunk gets.
     pub(super) async fn seal_idle(&self, looks: &mut Looks) -> Result<usize> {
         let (before, now, mut due) = (std::mem::take(looks), self.tick(), Vec::new());
         let eligible = self.fleet.lock().count(Member::is_eligible);

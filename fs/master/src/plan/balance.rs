@@ -35,7 +35,9 @@ pub fn transfers(fleet: &Fleet, turn: usize) -> Vec<Transfer> {
     let fullest = sizes.first().map_or(0.0, |first| first.0);
     let lagging: Vec<_> = sizes
         .iter()
-        .filter(|(share, _, to)| *share < fullest * EVEN && fleet.is(*to, Member::is_eligible))
+        .filter(|(share, _, to)| {
+            *share < fullest * EVEN && fleet.is(*to, |to| to.is_eligible() && !to.is_slow())
+        })
         .collect();
     let Some(&&(low, to_size, to)) = lagging.get(turn % lagging.len().max(1)) else { return Vec::new() };
     let givers = sizes.iter().take_while(|(share, ..)| low < share * EVEN);

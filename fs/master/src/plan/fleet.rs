@@ -1,21 +1,20 @@
 //! The chunkds, as the leader knows them.
 
+use super::slowness::Verdict;
 use crate::state::rows::Server;
 use cairn_wire::{
     chunk_api::Peer,
     ids::ServerId,
     master_api::{Load, Role},
     node::Location,
-    status::Space,
+    status::{ChunkdLatencies, Pace, Space},
     version::Version,
 };
 use std::{
     collections::BTreeMap,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
 };
-
-/// A chunkd with less room than this is full.
-pub const ROOM_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Health {
@@ -48,6 +47,9 @@ pub struct Member {
     pub health: Health,
     /// From its last report to this leader, if it has made one.
     pub load: Option<Load>,
+    pub pace: Pace,
+    pub latencies: Arc<ChunkdLatencies>,
+    pub verdict: Verdict,
     pub version: Option<Version>,
     pub pid: u32,
     pub run: u64,
@@ -90,7 +92,11 @@ impl Member {
 
     /// One that has not reported yet is tried: it refuses if it must.
     pub fn is_eligible(&self) -> bool {
-        self.is_willing() && self.load.is_none_or(|load| load.free_bytes >= ROOM_BYTES)
+        self.is_willing() && self.load.is_none_or(|load| !load.is_full())
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.verdict.slow.is_some()
     }
 
     /// Whether its replicas need no replacing.

@@ -9,4 +9,5 @@ pub mod placement;
 pub mod repack;
 pub mod repair;
 pub mod room;
+pub mod slowness;
 pub mod survey;

@@ -1,4 +1,4 @@
-//! Where a new replica goes: another rack, else another host, and by free space among equals.
+//! Where a new replica goes: another rack, else another host, then not a slow chunkd, and by free space among equals.
 
 use super::fleet::{Fleet, Label, Member, crowding};
 use cairn_wire::ids::ServerId;
@@ -25,7 +25,8 @@ pub fn choose(
     let host = host.map(Label::of);
     let (mut best, mut equals, mut total) = (None, Vec::with_capacity(fleet.0.len()), 0);
     for (server, member) in candidates(fleet, avoid).filter(|(server, _)| !beside.contains(server)) {
-        let cost = (crowding(member, others.iter().copied()), host.is_some_and(|host| host != member.host));
+        let is_far = host.is_some_and(|host| host != member.host);
+        let cost = (crowding(member, others.iter().copied()), member.is_slow(), is_far);
         if best.is_none_or(|best| cost < best) {
             (best, total) = (Some(cost), 0);
             equals.clear();
@@ -39,6 +40,17 @@ pub fn choose(
     equals.get(equals.partition_point(|(up_to, _)| *up_to <= draw)).map(|(_, server)| *server)
 }
 
+/// Whether a chain has a slow chunkd that a new one could do without, and be as well spread.
+pub fn has_needless_slow(fleet: &Fleet, chain: &[ServerId]) -> bool {
+    let mut slow = chain.iter().copied().filter(|server| fleet.is(*server, Member::is_slow));
+    slow.any(|slow| {
+        let staying: Vec<ServerId> = chain.iter().copied().filter(|server| *server != slow).collect();
+        candidates(fleet, chain).any(|(other, member)| {
+            !member.is_slow() && fleet.crowding(other, &staying) <= fleet.crowding(slow, &staying)
+        })
+    })
+}
+
 /// The chunkds that could take a replica if they had room, other than `avoid`, with the most room first.
 pub fn least_full(fleet: &Fleet, avoid: &[ServerId]) -> Vec<ServerId> {
     let mut members: Vec<_> =
@@ -50,6 +62,20 @@ pub fn least_full(fleet: &Fleet, avoid: &[ServerId]) -> Vec<ServerId> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use cairn_wire::status::Slow;
+
+    #[test]
+    fn a_slow_chunkd_is_used_only_where_the_spread_needs_it() {
+        let mut fleet = Fleet::of(&[("", "1", 900), ("", "2", 1), ("", "3", 1), ("", "3", 1)]);
+        fleet.0.get_mut(&ServerId(0)).unwrap().verdict.slow = Some(Slow::Disk);
+        for random in (0..100).map(|step| step * 77_777) {
+            assert_ne!(choose(&fleet, &[], &[], Some("1"), random), Some(ServerId(0)));
+            assert_eq!(choose(&fleet, &[ServerId(2)], &[], None, random), Some(ServerId(1)));
+            assert_eq!(choose(&fleet, &[1, 2].map(ServerId), &[], None, random), Some(ServerId(0)));
+        }
+        assert!(has_needless_slow(&fleet, &[0, 1].map(ServerId)));
+        assert!(!has_needless_slow(&fleet, &[0, 1, 2].map(ServerId)));
+    }
 
     #[test]
     fn the_writers_host_comes_first_then_other_racks_then_other_hosts() {

@@ -7,6 +7,7 @@ use crate::{
         log::{Content, Log, Payload, Point, Record},
         reserve::Reserve,
     },
+    timings::Timings,
 };
 use cairn_wire::host::{Host, offload};
 use openraft::{
@@ -24,7 +25,10 @@ use std::{
     },
     time::Duration,
 };
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 /// A follower hears nothing else while entries arrive, so they must do so well within an election's timeout.
 const SEND_BYTES: usize = 256 << 10;
@@ -42,6 +46,7 @@ pub struct LogStore {
     stored_through: watch::Receiver<Option<u64>>,
     reserve: Reserve,
     gauge: Gauge,
+    pub timings: Arc<Timings>,
 }
 
 impl LogStore {
@@ -62,6 +67,7 @@ impl LogStore {
             stored_through,
             reserve,
             gauge,
+            timings: Arc::default(),
         }
     }
 
@@ -112,7 +118,9 @@ impl LogStore {
             }
             Ok(record)
         };
+        let began = Instant::now();
         let record = offload(&self.host, write).await.map_err(storage_error)?;
+        self.timings.record_sync(began.elapsed());
         self.mark_end_soon();
         let mut content = self.content.lock();
         content.take(record);

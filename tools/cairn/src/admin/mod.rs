@@ -3,6 +3,7 @@
 pub mod fsck;
 pub mod grants;
 pub mod keys;
+pub mod leaderless;
 pub mod members;
 pub mod roles;
 pub mod status;

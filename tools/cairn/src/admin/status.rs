@@ -1,6 +1,6 @@
 //! `cairn status`.
 
-use super::{Admin, Target, tables};
+use super::{Admin, Target, leaderless, tables};
 use crate::{
     moment,
     output::{count, printable, say},
@@ -11,8 +11,9 @@ use bytes::Bytes;
 use cairn_wire::{
     chunk_api::{self, Op, Peer},
     ids::ChunkId,
+    latency::BOUNDS_MICROS,
     master_api::Role,
-    status::{MasterStatus, Status},
+    status::Status,
 };
 use futures::future::join_all;
 use serde_json::{Value, json};
@@ -74,32 +75,17 @@ impl Args {
         }
     }
 
-    /// Shows the little that is known without a leader: which masters answer.
     async fn report_leaderless(&self, admin: &Admin, error: anyhow::Error) -> Result<()> {
-        let masters = join_all(admin.cluster.masters.iter().map(async |address| {
-            let found = admin.identify(address).await.ok();
-            let version = found.as_ref().map(|found| found.version.clone());
-            let (pid, room) = found.map(|found| (found.pid, found.room)).unzip();
-            MasterStatus {
-                address: address.clone(),
-                pid: pid.unwrap_or(0),
-                version,
-                up: pid.is_some(),
-                leader: false,
-                voter: true,
-                room,
-            }
-        }));
-        let status =
-            Status { masters: masters.await, problems: vec![format!("{error:#}")], ..Status::default() };
+        let status = leaderless::status(admin, &admin.cluster.masters, &error).await;
         if self.json {
             let mut report = to_json(&status);
             (report["chunks"], report["space"]) = (Value::Null, Value::Null);
             (report["level"], report["trash"]) = (Value::Null, Value::Null);
-            report["backups"] = Value::Null;
+            (report["backups"], report["latencies"]) = (Value::Null, Value::Null);
             say!("{report:#}");
         } else if status.masters.iter().any(|master| master.up) {
-            tables::tables(&status).iter().for_each(|(_, table)| table.print());
+            print_tables(&status);
+            say!("Problem: {}", printable(&status.problems[0]));
         }
         Err(error)
     }
@@ -128,24 +114,35 @@ async fn all_answer(admin: &Admin, status: &Status) -> bool {
     join_all(masters).await.into_iter().chain(join_all(chunkds).await).all(|answers| answers)
 }
 
-fn print(status: &Status) {
-    let mut shown = status.clone();
-    shown.jobs.retain(|job| job.done + job.failures > 0);
-    for (_, table) in tables::tables(&shown) {
-        table.print();
+fn print_tables(status: &Status) {
+    for listing in tables::listings(status) {
+        listing.table.print();
         say!("");
     }
+}
+
+fn print(status: &Status) {
+    print_tables(status);
     say!("Space:  {}", tables::space(status));
+    say!("Stored: {}", tables::stored(status));
     say!("Trash:  {}", tables::trash(status));
     say!("Backup: {}", tables::backup(status));
     say!("Chunks: {}", tables::chunks(status));
     say!("Names:  {}", tables::names(status));
     say!("Level:  {}", tables::level(status));
+    for (name, histogram) in tables::latencies(status) {
+        if let Some(times) = tables::times(&histogram) {
+            say!("Time:   {}: {times}", name.to_lowercase());
+        }
+    }
     for note in &status.notes {
         say!("Note: {}", printable(note));
     }
     for unknown in &status.unknown {
         say!("Unknown: {}", printable(unknown));
+    }
+    for warning in &status.warnings {
+        say!("Warning: {}", printable(warning));
     }
     for problem in &status.problems {
         say!("Problem: {}", printable(problem));
@@ -155,7 +152,13 @@ fn print(status: &Status) {
 fn to_json(status: &Status) -> Value {
     let mut report = json!(status);
     report["trash"]["oldest"] = json!(status.trash.oldest.map(|time| moment::show_exactly(time.into())));
+    report["latencies"]["bounds_micros"] = json!(BOUNDS_MICROS);
+    for (index, schedule) in status.schedules.iter().enumerate() {
+        report["schedules"][index]["newest"] =
+            json!(schedule.newest.map(|time| moment::show_exactly(time.into())));
+    }
     if !status.unknown.is_empty() {
+        report["df"] = Value::Null;
         (report["chunks"]["under_replicated"], report["chunks"]["lost"]) = (Value::Null, Value::Null);
         (report["space"]["used_bytes"], report["space"]["free_bytes"]) = (Value::Null, Value::Null);
     }

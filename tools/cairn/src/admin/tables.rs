@@ -6,75 +6,179 @@ use crate::{
     units::{show_duration, show_size},
 };
 use cairn_wire::{
+    latency::{BOUNDS_MICROS, Histogram, show_micros},
     master_api::Role,
-    status::{ChunkdStatus, MasterStatus, Status},
+    status::{ChunkdStatus, Df, Latencies, MasterStatus, MountStatus, Status},
     version::Version,
 };
 use std::time::Duration;
 
-/// The tables that have rows, each with its title.
-pub fn tables(status: &Status) -> Vec<(&'static str, Table)> {
-    fn table<T>(headings: &'static [&'static str], items: &[T], row: impl Fn(&T) -> Vec<String>) -> Table {
-        Table { headings, rows: items.iter().map(row).collect() }
+/// How a thing is doing, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tone {
+    Bad,
+    Warn,
+    Good,
+    Plain,
+}
+
+pub struct Listing {
+    pub title: &'static str,
+    pub table: Table,
+    /// One for each row.
+    pub tones: Vec<Tone>,
+}
+
+impl Listing {
+    fn of<T>(
+        title: &'static str,
+        headings: &'static [&'static str],
+        items: impl IntoIterator<Item = T>,
+        row: impl Fn(T) -> (Tone, Vec<String>),
+    ) -> Listing {
+        let (tones, rows) = items.into_iter().map(row).unzip();
+        Listing { title, table: Table { headings, rows }, tones }
     }
-    let masters = table(&["Master", "State", "Room", "Pid", "Version"], &status.masters, |master| {
-        let room = master.room.map_or("-".into(), |room| show_size(room.growth_bytes));
-        vec![
+}
+
+/// The tables that have rows.
+pub fn listings(status: &Status) -> Vec<Listing> {
+    let all = [masters, chunkds, mounts, at_risk, schedules, backups, jobs].map(|listing| listing(status));
+    all.into_iter().filter(|listing| !listing.tones.is_empty()).collect()
+}
+
+fn masters(status: &Status) -> Listing {
+    let headings = &["Master", "State", "Room", "Sync", "Delay", "Pid", "Version"];
+    Listing::of("Masters", headings, &status.masters, |master| {
+        let (tone, state) = graded(master_state(master), master.slow.is_some());
+        let cells = vec![
             master.address.clone(),
-            master_state(master).into(),
-            room,
+            state,
+            master.room.map_or("-".into(), |room| show_size(room.growth_bytes)),
+            time(master.pace.sync_micros),
+            time(master.pace.delay_micros),
             pid(master.pid),
             release(master.version.as_ref()),
-        ]
-    });
-    let headings = &["Chunkd", "State", "Used", "Free", "Host", "Rack", "Pid", "Version", "Id", "Directory"];
-    let chunkds = table(headings, &status.chunkds, |chunkd| {
+        ];
+        (if master.room.is_some_and(|room| room.is_full()) { Tone::Bad } else { tone }, cells)
+    })
+}
+
+fn chunkds(status: &Status) -> Listing {
+    let headings = &[
+        "Chunkd",
+        "State",
+        "Used",
+        "Free",
+        "Sync",
+        "Delay",
+        "Host",
+        "Rack",
+        "Pid",
+        "Version",
+        "Id",
+        "Directory",
+    ];
+    Listing::of("Chunk servers", headings, &status.chunkds, |chunkd| {
+        let (tone, state) = graded(chunkd_state(chunkd), chunkd.slow.is_some());
         let size = |bytes| if chunkd.up { show_size(bytes) } else { "-".into() };
-        vec![
+        let cells = vec![
             chunkd.address.clone(),
-            chunkd_state(chunkd).into(),
+            state,
             size(chunkd.load.used_bytes),
             size(chunkd.load.free_bytes),
+            time(chunkd.pace.sync_micros),
+            time(chunkd.pace.delay_micros),
             chunkd.host.clone(),
             if chunkd.rack.is_empty() { "-".into() } else { chunkd.rack.clone() },
             pid(chunkd.pid),
             release(chunkd.version.as_ref()),
             chunkd.id.to_string(),
             chunkd.dir.clone(),
-        ]
-    });
-    let mounts = table(&["Mount", "Host", "Pid", "Version"], &status.mounts, |mount| {
-        vec![mount.point.clone(), mount.host.clone(), pid(mount.pid), mount.version.release.clone()]
-    });
-    let at_risk = table(&["Chunk at risk", "Copies", "File"], &status.at_risk, |risk| {
-        vec![risk.chunk.clone(), format!("{} of {}", risk.copies, risk.wanted), risk.path.clone()]
-    });
-    let jobs = table(&["Work", "Done", "Failures", "Last failure"], &status.jobs, |job| {
-        vec![
-            job.name.clone(),
-            job.done.to_string(),
-            job.failures.to_string(),
-            job.last_failure.clone().unwrap_or_default(),
-        ]
-    });
-    let schedules = table(&["Snapshots of", "Into", "Every", "Keep"], &status.schedules, |schedule| {
-        let every = show_duration(Duration::from_secs(schedule.every_seconds));
-        vec![schedule.source.clone(), schedule.directory.clone(), every, schedule.keep.to_string()]
-    });
-    let backups = table(&["Last backup of", "Into", "Age"], &status.backups, |backup| {
-        let age = show_duration(Duration::from_secs(backup.age_seconds));
-        vec![backup.source.clone(), backup.destination.clone(), age]
-    });
-    let all = [
-        ("Masters", masters),
-        ("Chunk servers", chunkds),
-        ("Mounts", mounts),
-        ("Chunks at risk", at_risk),
-        ("Background work", jobs),
-        ("Scheduled snapshots", schedules),
-        ("Backups", backups),
-    ];
-    all.into_iter().filter(|(_, table)| !table.rows.is_empty()).collect()
+        ];
+        (tone, cells)
+    })
+}
+
+fn mounts(status: &Status) -> Listing {
+    let headings =
+        &["Mount", "State", "Host", "Grant", "Reads", "Writes", "Delay", "Last contact", "Pid", "Version"];
+    Listing::of("Mounts", headings, &status.mounts, |mount| {
+        let (tone, state) = graded(if mount.silent { "silent" } else { "up" }, mount.slow);
+        let rate = |bytes: Option<u64>| bytes.map_or("-".into(), |bytes| format!("{}/s", show_size(bytes)));
+        let cells = vec![
+            mount.point.clone(),
+            state,
+            mount.host.clone(),
+            grant(mount).into(),
+            rate(mount.activity.map(|activity| activity.read_bytes_per_second)),
+            rate(mount.activity.map(|activity| activity.written_bytes_per_second)),
+            time(mount.delay_micros()),
+            format!("{} ago", seconds(mount.last_contact_seconds)),
+            pid(mount.pid),
+            mount.version.release.clone(),
+        ];
+        (tone, cells)
+    })
+}
+
+fn at_risk(status: &Status) -> Listing {
+    Listing::of("Chunks at risk", &["Chunk at risk", "Copies", "File"], &status.at_risk, |risk| {
+        let cells =
+            vec![risk.chunk.clone(), format!("{} of {}", risk.copies, risk.wanted), risk.path.clone()];
+        (if risk.copies == 0 { Tone::Bad } else { Tone::Plain }, cells)
+    })
+}
+
+fn schedules(status: &Status) -> Listing {
+    let headings = &["Snapshots of", "Into", "Every", "Keep", "Newest"];
+    Listing::of("Scheduled snapshots", headings, &status.schedules, |schedule| {
+        let cells = vec![
+            schedule.source.clone(),
+            schedule.directory.clone(),
+            seconds(schedule.every_seconds),
+            schedule.keep.to_string(),
+            schedule.newest.map_or("-".into(), |time| moment::show(time.into())),
+        ];
+        (Tone::Plain, cells)
+    })
+}
+
+fn backups(status: &Status) -> Listing {
+    Listing::of("Backups", &["Last backup of", "Into", "Age"], &status.backups, |backup| {
+        (Tone::Plain, vec![backup.source.clone(), backup.destination.clone(), seconds(backup.age_seconds)])
+    })
+}
+
+fn jobs(status: &Status) -> Listing {
+    let active = status.jobs.iter().filter(|job| job.done + job.failures > 0);
+    Listing::of("Background work", &["Work", "Done", "Failures", "Last failure"], active, |job| {
+        let last_failure = job.last_failure.clone().unwrap_or_else(|| "-".into());
+        (Tone::Plain, vec![job.name.clone(), job.done.to_string(), job.failures.to_string(), last_failure])
+    })
+}
+
+/// The tone of a server or mount in this state, and the state as it is shown.
+fn graded(state: &str, is_slow: bool) -> (Tone, String) {
+    let tone = match state {
+        "down" | "failing" => Tone::Bad,
+        "up" | "leader" => Tone::Good,
+        "drained" | "given up" => Tone::Plain,
+        _ => Tone::Warn,
+    };
+    if is_slow { (tone.min(Tone::Warn), format!("{state}, slow")) } else { (tone, state.into()) }
+}
+
+pub fn grant(mount: &MountStatus) -> &str {
+    mount.grant.as_deref().unwrap_or("operator")
+}
+
+fn time(micros: Option<u64>) -> String {
+    micros.map_or("-".into(), show_micros)
+}
+
+fn seconds(seconds: u64) -> String {
+    show_duration(Duration::from_secs(seconds))
 }
 
 fn pid(pid: u32) -> String {
@@ -123,22 +227,60 @@ pub fn chunkd_state(chunkd: &ChunkdStatus) -> &'static str {
         _ if !chunkd.up => "down",
         Role::Draining => "draining",
         Role::Serving if chunkd.load.failing => "failing",
-        Role::Serving if chunkd.load.free_bytes == 0 => "full",
+        Role::Serving if chunkd.load.is_full() => "full",
         Role::Serving => "up",
     }
 }
 
+/// `None` while the leader is new, or of an earlier release.
+pub fn df(status: &Status) -> Option<Df> {
+    status.df.filter(|_| status.unknown.is_empty())
+}
+
 pub fn space(status: &Status) -> String {
-    let space = status.space;
-    let nodes = count(space.inodes, "inode");
+    let Some(df) = df(status) else { return "not known yet".into() };
+    let [size, used, free] = [df.size_bytes, df.used_bytes, df.free_bytes].map(show_size);
+    format!("{used} used of {size} ({}%), and {free} free", df.used_percent)
+}
+
+pub fn stored(status: &Status) -> String {
+    let nodes = count(status.space.inodes, "inode");
     if !status.unknown.is_empty() {
-        return format!("not known yet; {nodes}");
+        return nodes;
     }
-    format!(
-        "{} used and {} free, counting every replica; {nodes}",
-        show_size(space.used_bytes),
-        show_size(space.free_bytes)
-    )
+    format!("{} on the chunkds, counting every replica; {nodes}", show_size(status.space.used_bytes))
+}
+
+/// The histograms that people are shown. The metrics have them by server and by kind of call.
+pub fn latencies(status: &Status) -> [(&'static str, Histogram); 4] {
+    let Latencies { leader, chunkds } = status.latencies;
+    let sum = |parts: &[Histogram]| {
+        let mut sum = Histogram::default();
+        for part in parts {
+            sum.add(part);
+        }
+        sum
+    };
+    [
+        ("Calls to the leader", sum(&[leader.questions, leader.changes, leader.chunks])),
+        ("Commits", leader.commits),
+        ("Calls to chunkds", sum(&[chunkds.appends, chunkds.reads])),
+        ("Syncs of replicas", chunkds.syncs),
+    ]
+}
+
+/// The times that a histogram's bucket holds.
+pub fn bucket(index: usize) -> String {
+    match BOUNDS_MICROS.get(index) {
+        Some(bound) => format!("within {}", show_micros(*bound)),
+        None => format!("beyond {}", show_micros(BOUNDS_MICROS[index - 1])),
+    }
+}
+
+/// `None` if it is empty.
+pub fn times(histogram: &Histogram) -> Option<String> {
+    let (half, most) = (histogram.bucket_reaching(50)?, histogram.bucket_reaching(99)?);
+    Some(format!("half {}, 99% {}", bucket(half), bucket(most)))
 }
 
 pub fn trash(status: &Status) -> String {

@@ -94,11 +94,13 @@ impl Args {
             let report = tokio::select! {
                 ended = &mut reader => {
                     finish_writing(&client, keeper, stop).await;
+                    client.withdraw_mount().await;
                     return Ok(ended??);
                 }
                 order = keeper.receive() => match order {
                     None | Some(Order::Leave) => {
                         client.nodes().leave(SENDING_TIME).await;
+                        client.withdraw_mount().await;
                         return Ok(());
                     }
                     Some(order) => self.obey(&client, &mount, order).await?,

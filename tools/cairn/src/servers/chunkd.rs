@@ -160,6 +160,7 @@ impl Site for Disks {
     }
 
     async fn metrics(&self) -> String {
-        metrics::chunkd(&self.0.iter().map(|(dir, chunkd)| (dir.as_str(), chunkd.load())).collect::<Vec<_>>())
+        let disks = self.0.iter().map(|(dir, chunkd)| (dir.as_str(), chunkd.load(), chunkd.latencies()));
+        metrics::chunkd(&disks.collect::<Vec<_>>())
     }
 }

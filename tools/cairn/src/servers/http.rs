@@ -1,4 +1,4 @@
-//! The read-only HTTP side of a server: `/` and `/metrics`.
+//! The read-only HTTP side of a server: `/` with its script, and `/metrics`.
 
 use crate::units;
 use bytes::Bytes;
@@ -20,6 +20,8 @@ const REQUEST_BYTES: usize = 32 << 10;
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
 
 const TEXT: &str = "text/plain; charset=utf-8";
+/// The page's one script comes from here, so none that got into its text would run.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'self'; connect-src 'self'";
 
 pub trait Site: Send + Sync + 'static {
     fn page(&self) -> impl Future<Output = Option<String>> + Send;
@@ -61,6 +63,7 @@ async fn respond(
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "This server is read-only.\n".into())
         }
         "/metrics" => (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", site.metrics().await),
+        "/page.js" => (StatusCode::OK, "text/javascript; charset=utf-8", super::page::SCRIPT.into()),
         "/" => site
             .page()
             .await
@@ -73,6 +76,6 @@ async fn respond(
         .header(header::ALLOW, "GET, HEAD")
         .header(header::CACHE_CONTROL, "no-store")
         .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
-        .header(header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'")
+        .header(header::CONTENT_SECURITY_POLICY, POLICY)
         .body(Full::from(body))
 }

@@ -6,7 +6,10 @@ use super::{
     listen, metrics, open_disk, page,
     throughput::{self, History},
 };
-use crate::{admin::Admin, process, units};
+use crate::{
+    admin::{Admin, leaderless},
+    process, units,
+};
 use anyhow::{Context, Result, anyhow, bail};
 use cairn_master::{Config, Master};
 use cairn_wire::os::OsHost;
@@ -91,8 +94,8 @@ impl Args {
             );
         }
         if let Some(web) = web {
-            let site =
-                Arc::new(MasterSite { master: master.clone(), address, admin, history: Mutex::default() });
+            let (members, history) = (Mutex::new(admin.cluster.masters.clone()), Mutex::default());
+            let site = Arc::new(MasterSite { master: master.clone(), address, admin, members, history });
             tokio::spawn(http::serve(TcpListener::from_std(web)?, site.clone()));
             tokio::spawn(site.sample());
         }
@@ -130,6 +133,8 @@ struct MasterSite {
     master: Arc<Master>,
     address: String,
     admin: Admin,
+    /// The masters' addresses, as the last leader gave them.
+    members: Mutex<Vec<String>>,
     history: Mutex<History>,
 }
 
@@ -138,6 +143,7 @@ impl MasterSite {
         loop {
             if let Ok(status) = self.admin.status_within(STATUS_TIME).await {
                 self.history.lock().record(Instant::now(), &status.chunkds);
+                *self.members.lock() = status.masters.into_iter().map(|master| master.address).collect();
             }
             tokio::time::sleep(throughput::SAMPLE_EVERY).await;
         }
@@ -146,8 +152,13 @@ impl MasterSite {
 
 impl Site for MasterSite {
     async fn page(&self) -> Option<String> {
-        let status = self.admin.status_within(STATUS_TIME).await;
-        Some(page::render(&self.address, &status, &self.history.lock().plot(Instant::now())))
+        Some(match self.admin.status_within(STATUS_TIME).await {
+            Ok(status) => page::of_cluster(&self.address, &status, &self.history.lock().plot(Instant::now())),
+            Err(error) => {
+                let members = self.members.lock().clone();
+                page::without_leader(&self.address, &leaderless::status(&self.admin, &members, &error).await)
+            }
+        })
     }
 
     async fn metrics(&self) -> String {

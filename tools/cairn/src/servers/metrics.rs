@@ -1,37 +1,12 @@
-//! Metrics, in Prometheus's text format.
+//! The metrics of a master and of a chunkd.
 
+use super::exposition::Exposition;
 use crate::admin::tables;
 use cairn_master::Counters;
-use cairn_wire::{master_api::Load, status::Status};
-
-#[derive(Default)]
-struct Exposition(String);
-
-impl Exposition {
-    fn single(&mut self, name: &str, help: &str, value: u64) {
-        self.head(name, help);
-        self.0 += &format!("cairn_{name} {value}\n");
-    }
-
-    fn family<'a>(
-        &mut self,
-        name: &str,
-        help: &str,
-        label: &str,
-        samples: impl IntoIterator<Item = (&'a str, u64)>,
-    ) {
-        self.head(name, help);
-        for (text, value) in samples {
-            let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            self.0 += &format!("cairn_{name}{{{label}=\"{text}\"}} {value}\n");
-        }
-    }
-
-    fn head(&mut self, name: &str, help: &str) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        self.0 += &format!("# HELP cairn_{name} {help}\n# TYPE cairn_{name} {kind}\n");
-    }
-}
+use cairn_wire::{
+    master_api::Load,
+    status::{ChunkdLatencies, MountStatus, Slow, Status},
+};
 
 pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     let mut out = Exposition::default();
@@ -47,7 +22,24 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
     );
     out.single("master_reserve_bytes", "What this master's reserve file holds.", counters.room.reserve_bytes);
     out.single("master_log_bytes", "The log that this master keeps in memory.", counters.log_bytes);
-    let Some(status) = status else { return out.0 };
+    let times = &counters.latencies;
+    out.histograms(
+        "master_call_seconds",
+        "The time to answer a call.",
+        [("question", times.questions), ("change", times.changes), ("chunk", times.chunks)]
+            .map(|(call, histogram)| (vec![("call", call)], histogram)),
+    );
+    out.histograms("master_commit_seconds", "The time to commit a log entry.", [(vec![], times.commits)]);
+    out.histograms("master_sync_seconds", "The time to write and sync the log.", [(vec![], times.syncs)]);
+    if let Some(status) = status {
+        cluster(&mut out, status);
+        slowness(&mut out, status);
+        mounts(&mut out, &status.mounts);
+    }
+    out.into_text()
+}
+
+fn cluster(out: &mut Exposition, status: &Status) {
     let up = status.masters.iter().filter(|master| master.up).count() as u64;
     out.family(
         "masters",
@@ -83,6 +75,13 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
         out.single("used_bytes", "Space that replicas take on live chunk servers.", status.space.used_bytes);
         out.single("free_bytes", "Space left on live chunk servers.", status.space.free_bytes);
         out.single("problems", "Things that need a person.", status.problems.len() as u64);
+        out.single("warnings", "Things that are slow, silent or nearly full.", status.warnings.len() as u64);
+        if let Some(df) = status.df {
+            out.single("df_size_bytes", "The size that df gives.", df.size_bytes);
+            out.single("df_used_bytes", "The used space that df gives.", df.used_bytes);
+            out.single("df_free_bytes", "The free space that df gives.", df.free_bytes);
+            out.single("df_used_percent", "The percentage that df gives.", df.used_percent.into());
+        }
         if let Some(kept) = &status.kept {
             let help = "Chunk servers that have the masters' state of 2 s ago or later.";
             out.single("kept_copies", help, kept.holders.len() as u64);
@@ -103,17 +102,60 @@ pub fn master(counters: &Counters, status: Option<&Status>) -> String {
         "work",
         jobs().map(|job| (job.name.as_str(), job.failures)),
     );
-    out.0
 }
 
-pub fn chunkd(disks: &[(&str, Load)]) -> String {
+fn slowness(out: &mut Exposition, status: &Status) {
+    let masters = status.masters.iter().map(|master| ("master", &master.address, master.slow));
+    let chunkds = status.chunkds.iter().map(|chunkd| ("chunkd", &chunkd.address, chunkd.slow));
+    let mut samples = Vec::new();
+    for (server, address, slow) in masters.chain(chunkds) {
+        let part = match slow {
+            Some(Slow::Disk) => "disk",
+            Some(Slow::Server) => "server",
+            None => continue,
+        };
+        samples.push((vec![("server", server), ("address", address.as_str()), ("part", part)], 1));
+    }
+    out.labelled("slow", "1 for each server that is slow.", samples);
+}
+
+fn mounts(out: &mut Exposition, mounts: &[MountStatus]) {
+    out.single(
+        "mounts",
+        "Mounts that are not silent.",
+        mounts.iter().filter(|mount| !mount.silent).count() as u64,
+    );
+    // Two processes serve one mount while it is swapped.
+    let pids: Vec<String> = mounts.iter().map(|mount| mount.pid.to_string()).collect();
+    let mut each = |name: &str, help: &str, value: fn(&MountStatus) -> Option<u64>| {
+        let samples = mounts.iter().zip(&pids).filter_map(|(mount, pid)| {
+            let labels = vec![
+                ("host", mount.host.as_str()),
+                ("point", mount.point.as_str()),
+                ("grant", tables::grant(mount)),
+                ("version", mount.version.release.as_str()),
+                ("pid", pid.as_str()),
+            ];
+            Some((labels, value(mount)?))
+        });
+        out.labelled(&format!("mount_{name}"), help, samples);
+    };
+    each("read_bytes_per_second", "What programs read.", |mount| Some(mount.activity?.read_bytes_per_second));
+    each("written_bytes_per_second", "What programs write.", |mount| {
+        Some(mount.activity?.written_bytes_per_second)
+    });
+    each("last_contact_seconds", "How long ago it was heard.", |mount| Some(mount.last_contact_seconds));
+    each("slow", "Whether it is slow.", |mount| Some(mount.slow.into()));
+}
+
+pub fn chunkd(disks: &[(&str, Load, ChunkdLatencies)]) -> String {
     let mut out = Exposition::default();
     let mut each = |name: &str, help: &str, value: fn(&Load) -> u64| {
         out.family(
             &format!("chunkd_{name}"),
             help,
             "dir",
-            disks.iter().map(|(dir, load)| (*dir, value(load))),
+            disks.iter().map(|(dir, load, _)| (*dir, value(load))),
         );
     };
     each("used_bytes", "Space that replicas take.", |load| load.used_bytes);
@@ -125,7 +167,14 @@ pub fn chunkd(disks: &[(&str, Load)]) -> String {
     each("written_bytes_total", "Stored bytes written.", |load| load.written_bytes);
     each("scrubbed_bytes_total", "Stored bytes that the scrubber has reread.", |load| load.scrubbed_bytes);
     each("disk_errors_total", "Errors from the disk.", |load| load.disk_errors);
-    out.0
+    let calls = disks.iter().flat_map(|(dir, _, times)| {
+        [("append", times.appends), ("forward", times.forwards), ("read", times.reads)]
+            .map(|(call, histogram)| (vec![("dir", *dir), ("call", call)], histogram))
+    });
+    out.histograms("chunkd_call_seconds", "The time to answer a call.", calls);
+    let syncs = disks.iter().map(|(dir, _, times)| (vec![("dir", *dir)], times.syncs));
+    out.histograms("chunkd_sync_seconds", "The time to sync an open replica.", syncs);
+    out.into_text()
 }
 
 #[cfg(test)]
@@ -134,7 +183,8 @@ mod tests {
 
     #[test]
     fn a_directory_name_cannot_end_its_label() {
-        let text = chunkd(&[("/a\"} 9\n\\b", Load { replicas: 7, ..Load::default() })]);
+        let text =
+            chunkd(&[("/a\"} 9\n\\b", Load { replicas: 7, ..Load::default() }, ChunkdLatencies::default())]);
         assert!(text.lines().any(|line| line == r#"cairn_chunkd_replicas{dir="/a\"} 9\n\\b"} 7"#), "{text}");
     }
 }

@@ -1,6 +1,7 @@
 //! The long-running processes, and what they serve over HTTP.
 
 pub mod chunkd;
+mod exposition;
 pub mod founded;
 mod http;
 pub mod init;

@@ -14,11 +14,9 @@ const SPAN: Duration = Duration::from_secs(MINUTES as u64 * 60);
 const SERIES: [&str; 2] = ["written", "read"];
 /// The top of the scale when little is happening, in bytes a second.
 const LEAST_SCALE: u64 = 1 << 20;
-/// The plotted area, in the picture's units.
-const LEFT: f64 = 96.0;
-const WIDTH: f64 = 800.0;
-const TOP: f64 = 12.0;
-const HEIGHT: f64 = 160.0;
+/// The plotted area, in the picture's units. It is stretched to fit, so its labels are outside it.
+const WIDTH: f64 = 600.0;
+const HEIGHT: f64 = 100.0;
 
 #[derive(Default)]
 pub struct History {
@@ -49,19 +47,10 @@ impl History {
         let shown = || self.rates.iter().filter(|(then, _)| now - *then <= SPAN);
         let peak = |series: usize| shown().map(|(_, rates)| rates[series]).max().unwrap_or(0);
         let scale = peak(0).max(peak(1)).max(LEAST_SCALE).checked_next_power_of_two().unwrap_or(u64::MAX);
-        let x = |age: Duration| LEFT + WIDTH * (1.0 - age.div_duration_f64(SPAN));
-        let y = |rate: u64| TOP + HEIGHT * (1.0 - rate as f64 / scale as f64);
-        let mut svg = String::new();
-        for rate in [0, scale / 2, scale] {
-            let (y, label) = (y(rate), show_size(rate));
-            svg += &format!(r#"<path class="grid" d="M{LEFT} {y}h{WIDTH}"/>"#);
-            svg += &format!(r#"<text x="{}" y="{}" text-anchor="end">{label}/s</text>"#, LEFT - 8.0, y + 4.0);
-        }
-        for minutes in (0..=MINUTES).step_by(2) {
-            let label = if minutes == 0 { "now".into() } else { format!("{minutes} min ago") };
-            let (x, y) = (x(Duration::from_secs(60) * minutes), TOP + HEIGHT + 20.0);
-            svg += &format!(r#"<text x="{x}" y="{y}" text-anchor="middle">{label}</text>"#);
-        }
+        let x = |age: Duration| WIDTH * (1.0 - age.div_duration_f64(SPAN));
+        let y = |rate: u64| HEIGHT * (1.0 - rate as f64 / scale as f64);
+        let mut svg =
+            format!(r#"<path class="grid" d="M0 0h{WIDTH}M0 {}h{WIDTH}M0 {HEIGHT}h{WIDTH}"/>"#, HEIGHT / 2.0);
         let mut legend = String::new();
         for (series, name) in SERIES.into_iter().enumerate() {
             let points: String = shown()
@@ -69,14 +58,15 @@ impl History {
                 .collect();
             svg += &format!(r#"<polyline class="{name}" points="{points}"/>"#);
             let latest = show_size(shown().next_back().map_or(0, |(_, rates)| rates[series]));
-            legend += &format!(
-                r#"<span class="{name}">{name} {latest}/s, peak {}/s</span> "#,
-                show_size(peak(series))
-            );
+            let peak = show_size(peak(series));
+            legend += &format!(r#"<span class="{name}"><b>{name} {latest}/s</b>, peak {peak}/s</span>"#);
         }
+        let (top, middle, half) = (show_size(scale), show_size(scale / 2), MINUTES / 2);
         format!(
-            r#"<figure><svg viewBox="0 0 920 200" role="img" aria-label="Throughput over {MINUTES} minutes">{svg}</svg>
-<figcaption>{legend}Compressed bytes, counting every replica.</figcaption></figure>"#
+            r#"<figure class="plot"><figcaption>{legend}</figcaption>
+<div class="rates"><span>{top}/s</span><span>{middle}/s</span><span>0</span></div>
+<svg viewBox="0 0 {WIDTH} {HEIGHT}" preserveAspectRatio="none" role="img" aria-label="Throughput over {MINUTES} minutes">{svg}</svg>
+<div class="axis"><span>{MINUTES} min ago</span><span>{half} min ago</span><span>now</span></div></figure>"#
         )
     }
 }
