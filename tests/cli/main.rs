@@ -19,8 +19,8 @@ mod page;
 mod restarts;
 mod servers;
 mod setup;
-mod tail;
 mod status;
+mod tail;
 mod usage;
 mod users;
 

@@ -70,6 +70,9 @@ fn one_machine_only_reads_and_another_stays_in_its_folder_and_quota_until_it_is_
         site.path("a", "mnt/teams/lab/log").metadata().is_ok_and(|log| log.len() > 50_000)
     });
     assert!(programs.iter_mut().all(|program| program.try_wait().unwrap().is_none()));
+    let grants_in_use = "cairn status --json --cluster /srv/cluster.toml |
+        python3 -c 'import json, sys; print(*sorted({m[\"grant\"] or \"-\" for m in json.load(sys.stdin)[\"mounts\"]}))'";
+    run(&site, "a", &format!("same \"$({grants_in_use})\" '- lab reports'"));
     site.follow(&revoke);
     let revoked = Instant::now();
     wait_until("every program to fail", || {
@@ -81,6 +84,7 @@ fn one_machine_only_reads_and_another_stays_in_its_folder_and_quota_until_it_is_
         "d",
         "fails 'Permission denied' 'ls /srv/lab'; fails revoked 'cairn mount /srv/again --cluster /srv/lab.toml'",
     );
+    run(&site, "a", &format!("same \"$({grants_in_use})\" '- reports'"));
     run(&site, "b", "same \"$(sort -u /srv/reports/teams/lab/log)\" line");
 }
 

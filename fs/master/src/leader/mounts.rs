@@ -1,13 +1,18 @@
 //! The mounts that are running, for `cairn status`. Nothing else depends on this list.
 
 use super::{Leader, TICK, ticks};
+use crate::state::State;
 use cairn_wire::{
+    grant::mark_of,
     ids::ClientId,
     limits::KEEP_ALIVE,
     master_api::{Answer, Reply},
     status::MountStatus,
 };
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 /// A mount that has missed two announcements, and is late with the third, is silent.
 const SILENT_AFTER: u64 = 3 * ticks(KEEP_ALIVE);
@@ -29,6 +34,12 @@ impl Mounts {
             let is_missed = mount.activity.is_some() && !is_crowded;
             now < *heard + if is_missed { FORGOTTEN_AFTER } else { SILENT_AFTER }
         });
+    }
+
+    /// The silence of a mount whose grant is gone is no news.
+    fn forget_revoked(&mut self, state: &State) {
+        let granted: BTreeSet<u64> = state.grants().map(|grant| grant.id.mark()).collect();
+        self.0.retain(|client, (mount, _)| mount.grant.is_none() || granted.contains(&mark_of(client.0)));
     }
 
     /// Forgets the silent processes that served the same mount before.
@@ -53,9 +64,10 @@ impl Leader {
         Ok(Reply::Done)
     }
 
-    pub(super) fn list_mounts(&self) -> Vec<MountStatus> {
+    pub(super) fn list_mounts(&self, state: &State) -> Vec<MountStatus> {
         let (mut mounts, now) = (self.mounts.lock(), self.tick());
         mounts.forget_gone(now);
+        mounts.forget_revoked(state);
         let mut listed = Vec::new();
         for (mount, heard) in mounts.0.values() {
             let silence = now.saturating_sub(*heard);

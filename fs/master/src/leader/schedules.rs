@@ -199,7 +199,7 @@ impl Leader {
     }
 
     /// Makes a change for a directory's schedule, within the rights of whoever set that schedule.
-    async fn change_as_scheduled(&self, directory: InodeId, change: Change) -> Result<()> {
+    async fn change_as_scheduled(&self, directory: Inode, change: Change) -> Result<()> {
         self.state().await.check_scheduled(directory, &change)?;
         self.change(None, None, change, Vec::new()).await?;
         Ok(())

@@ -86,8 +86,8 @@ impl Leader {
         };
         let Census { counts, worst } = self.census().await;
         let mut status = Status { masters, chunks: counts, jobs: self.jobs.list(), ..Status::default() };
-        (status.mounts, status.level) = (self.list_mounts(), self.master.machine.level.get());
         let state = self.state().await;
+        (status.mounts, status.level) = (self.list_mounts(&state), self.master.machine.level.get());
         (status.chunks.total, status.space) = (state.meta.chunks, self.space(&state));
         status.df = Some(status.space.df(self.master.cluster.replicas));
         status.latencies.leader = self.master.timings.read();

@@ -189,7 +189,10 @@ impl Rights<'_> {
                 }
                 Ok(())
             }
-            Request::Mounted { client, .. } => self.own_id(client.0),
+            Request::Mounted { client, mount } => {
+                mount.grant = Some(self.grant.name.clone());
+                self.own_id(client.0)
+            }
             // The leader checks these, against what only it has.
             Request::DraftAnswer { .. } | Request::Suspect { .. } => Ok(()),
             Request::Heartbeat(_)
