@@ -118,7 +118,7 @@ fn progress_is_shown_on_a_terminal_and_the_status_has_the_age() {
     });
     assert!(status["backups"][0]["destination"].as_str().unwrap().ends_with("/vault"), "{status}");
     assert!(cluster.admin(&["status"]).contains("s old\n"));
-    assert!(cluster.sh(&format!("curl -sf 127.0.0.1:{port}/")).contains("<h2>Backups</h2>"));
+    assert!(cluster.sh(&format!("curl -sf 127.0.0.1:{port}/")).contains("/vault"));
     assert!(
         cluster
             .sh(&format!("curl -sf 127.0.0.1:{port}/metrics"))

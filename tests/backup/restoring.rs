@@ -98,7 +98,8 @@ fn snapshots_come_back_with_their_times_and_schedules_and_share_their_bytes() {
     );
     assert_eq!(json(&cluster, "cairn snapshot --list a"), listed);
     refused(&cluster, "touch a/copy2/new", "Read-only");
-    let schedule = &cluster.status()["schedules"][0];
+    let mut schedule = cluster.status()["schedules"][0].take();
+    schedule.as_object_mut().unwrap().remove("newest");
     assert_eq!(
         schedule.to_string(),
         r#"{"directory":"/daily","every_seconds":86400,"keep":3,"source":"/data"}"#

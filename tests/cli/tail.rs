@@ -122,7 +122,7 @@ fn it_says_when_lines_are_gone_and_only_then() {
     assert_eq!(printed, "1\n2\n3\n4\n5\n6\n");
     assert_eq!(
         warned,
-        "cairn: warning: b/log: lines are missing, because a rotated file was deleted or emptied with 5 bytes unread\n"
+        "cairn: warning: b/log: lines are missing, because a rotated file with 5 bytes unread is deleted, emptied or out of this mount's reach\n"
     );
 }
 

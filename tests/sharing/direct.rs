@@ -335,6 +335,28 @@ async fn a_read_only_grant_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_file_that_has_left_the_grant_takes_no_append_and_gives_no_later_byte() {
+    let cluster = two_teams();
+    let holder = Holder::new(&cluster, "lab.toml");
+    for (leave, name) in [
+        ("mv a/lab/inner/log a/moved", "moved"),
+        ("ln a/lab/inner/log a/linked; rm a/lab/inner/log", "linked"),
+        ("mv a/lab/inner a/", "inner/log"),
+    ] {
+        run(&cluster, "mkdir -p a/lab/inner; echo ours >> a/lab/inner/log");
+        let log = inode(&cluster, "lab/inner/log");
+        let to_write = holder.next_chunk(log, None).await.unwrap();
+        let to_read = holder.view(log).await.unwrap().open.unwrap();
+        holder.append(&to_write, b"inside\n", 1).await.unwrap();
+
+        run(&cluster, &format!("{leave}; echo later >> a/{name}"));
+        assert!(holder.append(&to_write, b"outside\n", 1).await.is_err(), "{leave}");
+        assert_eq!(holder.read_from(&to_read, 0).await.unwrap(), b"ours\ninside\n", "{leave}");
+        assert_eq!(run(&cluster, &format!("cat a/{name}")), "ours\ninside\nlater\n");
+    }
+}
+
+#[tokio::test]
 async fn a_user_gets_nothing_by_number_that_is_closed_to_it_by_name() {
     let cluster = Cluster::start(&[]);
     run(

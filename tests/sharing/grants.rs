@@ -52,7 +52,8 @@ fn a_grants_file_makes_nobody_a_server_or_an_operator() {
     run(
         &cluster,
         r#"
-        cairn grant all all.toml --dir data
+        cairn grant all all.toml --dir data | grep -x 'all may read and write /, as any user.'
+        same "$(cairn status --cluster all.toml || true)" ''
         for command in status grants fsck 'revoke all' 'grant more more.toml' rekey 'master --dir m --listen 127.0.0.1:1'; do
             fails "operator's cluster file" "cairn $command --cluster all.toml"
         done
@@ -127,6 +128,7 @@ fn new_keys_lose_no_data_and_shut_the_old_ones_out() {
         cmp file a/file
         for file in old.toml lab.toml; do fails 'its keys have been replaced' "cairn mount b --cluster $file --log b.log"; done
         cairn grants --dir data | grep 'grant it again'
+        fails 'it had another path, user or access' 'cairn grant lab new.toml --read-only --dir data'
         cairn grant lab new.toml --dir data; cairn mount b --cluster new.toml --log b.log; cmp file b/file
         "#,
     );
@@ -168,6 +170,22 @@ with open("a/file", "ab") as other:
     other.write(b"second\n")
 END
         same "$(xargs < a/file)" 'first second'
+        "#,
+    );
+}
+
+#[test]
+fn every_write_that_returned_is_in_a_log_that_is_moved_out() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir a/lab");
+    mount_grant(&cluster, "lab", "--path /lab");
+    run(
+        &cluster,
+        r#"
+        exec 3>> lab/log; echo 1 >&3; sync lab/log; echo 2 >&3
+        mv a/lab/log a/
+        fails 'No such file' 'echo 3 >&3'
+        same "$(xargs < a/log)" '1 2'
         "#,
     );
 }

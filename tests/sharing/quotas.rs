@@ -15,7 +15,7 @@ fn write_is_refused_at_the_quota_and_what_it_accepted_lands() {
         rm a/lab/one; fill a/lab/three 5
         touch a/lab/{4,5}; mkdir a/lab/6; fails 'quota exceeded' 'touch a/lab/7'; mv a/lab/5 a/lab/6/
         cairn quota a/lab --files none; touch a/lab/7; fails 'quota exceeded' 'fill a/lab/7 2'
-        same "$(cairn quota a/lab --bytes none)" 'a/lab has no quota of its own.'; fill a/lab/7 20
+        same "$(cairn quota a/lab --bytes none)" 'a/lab has no quota of its own. `df` shows any that is above it.'; fill a/lab/7 20
         "#,
     );
 }
@@ -152,6 +152,26 @@ fn only_root_and_the_operator_set_a_quota() {
         fails 'only root and the operator' 'cairn quota lab --bytes 1G'
         fails 'only root and the operator' 'cairn quota lab/part --bytes 1G'
         same "$(cairn quota lab)" 'lab has 0 B of 1.0 MiB.'
+        "#,
+    );
+}
+
+#[test]
+fn a_temporary_file_counts_while_it_is_open_and_no_longer() {
+    run(
+        &Cluster::start(&[]),
+        r#"
+        mkdir a/lab; cairn quota a/lab --bytes 10M
+        python3 - <<'END'
+import os, subprocess, tempfile
+for _ in range(3):
+    with tempfile.TemporaryFile(dir="a/lab", buffering=0) as file:
+        for _ in range(6):
+            file.write(bytes(1 << 20))
+        os.fsync(file.fileno())
+        said = subprocess.check_output(["cairn", "quota", "a/lab"], text=True)
+        assert said == "a/lab has 6.0 MiB of 10.0 MiB.\n", said
+END
         "#,
     );
 }

@@ -41,6 +41,7 @@ fn it_says_what_only_snapshots_and_the_trash_hold() {
         cairn snapshot work snapshots/1; cairn snapshot work snapshots/2",
     );
     assert_eq!(held("a/lab"), "0 0\n");
+    assert_eq!(run(&cluster, "echo $(($(figure a/lab/snapshots/1 stored_bytes) >> 20))"), "12\n");
     run(
         &cluster,
         "cd a/lab; rm work/dropped; head -c 1M /dev/urandom > work/new; cairn seal work/new; rm work/new",

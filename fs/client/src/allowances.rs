@@ -55,7 +55,7 @@ impl Allowances {
         self.epoch.fetch_max(epoch, Relaxed);
     }
 
-    pub fn has_heard_of_quotas(&self) -> bool {
+    pub fn may_meet_quotas(&self) -> bool {
         self.epoch.load(Relaxed) > 0
     }
 

@@ -24,7 +24,7 @@ impl Nodes {
     }
 
     pub async fn limits(&self, inode: Inode) -> Result<Limits> {
-        if !self.0.allowances.has_heard_of_quotas() {
+        if !self.0.allowances.may_meet_quotas() {
             return Ok(Limits::default());
         }
         match self.0.ask(Question::Limits { inode }).await? {

@@ -28,6 +28,13 @@ fn microseconds_an_entry(cluster: &Cluster, name: &str, entries: u64) -> f64 {
     (0..3).map(|_| seconds(list)).fold(f64::MAX, f64::min) * 1e6 / entries as f64
 }
 
+fn check_du(cluster: &Cluster) -> bool {
+    let mut answer = String::new();
+    let took = seconds(|| answer = cluster.sh("cairn du --json b"));
+    let files = serde_json::from_str::<serde_json::Value>(&answer).unwrap()["files"].as_u64().unwrap();
+    report(format!("cairn du: {files} names in {took:.3} s"), files >= FILES && took < 1.0)
+}
+
 pub fn million(_: &Path) -> bool {
     let (cluster, wide) = (start(), 200_000);
     create(&cluster.mnt.join("first"), 0..TIMED_CREATES);
@@ -45,10 +52,12 @@ pub fn million(_: &Path) -> bool {
         microseconds_an_entry(&cluster, "early", TIMED_CREATES),
         microseconds_an_entry(&cluster, "wide", wide),
     );
+    println!("ls -l of 200,000: {:.1} s", seconds(|| drop(cluster.sh("ls -l b/wide > /dev/null"))));
     let (before, after) = (memory_before >> 20, memory >> 20);
     report(format!("creates/s: {early:.0} at 10,000 files, {late:.0} at a million"), late >= 0.8 * early)
         & report(format!("master: {before} MiB, then {after}: {each} B a file beyond its cache"), each <= 200)
         & report(format!("listing, µs an entry: {few:.2} of 10,000, {many:.2} of 200,000"), many < 2.0 * few)
+        & check_du(&cluster)
         & usage::check_peak_memory(&cluster)
         & {
             let took = kill_all_and_restart(&cluster);

@@ -1,6 +1,6 @@
 //! A client's change: seal what it needs sealed, recall the leases that it breaks, and log it.
 
-use super::{Leader, Result, leases::Subject};
+use super::{Leader, Result, departures::departures, leases::Subject};
 use crate::state::{
     State,
     command::{Applied, Command},
@@ -19,7 +19,7 @@ use cairn_wire::{
 use futures::{StreamExt, stream};
 use tokio::sync::RwLockWriteGuard;
 
-const SEALS_AT_ONCE: usize = 32;
+pub(super) const SEALS_AT_ONCE: usize = 32;
 
 /// Some files stay without an open chunk until it is dropped.
 pub struct Still<'a> {
@@ -144,7 +144,10 @@ impl Leader {
                 }
             }
         }
-        let mut stale = self.state().await.affected_by(&change);
+        let (mut stale, departures) = {
+            let state = self.state().await;
+            (state.affected_by(&change), departures(&state, &change))
+        };
         // A kernel knows what its own calls change, but does not see what an `ioctl` does.
         let is_by_ioctl =
             matches!(change, Change::Trash { .. } | Change::Rotate { .. } | Change::DeleteSnapshot { .. });
@@ -159,6 +162,7 @@ impl Leader {
         affected.retain(|inode| !stale.contains(inode));
         drop(self.leases.recall(subjects_for_nodes(&affected), knows_already).await);
         stale.extend(affected);
+        self.seal_departed(departures).await;
 
         let (state, mut view, mut listings) = (self.state().await, None, Vec::new());
         let node = || state.node(changed.node.as_ref()?.inode).ok();

@@ -9,6 +9,7 @@ mod changes;
 mod chunkds;
 mod commit;
 mod compact;
+mod departures;
 mod drafts;
 mod grants;
 mod jobs;

@@ -103,6 +103,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Whether a file without a name still counts that has not been said to be open after the tick `since`.
+    fn may_have_closed(&self, directory: Inode, since: u64, now: u64) -> bool {
+        let open = self.open.lock();
+        let mut listed = open.range((directory, Inode(0))..=(directory, Inode(u64::MAX)));
+        listed.any(|(_, until)| now < *until && *until <= since + OPEN_TICKS)
+    }
+
     fn held_by_others(&self, holder: Holder, directory: Inode, now: u64) -> Amount {
         let mut holds = self.holds.lock();
         holds.retain(|_, hold| now < hold.until);
@@ -139,7 +146,7 @@ impl Leader {
     pub(super) fn quota_epoch(&self, state: &State) -> u64 {
         const MOVES_BITS: u32 = 28;
         let moves = self.quotas.moves.load(Relaxed);
-        if state.meta.sharing.has_had_quotas { (self.era.0 << MOVES_BITS) + moves } else { 0 }
+        if state.meta.sharing.has_had_fences { (self.era.0 << MOVES_BITS) + moves } else { 0 }
     }
 
     /// Has every client find out again which quotas its open files are under.
@@ -244,12 +251,14 @@ impl Leader {
     }
 
     /// The room in each quota, if that covers `needed`. It waits for others' holds, which may be idle or already
-    /// counted. The caller makes its own hold before it next waits for anything.
+    /// counted, and for files without a name, which may have been closed. The caller makes its own hold before it next waits for anything.
     async fn room_for(&self, holder: Holder, needed: &Amounts, wanted: &Amounts) -> Option<Amounts> {
         let held = |directory| self.quotas.held_by_others(holder, directory, self.tick());
-        let deadline = Instant::now() + GIVING_BACK_TIME;
+        let (deadline, since) = (Instant::now() + GIVING_BACK_TIME, self.tick());
         loop {
-            let mut looks = Vec::new();
+            let (mut looks, now) = (Vec::new(), self.tick());
+            let may_clear =
+                wanted.keys().any(|directory| self.quotas.may_have_closed(*directory, since, now));
             for (directory, wanted) in wanted {
                 // In this order, since bytes leave a hold only once they are in a file.
                 let before = held(*directory);
@@ -258,7 +267,7 @@ impl Leader {
             }
             let mut room = Amounts::new();
             for (directory, before, left) in looks {
-                if !left.covers(needed[&directory]) {
+                if !left.covers(needed[&directory]) && !may_clear {
                     return None;
                 }
                 let now = held(directory);
@@ -269,7 +278,7 @@ impl Leader {
             if room.iter().all(|(directory, room)| room.covers(needed[directory])) {
                 return Some(room);
             }
-            if Instant::now() >= deadline {
+            if Instant::now() >= deadline && !may_clear {
                 return None;
             }
             sleep(LOOK_EVERY).await;

@@ -195,6 +195,11 @@ impl Leader {
         };
         if node.attr.mutability == Mutability::Snapshot {
             (usage.files, usage.bytes) = (usage.counted_files, usage.counted_bytes);
+            usage.stored_bytes = totals.snapshot_stored.total(default);
+        }
+        if quota.is_some() {
+            let used = self.used_in(inode, &self.quotas.open, 0).await;
+            usage.counted_bytes = used.copies.div_ceil(default.into());
         }
         Ok(usage)
     }

@@ -61,10 +61,11 @@ impl State {
 
     fn make_fence(&mut self, directory: Inode) -> Result<()> {
         self.account_to_change(directory).ok_or(Refusal::NotFound)?.is_fence = true;
+        self.meta.sharing.has_had_fences = true;
         Ok(())
     }
 
-    /// It takes the place of one of the same name only if the cluster's keys have been replaced since.
+    /// It takes the place of one of the same name only if the cluster's keys have been replaced since, and on the same terms.
     pub(super) fn add_grant(&mut self, grant: Grant) -> Result<Changed> {
         self.check_counted()?;
         check_grant_name(&grant.name)?;
@@ -72,6 +73,11 @@ impl State {
         let namesake = self.grants().find(|other| other.name == grant.name);
         if namesake.as_ref().is_some_and(|other| other.issuer == grant.issuer) {
             return Err(Refusal::Invalid("a grant has that name; revoke it first, or choose another".into()));
+        }
+        let terms = |grant: &Grant| (grant.root, grant.read_only, grant.user);
+        if namesake.as_ref().is_some_and(|other| terms(other) != terms(&grant)) {
+            let why = "it had another path, user or access; give those that `cairn grants` shows, or revoke it first";
+            return Err(Refusal::Invalid(why.into()));
         }
         if namesake.is_none() && self.meta.sharing.grants >= MOST_GRANTS {
             return Err(Refusal::Invalid(format!("a cluster has at most {MOST_GRANTS} grants; revoke one")));
@@ -122,7 +128,6 @@ impl State {
         let totals_when_set = self.account(inode).unwrap_or_default().totals;
         self.kv.put(QUOTAS, &inode, &QuotaRow { quota, totals_when_set });
         self.meta.sharing.quotas += u64::from(is_new);
-        self.meta.sharing.has_had_quotas = true;
         Ok(Changed::of(directory.attr))
     }
 

@@ -137,7 +137,7 @@ pub struct Sharing {
     /// The exclusive or of their ids.
     pub grants_digest: u64,
     pub quotas: u64,
-    pub has_had_quotas: bool,
+    pub has_had_fences: bool,
 }
 
 impl Sharing {

@@ -47,18 +47,23 @@ pub struct Totals {
     pub open_chunks: Copies,
     pub snapshot_files: u64,
     pub snapshot_written: Copies,
+    pub snapshot_stored: Copies,
 }
 
 impl Totals {
     /// Of one node, a copy of whose bytes takes `stored`.
     pub fn of(node: &Node, stored: u64) -> Totals {
         let (bytes, replicas) = (node.stored_len(), node.attr.replicas);
-        let written = Copies::of(bytes, replicas);
+        let (written, stored) = (Copies::of(bytes, replicas), Copies::of(stored, replicas));
         if node.attr.mutability == Mutability::Snapshot {
-            return Totals { snapshot_files: 1, snapshot_written: written, ..Totals::default() };
+            return Totals {
+                snapshot_files: 1,
+                snapshot_written: written,
+                snapshot_stored: stored,
+                ..Totals::default()
+            };
         }
-        let (stored, open_chunks) =
-            (Copies::of(stored, replicas), Copies::of(node.open.is_some().into(), replicas));
+        let open_chunks = Copies::of(node.open.is_some().into(), replicas);
         Totals { files: 1, bytes, written, stored, open_chunks, ..Totals::default() }
     }
 
@@ -70,6 +75,7 @@ impl Totals {
         self.open_chunks.add(other.open_chunks, times);
         add(&mut self.snapshot_files, other.snapshot_files, times);
         self.snapshot_written.add(other.snapshot_written, times);
+        self.snapshot_stored.add(other.snapshot_stored, times);
     }
 
     /// What a quota counts, with every copy.

@@ -88,7 +88,7 @@ impl Give {
         let (admin, file) = (self.target.connect()?, self.file.display());
         admin.cluster.check_is_operators()?;
         if self.file.symlink_metadata().is_ok() {
-            bail!("{file} exists; choose another name");
+            bail!("{file} exists; delete it, or name another file");
         }
         let root = find_directory(&admin, &self.path)
             .await
@@ -99,6 +99,9 @@ impl Give {
         if cluster.masters.iter().all(|address| units::is_loopback(address)) {
             warn("the masters listen on loopback, so the file works only on this machine");
         }
+        let access = if self.read_only { "read" } else { "read and write" };
+        let user = self.user.map_or("any user".into(), |User { uid, gid }| format!("user {uid}:{gid}"));
+        say!("{} may {access} {}, as {user}.", self.name, Path::new("/").join(&self.path).display());
         say!("Wrote {file}. Keep it private, and mount with: cairn mount MOUNT --cluster {file}");
         Ok(())
     }

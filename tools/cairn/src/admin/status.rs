@@ -42,6 +42,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let admin = self.target.connect()?;
+        admin.cluster.check_is_operators()?;
         let deadline = Instant::now() + self.wait.unwrap_or_default();
         let (answer, is_overdue) = loop {
             let answer = admin.await_known_status(self.timeout).await;

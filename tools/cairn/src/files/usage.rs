@@ -22,7 +22,8 @@ impl Figures {
             Some(&rustix::io::Errno::NODATA | &rustix::io::Errno::IO) => error.context(
                 "this needs the mount and every server to be of this release, and the masters to answer",
             ),
-            _ => error,
+            Some(&errno) => anyhow::Error::from(errno).context(format!("cannot measure {}", path.display())),
+            None => error,
         })?;
         let text = String::from_utf8(value)?;
         let figure = |word: &str| {
@@ -95,7 +96,8 @@ impl Du {
         say!("Written            {}", show_size(usage.get("bytes")));
         say!("Stored             {}", show_size(usage.get("stored_bytes")));
         if let Some(quota) = usage.quota_in_words() {
-            say!("Quota              {quota}");
+            let has_snapshots = usage.get("counted_files") > usage.get("files");
+            say!("Quota              {quota}{}", if has_snapshots { ", with snapshots in full" } else { "" });
         }
         // Last, since these have to be counted.
         let held = Figures::of(&self.path, "held")?;
@@ -113,7 +115,7 @@ fn most_bytes(text: &str) -> Result<Most, String> {
     if text.eq_ignore_ascii_case("none") {
         Ok(Most(None))
     } else {
-        units::size(text).map(|bytes| Most(Some(bytes)))
+        units::size(text).map(|bytes| Most(Some(bytes))).map_err(|why| why + ", or none")
     }
 }
 
@@ -156,7 +158,7 @@ impl Quota {
         match usage.quota_in_words() {
             _ if self.json => say!("{}", serde_json::to_string_pretty(&usage.quota_in_json())?),
             Some(quota) => say!("{name} has {quota}."),
-            None => say!("{name} has no quota of its own."),
+            None => say!("{name} has no quota of its own. `df` shows any that is above it."),
         }
         Ok(())
     }

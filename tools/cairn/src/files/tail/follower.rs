@@ -121,7 +121,9 @@ impl Follower {
             }
             let unread = size - self.offset;
             let Some((inode, path)) = holder else {
-                let why = format!("a rotated file was deleted or emptied with {unread} bytes unread");
+                let why = format!(
+                    "a rotated file with {unread} bytes unread is deleted, emptied or out of this mount's reach"
+                );
                 return Ok(self.skip_edition(&why));
             };
             match self.log.open_other(*inode, path) {

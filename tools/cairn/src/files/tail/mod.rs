@@ -30,6 +30,9 @@ pub struct Args {
     /// Start with all that the file has now
     #[arg(long, conflicts_with = "lines")]
     from_start: bool,
+    /// Taken as `tail` takes it, though this always follows
+    #[arg(short = 'f', short_alias = 'F')]
+    _follow: bool,
 }
 
 impl Args {
