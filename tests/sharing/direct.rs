@@ -121,8 +121,10 @@ fn two_teams() -> Cluster {
     run(
         &cluster,
         "mkdir a/lab a/other
-        for file in other/before lab/packed other/after; do head -c 20000 /dev/urandom > a/$file; done
-        head -c 2M /dev/urandom > a/other/whole; cairn seal a/other/whole; echo small > a/other/small
+        # In one write, so that a slow machine does not send a file in two parts.
+        noise() { dd if=/dev/urandom of=a/$1 bs=$2 count=1 iflag=fullblock status=none; }
+        for file in other/before lab/packed other/after; do noise $file 20000; done
+        noise other/whole 2M; cairn seal a/other/whole; echo small > a/other/small
         python3 -c \"import os; os.copy_file_range(os.open('a/other/whole', 0), os.open('a/lab/part', os.O_CREAT | os.O_WRONLY), 100000, 1000)\"
         echo ours >> a/lab/log; echo theirs >> a/other/log; echo gone > a/other/deleted
         cairn grant lab lab.toml --path /lab --dir data; cairn grant reader reader.toml --path /lab --read-only --dir data",
@@ -411,7 +413,7 @@ async fn passes_end_with_their_grant_even_on_a_chunkd_that_hears_from_no_master(
 #[tokio::test]
 async fn a_writer_that_asks_for_no_allowance_is_stopped_at_the_ceiling() {
     let cluster = two_teams();
-    run(&cluster, "cairn quota a/lab --bytes 10M");
+    run(&cluster, "cairn rotate a/lab/log a/old; cairn quota a/lab --bytes 10M");
     let (holder, log) = (Holder::new(&cluster, "lab.toml"), inode(&cluster, "lab/log"));
     let pack = holder.change(Change::CreatePack { replicas: 3 }).await.unwrap().unwrap();
     let (mut chunks, mut last) = (0, [None, None]);

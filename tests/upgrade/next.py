@@ -90,6 +90,7 @@ def patch(files):
     add_variant("fs/wire/src/master_api", "Request", "Greet")
     add_variant("fs/wire/src/master_api", "Reply", "Greeted(u64)")
     add_arm("fs/master/src", "Request::Status", "Request::Greet => leader.greet().boxed()")
+    edit("fs/master/src/state", r"\| Request::Status", "| Request::Greet | Request::Status")
     files["fs/master/src/leader/upgrade.rs"] += GREET_IN_LEADER
 
     add_variant("tools/cairn/src/lib.rs", "Command", "Greet(admin::Target)")
