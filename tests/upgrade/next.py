@@ -126,7 +126,10 @@ def main():
     command += [f"--example=next-{program}" for program in PROGRAMS]
     # Optimising them would take longer than the test does.
     command += [f"--config=profile.dev.package.cairn-{crate}.opt-level=0" for crate in CRATES]
-    subprocess.run(command, cwd=copy, check=True)
+    # `cargo test` sets these for the test. A build script that watches them would have all be built again.
+    of_test = ("CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(of_test)}
+    subprocess.run(command, cwd=copy, env=environment, check=True)
     shutil.rmtree(target / "next/bin", ignore_errors=True)
     (target / "next/bin").mkdir()
     for program in PROGRAMS:
