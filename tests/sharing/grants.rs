@@ -212,3 +212,17 @@ fn a_holder_takes_snapshots_and_follows_logs_and_its_schedule_ends_with_its_gran
     cluster
         .wait_for_status("the schedule to fail", |status| status["problems"].to_string().contains("revoked"));
 }
+
+#[test]
+fn a_holders_calls_are_in_the_histograms() {
+    let cluster = Cluster::start(&[]);
+    mount_grant(&cluster, "all", "");
+    let timed = || -> u64 {
+        let status = cluster.status();
+        let counts = status["latencies"]["leader"]["changes"]["counts"].as_array().unwrap();
+        counts.iter().map(|count| count.as_u64().unwrap()).sum()
+    };
+    let before = timed();
+    run(&cluster, "mkdir all/{1..50}");
+    assert!(timed() >= before + 50);
+}

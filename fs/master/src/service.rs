@@ -42,6 +42,7 @@ impl Service for Master {
     ) -> BoxFuture<'static, (Answer, Bytes)> {
         self.count(&request);
         async move {
+            let _timer = self.timings.start_call(&request);
             match request {
                 Request::Identify => (Ok(Reply::Identity(self.identity())), Bytes::new()),
                 Request::Raft { .. } | Request::Heartbeat(_) => {
