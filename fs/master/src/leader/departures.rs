@@ -16,17 +16,16 @@ pub struct Departure {
     fences: BTreeSet<Inode>,
 }
 
-fn fences_above(state: &State, inode: Inode) -> BTreeSet<Inode> {
-    let above = state.lines_above(inode).flat_map(|(line, _)| line);
-    above.filter(|above| above.is_fence).map(|above| above.gate.inode).collect()
-}
-
 pub fn departures(state: &State, change: &Change) -> Vec<Departure> {
     if state.meta.sharing.grants == 0 {
         return Vec::new();
     }
+    // A node that loses its only name stays within the grants that it was in.
+    let is_a_move = matches!(change, Change::Rename { from, to, .. } if from.parent != to.parent);
+    let is_named_elsewhere = |inode| state.account(inode).is_some_and(|account| account.parents.len() > 1);
     let nodes = change.places_left().into_iter().filter_map(|place| state.find(place));
-    nodes.map(|inode| Departure { inode, fences: fences_above(state, inode) }).collect()
+    let may_leave = nodes.filter(|inode| is_a_move || is_named_elsewhere(*inode));
+    may_leave.map(|inode| Departure { inode, fences: state.fences_above(inode) }).collect()
 }
 
 impl Leader {
@@ -35,7 +34,7 @@ impl Leader {
         let mut open = Vec::new();
         for Departure { inode, fences } in departures {
             let state = self.state().await;
-            if !fences.is_subset(&fences_above(&state, inode)) {
+            if !fences.is_subset(&state.fences_above(inode)) {
                 // So a holder asks before it accepts another write, and `write` is the call that fails.
                 self.note_quotas_changed();
                 open.extend(

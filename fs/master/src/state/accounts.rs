@@ -272,13 +272,16 @@ impl State {
         line
     }
 
-    /// The fences on all of a node's lines, without the gates between them.
-    pub(super) fn fences_above(&self, inode: Inode) -> Vec<Above> {
+    /// The fences on all of a node's lines.
+    pub fn fences_above(&self, inode: Inode) -> BTreeSet<Inode> {
         let all = self.lines_above(inode).flat_map(|(line, _)| line);
-        let fences: BTreeSet<Inode> =
-            all.filter(|above| above.is_fence).map(|above| above.gate.inode).collect();
+        all.filter(|above| above.is_fence).map(|above| above.gate.inode).collect()
+    }
+
+    /// The same as one line, without the gates between them.
+    pub(super) fn line_of_fences(&self, inode: Inode) -> Vec<Above> {
         let open = |inode| Above { gate: Gate { inode, uid: 0, gid: 0, mode: 0o111 }, is_fence: true };
-        fences.into_iter().map(open).collect()
+        self.fences_above(inode).into_iter().map(open).collect()
     }
 
     /// The line from each directory that names a node, with the number of names there. A node without a name has

@@ -184,7 +184,7 @@ impl State {
         // It may stand in for a file with several names, and must be within reach wherever that is.
         let line = match is_directory(&like) {
             true => self.line_from(like.attr.inode),
-            false => self.fences_above(like.attr.inode),
+            false => self.line_of_fences(like.attr.inode),
         };
         self.remember_line(inode, line);
         Ok(changed)
