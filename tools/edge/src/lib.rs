@@ -4,6 +4,7 @@
 //! | to | use |
 //! |---|---|
 //! | Serve gRPC, or call a server | `grpc`, with the feature of that name. It checks who is at the other end. |
+//! | Serve HTTP | `http`, with the feature of that name. It checks who is at the other end, too. |
 //! | Serve anything else | Flatten [`peers::Sharing`] into the command, and pass each connection to [`peers::admit`]. |
 //! | Make a store or a scratch directory | [`store::prepare`], before anything else touches the directory |
 //! | Write a file that the user named | [`output::Output`] |
@@ -14,6 +15,8 @@
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod hex;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod output;
 pub mod peers;
 pub mod report;

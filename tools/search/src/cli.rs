@@ -19,7 +19,7 @@ use url::Url;
 use crate::address::{Scope, resolve};
 use crate::crawl::{self, Fetcher, Options, Tally};
 use crate::index::{build::build, fresh, job};
-use crate::query::{Found, MOST_RESULTS, Request, Searcher};
+use crate::query::{Found, MOST_RESULTS, Request, Run, Searcher};
 use crate::read::apart;
 use crate::store::{Store, generation};
 
@@ -181,20 +181,7 @@ async fn run(command: Command) -> Result<()> {
             let (found, _) =
                 look(&common.index, async |searcher| searcher.search(&request, 0..limit.into(), 0).await)
                     .await?;
-            if common.json {
-                return Ok(writeln!(io::stdout(), "{}", Value::from_iter(found.iter().map(Found::json)))?);
-            }
-            found.is_empty().then(|| log("no page matches"));
-            let (bold, plain) = if io::stdout().is_terminal() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
-            Ok(found.iter().try_for_each(|it| {
-                writeln!(
-                    io::stdout(),
-                    "{bold}{}{plain}\n{}\n{}\n",
-                    it.title,
-                    it.url,
-                    it.marked(bold, plain, str::to_owned)
-                )
-            })?)
+            Ok(print_results(&found, common.json)?)
         }
         Command::Pages(common) => {
             let mut pages = look(&common.index, async |searcher| searcher.pages().await).await?;
@@ -228,6 +215,28 @@ async fn run(command: Command) -> Result<()> {
             done.map(drop)
         }
     }
+}
+
+fn print_results(results: &[Found], as_json: bool) -> io::Result<()> {
+    let mut out = io::stdout();
+    if as_json {
+        return writeln!(out, "{}", Value::from_iter(results.iter().map(Found::json)));
+    }
+    if results.is_empty() {
+        log("no page matches");
+    }
+    let (bold, plain) = if out.is_terminal() { ("\x1b[1m", "\x1b[0m") } else { ("", "") };
+    for found in results {
+        writeln!(out, "{bold}{}{plain}\n{}", found.title, found.url)?;
+        for run in found.runs() {
+            match run {
+                Run::Plain(text) => write!(out, "{text}")?,
+                Run::Marked(word) => write!(out, "{bold}{word}{plain}")?,
+            }
+        }
+        writeln!(out, "\n")?;
+    }
+    Ok(())
 }
 
 fn report(tally: &Tally, pages: Option<usize>, as_json: bool) -> io::Result<()> {

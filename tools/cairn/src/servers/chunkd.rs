@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use cairn_chunkd::{Chunkd, Config};
 use cairn_wire::{cluster::Cluster, os::OsHost};
 use futures::{StreamExt, stream::FuturesUnordered};
+use maud::Markup;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, runtime::Handle};
 
@@ -155,7 +156,7 @@ impl Opened {
 struct Disks(Vec<(String, Arc<Chunkd>)>);
 
 impl Site for Disks {
-    async fn page(&self) -> Option<String> {
+    async fn page(&self) -> Option<Markup> {
         None
     }
 

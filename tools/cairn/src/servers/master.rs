@@ -13,6 +13,7 @@ use crate::{
 use anyhow::{Context, Result, anyhow, bail};
 use cairn_master::{Config, Master};
 use cairn_wire::os::OsHost;
+use maud::Markup;
 use parking_lot::Mutex;
 use std::{
     io,
@@ -151,9 +152,9 @@ impl MasterSite {
 }
 
 impl Site for MasterSite {
-    async fn page(&self) -> Option<String> {
+    async fn page(&self) -> Option<Markup> {
         Some(match self.admin.status_within(STATUS_TIME).await {
-            Ok(status) => page::of_cluster(&self.address, &status, &self.history.lock().plot(Instant::now())),
+            Ok(status) => page::of_cluster(&self.address, &status, self.history.lock().plot(Instant::now())),
             Err(error) => {
                 let members = self.members.lock().clone();
                 page::without_leader(&self.address, &leaderless::status(&self.admin, &members, &error).await)

@@ -2,6 +2,7 @@
 
 use crate::units::show_size;
 use cairn_wire::{ids::ServerId, status::ChunkdStatus};
+use maud::{Markup, html};
 use std::{
     collections::{BTreeMap, VecDeque},
     time::Duration,
@@ -42,32 +43,39 @@ impl History {
         self.rates.retain(|(then, _)| now - *then <= SPAN);
     }
 
-    /// An HTML figure.
-    pub fn plot(&self, now: Instant) -> String {
+    pub fn plot(&self, now: Instant) -> Markup {
         let shown = || self.rates.iter().filter(|(then, _)| now - *then <= SPAN);
         let peak = |series: usize| shown().map(|(_, rates)| rates[series]).max().unwrap_or(0);
         let scale = peak(0).max(peak(1)).max(LEAST_SCALE).checked_next_power_of_two().unwrap_or(u64::MAX);
         let x = |age: Duration| WIDTH * (1.0 - age.div_duration_f64(SPAN));
         let y = |rate: u64| HEIGHT * (1.0 - rate as f64 / scale as f64);
-        let mut svg =
-            format!(r#"<path class="grid" d="M0 0h{WIDTH}M0 {}h{WIDTH}M0 {HEIGHT}h{WIDTH}"/>"#, HEIGHT / 2.0);
-        let mut legend = String::new();
-        for (series, name) in SERIES.into_iter().enumerate() {
-            let points: String = shown()
-                .map(|(then, rates)| format!("{:.1},{:.1} ", x(now - *then), y(rates[series])))
-                .collect();
-            svg += &format!(r#"<polyline class="{name}" points="{points}"/>"#);
-            let latest = show_size(shown().next_back().map_or(0, |(_, rates)| rates[series]));
-            let peak = show_size(peak(series));
-            legend += &format!(r#"<span class="{name}"><b>{name} {latest}/s</b>, peak {peak}/s</span>"#);
+        let latest = |series: usize| shown().next_back().map_or(0, |(_, rates)| rates[series]);
+        let points = |series: usize| -> String {
+            shown().map(|(then, rates)| format!("{:.1},{:.1} ", x(now - *then), y(rates[series]))).collect()
+        };
+        let grid = format!("M0 0h{WIDTH}M0 {}h{WIDTH}M0 {HEIGHT}h{WIDTH}", HEIGHT / 2.0);
+        html! {
+            figure.plot {
+                figcaption {
+                    @for (series, name) in SERIES.into_iter().enumerate() {
+                        span class=(name) {
+                            b { (name) " " (show_size(latest(series))) "/s" }
+                            ", peak " (show_size(peak(series))) "/s"
+                        }
+                    }
+                }
+                div.rates { span { (show_size(scale)) "/s" } span { (show_size(scale / 2)) "/s" } span { "0" } }
+                svg viewBox=(format!("0 0 {WIDTH} {HEIGHT}")) preserveAspectRatio="none"
+                    role="img" aria-label=(format!("Throughput over {MINUTES} minutes"))
+                {
+                    path.grid d=(grid) {}
+                    @for (series, name) in SERIES.into_iter().enumerate() {
+                        polyline class=(name) points=(points(series)) {}
+                    }
+                }
+                div.axis { span { (MINUTES) " min ago" } span { (MINUTES / 2) " min ago" } span { "now" } }
+            }
         }
-        let (top, middle, half) = (show_size(scale), show_size(scale / 2), MINUTES / 2);
-        format!(
-            r#"<figure class="plot"><figcaption>{legend}</figcaption>
-<div class="rates"><span>{top}/s</span><span>{middle}/s</span><span>0</span></div>
-<svg viewBox="0 0 {WIDTH} {HEIGHT}" preserveAspectRatio="none" role="img" aria-label="Throughput over {MINUTES} minutes">{svg}</svg>
-<div class="axis"><span>{MINUTES} min ago</span><span>{half} min ago</span><span>now</span></div></figure>"#
-        )
     }
 }
 

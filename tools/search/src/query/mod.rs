@@ -39,20 +39,25 @@ pub struct Found {
     hash: String,
 }
 
+/// A stretch of a snippet.
+pub enum Run<'a> {
+    Plain(&'a str),
+    /// One of the query's words.
+    Marked(&'a str),
+}
+
 impl Found {
-    /// The snippet with its marks between `open` and `close`.
-    pub fn marked(&self, open: &str, close: &str, escape: fn(&str) -> String) -> String {
-        let (mut out, mut done) = (String::new(), 0);
+    /// The whole snippet, in order.
+    pub fn runs(&self) -> Vec<Run<'_>> {
+        let mut runs = Vec::new();
+        let mut done = 0;
         for mark in &self.marks {
-            out.extend([
-                &escape(&self.snippet[done..mark.start]),
-                open,
-                &escape(&self.snippet[mark.clone()]),
-                close,
-            ]);
+            runs.push(Run::Plain(&self.snippet[done..mark.start]));
+            runs.push(Run::Marked(&self.snippet[mark.clone()]));
             done = mark.end;
         }
-        out + &escape(&self.snippet[done..])
+        runs.push(Run::Plain(&self.snippet[done..]));
+        runs
     }
 
     pub fn json(&self) -> Value {

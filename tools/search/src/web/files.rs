@@ -1,15 +1,18 @@
 //! Serves a file that is in the index, since a browser follows no link from a web page to a file.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use hyper::StatusCode;
-use hyper::header::{CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, HeaderValue};
-use tokio::sync::OwnedSemaphorePermit;
+use cairn_edge::http::{Response, refuse, reply};
+use http::StatusCode;
+use http::header::{CONTENT_DISPOSITION, CONTENT_SECURITY_POLICY, HeaderValue};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::Url;
 
-use super::{Response, Site, refuse, reply};
 use crate::address::{key, resolve};
 use crate::folders::Entry;
+use crate::query::Searcher;
 use crate::read::{Format, decode};
 
 /// A file's whole path follows it, so links between files work.
@@ -32,13 +35,14 @@ impl AsRef<[u8]> for Held {
     }
 }
 
-pub(super) async fn serve(site: &Site, path: &str) -> Response {
+/// The file holds one of `turns` for as long as it is in memory.
+pub async fn serve(searcher: &Searcher, turns: &Arc<Semaphore>, path: &str) -> Response {
     let url = Url::parse(&format!("file://{path}")).ok().and_then(|url| resolve(&url, ""));
     let unknown = || refuse(StatusCode::NOT_FOUND, "There is no such file in the index.");
     let Some((format, url)) = url.and_then(|url| Some((Format::of("", &url)?, url))) else {
         return unknown();
     };
-    match site.searcher.has_page(&key(&url)).await {
+    match searcher.has_page(&key(&url)).await {
         Ok(true) => {}
         Ok(false) => return unknown(),
         Err(error) => {
@@ -46,7 +50,7 @@ pub(super) async fn serve(site: &Site, path: &str) -> Response {
         }
     }
     let load = async {
-        let turn = site.files.clone().acquire_owned().await?;
+        let turn = turns.clone().acquire_owned().await?;
         tokio::task::spawn_blocking(move || anyhow::Ok(Held { bytes: read(&url, format)?, _turn: turn }))
             .await?
     };

@@ -7,111 +7,70 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use cairn_edge::peers::{self, Account};
-use http_body_util::Full;
-use hyper::header::{self, HeaderValue};
-use hyper::{Method, StatusCode, body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use cairn_edge::http::{self as edge, Respond, Response, Server, refuse, reply};
+use cairn_edge::peers::Account;
+use http::{Method, StatusCode, header};
 use serde_json::{Value, json};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use url::{Url, form_urlencoded};
 
 use crate::address::is_loopback;
 use crate::query::{Found, MOST_RESULTS, Request, Searcher};
-use page::PAGE_RESULTS;
+use page::{Answer, PAGE_RESULTS};
 
 const CONNECTIONS: usize = 512;
 const QUERIES_AT_ONCE: usize = 16;
 /// Each is held in memory until it has been sent.
 const FILES_AT_ONCE: usize = 16;
-const REQUEST_BYTES: usize = 32 << 10;
 /// A connection that sends no whole request for this long is closed.
 const IDLE: Duration = Duration::from_secs(15);
-/// Any is closed after this long, so that one which takes nothing does not keep its place.
+/// Time enough for a slow client to take a file.
 const LIFETIME: Duration = Duration::from_secs(600);
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'self'; form-action 'self'; frame-ancestors 'none'";
-
-type Response = hyper::Response<Full<Bytes>>;
-/// The results that were asked for, and how many there are.
-type Answer = Result<(Vec<Found>, usize), (StatusCode, String)>;
+const HEADERS: &[(&str, &str)] = &[
+    ("allow", "GET, HEAD"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "no-referrer"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("content-security-policy", POLICY),
+];
 
 struct Site {
     searcher: Searcher,
-    shared_with: Vec<Account>,
     queries: Semaphore,
     files: Arc<Semaphore>,
     is_on_loopback: bool,
 }
 
 pub async fn serve(listener: TcpListener, searcher: Searcher, shared_with: Vec<Account>) {
-    let site = Arc::new(Site {
+    let site = Site {
         searcher,
-        shared_with,
         queries: Semaphore::new(QUERIES_AT_ONCE),
         files: Arc::new(Semaphore::new(FILES_AT_ONCE)),
         is_on_loopback: listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback()),
-    });
-    let places = Arc::new(Semaphore::new(CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((socket, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let site = site.clone();
-        tokio::spawn(async move {
-            let _place = place;
-            let _ = tokio::time::timeout(LIFETIME, site.attend(socket)).await;
-        });
-    }
+    };
+    let server = Server {
+        shared_with,
+        connections: CONNECTIONS,
+        keep_alive: Some(IDLE),
+        lifetime: LIFETIME,
+        headers: HEADERS,
+    };
+    server.serve(listener, site).await;
 }
 
-fn reply(status: StatusCode, kind: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
-    *response.status_mut() = status;
-    for (name, value) in [
-        ("content-type", kind),
-        ("allow", "GET, HEAD"),
-        ("x-content-type-options", "nosniff"),
-        ("referrer-policy", "no-referrer"),
-        ("cross-origin-resource-policy", "same-origin"),
-        ("content-security-policy", POLICY),
-    ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    response
+/// Whether a request's `Host` header names this machine's loopback.
+fn names_loopback(host: &header::HeaderValue) -> bool {
+    Url::parse(&format!("http://{}", host.as_bytes().escape_ascii())).is_ok_and(|url| is_loopback(&url))
 }
 
-fn refuse(status: StatusCode, why: &str) -> Response {
-    reply(status, "text/plain; charset=utf-8", format!("{why}\n"))
-}
-
-impl Site {
-    async fn attend(&self, socket: TcpStream) {
-        let admission = peers::admit(&socket, &self.shared_with).await;
-        let _ = socket.set_nodelay(true);
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(REQUEST_BYTES);
-        http.keep_alive(admission.is_ok());
-        let service = service_fn(|request| async {
-            hyper::Result::Ok(match &admission {
-                Ok(()) => self.respond(request).await,
-                Err(why) => refuse(StatusCode::FORBIDDEN, &format!("Refused: {why}.")),
-            })
-        });
-        // How a connection ends is its client's affair.
-        let _ = http.serve_connection(TokioIo::new(socket), service).await;
-    }
-
-    async fn respond(&self, request: hyper::Request<Incoming>) -> Response {
+impl Respond for Site {
+    async fn respond(&self, request: edge::Request) -> Response {
         // A web page can point its own name at 127.0.0.1, and would then be let read the results.
-        let host = request
-            .headers()
-            .get(header::HOST)
-            .map(|host| format!("http://{}", host.as_bytes().escape_ascii()));
         if self.is_on_loopback
-            && host.is_some_and(|host| !Url::parse(&host).is_ok_and(|host| is_loopback(&host)))
+            && let Some(host) = request.headers().get(header::HOST)
+            && !names_loopback(host)
         {
             return refuse(StatusCode::FORBIDDEN, "Call this server localhost or 127.0.0.1.");
         }
@@ -136,12 +95,14 @@ impl Site {
             ),
             (page::SCRIPT_PATH, ..) => reply(StatusCode::OK, "text/javascript", page::SCRIPT),
             (path, ..) => match path.strip_prefix(files::PATH).filter(|path| path.starts_with('/')) {
-                Some(path) => files::serve(self, path).await,
+                Some(path) => files::serve(&self.searcher, &self.files, path).await,
                 None => refuse(StatusCode::NOT_FOUND, "There is no such page. Try / or /api/search?q=WORDS."),
             },
         }
     }
+}
 
+impl Site {
     async fn search(&self, query: &str, offset: usize, limit: usize, most: usize) -> Answer {
         let request = Request::parse(query).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
         let _turn = self.queries.acquire().await;
@@ -163,6 +124,6 @@ impl Site {
             _ => Some(self.search(query, offset, PAGE_RESULTS, MOST_RESULTS + 1).await),
         };
         let status = if let Some(Err((status, _))) = answer { status } else { StatusCode::OK };
-        reply(status, "text/html; charset=utf-8", page::page(query, offset, answer))
+        reply(status, "text/html; charset=utf-8", page::page(query, offset, answer).into_string())
     }
 }

@@ -1,51 +1,56 @@
-//! The results page. All text in it is escaped.
+//! The results page. `html!` escapes all text in it.
 
 use cairn_edge::report::printable;
+use http::StatusCode;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 use url::form_urlencoded;
 
-use super::{Answer, files};
+use super::files;
 use crate::address::decoded;
-use crate::query::{Found, MOST_RESULTS};
+use crate::query::{Found, MOST_RESULTS, Run};
 
 pub const PAGE_RESULTS: usize = 10;
 pub const SCRIPT_PATH: &str = "/page.js";
 /// After Back, a browser shows what was last typed, over the results for what was there before.
 pub const SCRIPT: &str =
     "addEventListener('pageshow', event => event.persisted && document.forms[0].reset());\n";
+const HINT: &str =
+    r#"Finds pages with all the words. Also: "a phrase", -without, site:example.org, site:"/a folder"."#;
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+/// The results that were asked for, and how many there are.
+pub type Answer = Result<(Vec<Found>, usize), (StatusCode, String)>;
+
+/// There is no answer if nothing was asked.
+pub fn page(query: &str, offset: usize, answer: Option<Answer>) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width";
+            title { (query) @if answer.is_some() { " – " } "Search" }
+            style { (PreEscaped(include_str!("page.css"))) }
+            script src=(SCRIPT_PATH) {}
+            form role="search" action="/" autocomplete="off" {
+                input type="search" name="q" value=(query) aria-label="Query" autofocus[answer.is_none()];
+                button { "Search" }
+            }
+            main {
+                @match &answer {
+                    None => p.note { (HINT) },
+                    Some(Err((_, why))) => p.note { "Cannot search: " (why) "." },
+                    Some(Ok((_, 0))) => p.note { "No page matches." },
+                    Some(Ok((found, count))) => (results(query, offset, found, *count)),
+                }
+            }
+        }
+    }
 }
 
-fn note(text: &str) -> String {
-    format!(r#"<p class="note">{}</p>"#, escape(text))
-}
-
-pub fn page(query: &str, offset: usize, answer: Option<Answer>) -> String {
-    let (shown, css) = (escape(query), include_str!("page.css"));
-    let (dash, focus) = if answer.is_none() { ("", " autofocus") } else { (" – ", "") };
-    let main = match answer {
-        None => note(
-            r#"Finds pages with all the words. Also: "a phrase", -without, site:example.org, site:"/a folder"."#,
-        ),
-        Some(Err((_, why))) => note(&format!("Cannot search: {why}.")),
-        Some(Ok((_, 0))) => note("No page matches."),
-        Some(Ok((found, count))) => results(query, offset, &found, count),
-    };
-    format!(
-        r#"<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<title>{shown}{dash}Search</title><style>{css}</style><script src="{SCRIPT_PATH}"></script>
-<form role="search" action="/" autocomplete="off"><input type="search" name="q" value="{shown}" aria-label="Query"{focus}>
-<button>Search</button></form><main>{main}</main></html>
-"#
-    )
-}
-
-fn results(query: &str, offset: usize, found: &[Found], count: usize) -> String {
+fn results(query: &str, offset: usize, found: &[Found], count: usize) -> Markup {
     let link = |offset: usize, name: &str| {
         let mut fields = form_urlencoded::Serializer::new(String::new());
         fields.append_pair("q", query).append_pair("offset", &offset.to_string());
-        format!(r#"<a href="/?{}">{name}</a>"#, escape(&fields.finish()))
+        html! { a href={ "/?" (fields.finish()) } { (name) } }
     };
     let total = match count {
         1 => "1 result".to_owned(),
@@ -55,30 +60,38 @@ fn results(query: &str, offset: usize, found: &[Found], count: usize) -> String 
     let count = count.min(MOST_RESULTS);
     let pages = count.div_ceil(PAGE_RESULTS);
     if offset >= count {
-        let last = link((pages - 1) * PAGE_RESULTS, "Last page");
-        return format!("{}<nav>{last}</nav>", note(&format!("{total}. The last page is page {pages}.")));
+        return html! {
+            p.note { (total) ". The last page is page " (pages) "." }
+            nav { (link((pages - 1) * PAGE_RESULTS, "Last page")) }
+        };
     }
-    let summary = note(&format!("{total}. Page {} of {pages}.", offset / PAGE_RESULTS + 1));
-    let mut links = String::new();
-    if offset > 0 {
-        links += &link(offset.saturating_sub(PAGE_RESULTS), "Previous");
+    html! {
+        p.note { (total) ". Page " (offset / PAGE_RESULTS + 1) " of " (pages) "." }
+        ol { @for each in found { (result(each)) } }
+        nav {
+            @if offset > 0 { (link(offset.saturating_sub(PAGE_RESULTS), "Previous")) }
+            @if offset + PAGE_RESULTS < count { (link(offset + PAGE_RESULTS, "Next")) }
+        }
     }
-    if offset + PAGE_RESULTS < count {
-        links += &link(offset + PAGE_RESULTS, "Next");
-    }
-    format!("{summary}<ol>{}</ol><nav>{links}</nav>", found.iter().map(result).collect::<String>())
 }
 
-fn result(found: &Found) -> String {
+fn result(found: &Found) -> Markup {
     let (target, place) = match found.url.strip_prefix("file://") {
         Some(path) => (format!("{}{path}", files::PATH), path),
         None => (found.url.clone(), &found.url[..]),
     };
-    format!(
-        r#"<li><a href="{}" dir="auto">{}</a><cite>{}</cite><p dir="auto">{}</p></li>"#,
-        escape(&target),
-        escape(&found.title),
-        escape(&printable(&*decoded(place))),
-        found.marked("<mark>", "</mark>", escape)
-    )
+    html! {
+        li {
+            a href=(target) dir="auto" { (found.title) }
+            cite { (printable(&*decoded(place))) }
+            p dir="auto" {
+                @for run in found.runs() {
+                    @match run {
+                        Run::Plain(text) => (text),
+                        Run::Marked(word) => mark { (word) },
+                    }
+                }
+            }
+        }
+    }
 }
