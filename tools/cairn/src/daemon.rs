@@ -3,7 +3,7 @@
 //! A daemon holds an `fcntl` lock on a file for as long as it lives. The kernel names the holder, so
 //! there is no recorded pid that could come to mean another process.
 
-use crate::process::open_log;
+use crate::{failure::Kind, process::open_log};
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::{
     fs::{FlockOperation, Mode, OFlags},
@@ -95,9 +95,14 @@ impl Daemon {
     pub fn last_words(&self, status: ExitStatus) -> anyhow::Error {
         let logged = self.logged().unwrap_or_default();
         let mut lines = logged.lines().rev();
-        match lines.find_map(|line| line.strip_prefix("cairn: ").or(line.strip_prefix("chunkd: "))) {
-            Some(cause) => anyhow!("{cause}"),
-            None => anyhow!("it ended with {status}; see {}", self.log.display()),
+        let cause =
+            match lines.find_map(|line| line.strip_prefix("cairn: ").or(line.strip_prefix("chunkd: "))) {
+                Some(cause) => cause.to_owned(),
+                None => format!("it ended with {status}; see {}", self.log.display()),
+            };
+        match Kind::of_exit(status) {
+            Some(kind) => kind.error(cause),
+            None => anyhow!(cause),
         }
     }
 

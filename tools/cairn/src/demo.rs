@@ -2,9 +2,9 @@
 
 use crate::{
     daemon,
-    local::layout::Layout,
-    mounting::{point, table},
-    output::say,
+    layout::Layout,
+    mount_table,
+    output::{CLOSED_PIPE, say},
     process,
 };
 use anyhow::{Context, Result, ensure};
@@ -91,7 +91,7 @@ impl Args {
             ("TABLED", tabled?.local_addr()?.to_string().into()),
         ];
         // Not removed on drop, which could reach into a mount.
-        let dir = point::resolve(&tempfile::Builder::new().prefix("cairn-demo-").tempdir()?.keep())?;
+        let dir = mount_table::resolve(&tempfile::Builder::new().prefix("cairn-demo-").tempdir()?.keep())?;
         let mut stage = Stage { dir, variables, servers: Vec::new() };
         let played = tokio::select! {
             played = stage.play() => played,
@@ -132,9 +132,7 @@ impl Stage {
                 self.servers.push(server.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
             } else {
                 let status = self.command(&line).status().await?;
-                if status.code() == Some(process::CLOSED_PIPE.into())
-                    || status.signal() == Some(libc::SIGPIPE)
-                {
+                if status.code() == Some(CLOSED_PIPE.into()) || status.signal() == Some(libc::SIGPIPE) {
                     return Err(io::Error::from(io::ErrorKind::BrokenPipe).into());
                 }
                 ensure!(status.success(), "that command ended with {status}");
@@ -147,8 +145,10 @@ impl Stage {
         for server in &mut self.servers {
             server.kill().await?;
         }
-        let mounts = table::all()?.into_iter();
-        mounts.filter(|mounted| mounted.point.starts_with(&self.dir)).try_for_each(|ours| ours.detach())?;
+        let mounts = mount_table::all()?.into_iter();
+        for ours in mounts.filter(|mounted| mounted.point.starts_with(&self.dir)) {
+            ours.detach()?;
+        }
         if Layout::around(&self.dir.join("data/cluster.toml")).is_some() {
             let status = self.command("cairn down --dir data").stdout(Stdio::null()).status().await?;
             ensure!(status.success(), "cannot stop the demo's cluster in {}", self.dir.display());

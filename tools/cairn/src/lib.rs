@@ -8,13 +8,17 @@ mod bench;
 mod control;
 mod daemon;
 mod demo;
+mod failure;
 mod files;
+mod layout;
 mod local;
 mod log;
 mod moment;
+mod mount_table;
 mod mounting;
 mod output;
 mod process;
+mod recover;
 mod servers;
 mod trash;
 mod units;
@@ -59,7 +63,7 @@ enum Command {
     Master(servers::master::Args),
     AddMaster(admin::members::Add),
     RemoveMaster(admin::members::Remove),
-    RecoverMaster(servers::recover::Args),
+    RecoverMaster(recover::Args),
     Drain(admin::roles::Drain),
     GiveUp(admin::roles::GiveUp),
     Bench(bench::Args),

@@ -3,6 +3,9 @@
 pub use cairn_edge::report::printable;
 use std::io::{self, IsTerminal, Write};
 
+/// What a shell reports for SIGPIPE: a check that was cut short has not passed.
+pub const CLOSED_PIPE: u8 = 141;
+
 /// `println!`, but a closed pipe ends the process quietly.
 macro_rules! say {
     ($($text:tt)*) => { $crate::output::line(format_args!($($text)*)) };
@@ -12,9 +15,7 @@ pub(crate) use say;
 pub fn line(text: std::fmt::Arguments) {
     match writeln!(io::stdout(), "{text}") {
         Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-            std::process::exit(crate::process::CLOSED_PIPE.into())
-        }
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(CLOSED_PIPE.into()),
         Err(error) => {
             drop(writeln!(io::stderr(), "cairn: cannot write the output: {error}"));
             std::process::exit(1)

@@ -1,6 +1,9 @@
 //! A process's runtime, log, signals and exit.
 
-use crate::{log, output::printable};
+use crate::{
+    failure, log,
+    output::{CLOSED_PIPE, printable},
+};
 use anyhow::{Context, Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use std::{
@@ -11,9 +14,6 @@ use std::{
     process::ExitCode,
 };
 use tokio::signal::unix::{SignalKind, signal};
-
-/// What a shell reports for SIGPIPE: a check that was cut short has not passed.
-pub const CLOSED_PIPE: u8 = 141;
 
 /// Runs a command on this thread.
 pub fn block_on(command: impl Future<Output = Result<()>>) -> Result<()> {
@@ -31,7 +31,7 @@ pub fn finish(program: &str, outcome: Result<()>) -> ExitCode {
         return CLOSED_PIPE.into();
     }
     drop(writeln!(io::stderr(), "{program}: {}", printable(format!("{error:#}"))));
-    ExitCode::FAILURE
+    failure::exit_code(&error)
 }
 
 /// Catches SIGTERM and SIGINT from now on. The future ends at the first. A second Ctrl-C kills,

@@ -19,6 +19,7 @@ use url::Url;
 use crate::address::{Scope, resolve};
 use crate::crawl::{self, Fetcher, Options, Tally};
 use crate::index::{build::build, fresh, job};
+use crate::log::log;
 use crate::query::{Found, MOST_RESULTS, Request, Run, Searcher};
 use crate::read::apart;
 use crate::store::{Store, generation};
@@ -112,10 +113,6 @@ fn seed(text: &str) -> Result<Url> {
     resolve(&url, "").context("it is too long, or holds a user's name")
 }
 
-pub(crate) fn log(line: &str) {
-    let _ = writeln!(io::stderr(), "search: {}", line.replace(|c: char| c.is_control() && c != '\n', " "));
-}
-
 /// The command line's grammar, for man pages and completions.
 pub fn command() -> clap::Command {
     <Cli as clap::CommandFactory>::command()
@@ -163,15 +160,15 @@ async fn look<T>(dir: &Path, work: impl AsyncFn(Searcher) -> Result<T>) -> Resul
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Crawl { seeds, common, follow, pause, options } => {
-            let ((store, _alone), scope) = (Store::for_crawl(&common.index).await?, Scope(seeds));
+            let (store, _alone) = Store::for_crawl(&common.index).await?;
+            let scope = Scope(seeds);
             let fetcher = Arc::new(Fetcher::new(&options, &scope, &store.dir)?);
-            let done = match follow {
-                true => until_stopped(keep_crawling(&store, &fetcher, &options, &scope, pause, common.json))
-                    .await
-                    .map(drop),
-                false => until_stopped(crawl_once(&store, &fetcher, &options, &scope, common.json))
-                    .await
-                    .and_then(|done| done.context("stopped; run it again to go on")),
+            let done = if follow {
+                let crawl = keep_crawling(&store, &fetcher, &options, &scope, pause, common.json);
+                until_stopped(crawl).await.map(drop)
+            } else {
+                let crawl = crawl_once(&store, &fetcher, &options, &scope, common.json);
+                until_stopped(crawl).await.and_then(|done| done.context("stopped; run it again to go on"))
             };
             store.close().await;
             done
@@ -186,14 +183,7 @@ async fn run(command: Command) -> Result<()> {
         Command::Pages(common) => {
             let mut pages = look(&common.index, async |searcher| searcher.pages().await).await?;
             pages.sort_by(|a, b| b.1.total_cmp(&a.1));
-            Ok(match common.json {
-                true => writeln!(
-                    io::stdout(),
-                    "{}",
-                    Value::from_iter(pages.iter().map(|(url, rank)| json!({ "url": url, "rank": rank })))
-                ),
-                false => pages.iter().try_for_each(|(url, rank)| writeln!(io::stdout(), "{rank:.9}  {url}")),
-            }?)
+            Ok(print_pages(&pages, common.json)?)
         }
         Command::Serve { common, listen, sharing } => {
             ensure!(
@@ -203,8 +193,8 @@ async fn run(command: Command) -> Result<()> {
             let listener = tokio::net::TcpListener::bind(listen)
                 .await
                 .with_context(|| format!("cannot listen on {listen}"))?;
-            let (store, url) =
-                (Store::serve(&common.index).await?, format!("http://{}", listener.local_addr()?));
+            let store = Store::serve(&common.index).await?;
+            let url = format!("http://{}", listener.local_addr()?);
             let done = until_stopped(async {
                 Report { json: common.json }.listening(&url)?;
                 crate::web::serve(listener, Searcher::new(store.client.clone()), sharing.share_with).await;
@@ -239,6 +229,17 @@ fn print_results(results: &[Found], as_json: bool) -> io::Result<()> {
     Ok(())
 }
 
+fn print_pages(pages: &[(String, f64)], as_json: bool) -> io::Result<()> {
+    if as_json {
+        let pages = pages.iter().map(|(url, rank)| json!({ "url": url, "rank": rank }));
+        return writeln!(io::stdout(), "{}", Value::from_iter(pages));
+    }
+    for (url, rank) in pages {
+        writeln!(io::stdout(), "{rank:.9}  {url}")?;
+    }
+    Ok(())
+}
+
 fn report(tally: &Tally, pages: Option<usize>, as_json: bool) -> io::Result<()> {
     if as_json {
         let mut report = json!(tally);
@@ -249,7 +250,9 @@ fn report(tally: &Tally, pages: Option<usize>, as_json: bool) -> io::Result<()> 
     let pages = pages
         .map(|pages| format!(" The index has {pages} page{}.", if pages == 1 { "" } else { "s" }))
         .unwrap_or_default();
-    limited.then(|| log("some links were not followed; see --max-depth and --max-pages"));
+    if *limited {
+        log("some links were not followed; see --max-depth and --max-pages");
+    }
     writeln!(
         io::stdout(),
         "{changed} new or changed, {unchanged} unchanged, {removed} removed, {absent} missing or of other kinds, {skipped} skipped.{pages}"
@@ -275,9 +278,10 @@ async fn keep_crawling(
     pause: Option<Duration>,
     as_json: bool,
 ) -> Result<()> {
-    match generation(&store.client).await? {
-        Some(_) => drop(build(store).await?),
-        None => crawl_once(store, fetcher, options, scope, as_json).await?,
+    if generation(&store.client).await?.is_some() {
+        build(store).await?;
+    } else {
+        crawl_once(store, fetcher, options, scope, as_json).await?;
     }
     let (changes, subscriber) = fresh::Changes::open(&store.dir)?;
     let passes = async {

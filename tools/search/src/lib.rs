@@ -6,6 +6,7 @@ mod cli;
 mod crawl;
 mod folders;
 mod index;
+mod log;
 mod query;
 mod read;
 mod repository;

@@ -85,7 +85,9 @@ pub fn fold(all: &BTreeMap<String, Meta>) -> BTreeMap<&str, &str> {
     fn destination<'a>(all: &'a BTreeMap<String, Meta>, key: &'a str) -> Option<&'a str> {
         let mut chain: Vec<(&str, &Meta)> = Vec::new();
         let mut next = all.get_key_value(key);
-        while let Some((key, meta)) = next.filter(|_| chain.len() < HOPS) {
+        while chain.len() < HOPS
+            && let Some((key, meta)) = next
+        {
             if let Some(start) = chain.iter().position(|(seen, _)| seen == key) {
                 // Pages that name each other as canonical.
                 let least = chain[start..]

@@ -37,12 +37,14 @@ impl Text {
         for (at, run) in text.split(|c: char| c.is_whitespace() || c.is_control()).enumerate() {
             self.wants_space |= at > 0;
             if !run.is_empty() {
-                self.marked.extend(
-                    (std::mem::take(&mut self.wants_space) && !self.marked.is_empty()).then_some(' '),
-                );
-                self.marked.extend(
-                    (self.prominence.replace(prominence) != Some(prominence)).then_some(prominence.mark()),
-                );
+                if self.wants_space && !self.marked.is_empty() {
+                    self.marked.push(' ');
+                }
+                self.wants_space = false;
+                if self.prominence != Some(prominence) {
+                    self.marked.push(prominence.mark());
+                    self.prominence = Some(prominence);
+                }
                 self.marked.push_str(run);
             }
         }
@@ -79,18 +81,15 @@ pub fn words(marked: &str) -> impl Iterator<Item = (Range<usize>, Prominence)> {
 pub fn pieces(marked: &str) -> (Vec<String>, usize) {
     let (mut starts, mut count) = (Vec::new(), 0);
     for (span, prominence) in words(marked) {
-        starts.extend(
-            (count % PIECE_WORDS == 0).then_some((if count == 0 { 0 } else { span.start }, prominence)),
-        );
+        if count % PIECE_WORDS == 0 {
+            starts.push((if count == 0 { 0 } else { span.start }, prominence));
+        }
         count += 1;
     }
     let ends = starts.iter().skip(1).map(|(start, _)| *start).chain([marked.len()]);
-    (
-        starts
-            .iter()
-            .zip(ends)
-            .map(|((start, prominence), end)| format!("{}{}", prominence.mark(), &marked[*start..end]))
-            .collect(),
-        count,
-    )
+    let pieces = starts
+        .iter()
+        .zip(ends)
+        .map(|((start, prominence), end)| format!("{}{}", prominence.mark(), &marked[*start..end]));
+    (pieces.collect(), count)
 }

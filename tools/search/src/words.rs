@@ -83,7 +83,9 @@ pub fn fold(word: &str, out: &mut String) {
             c => out.push(c),
         }
     }
-    out.extend(out.is_empty().then_some('_'));
+    if out.is_empty() {
+        out.push('_');
+    }
 }
 
 pub fn folded(word: &str) -> String {

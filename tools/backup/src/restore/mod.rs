@@ -1,5 +1,6 @@
 //! Restoring: choosing a backup and a part of it, and making sure that nothing is in the way.
 
+mod damaged;
 mod data;
 mod names;
 mod node;
@@ -26,8 +27,6 @@ use std::{
     time::SystemTime,
 };
 
-/// What is left of a damaged file has this added to its name, so that nothing takes it for whole.
-const DAMAGED: &str = ".damaged";
 /// A new filesystem has this directory, and still counts as empty. It gives way if the backup has the name too.
 const LOST_AND_FOUND: &str = "lost+found";
 
@@ -171,8 +170,4 @@ fn find_name(store: &Store, directory: Node, name: &OsStr) -> Result<Option<Node
         }
         None => Ok(None),
     }
-}
-
-fn report_damaged(watch: &Watch, path: &Path, why: &anyhow::Error) {
-    watch.fault(path, &format!("{why}; the rest of it has {DAMAGED} added to its name"));
 }

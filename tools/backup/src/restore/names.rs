@@ -3,10 +3,9 @@
 //! Each change waits for the masters' disks, so many files are made at once and share those waits.
 
 use super::{
-    DAMAGED,
+    damaged::{DAMAGED, report_damaged},
     data::Data,
     node::{Leaf, Small, add_piece, attributes, fill, new_node, set_extras},
-    report_damaged,
 };
 use crate::{
     cluster::Cluster,
@@ -175,7 +174,9 @@ impl<'a> Maker<'a> {
             self.await_fewer_than(1)?;
             let name = [&place.name[..], DAMAGED.as_bytes()].concat();
             match self.create(Place::new(place.parent, &name), &leaf.node) {
-                Ok(attr) => drop(self.cluster.wait(fill(&self.cluster.nodes, &attr, leaf))?),
+                Ok(attr) => {
+                    self.cluster.wait(fill(&self.cluster.nodes, &attr, leaf))?;
+                }
                 Err(error) => match error.downcast_ref() {
                     Some(cairn_client::Error::Refused(Refusal::Exists | Refusal::NameTooLong)) => {
                         self.cluster

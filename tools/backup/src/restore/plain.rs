@@ -2,7 +2,7 @@
 //!
 //! Every name is made anew, in a directory that this process made and has open. So no link is ever followed.
 
-use super::{DAMAGED, report_damaged};
+use super::damaged::{DAMAGED, report_damaged};
 use crate::{
     cluster::as_path,
     store::{Id, Store},
@@ -82,7 +82,7 @@ impl Writer<'_> {
     fn write_tree(&mut self, (top_path, top): (PathBuf, Node), top_name: &OsStr) -> Result<()> {
         let mut links = HashMap::new();
         for (path, visit) in Walk::new(self.store, top_path.clone(), top) {
-            let name = path.file_name().filter(|_| path != top_path).unwrap_or(top_name);
+            let name = if path == top_path { top_name } else { path.file_name().unwrap_or(top_name) };
             let written = match visit {
                 Visit::Node(node) => self.write_node(&path, name, node, &mut links),
                 Visit::Leave => self.leave(),

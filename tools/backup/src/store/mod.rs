@@ -176,7 +176,9 @@ impl Store {
         let Some(name) = self.bundles.get(*bundle as usize) else {
             return Ok(bundle::check(id, Bytes::copy_from_slice(&self.filling.bytes[in_memory]))?);
         };
-        if let Some((bytes, _)) = self.writing.as_ref().filter(|_| self.bundles.last() == Some(name)) {
+        if let Some((bytes, _)) = &self.writing
+            && self.bundles.last() == Some(name)
+        {
             return Ok(bundle::check(id, bytes.slice(in_memory))?);
         }
         let read = || {

@@ -11,7 +11,7 @@ pub mod tables;
 mod verify;
 mod verify_stripes;
 
-use crate::{local::layout::Layout, units::show_duration};
+use crate::{layout::Layout, mount_table, units::show_duration};
 use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use cairn_wire::{
@@ -58,7 +58,7 @@ pub struct Target {
 impl Target {
     pub fn file(&self) -> Result<PathBuf> {
         if let Some(file) = &self.cluster {
-            return Ok(crate::mounting::point::resolve(file)?);
+            return Ok(mount_table::resolve(file)?);
         }
         let layout = Layout::new(self.dir.as_deref())?;
         if let Ok(false) = layout.cluster_file().try_exists() {

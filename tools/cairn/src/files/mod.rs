@@ -8,7 +8,7 @@ pub mod snapshot;
 pub mod tail;
 pub mod usage;
 
-use crate::{control::ticket_for, mounting::table};
+use crate::{control::ticket_for, mount_table};
 use anyhow::{Context, Result, bail};
 use bytes::Bytes;
 use cairn_wire::{control::Name, ids::Inode};
@@ -32,7 +32,7 @@ impl Node {
     /// Follows symbolic links. Like any `stat`, it waits for this mount's writes to the file.
     fn find(path: &Path) -> Result<Node> {
         let metadata = path.metadata().with_context(|| path.display().to_string())?;
-        if !table::all()?.iter().any(|mounted| mounted.device == metadata.dev() && mounted.is_cairn()) {
+        if !mount_table::all()?.iter().any(|mounted| mounted.device == metadata.dev() && mounted.is_cairn()) {
             bail!("{} is not on a Cairn mount", path.display());
         }
         Ok(Node { path: path.to_owned(), metadata })

@@ -1,13 +1,11 @@
 //! `cairn down`.
 
-use super::{
-    layout::{Layout, MOUNT},
-    settings::Settings,
-    supervisor,
-};
+use super::{settings::Settings, supervisor};
 use crate::{
     daemon,
-    mounting::{keeper, table},
+    layout::{Layout, MOUNT},
+    mount_table,
+    mounting::keeper,
     output::say,
 };
 use anyhow::{Context, Result, bail};
@@ -33,7 +31,7 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> Result<()> {
         let layout = Layout::new(self.dir.as_deref())?;
-        let _turn = layout.root.is_dir().then(|| layout.take_turn()).transpose()?;
+        let _turn = if layout.root.is_dir() { Some(layout.take_turn()?) } else { None };
         let settings = Settings::load(&layout)?.with_context(|| {
             format!("`cairn up` has made no cluster in {}; check --dir", layout.root.display())
         })?;
@@ -50,7 +48,7 @@ impl Args {
 async fn stop_mount(layout: &Layout, settings: &Settings) -> Result<bool> {
     let lock = layout.lock(MOUNT);
     let is_running = daemon::holder(&lock)?.is_some();
-    match table::at(&settings.mount)?.filter(table::Mounted::is_cairn) {
+    match mount_table::at(&settings.mount)?.filter(mount_table::Mounted::is_cairn) {
         // Not probed first: without its servers it would leave the probe waiting, which makes it busy.
         Some(mounted) if is_running => {
             let deadline = Instant::now() + BUSY_TIME;

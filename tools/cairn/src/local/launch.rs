@@ -1,19 +1,14 @@
 //! Starts whichever of a local cluster's processes are not running, and waits until they serve.
 
-use super::{
-    down::end_unmounted,
-    layout::{Layout, MOUNT},
-    rescue,
-    settings::Settings,
-    supervisor,
-};
+use super::{down::end_unmounted, rescue, settings::Settings, supervisor};
 use crate::{
     admin::{Admin, members},
     daemon::{self, Daemon},
-    mounting,
+    failure::Kind,
+    layout::{Layout, MOUNT},
+    mount_table, mounting,
     output::warn,
     process::stop_requested,
-    servers::master::DAMAGED,
     units::{self, show_duration},
 };
 use anyhow::{Context, Result, anyhow, bail};
@@ -109,7 +104,7 @@ impl<'a> Launch<'a> {
         };
         if let (Err(_), Some(mount)) = (&outcome, &mut self.mount) {
             mount.abandon();
-            if let Ok(Some(mounted)) = mounting::table::at(&self.settings.mount)
+            if let Ok(Some(mounted)) = mount_table::at(&self.settings.mount)
                 && mounted.is_cairn()
                 && mounted.is_dead()
             {
@@ -139,8 +134,9 @@ impl<'a> Launch<'a> {
                 if may_rebuild { self.judge_masters(servers).await } else { Masters::NotAllLost };
             if masters == Masters::AllLost {
                 self.rebuild(servers).await?;
-                (may_rebuild, masters, deadline) =
-                    (false, Masters::NotAllLost, Instant::now() + STARTING_TIME);
+                may_rebuild = false;
+                masters = Masters::NotAllLost;
+                deadline = Instant::now() + STARTING_TIME;
             }
             for server in servers.iter_mut() {
                 self.tend(server).await;
@@ -201,7 +197,7 @@ impl<'a> Launch<'a> {
         for server in servers.iter().filter(|server| !server.is_chunkd) {
             match &server.state {
                 _ if self.layout.is_empty(&server.name) => {}
-                State::Failed(error) if error.to_string().contains(DAMAGED) => {}
+                State::Failed(error) if Kind::of(error) == Some(Kind::Damaged) => {}
                 State::Failed(_) => return Masters::NotAllLost,
                 _ => match self.admin.identify(&self.settings.address(self.port(server))).await {
                     Ok(identity) if identity.joined => return Masters::NotAllLost,
@@ -234,11 +230,17 @@ impl<'a> Launch<'a> {
                 if self.is_running(server) {
                     return;
                 }
-                self.start(server).await.map(|daemon| server.state = State::Started(daemon))
+                match self.start(server).await {
+                    Ok(daemon) => {
+                        server.state = State::Started(daemon);
+                        return;
+                    }
+                    Err(error) => Err(error),
+                }
             }
         };
         if let Err(mut error) = outcome {
-            if server.is_chunkd && error.to_string().contains("cairn give-up") {
+            if Kind::of(&error) == Some(Kind::Refused) && self.layout.is_empty(&server.name) {
                 error = anyhow!("{error:#}; `cairn up --replace {}` does both", server.name);
             }
             server.state = State::Failed(error);
@@ -257,7 +259,8 @@ impl<'a> Launch<'a> {
                     self.admin.change(Change::SetRole { server: old.id, role: Role::GivenUp }).await?;
                 }
             }
-            (server.state, any) = (State::Found, true);
+            server.state = State::Found;
+            any = true;
         }
         Ok(any)
     }
@@ -325,7 +328,8 @@ impl<'a> Launch<'a> {
         // After an upgrade, the first program must already find what this release turns on.
         let masters = status.masters.iter().map(|master| master.version.as_ref());
         let chunkds = status.chunkds.iter().filter(|chunkd| chunkd.role != Role::GivenUp);
-        let mut versions = masters.chain(chunkds.map(|chunkd| chunkd.version.as_ref().filter(|_| chunkd.up)));
+        let mut versions =
+            masters.chain(chunkds.map(|chunkd| if chunkd.up { chunkd.version.as_ref() } else { None }));
         let is_due = versions.all(|version| version.is_some_and(|version| version.level > status.level));
         is_due.then(|| format!("the cluster is still at level {}", status.level))
     }

@@ -2,7 +2,6 @@
 
 pub mod down;
 mod launch;
-pub mod layout;
 pub mod rescue;
 mod settings;
 pub mod supervisor;

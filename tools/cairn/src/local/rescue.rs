@@ -1,12 +1,13 @@
 //! Rebuilding the masters of a cluster that `cairn up` made.
 
-use super::{layout::Layout, settings::Settings, supervisor};
+use super::{settings::Settings, supervisor};
 use crate::{
     daemon,
+    layout::Layout,
     output::say,
     servers::{
         founded::Note,
-        recover::{PATIENCE, Recovery, recover_command, set_aside},
+        recovery::{PATIENCE, Recovery, recover_command, set_aside},
     },
 };
 use anyhow::{Context, Result};

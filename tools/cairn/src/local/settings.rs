@@ -1,7 +1,6 @@
 //! What `cairn up` remembers from one run to the next.
 
-use super::layout::Layout;
-use crate::units;
+use crate::{layout::Layout, units};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use std::{

@@ -3,9 +3,11 @@
 //! Each server has a supervisor of its own as its parent, which is how a crash is told from an orderly stop.
 //! It sleeps until the server ends, so it costs no processor time.
 
-use super::{layout::Layout, settings::Settings};
+use super::settings::Settings;
 use crate::{
     daemon::{self, Daemon},
+    failure,
+    layout::Layout,
     process,
     units::show_duration,
 };
@@ -41,6 +43,7 @@ pub fn start(layout: &Layout, name: &str) -> Result<Daemon> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["supervise", name, "--dir"]).arg(&layout.root);
     command.arg(format!("--starter={}", std::process::id()));
+    command.env(failure::TELL_KIND, "1");
     Daemon::start(command, &layout.log(name), &layout.supervisor_lock(name))
 }
 
@@ -85,7 +88,8 @@ impl Args {
             }
             tracing::error!("{name} has failed, and is started again in {}: {cause:#}", show_duration(pause));
             sleep(pause).await;
-            (pause, is_first) = ((pause * 2).min(*PAUSE.end()), false);
+            pause = (pause * 2).min(*PAUSE.end());
+            is_first = false;
         }
         Ok(())
     }

@@ -3,12 +3,13 @@
 use super::{
     down::stop_servers,
     launch::Launch,
-    layout::{Layout, MOUNT},
     settings::{MOST_MASTERS, Settings},
 };
 use crate::{
     daemon,
-    mounting::{point, table},
+    layout::{Layout, MOUNT},
+    mount_table,
+    mounting::point,
     output::{count, say},
     process::check_owner,
     servers::init::Safety,
@@ -74,13 +75,13 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<()> {
-        let (layout, point) = (Layout::new(self.dir.as_deref())?, point::resolve(&self.mount)?);
+        let (layout, point) = (Layout::new(self.dir.as_deref())?, mount_table::resolve(&self.mount)?);
         if layout.root.starts_with(&point) {
             bail!("cannot mount {}: it would hide the data in {}", point.display(), layout.root.display());
         }
         ensure!(point.to_str().is_some(), "cannot mount {}: the path is not UTF-8", point.display());
         // Once before anything is made, so that a mistake leaves nothing behind.
-        let turn = layout.root.is_dir().then(|| layout.take_turn()).transpose()?;
+        let turn = if layout.root.is_dir() { Some(layout.take_turn()?) } else { None };
         self.plan(&layout, &point)?;
         drop(turn);
         layout.create()?;
@@ -118,7 +119,10 @@ impl Args {
                 layout.cluster_file().display()
             );
         }
-        let saved = saved.filter(|_| !is_new).unwrap_or_else(Settings::new);
+        let saved = match saved {
+            Some(saved) if !is_new => saved,
+            _ => Settings::new(),
+        };
         let mut settings = self.amend(saved.clone())?;
         settings.mount = point.to_owned();
         for name in &self.replace {
@@ -137,7 +141,7 @@ impl Args {
         }
         let is_mounted = !is_new
             && daemon::holder(&layout.lock(MOUNT))?.is_some()
-            && table::at(&saved.mount)?.is_some_and(|mounted| mounted.is_cairn() && !mounted.is_dead());
+            && mount_table::at(&saved.mount)?.is_some_and(|mounted| mounted.is_cairn() && !mounted.is_dead());
         if is_mounted && saved.mount != point {
             bail!(
                 "this cluster is mounted at {}; run `cairn down` first, or `cairn mount` for a second mount",
@@ -166,25 +170,13 @@ impl Args {
         servers.http = self.http.or(servers.http).filter(|port| *port != 0);
         servers.capacity = self.capacity.or(servers.capacity);
         servers.grace = self.grace.map(units::show_duration).or(servers.grace.take());
-        let wanted = |asked: Option<u8>, has: usize, default: usize, kind: &str, command: &str| match asked
-            .map(usize::from)
-        {
-            Some(asked) if asked < has => {
-                bail!(
-                    "--{kind}s {asked} is fewer than the {has} that this cluster has; see `cairn {command} --help`"
-                )
-            }
-            asked => Ok(asked.unwrap_or(if has == 0 { default } else { has })),
-        };
-        for _ in settings.master_ports.len()
-            ..wanted(self.masters, settings.master_ports.len(), 1, "master", "remove-master")?
-        {
+        let masters = wanted(self.masters, settings.master_ports.len(), 1, "master", "remove-master")?;
+        while settings.master_ports.len() < masters {
             settings.master_ports.push(settings.free_port()?);
         }
         let usual = self.safety.replicas.and_then(Redundancy::code).map_or(3, Code::width);
-        for _ in settings.chunkd_ports.len()
-            ..wanted(self.chunkds, settings.chunkd_ports.len(), usual, "chunkd", "drain")?
-        {
+        let chunkds = wanted(self.chunkds, settings.chunkd_ports.len(), usual, "chunkd", "drain")?;
+        while settings.chunkd_ports.len() < chunkds {
             settings.chunkd_ports.push(settings.free_port()?);
         }
         Ok(settings)
@@ -227,6 +219,20 @@ impl Args {
             );
         }
         Ok(cluster)
+    }
+}
+
+/// How many servers of a kind to run. There can be fewer only through `cairn COMMAND`.
+fn wanted(asked: Option<u8>, has: usize, default: usize, kind: &str, command: &str) -> Result<usize> {
+    match asked.map(usize::from) {
+        Some(asked) if asked < has => {
+            bail!(
+                "--{kind}s {asked} is fewer than the {has} that this cluster has; see `cairn {command} --help`"
+            )
+        }
+        Some(asked) => Ok(asked),
+        None if has == 0 => Ok(default),
+        None => Ok(has),
     }
 }
 

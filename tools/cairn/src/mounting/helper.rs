@@ -1,7 +1,7 @@
 //! `mount.cairn`, which mount(8) runs for a filesystem of the type `cairn`. It is `cairn` under another name.
 
-use super::{point, table};
-use crate::{files, process};
+use super::point;
+use crate::{files, mount_table, process};
 use anyhow::{Result, anyhow, bail};
 use clap::{Args as _, FromArgMatches};
 use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf};
@@ -77,13 +77,14 @@ impl Args {
 
     pub fn run(self) -> Result<()> {
         let mut args = self.translate()?;
-        let (cluster_file, point) = (args.target.file()?, point::resolve(&self.mount)?);
+        let (cluster_file, point) = (args.target.file()?, mount_table::resolve(&self.mount)?);
         if self.fake {
             return Ok(());
         }
         point::call_automounter(&point)?;
         // `mount -a` cannot tell that the line is mounted already, since the kernel's table does not name the file.
-        let is_mounted = table::at(&point)?.is_some_and(|mounted| mounted.is_cairn() && !mounted.is_dead())
+        let is_mounted = mount_table::at(&point)?
+            .is_some_and(|mounted| mounted.is_cairn() && !mounted.is_dead())
             && files::attribute(&point, "cluster")? == cluster_file.as_os_str().as_bytes();
         if is_mounted {
             return Ok(());

@@ -5,9 +5,9 @@ use super::{
     child::Child,
     messages::{Order, Report, Settings, Setup},
     program::Program,
-    swap, table,
+    swap,
 };
-use crate::units::show_duration;
+use crate::{mount_table, units::show_duration};
 use anyhow::{Context, Result, bail};
 use cairn_mount::Connection;
 use cairn_wire::cluster::Cluster;
@@ -88,8 +88,9 @@ impl Keeper {
             is_one_user: cluster.grant.as_ref().is_some_and(|grant| grant.user.is_some()),
         };
         let connection = Connection::mount(&point, access).context(failure.clone())?;
-        let mounted = table::at(&point)?.context("it was unmounted at once").context(failure.clone())?;
-        let _the_default_still_serves = table::widen_read_ahead(mounted.device);
+        let mounted =
+            mount_table::at(&point)?.context("it was unmounted at once").context(failure.clone())?;
+        let _the_default_still_serves = mount_table::widen_read_ahead(mounted.device);
         let setup = Setup { settings, cluster, terms: connection.terms, device: mounted.device };
         let start = async {
             if detach {
@@ -100,7 +101,11 @@ impl Keeper {
             tracing::info!("mounted at {}", keeper.point.display());
             anyhow::Ok((keeper, child))
         };
-        start.await.inspect_err(|_| drop(mounted.detach())).context(failure)
+        let started = start.await;
+        if started.is_err() {
+            drop(mounted.detach());
+        }
+        started.context(failure)
     }
 
     async fn start_server(&self) -> Result<Child> {
@@ -162,7 +167,7 @@ impl Keeper {
         if self.connection.has_ended() {
             return Ok(());
         }
-        match table::at(&self.point)?.filter(|mounted| mounted.device == self.setup.device) {
+        match mount_table::at(&self.point)?.filter(|mounted| mounted.device == self.setup.device) {
             Some(mounted) => mounted.detach(),
             None => Ok(()),
         }

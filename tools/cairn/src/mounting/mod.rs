@@ -12,12 +12,13 @@ mod program;
 pub mod server;
 pub mod succession;
 pub mod swap;
-pub mod table;
+mod takeover;
 
 use crate::{
     admin::{Admin, Target},
     daemon::{self, Daemon},
-    local::layout::{Layout, user_directory},
+    layout::{Layout, user_directory},
+    mount_table,
     output::say,
     process,
     units::{self, show_duration},
@@ -82,7 +83,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let (cluster_file, point) = (self.target.file()?, point::resolve(&self.mount)?);
+        let (cluster_file, point) = (self.target.file()?, mount_table::resolve(&self.mount)?);
         if cluster_file.starts_with(&point) {
             bail!("cannot mount {}: the cluster file is inside it", point.display());
         }
@@ -95,7 +96,7 @@ impl Args {
         }
         point::call_automounter(&point)?;
         process::block_on(async {
-            match table::at(&point)?.filter(|mounted| mounted.is_cairn() && !mounted.is_dead()) {
+            match mount_table::at(&point)?.filter(|mounted| mounted.is_cairn() && !mounted.is_dead()) {
                 Some(mounted) => {
                     swap::ask(&mounted, settings, swap::When::Always).await?;
                     say!("The mount at {} is now served by this executable.", point.display());
@@ -114,7 +115,7 @@ impl Args {
             host: self.host.clone(),
             timeout: self.timeout,
             write_timeout: self.write_timeout,
-            log: self.log.as_deref().map(point::resolve).transpose()?.map(OsString::from),
+            log: self.log.as_deref().map(mount_table::resolve).transpose()?.map(OsString::from),
         })
     }
 
@@ -133,7 +134,10 @@ impl Args {
         command.args(self.read_only.then_some("--read-only"));
         command.args(self.write_timeout.map(|time| format!("--write-timeout={}", show_duration(time))));
         command.args(self.host.as_ref().map(|host| format!("--host={host}")));
-        let log = self.log.clone().map_or_else(|| default_log(cluster_file, point), Ok)?;
+        let log = match &self.log {
+            Some(log) => log.clone(),
+            None => default_log(cluster_file, point)?,
+        };
         let mut daemon = Daemon::start_attached(command, &log)?;
         await_mount(&mut daemon, point).await.inspect_err(|_| daemon.abandon())?;
         say!("Mounted at {}. The log is {}.", point.display(), log.display());
@@ -154,7 +158,7 @@ impl Args {
 
 /// Swaps this executable into the mount that `cairn up` made, if another serves it.
 pub async fn refresh(point: &Path, cluster_file: &Path, allow_other: bool) -> Result<()> {
-    let Some(mounted) = table::at(point)? else { return Ok(()) };
+    let Some(mounted) = mount_table::at(point)? else { return Ok(()) };
     let settings = Settings {
         cluster_file: cluster_file.into(),
         allow_other,
@@ -192,7 +196,7 @@ pub fn foreground_command(point: &Path, cluster_file: &Path, allow_other: bool) 
 /// Returns once the daemon's mount answers.
 pub async fn await_mount(daemon: &mut Daemon, point: &Path) -> Result<()> {
     let deadline = Instant::now() + MOUNTING_TIME;
-    while !table::at(point)?.is_some_and(|mounted| mounted.is_cairn()) {
+    while !mount_table::at(point)?.is_some_and(|mounted| mounted.is_cairn()) {
         daemon.check()?;
         if Instant::now() > deadline {
             bail!("cannot mount {}: nothing happened in {}", point.display(), show_duration(MOUNTING_TIME));

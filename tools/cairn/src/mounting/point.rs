@@ -1,32 +1,18 @@
 //! What must hold before mounting, checked first so that a failure starts nothing.
 
-use super::table;
+use crate::mount_table;
 use anyhow::{Context, Result, bail};
 use rustix::fs::Access;
 use std::{
     fs::{self, File},
     io,
-    path::{Component, Path, PathBuf},
+    path::Path,
 };
-
-/// The path as the table of mounts would have it, though it may not exist or be a dead mount.
-pub fn resolve(path: &Path) -> io::Result<PathBuf> {
-    let mut resolved = PathBuf::new();
-    for step in std::path::absolute(path)?.components() {
-        if step == Component::ParentDir {
-            resolved.pop();
-        } else {
-            resolved.push(step);
-            resolved = resolved.canonicalize().unwrap_or(resolved);
-        }
-    }
-    Ok(resolved)
-}
 
 /// If an automounter is in charge of the path, has it mount there. It does nothing for the mount command
 /// that the automounter itself has started.
 pub fn call_automounter(point: &Path) -> Result<()> {
-    if table::at(point)?.is_some_and(|mounted| mounted.is_automounter()) {
+    if mount_table::at(point)?.is_some_and(|mounted| mounted.is_automounter()) {
         fs::read_dir(point).with_context(|| format!("the automounter cannot mount {}", point.display()))?;
     }
     Ok(())
@@ -41,7 +27,7 @@ pub fn prepare(point: &Path, allow_other: bool) -> Result<()> {
 }
 
 fn clear(point: &Path) -> Result<()> {
-    while let Some(mounted) = table::at(point)?.filter(|mounted| !mounted.is_automounter()) {
+    while let Some(mounted) = mount_table::at(point)?.filter(|mounted| !mounted.is_automounter()) {
         if !(mounted.is_cairn() && mounted.is_dead()) {
             bail!("it is in use: a {} filesystem is mounted there", mounted.filesystem);
         }

@@ -3,9 +3,8 @@
 use super::{
     messages::{Link, Order, Report, Setup},
     program::{self, inherit},
-    table,
 };
-use crate::process;
+use crate::{mount_table, process};
 use anyhow::{Context, Result, bail};
 use cairn_client::Client;
 use cairn_mount::{Connection, Mount, Notices, Parts, Reader};
@@ -169,7 +168,7 @@ async fn adopt(
         channel,
         notices,
         cluster_file: setup.settings.cluster_file.clone().into(),
-        leads_to_mount: Box::new(move |name| table::leads_to_mount(filesystem, name)),
+        leads_to_mount: Box::new(move |name| mount_table::leads_to_mount(filesystem, name)),
     };
     Ok(spawn_blocking(move || Mount::adopt(&client, runtime, parts, handover)).await??)
 }

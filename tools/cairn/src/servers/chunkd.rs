@@ -4,13 +4,13 @@ use super::{
     http::{self, Site},
     listen, metrics, open_disk,
 };
-use crate::{process, units};
+use crate::{failure::Kind, process, units};
 use anyhow::{Context, Result, bail};
 use cairn_chunkd::{Chunkd, Config};
-use cairn_wire::{cluster::Cluster, os::OsHost};
+use cairn_wire::{cluster::Cluster, masters::CallError, os::OsHost};
 use futures::{StreamExt, stream::FuturesUnordered};
 use maud::Markup;
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, runtime::Handle};
 
 /// Run a chunk server, which keeps replicas on one or more disks
@@ -149,7 +149,14 @@ impl Opened {
         tracing::info!("serving {dir} at {address}");
         let served =
             runtime.spawn(async move { chunkd.run(Box::new(TcpListener::from_std(listener)?)).await });
-        served.await?.with_context(|| format!("cannot serve {dir}"))
+        served.await?.map_err(classify).with_context(|| format!("cannot serve {dir}"))
+    }
+}
+
+fn classify(error: io::Error) -> anyhow::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(CallError::Refused(_)) => Kind::Refused.error(error.to_string()),
+        _ => error.into(),
     }
 }
 

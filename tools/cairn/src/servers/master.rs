@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     admin::{Admin, leaderless},
+    failure::Kind,
     process, units,
 };
 use anyhow::{Context, Result, anyhow, bail};
@@ -26,9 +27,6 @@ use tokio::{net::TcpListener, time::Instant};
 
 /// Within Prometheus's default time limit for a scrape.
 const STATUS_TIME: Duration = Duration::from_secs(4);
-
-/// `cairn up` knows a damaged directory by these words.
-pub const DAMAGED: &str = "the master's directory is damaged";
 
 /// Run a master, which keeps the names, the chunk map and the locks
 #[derive(clap::Args)]
@@ -80,7 +78,7 @@ impl Args {
         config.may_found = !founded.exists();
         config.grace = self.grace.unwrap_or(config.grace);
         config.repair_bytes_per_second = self.repair_rate;
-        let recover = super::recover::recover_command(&config.address, &self.cluster, &self.dir);
+        let recover = super::recovery::recover_command(&config.address, &self.cluster, &self.dir);
         let master = Master::open(OsHost::shared(None)?, disk, &admin.cluster, config).await;
         let is_alone = admin.cluster.masters.len() == 1;
         let explain = |error| explain(error, &self.dir, is_alone, &recover);
@@ -124,7 +122,7 @@ fn explain(error: io::Error, dir: &Path, is_alone: bool, recover: &str) -> anyho
         )
     } else if cairn_master::is_damage(&error) {
         let step = if is_alone { "rebuild it with `cairn up` or `cairn recover-master`" } else { replace };
-        anyhow!("{DAMAGED}: {error}; {step}")
+        Kind::Damaged.error(format!("the master's directory is damaged: {error}; {step}"))
     } else {
         error.into()
     }

@@ -8,7 +8,7 @@ pub mod init;
 pub mod master;
 mod metrics;
 mod page;
-pub mod recover;
+pub mod recovery;
 mod throughput;
 
 use anyhow::{Context, Result};
@@ -24,7 +24,9 @@ use std::{
 fn open_disk(dir: &Path) -> Result<Arc<dyn Disk>> {
     let disk = OsDisk::shared(dir)?;
     let mut entries = dir.read_dir()?.flatten().map(|entry| entry.path());
-    entries.find(|path| path.is_file()).map_or(Ok(()), |file| crate::process::check_owner(&file))?;
+    if let Some(file) = entries.find(|path| path.is_file()) {
+        crate::process::check_owner(&file)?;
+    }
     Ok(disk)
 }
 

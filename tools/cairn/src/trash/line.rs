@@ -2,7 +2,7 @@
 
 use crate::{
     control::{self, ticket_for_open},
-    mounting::table,
+    mount_table,
     output::printable,
 };
 use anyhow::{Context, Result, bail};
@@ -48,7 +48,7 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
 
 /// Of the Cairn mount that a resolved path is on.
 fn mount_point(path: &Path) -> io::Result<Option<PathBuf>> {
-    let above = table::all()?.into_iter().filter(|mounted| path.starts_with(&mounted.point));
+    let above = mount_table::all()?.into_iter().filter(|mounted| path.starts_with(&mounted.point));
     let nearest = above.max_by_key(|mounted| mounted.point.as_os_str().len());
     Ok(nearest.filter(|mounted| mounted.is_cairn()).map(|mounted| mounted.point))
 }
@@ -80,7 +80,7 @@ impl Line {
         if let Some(point) = mount_point(&resolve(Path::new("."))?)? {
             return Line::for_path(&point);
         }
-        let mounts: Vec<_> = table::all()?.into_iter().filter(|mounted| mounted.is_cairn()).collect();
+        let mounts: Vec<_> = mount_table::all()?.into_iter().filter(|mounted| mounted.is_cairn()).collect();
         match &mounts[..] {
             [] => bail!("no Cairn is mounted"),
             [only] => Line::for_path(&only.point),

@@ -14,10 +14,13 @@ use tokio::sync::OnceCell;
 use tokio::time::sleep;
 use url::Url;
 
+use super::fetched::{Body, Fetched, check_size};
+use super::files;
+use super::options::Options;
 use super::pace::{Pace, retry_after};
-use super::{AGENT, Options, files};
 use crate::address::{Scope, is_loopback, key, resolve};
-use crate::read::Format;
+use crate::log::log;
+use crate::read::{AGENT, Format};
 use crate::repository::Meta;
 
 /// Requests a second to a host that is not this machine, unless told otherwise.
@@ -29,29 +32,6 @@ const ROBOTS_BYTES: usize = 512 << 10;
 const NOTED_REST: Duration = Duration::from_secs(5);
 const TRIES: u32 = 3;
 const REDIRECTS: usize = 5;
-
-pub struct Body {
-    /// It differs from the one asked for if that led from HTTP to HTTPS.
-    pub url: Url,
-    pub format: Format,
-    pub content_type: String,
-    pub bytes: Vec<u8>,
-    /// Its `X-Robots-Tag` headers, one on each line.
-    pub robots: String,
-    pub etag: Option<String>,
-    pub last_modified: Option<String>,
-}
-
-pub enum Fetched {
-    Body(Box<Body>),
-    Directory(Vec<Url>),
-    Redirect(Url),
-    Unchanged,
-    /// With why: it is missing or forbidden.
-    Gone(String),
-    /// It is of a kind that is not indexed, such as a picture.
-    Other,
-}
 
 #[derive(Default)]
 struct Site {
@@ -125,11 +105,13 @@ impl Fetcher {
         let mut tries = 0;
         loop {
             site.pace.await_turn(pause).await?;
-            let given = headers.iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
-            let sent = given
-                .fold(self.http.get(url.clone()), |request, (name, value)| request.header(name, value))
-                .send()
-                .await;
+            let mut request = self.http.get(url.clone());
+            for (name, value) in headers {
+                if let Some(value) = value {
+                    request = request.header(name, value);
+                }
+            }
+            let sent = request.send().await;
             tries += 1;
             let failure = match sent {
                 Ok(response) if !is_overloaded(response.status()) => return Ok(response),
@@ -139,10 +121,7 @@ impl Fetcher {
                         && time >= NOTED_REST
                     {
                         let origin = url.origin().ascii_serialization();
-                        crate::cli::log(&format!(
-                            "{origin} asks not to be called for {}",
-                            show_duration(time)
-                        ));
+                        log(&format!("{origin} asks not to be called for {}", show_duration(time)));
                     }
                     anyhow!("the server answers {}", response.status())
                 }
@@ -195,11 +174,9 @@ impl Fetcher {
             .rules
             .get_or_init(async || self.rules(url).await.map_err(|error| format!("{error:#}")))
             .await;
-        if rules
-            .as_ref()
-            .map_err(|why| anyhow!("cannot fetch the site's robots.txt: {why}"))?
-            .as_ref()
-            .is_some_and(|rules| !rules.allowed(url.as_str()))
+        let rules = rules.as_ref().map_err(|why| anyhow!("cannot fetch the site's robots.txt: {why}"))?;
+        if let Some(rules) = rules
+            && !rules.allowed(url.as_str())
         {
             return Ok(Fetched::Gone("robots.txt forbids it".to_owned()));
         }
@@ -212,11 +189,9 @@ impl Fetcher {
             .await?;
         let field =
             |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(str::to_owned);
-        let (content_type, etag, last_modified) = (
-            field(header::CONTENT_TYPE).unwrap_or_default(),
-            field(header::ETAG),
-            field(header::LAST_MODIFIED),
-        );
+        let content_type = field(header::CONTENT_TYPE).unwrap_or_default();
+        let etag = field(header::ETAG);
+        let last_modified = field(header::LAST_MODIFIED);
         let directives =
             response.headers().get_all("x-robots-tag").iter().filter_map(|value| value.to_str().ok());
         let robots = directives.collect::<Vec<_>>().join("\n");
@@ -243,17 +218,15 @@ impl Fetcher {
     }
 }
 
-pub fn check_size(size: u64, most: usize) -> Result<()> {
-    ensure!(size <= most as u64, "it is larger than {} MiB; see --max-mb", most >> 20);
-    Ok(())
-}
-
 fn is_overloaded(status: StatusCode) -> bool {
     status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
 }
 
 fn redirect(url: &Url, response: &reqwest::Response) -> Option<Url> {
-    let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection())?;
+    if !response.status().is_redirection() {
+        return None;
+    }
+    let location = response.headers().get(header::LOCATION)?;
     resolve(url, &String::from_utf8_lossy(location.as_bytes()))
 }
 

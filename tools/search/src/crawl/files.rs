@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result};
 use url::Url;
 
-use super::fetch::{Body, Fetched, check_size};
+use super::fetched::{Body, Fetched, check_size};
 use crate::folders::Entry;
 use crate::read::Format;
 
@@ -31,7 +31,10 @@ pub fn fetch(url: Url, known: Option<String>, most_bytes: usize, index: &Path) -
         urls.sort();
         return Ok(Fetched::Directory(urls));
     }
-    let Some(format) = Format::of("", &url).filter(|_| entry.metadata.is_file()) else {
+    if !entry.metadata.is_file() {
+        return Ok(Fetched::Other);
+    }
+    let Some(format) = Format::of("", &url) else {
         return Ok(Fetched::Other);
     };
     let modified = entry.metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();

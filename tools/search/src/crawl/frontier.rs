@@ -51,12 +51,12 @@ impl Frontier {
     /// Returns the row to store, unless the URL has been seen.
     pub fn add(&mut self, url: Url, depth: u32) -> Option<(String, Mutation)> {
         let key = key(&url);
-        (!self.seen.contains(&key)).then(|| {
-            let row = (key.clone(), Mutation::set("url", "", format!("{depth} {url}")));
-            self.seen.insert(key.clone());
-            self.waiting.entry(depth).or_default().insert(key, url);
-            row
-        })
+        if !self.seen.insert(key.clone()) {
+            return None;
+        }
+        let row = (key.clone(), Mutation::set("url", "", format!("{depth} {url}")));
+        self.waiting.entry(depth).or_default().insert(key, url);
+        Some(row)
     }
 
     pub fn next_level(&mut self) -> Option<(u32, Vec<Url>)> {

@@ -1,8 +1,10 @@
 //! The crawler: passes over the sites, breadth first.
 
 mod fetch;
+mod fetched;
 mod files;
 mod frontier;
+mod options;
 mod pace;
 mod visit;
 
@@ -10,7 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use cairn_tabled::{Client, Mutation};
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -20,42 +22,23 @@ use url::Url;
 
 use crate::address::{Scope, key};
 use crate::index::fresh::Changes;
+use crate::log::log;
 use crate::read::READING;
 use crate::repository::{self, Kind, PAGES};
 use crate::store::Store;
 pub use fetch::Fetcher;
 use frontier::{FRONTIER, Frontier};
+pub use options::Options;
 use visit::{Outcome, Visit, visit};
 
-/// The name by which robots.txt knows the crawler.
-pub const AGENT: &str = "cairn-search";
 const VISITS_AT_ONCE: usize = 8;
-/// Visits are stored together: those that come within this time, up to so many or so many bytes. Links to one page
-/// then make one write.
-const BATCH: (Duration, usize, usize) = (Duration::from_millis(500), 512, 24 << 20);
+/// Visits that come within this time are stored together, so that links to one page make one write.
+const BATCH_TIME: Duration = Duration::from_millis(500);
+const BATCH_VISITS: usize = 512;
+const BATCH_BYTES: usize = 24 << 20;
 const WRITES_AT_ONCE: usize = 512;
 /// So many files that were skipped are named.
 const NAMED: usize = 20;
-
-#[derive(Clone, clap::Args)]
-pub struct Options {
-    /// Requests a second to each host [default: 2, and no limit on loopback]
-    #[arg(long, value_parser = rate)]
-    pub rate: Option<f64>,
-    /// Follow links no further than this from the URLs given
-    #[arg(long, value_name = "LINKS", default_value_t = 1000)]
-    pub max_depth: u32,
-    /// Visit at most this many URLs
-    #[arg(long, value_name = "COUNT", default_value_t = 200_000, value_parser = clap::value_parser!(u32).range(1..=500_000))]
-    pub max_pages: u32,
-    /// Skip a page that is larger
-    #[arg(long, value_name = "MIB", default_value_t = 16, value_parser = clap::value_parser!(u8).range(1..=32))]
-    pub max_mb: u8,
-}
-
-fn rate(text: &str) -> Result<f64> {
-    text.parse().ok().filter(|rate| *rate >= 0.001).context("give a number of at least 0.001")
-}
 
 /// How each visit of a pass ended.
 #[derive(Default, Serialize)]
@@ -90,8 +73,8 @@ pub async fn pass(
     scope: &Scope,
     changes: Option<&Changes>,
 ) -> Result<Tally> {
-    let (client, style) =
-        (&store.client, ProgressStyle::with_template("{human_pos} of {human_len} URLs, {per_sec}")?);
+    let client = &store.client;
+    let style = ProgressStyle::with_template("{human_pos} of {human_len} URLs, {per_sec}")?;
     let progress = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     let frontier = Frontier::load(client, scope).await?;
     let mut pass = Pass {
@@ -121,7 +104,9 @@ pub async fn pass(
     if pass.failures.len() >= scope.0.len() {
         bail!("{}", pass.failures.join("; "));
     }
-    pass.failures.iter().for_each(|failure| crate::cli::log(failure));
+    for failure in &pass.failures {
+        log(failure);
+    }
     Ok(pass.tally)
 }
 
@@ -165,10 +150,10 @@ impl Pass<'_> {
             let gather = async move {
                 let mut visits = stream::iter(urls).map(visit).buffer_unordered(VISITS_AT_ONCE);
                 while let Some(first) = visits.next().await {
-                    let (mut batch, due): (Vec<Visit>, _) =
-                        (vec![first??], tokio::time::Instant::now() + BATCH.0);
-                    while batch.len() < BATCH.1
-                        && batch.iter().map(|visit| visit.bytes).sum::<usize>() < BATCH.2
+                    let mut batch: Vec<Visit> = vec![first??];
+                    let due = tokio::time::Instant::now() + BATCH_TIME;
+                    while batch.len() < BATCH_VISITS
+                        && batch.iter().map(|visit| visit.bytes).sum::<usize>() < BATCH_BYTES
                         && let Ok(Some(next)) = tokio::time::timeout_at(due, visits.next()).await
                     {
                         batch.push(next??);
@@ -192,10 +177,9 @@ impl Pass<'_> {
     /// leaves undone is done by the next visit.
     async fn store(&mut self, mut batch: Vec<Visit>, depth: u32) -> Result<()> {
         let mut anchors: BTreeMap<String, Vec<Mutation>> = BTreeMap::new();
-        batch
-            .iter_mut()
-            .flat_map(|visit| visit.anchors.drain(..))
-            .for_each(|(row, mutation)| anchors.entry(row).or_default().push(mutation));
+        for (row, mutation) in batch.iter_mut().flat_map(|visit| visit.anchors.drain(..)) {
+            anchors.entry(row).or_default().push(mutation);
+        }
         self.write(PAGES, anchors).await?;
         let own = batch.iter_mut().filter(|visit| !visit.mutations.is_empty());
         self.write(
@@ -209,17 +193,12 @@ impl Pass<'_> {
             changes.publish(changed.map(|visit| visit.key.clone()).collect()).await?;
         }
         if let Some(next) = depth.checked_add(1) {
-            self.enqueue(
-                batch
-                    .iter_mut()
-                    .flat_map(|visit| visit.links.drain(..))
-                    .filter(|url| self.scope.holds(url))
-                    .collect(),
-                next,
-            )
-            .await?;
+            let links = batch.iter_mut().flat_map(|visit| visit.links.drain(..));
+            self.enqueue(links.filter(|url| self.scope.holds(url)).collect(), next).await?;
         }
-        batch.iter().for_each(|visit| self.count(visit));
+        for visit in &batch {
+            self.count(visit);
+        }
         let done: Vec<_> = batch.into_iter().map(|visit| self.frontier.done(visit.key)).collect();
         self.write(FRONTIER, done.into_iter().map(|(row, mutation)| (row, vec![mutation]))).await?;
         self.progress.set_length(self.frontier.len() as u64);
@@ -228,20 +207,20 @@ impl Pass<'_> {
     }
 
     fn count(&mut self, visit: &Visit) {
-        *match visit.outcome {
-            Outcome::Changed => &mut self.tally.changed,
-            Outcome::Unchanged => &mut self.tally.unchanged,
-            Outcome::Removed => &mut self.tally.removed,
-            Outcome::Absent(_) => &mut self.tally.absent,
-            Outcome::Skipped(_) => &mut self.tally.skipped,
-        } += 1;
+        match visit.outcome {
+            Outcome::Changed => self.tally.changed += 1,
+            Outcome::Unchanged => self.tally.unchanged += 1,
+            Outcome::Removed => self.tally.removed += 1,
+            Outcome::Absent(_) => self.tally.absent += 1,
+            Outcome::Skipped(_) => self.tally.skipped += 1,
+        }
         let given = self.scope.0.iter().find(|url| key(url) == visit.key);
         match (&visit.outcome, given) {
             (Outcome::Absent(why) | Outcome::Skipped(why), Some(url)) => {
                 self.failures.push(format!("cannot crawl {url}: {why}"))
             }
             (Outcome::Skipped(why), None) if self.tally.skipped <= NAMED => {
-                self.progress.suspend(|| crate::cli::log(&format!("skipped {}: {why}", visit.url)));
+                self.progress.suspend(|| log(&format!("skipped {}: {why}", visit.url)));
             }
             _ => {}
         }

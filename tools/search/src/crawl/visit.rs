@@ -6,7 +6,8 @@ use anyhow::Result;
 use cairn_tabled::{Client, Mutation, Query};
 use url::Url;
 
-use super::fetch::{Body, Fetched, Fetcher};
+use super::fetch::Fetcher;
+use super::fetched::{Body, Fetched};
 use crate::address::{Scope, key};
 use crate::read::{Document, Format, READING, read};
 use crate::repository::{Kind, Meta, PAGES, piece_name};
@@ -85,7 +86,9 @@ pub async fn visit(client: &Client, fetcher: &Fetcher, scope: &Scope, url: Url) 
 
 fn hash(parts: &[&[u8]]) -> String {
     let mut hasher = blake3::Hasher::new();
-    parts.iter().for_each(|part| _ = hasher.update(part).update(&[0]));
+    for part in parts {
+        hasher.update(part).update(&[0]);
+    }
     hasher.finalize().to_hex()[..32].to_owned()
 }
 
@@ -103,10 +106,8 @@ impl Visit {
             Fetched::Gone(why) => absence = why,
             Fetched::Redirect(target) => document.refresh = Some(target),
             Fetched::Directory(entries) => {
-                (meta.kind, meta.version) = (
-                    Kind::Unlisted,
-                    hash(&entries.iter().map(|url| url.as_str().as_bytes()).collect::<Vec<_>>()),
-                );
+                meta.kind = Kind::Unlisted;
+                meta.version = hash(&entries.iter().map(|url| url.as_str().as_bytes()).collect::<Vec<_>>());
                 document.links = entries.into_iter().map(|url| (url, None)).collect();
             }
             Fetched::Body(body) => {
@@ -121,38 +122,37 @@ impl Visit {
                 if meta.version == stored.meta.version {
                     let renewed =
                         Meta { etag: meta.etag, last_modified: meta.last_modified, ..stored.meta.clone() };
-                    self.mutations.extend((renewed != stored.meta).then_some(Mutation::set(
-                        "meta",
-                        "",
-                        serde_json::to_vec(&renewed)?,
-                    )));
+                    if renewed != stored.meta {
+                        self.mutations.push(Mutation::set("meta", "", serde_json::to_vec(&renewed)?));
+                    }
                     return Ok(());
                 }
                 document = read(format, &content_type, &url, &bytes)?;
-                robots.lines().for_each(|header| document.obey(header));
+                for header in robots.lines() {
+                    document.obey(header);
+                }
                 if format != Format::Html {
                     meta.place = scope.place_of(&url);
                 }
-                document.links.retain(|_| !document.nofollow);
+                if document.nofollow {
+                    document.links.clear();
+                }
                 meta.kind = if document.noindex { Kind::Unlisted } else { Kind::Page };
                 contents = Some(bytes);
             }
         }
         let is_elsewhere = |target: &Url| key(target) != self.key;
-        let target = document
-            .refresh
-            .take()
-            .filter(is_elsewhere)
-            .inspect(|_| meta.kind = Kind::Redirect)
-            .or(document.canonical.take().filter(is_elsewhere));
+        let redirect = document.refresh.take().filter(is_elsewhere);
+        if redirect.is_some() {
+            meta.kind = Kind::Redirect;
+        }
+        let target = redirect.or(document.canonical.take().filter(is_elsewhere));
         if meta.kind == Kind::Redirect {
             document.links.clear();
             if let Some(target) = target.as_ref().filter(|target| !scope.holds(target)) {
-                (meta.kind, absence) = (
-                    Kind::Gone,
-                    format!(
-                        "it redirects to {target}, which is outside the sites and directories that were given"
-                    ),
+                meta.kind = Kind::Gone;
+                absence = format!(
+                    "it redirects to {target}, which is outside the sites and directories that were given"
                 );
             }
         }
@@ -180,11 +180,14 @@ impl Visit {
         let followed = document.links.into_iter().filter(|(url, _)| scope.holds(url));
         for (url, text) in followed.take(if meta.kind == Kind::Page { MOST_LINKS } else { usize::MAX }) {
             let (_, known) = targets.entry(key(&url)).or_insert((url, None));
-            *known = known
-                .take()
-                .into_iter()
-                .chain(text.filter(|_| meta.kind == Kind::Page))
-                .reduce(|known, text| format!("{known}\n{text}"));
+            if meta.kind == Kind::Page
+                && let Some(text) = text
+            {
+                *known = Some(match known.take() {
+                    Some(earlier) => format!("{earlier}\n{text}"),
+                    None => text,
+                });
+            }
         }
         targets.remove(&self.key);
         if stored.meta.kind == Kind::Page {
@@ -201,10 +204,13 @@ impl Visit {
             self.anchors.extend(text.map(|text| (target, Mutation::set("anchor", self.key.clone(), text))));
             self.links.push(url);
         }
-        if let Some(contents) = contents.filter(|_| meta.kind == Kind::Page) {
+        if meta.kind == Kind::Page
+            && let Some(contents) = contents
+        {
             let (pieces, words) = pieces(&document.text);
-            (meta.title, meta.words, meta.hash) =
-                (document.title, words as u32, hash(&[document.text.as_bytes()]));
+            meta.title = document.title;
+            meta.words = words as u32;
+            meta.hash = hash(&[document.text.as_bytes()]);
             meta.menu_at = document.menu_at.map(|at| words::spans(&document.text[..at]).count() as u32);
             self.bytes = contents.len() + document.text.len();
             self.mutations.push(Mutation::set("contents", "", contents));

@@ -13,9 +13,10 @@ use crate::store::{Store, generation, now, set_generation};
 
 /// Does nothing if no page has changed since the last build. Returns the number of pages.
 pub async fn build(store: &Store) -> Result<usize> {
-    let (client, all) = (&store.client, repository::all(&store.client).await?);
-    let (last, last_change) =
-        (generation(client).await?, all.values().map(|meta| meta.changed).max().unwrap_or(0));
+    let client = &store.client;
+    let all = repository::all(client).await?;
+    let last = generation(client).await?;
+    let last_change = all.values().map(|meta| meta.changed).max().unwrap_or(0);
     let shown = repository::fold(&all);
     let pages: Vec<&str> = shown.iter().filter(|(key, page)| key == page).map(|(key, _)| *key).collect();
     if last.is_some_and(|last| last >= last_change) {

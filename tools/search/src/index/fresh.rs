@@ -75,8 +75,8 @@ async fn apply(client: &Client, keys: &BTreeSet<String>) -> Result<()> {
     if keys.is_empty() {
         return Ok(());
     }
-    let (table, mut transaction) =
-        (table(generation(client).await?.context("there is no index")?), client.begin().await?);
+    let table = table(generation(client).await?.context("there is no index")?);
+    let mut transaction = client.begin().await?;
     for key in keys {
         replace(client, &mut transaction, &table, key).await?;
     }
@@ -96,7 +96,9 @@ async fn replace(client: &Client, transaction: &mut Transaction, table: &str, ke
     let mut meta = Meta::of(&row)?.filter(|meta| meta.kind == Kind::Page);
     if let Some(canonical) = meta.as_ref().and_then(|meta| meta.points_to.as_ref()) {
         let other = Meta::get(client, canonical).await?;
-        meta.take_if(|_| other.is_some_and(|other| other.kind == Kind::Page && other.points_to.is_none()));
+        if other.is_some_and(|other| other.kind == Kind::Page && other.points_to.is_none()) {
+            meta = None;
+        }
     }
     let mut postings = Postings::default();
     if let Some(meta) = &meta {

@@ -61,10 +61,10 @@ impl Mapper for Hits {
         let anchors: BTreeMap<u32, &str> = anchors.collect();
         postings.add_anchors(anchors.values().copied());
         let mut links = Vec::new();
-        [&page]
-            .into_iter()
-            .chain(anchors.keys())
-            .for_each(|number| encode_varint((*number).into(), &mut links));
+        encode_varint(page.into(), &mut links);
+        for source in anchors.keys() {
+            encode_varint((*source).into(), &mut links);
+        }
         context.emit(RANKS_ROW, links);
         for (word, hits) in postings.0 {
             let held = self.held.entry(word).or_default();
@@ -76,7 +76,9 @@ impl Mapper for Hits {
     }
 
     fn finish(&mut self, context: &mut Context) -> Result {
-        self.held.drain().for_each(|(word, postings)| context.emit(word, postings));
+        for (word, postings) in self.held.drain() {
+            context.emit(word, postings);
+        }
         self.bytes = 0;
         Ok(())
     }
@@ -105,10 +107,9 @@ fn rank(values: &mut Values, context: &mut Context) -> Result {
     }
     let ranks = pagerank::ranks(&sources, || context.count("search", "PageRank iterations", 1));
     let bytes: Vec<u8> = ranks.into_iter().flat_map(f64::to_le_bytes).collect();
-    bytes
-        .chunks(SHARD_BYTES)
-        .enumerate()
-        .for_each(|(shard, bytes)| emit(context, RANKS_ROW.as_bytes(), shard, &[("postings", bytes)]));
+    for (shard, bytes) in bytes.chunks(SHARD_BYTES).enumerate() {
+        emit(context, RANKS_ROW.as_bytes(), shard, &[("postings", bytes)]);
+    }
     Ok(())
 }
 

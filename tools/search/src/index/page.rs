@@ -58,12 +58,16 @@ impl Postings {
         let name = [" - ", " — ", " – ", " | ", " · ", ": "]
             .iter()
             .fold(&meta.title[..], |title, dash| title.split(dash).next().unwrap_or(title));
-        name_row(&words_of(name)).into_iter().for_each(|row| self.of(&row).posting.title = 1);
+        if let Some(row) = name_row(&words_of(name)) {
+            self.of(&row).posting.title = 1;
+        }
         // A word in a web page's address alone does not make a page a match.
         let path = decoded(meta.url.splitn(4, '/').nth(3).unwrap_or_default());
-        words_of(&path)
-            .iter()
-            .for_each(|word| self.0.get_mut(word).into_iter().for_each(|hits| hits.posting.url += 1));
+        for word in words_of(&path) {
+            if let Some(hits) = self.0.get_mut(&word) {
+                hits.posting.url += 1;
+            }
+        }
     }
 
     /// The words of a file's path find it, and those of its name count as its title's do.
@@ -81,14 +85,18 @@ impl Postings {
     /// For each page that links here, the texts of its links, one on each line.
     pub fn add_anchors<'a>(&mut self, anchors: impl Iterator<Item = &'a str>) {
         let mut distinct: HashMap<&str, u32> = HashMap::new();
-        anchors.for_each(|texts| *distinct.entry(texts).or_default() += 1);
+        for texts in anchors {
+            *distinct.entry(texts).or_default() += 1;
+        }
         for (texts, pages) in distinct {
             let lines = texts.lines().map(words_of);
             let mut rows: Vec<String> =
                 lines.flat_map(|words| name_row(&words).into_iter().chain(words)).collect();
             rows.sort();
             rows.dedup();
-            rows.iter().for_each(|row| self.of(row).posting.links += pages);
+            for row in &rows {
+                self.of(row).posting.links += pages;
+            }
         }
     }
 }

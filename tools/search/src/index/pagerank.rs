@@ -8,7 +8,9 @@ const TOLERANCE: f64 = 1e-10;
 pub fn ranks(sources: &[Vec<u32>], mut progress: impl FnMut()) -> Vec<f64> {
     let pages = sources.len() as f64;
     let mut links = vec![0u32; sources.len()];
-    sources.iter().flatten().for_each(|source| links[*source as usize] += 1);
+    for source in sources.iter().flatten() {
+        links[*source as usize] += 1;
+    }
     let mut ranks = vec![1.0 / pages; sources.len()];
     loop {
         let stranded: f64 =
@@ -19,7 +21,8 @@ pub fn ranks(sources: &[Vec<u32>], mut progress: impl FnMut()) -> Vec<f64> {
         for (rank, sources) in ranks.iter_mut().zip(sources) {
             let given: f64 = sources.iter().map(|source| shares[*source as usize]).sum();
             let new = (1.0 - DAMPING) / pages + DAMPING * (given + stranded / pages);
-            moved += (std::mem::replace(rank, new) - new).abs();
+            moved += (*rank - new).abs();
+            *rank = new;
         }
         progress();
         if moved < TOLERANCE {

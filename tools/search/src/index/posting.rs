@@ -38,17 +38,16 @@ fn number(bytes: &mut &[u8]) -> Option<u32> {
 impl Posting {
     pub fn encode(&self, out: &mut Vec<u8>) {
         let Posting { page, count, bold, headings, title, url, links, cases, first, hit_bytes } = *self;
-        [page, count, bold, headings, title, url, links, cases, first, hit_bytes]
-            .into_iter()
-            .for_each(|field| encode_varint(field.into(), out));
+        for field in [page, count, bold, headings, title, url, links, cases, first, hit_bytes] {
+            encode_varint(field.into(), out);
+        }
     }
 
     pub fn decode(bytes: &mut &[u8]) -> Result<Posting> {
         let mut fields = [0; 10];
-        fields
-            .iter_mut()
-            .try_for_each(|field| number(bytes).map(|number| *field = number))
-            .context("the index is damaged")?;
+        for field in &mut fields {
+            *field = number(bytes).context("the index is damaged")?;
+        }
         let [page, count, bold, headings, title, url, links, cases, first, hit_bytes] = fields;
         Ok(Posting { page, count, bold, headings, title, url, links, cases, first, hit_bytes })
     }
@@ -85,14 +84,15 @@ impl Hits {
 }
 
 pub fn positions(mut hits: &[u8]) -> Vec<u32> {
-    let distances =
-        std::iter::from_fn(|| (!hits.is_empty()).then(|| decode_varint(&mut hits).ok()).flatten());
-    distances
-        .scan(0u32, |position, hit| {
-            *position = position.wrapping_add((hit >> 4) as u32);
-            Some(*position)
-        })
-        .collect()
+    let mut positions = Vec::new();
+    let mut position = 0u32;
+    while !hits.is_empty()
+        && let Ok(hit) = decode_varint(&mut hits)
+    {
+        position = position.wrapping_add((hit >> 4) as u32);
+        positions.push(position);
+    }
+    positions
 }
 
 /// A word's postings, in the order of their pages.
@@ -108,7 +108,9 @@ impl List {
         let mut at = 0;
         while !postings.is_empty() {
             let posting = Posting::decode(&mut postings)?;
-            self.entries.extend(keep(posting.page).then_some((posting, self.buffers.len() as u32, at)));
+            if keep(posting.page) {
+                self.entries.push((posting, self.buffers.len() as u32, at));
+            }
             at = at.saturating_add(posting.hit_bytes);
         }
         self.buffers.push(hits);

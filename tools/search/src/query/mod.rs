@@ -69,13 +69,21 @@ impl Found {
 
 pub struct Searcher {
     client: Client,
-    /// With the index that they are of, and its last change.
-    pages: tokio::sync::Mutex<(i64, Option<Bytes>, Arc<Pages>)>,
+    known: tokio::sync::Mutex<Known>,
+}
+
+/// The pages as they were last read.
+#[derive(Default)]
+struct Known {
+    generation: i64,
+    /// The index's last change since it was built.
+    change: Option<Bytes>,
+    pages: Arc<Pages>,
 }
 
 impl Searcher {
     pub fn new(client: Client) -> Searcher {
-        Searcher { client, pages: Default::default() }
+        Searcher { client, known: Default::default() }
     }
 
     /// The index's table, and a view of it at one moment.
@@ -88,22 +96,23 @@ impl Searcher {
             .get(&table, Query::row(FRESH_ROW).column("fresh", ""))
             .await?
             .map(|row| row.cells[0].value.clone());
-        let mut known = self.pages.lock().await;
-        if (known.0, &known.1) != (generation, &change) {
-            let built = if known.0 == generation {
-                known.2.built.clone()
+        let mut known = self.known.lock().await;
+        if known.generation != generation || known.change != change {
+            let built = if known.generation == generation {
+                known.pages.built.clone()
             } else {
                 Arc::new(Built::load(&self.client, &table).await?)
             };
             let changes = view.get(&table, Query::row(FRESH_ROW).versions(1)).await?.unwrap_or_default();
-            *known = (generation, change, Arc::new(Pages::new(built, &changes)));
+            *known = Known { generation, change, pages: Arc::new(Pages::new(built, &changes)) };
         }
-        Ok((table, view, known.2.clone()))
+        Ok((table, view, known.pages.clone()))
     }
 
     /// Each page's URL and PageRank.
     pub async fn pages(&self) -> Result<Vec<(String, f64)>> {
-        let ((.., pages), all) = (self.open().await?, crate::repository::all(&self.client).await?);
+        let (.., pages) = self.open().await?;
+        let all = crate::repository::all(&self.client).await?;
         Ok(pages.all().filter_map(|page| Some((all.get(&page.key)?.url.clone(), page.rank))).collect())
     }
 
@@ -129,8 +138,8 @@ impl Searcher {
         places: Range<usize>,
         most: usize,
     ) -> Result<(Vec<Found>, usize)> {
-        let ((table, view, pages), wanted) =
-            (self.open().await?, request.wanted().map(|(word, _)| word.clone()).collect::<Vec<_>>());
+        let (table, view, pages) = self.open().await?;
+        let wanted: Vec<String> = request.wanted().map(|(word, _)| word.clone()).collect();
         let name = name_row(&wanted);
         let rows: HashSet<&String> =
             request.clauses.iter().flat_map(|clause| &clause.words).chain(&name).collect();
@@ -152,8 +161,9 @@ impl Searcher {
             .take(places.end)
             .skip(places.start)
             .map(|found| self.show(&pages.get(found.page).key, found, &wanted));
-        let (mut results, mut texts): (Vec<Found>, _) =
-            (try_join_all(shown.collect::<Vec<_>>()).await?.into_iter().flatten().collect(), HashSet::new());
+        let mut results: Vec<Found> =
+            try_join_all(shown.collect::<Vec<_>>()).await?.into_iter().flatten().collect();
+        let mut texts = HashSet::new();
         // Duplicates that have come since the index was built.
         results.retain(|found| texts.insert(found.hash.clone()));
         Ok((results, best.len()))
@@ -188,8 +198,8 @@ impl Searcher {
 }
 
 fn list(row: &Row, pages: &Pages) -> Result<List> {
-    let (mut list, family) =
-        (List::default(), |name: &'static str| row.cells.iter().filter(move |cell| cell.family == name));
+    let mut list = List::default();
+    let family = |name: &'static str| row.cells.iter().filter(move |cell| cell.family == name);
     for shard in family("postings") {
         list.add_shard(
             &shard.value,
@@ -198,10 +208,9 @@ fn list(row: &Row, pages: &Pages) -> Result<List> {
         )?;
     }
     for cell in family("fresh") {
-        pages
-            .fresh_number(&cell.qualifier)
-            .into_iter()
-            .try_for_each(|page| list.add_fresh(page, &cell.value))?;
+        if let Some(page) = pages.fresh_number(&cell.qualifier) {
+            list.add_fresh(page, &cell.value)?;
+        }
     }
     Ok(list)
 }

@@ -92,12 +92,9 @@ impl Request {
             let (words, capitalisations): (Vec<_>, _) =
                 spans(text).map(|span| (folded(&text[span.clone()]), capitalisation(&text[span]))).unzip();
             let is_name = !is_quoted && !is_excluded && !text.contains(stands_alone);
-            request.clauses.extend((!words.is_empty()).then_some(Clause {
-                words,
-                capitalisations,
-                is_excluded,
-                is_name,
-            }));
+            if !words.is_empty() {
+                request.clauses.push(Clause { words, capitalisations, is_excluded, is_name });
+            }
         }
         ensure!(
             request.clauses.iter().map(|clause| clause.words.len()).sum::<usize>() <= MOST_WORDS,

@@ -11,8 +11,10 @@ use crate::index::posting::List;
 
 /// So many of the best matches are ordered again by proximity. It is the same for every page of results.
 const RERANKED: usize = 100;
-/// BM25's saturation, and how much a page's length counts.
-const BM25: (f64, f64) = (1.2, 0.5);
+/// BM25's k1: how soon more of a word stops counting.
+const SATURATION: f64 = 1.2;
+/// BM25's b: how much a page's length counts.
+const LENGTH_WEIGHT: f64 = 0.5;
 
 /// What each sign is worth. Those of a word are from 0 to 1, and rare words count for more.
 mod weight {
@@ -75,13 +77,16 @@ impl<'a> Ranking<'a> {
             }
         }
         let total: f64 = words.iter().map(|word| word.share).sum();
-        words.iter_mut().for_each(|word| word.share /= total);
+        for word in &mut words {
+            word.share /= total;
+        }
         Ranking { request, pages, lists, words, name }
     }
 
     fn score(&self, number: u32) -> Option<f64> {
         let page = self.pages.get(number);
-        let length = 1.0 - BM25.1 + BM25.1 * f64::from(page.words) / self.pages.built.usual_words.max(1.0);
+        let length = 1.0 - LENGTH_WEIGHT
+            + LENGTH_WEIGHT * f64::from(page.words) / self.pages.built.usual_words.max(1.0);
         let (mut score, mut title, mut title_words) = (0.0, 0.0, 0);
         for word in &self.words {
             let posting = word.list.get(number)?;
@@ -91,13 +96,13 @@ impl<'a> Ranking<'a> {
             let same_case =
                 posting.cases >> word.capitalisation & if word.capitalisation == 0 { 0x01 } else { 0x11 };
             score += word.share
-                * (weight::TEXT * count / (count + BM25.0 * length)
+                * (weight::TEXT * count / (count + SATURATION * length)
                     + weight::HEADING * part(posting.headings)
                     + weight::URL * part(posting.url)
                     + weight::CASE * f64::from(same_case.count_ones()) / 2.0
                     + weight::LINKS * f64::from(posting.links).ln_1p());
-            (title, title_words) =
-                (title + word.share * part(posting.title), title_words + posting.title.min(word.times));
+            title += word.share * part(posting.title);
+            title_words += posting.title.min(word.times);
         }
         score += weight::TITLE
             * title

@@ -5,8 +5,9 @@ use std::ops::Range;
 use crate::text::{Prominence, plain, words};
 use crate::words::{folded, spans};
 
-/// The words that are shown before the match, and in all.
-const WORDS: (usize, usize) = (6, 32);
+/// The words that are shown before the match.
+const WORDS_BEFORE: usize = 6;
+const WORDS_IN_ALL: usize = 32;
 const LONGEST: usize = 400;
 
 /// Text from around the word at `position` of a piece, and where in it the wanted words are. It ends before the
@@ -22,8 +23,8 @@ pub fn snippet(
     let piece = menu.map_or(piece, |(word, _)| &piece[..word.start]);
     let all: Vec<_> = words(piece).collect();
     let title = all.iter().take_while(|(_, prominence)| *prominence == Prominence::Title).count();
-    let first = position.saturating_sub(WORDS.0).max(title);
-    let shown = all.get(first..all.len().min(first + WORDS.1)).unwrap_or_default();
+    let first = position.saturating_sub(WORDS_BEFORE).max(title);
+    let shown = all.get(first..all.len().min(first + WORDS_IN_ALL)).unwrap_or_default();
     let (Some((start, _)), Some((end, _))) = (shown.first(), shown.last()) else { return Default::default() };
     let is_last = first + shown.len() == all.len() && all.len() < crate::text::PIECE_WORDS;
     let mut text =

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::{Format, docx, pdf};
+use super::{docx, format::Format, pdf};
 use crate::text::Text;
 
 /// The name under which the executable is that process.
@@ -29,7 +29,10 @@ pub fn read(format: Format, bytes: &[u8]) -> Result<(String, String)> {
         .stdout(Stdio::piped())
         .stderr(Stdio::null());
     let mut child = command.spawn().context("cannot start its reader")?;
-    drop(child.stdin.take().map(|mut input| input.write_all(bytes)));
+    if let Some(mut input) = child.stdin.take() {
+        // A reader that has ended early says why by its status.
+        let _ = input.write_all(bytes);
+    }
     let output = child.wait_with_output()?;
     let text =
         String::from_utf8_lossy(output.stdout.rsplit(|byte| *byte == START).next().unwrap_or_default());

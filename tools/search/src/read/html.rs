@@ -7,12 +7,14 @@ use html5gum::emitters::callback::{CallbackEmitter, CallbackEvent};
 use html5gum::{Span, Tokenizer};
 use url::Url;
 
-use super::Document;
+use super::document::{AGENT, Document};
 use super::menus::Texts;
 use crate::address::resolve;
 use crate::text::Prominence;
 
 const LINK_TEXT_BYTES: usize = 200;
+/// Of the different texts with which a page links to one target, so many are kept.
+const TEXTS_OF_A_LINK: usize = 4;
 
 fn is_among(name: &[u8], names: &str) -> bool {
     names.split(' ').any(|known| known.as_bytes() == name)
@@ -53,15 +55,20 @@ impl Region {
     fn open(&mut self, name: &[u8], begins: bool) {
         match &mut self.0 {
             Some((own, depth)) => *depth += usize::from(own == name),
-            None => self.0 = begins.then(|| (name.to_vec(), 1)),
+            None if begins => self.0 = Some((name.to_vec(), 1)),
+            None => {}
         }
     }
 
     fn close(&mut self, name: &[u8]) {
-        self.0.take_if(|(own, depth)| {
-            *depth -= usize::from(own == name);
-            *depth == 0
-        });
+        if let Some((own, depth)) = &mut self.0
+            && own == name
+        {
+            *depth -= 1;
+            if *depth == 0 {
+                self.0 = None;
+            }
+        }
     }
 
     fn is_open(&self) -> bool {
@@ -106,11 +113,18 @@ impl Reader {
     fn end_link(&mut self) {
         self.in_link = false;
         if let Some((target, text)) = self.link.take() {
-            let (texts, text) = (
-                self.links.entry(target).or_default().get_or_insert_default(),
-                text.split_whitespace().collect::<Vec<_>>().join(" "),
-            );
-            texts.extend((texts.len() < 4 && !texts.contains(&text)).then_some(text));
+            let texts = self.links.entry(target).or_default().get_or_insert_default();
+            let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+            if texts.len() < TEXTS_OF_A_LINK && !texts.contains(&text) {
+                texts.push(text);
+            }
+        }
+    }
+
+    /// Notes a link that is followed and has no text.
+    fn follow(&mut self, attribute: &str) {
+        if let Some(target) = self.target(attribute) {
+            self.links.entry(target).or_default();
         }
     }
 
@@ -122,29 +136,28 @@ impl Reader {
             b"a" | b"area" => {
                 self.end_link();
                 self.in_link = !self.attribute("href").is_empty();
-                self.link = self
-                    .target("href")
-                    .filter(|_| !relates("nofollow"))
-                    .map(|target| (target, self.attribute("alt").to_owned()));
+                if !relates("nofollow")
+                    && let Some(target) = self.target("href")
+                {
+                    self.link = Some((target, self.attribute("alt").to_owned()));
+                }
             }
             b"img" => {
                 let alternative = format!(" {} ", self.attribute("alt"));
-                self.link.iter_mut().for_each(|(_, text)| text.push_str(&alternative));
+                if let Some((_, text)) = &mut self.link {
+                    text.push_str(&alternative);
+                }
             }
-            b"frame" | b"iframe" => {
-                self.target("src").into_iter().for_each(|target| _ = self.links.entry(target).or_default())
-            }
+            b"frame" | b"iframe" => self.follow("src"),
             b"link" if relates("canonical") => self.canonical = self.target("href"),
             b"link"
                 if relates("next prev previous up index contents search author copyright help license") =>
             {
-                self.target("href").into_iter().for_each(|target| _ = self.links.entry(target).or_default());
+                self.follow("href");
             }
             b"base" if self.base.is_none() => self.base = url.join(self.attribute("href")).ok(),
             b"meta"
-                if ["robots", crate::crawl::AGENT]
-                    .iter()
-                    .any(|name| self.attribute("name").eq_ignore_ascii_case(name)) =>
+                if ["robots", AGENT].iter().any(|name| self.attribute("name").eq_ignore_ascii_case(name)) =>
             {
                 let directives = self.attribute("content").to_owned();
                 self.document.obey(&directives);
@@ -213,17 +226,18 @@ impl Reader {
                 self.attributes.extend(known.map(|name| (name, String::new())));
             }
             CallbackEvent::AttributeValue { value } if self.keeps_value => {
-                self.attributes
-                    .last_mut()
-                    .into_iter()
-                    .for_each(|(_, own)| own.push_str(&String::from_utf8_lossy(value)));
+                if let Some((_, own)) = self.attributes.last_mut() {
+                    own.push_str(&String::from_utf8_lossy(value));
+                }
             }
             CallbackEvent::CloseStartTag { self_closing } => self.start(url, self_closing),
             CallbackEvent::EndTag { name } => {
-                [&mut self.in_title, &mut self.unseen, &mut self.menu, &mut self.bold]
-                    .into_iter()
-                    .for_each(|region| region.close(name));
-                self.heading.take_if(|_| matches!(name, [b'h', b'1'..=b'6']));
+                for region in [&mut self.in_title, &mut self.unseen, &mut self.menu, &mut self.bold] {
+                    region.close(name);
+                }
+                if matches!(name, [b'h', b'1'..=b'6']) {
+                    self.heading = None;
+                }
                 match name {
                     b"a" => self.end_link(),
                     _ if !is_inline(name) => self.texts.end_block(),
@@ -274,11 +288,13 @@ pub fn read(url: &Url, html: &str) -> Document {
         .filter_map(|(link, texts)| Some((place(&link)?, texts.map(|texts| texts.join("\n")))))
         .collect();
     document.links.sort();
-    (document.canonical, document.refresh) =
-        (canonical.as_deref().and_then(place), refresh.as_deref().and_then(place));
+    document.canonical = canonical.as_deref().and_then(place);
+    document.refresh = refresh.as_deref().and_then(place);
     document.set_text(&title, url, &texts.own.marked);
     if !texts.menus.marked.is_empty() {
-        document.menu_at = Some(document.text.len()).filter(|_| !texts.own.marked.is_empty());
+        if !texts.own.marked.is_empty() {
+            document.menu_at = Some(document.text.len());
+        }
         document.text = format!("{} {}", document.text, texts.menus.marked);
     }
     document

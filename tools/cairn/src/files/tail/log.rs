@@ -1,6 +1,6 @@
 //! An open file on a mount, read by edition and offset. `cairn_wire::rotation` says what an edition is.
 
-use crate::mounting::table;
+use crate::mount_table;
 use cairn_wire::{ids::Inode, rotation::Rotated};
 use rustix::io::Errno;
 use std::{
@@ -85,7 +85,7 @@ impl Log {
     /// Opens another file of the same mount by its path from the root, through any bind mount that shows it.
     pub fn open_other(&self, inode: Inode, path: &[u8]) -> io::Result<Log> {
         let mut failure = io::Error::other("no mount here shows it");
-        for mounted in table::all()?.into_iter().filter(|mounted| mounted.device == self.device) {
+        for mounted in mount_table::all()?.into_iter().filter(|mounted| mounted.device == self.device) {
             let Ok(below) = Path::new(OsStr::from_bytes(path)).strip_prefix(&mounted.root) else { continue };
             match Log::open(&mounted.point.join(below).components().collect::<PathBuf>()) {
                 Ok(log) if (log.device, log.inode) == (self.device, inode.0) => return Ok(log),

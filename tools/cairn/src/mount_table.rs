@@ -7,7 +7,7 @@ use std::{
     collections::HashSet,
     fs, io,
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     process::Command,
     time::Duration,
 };
@@ -28,6 +28,20 @@ pub struct Mounted {
     parent: u32,
     /// The directory of its filesystem that it shows.
     pub root: PathBuf,
+}
+
+/// The path as the table would have it, though it may not exist or be a dead mount.
+pub fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for step in std::path::absolute(path)?.components() {
+        if step == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(step);
+            resolved = resolved.canonicalize().unwrap_or(resolved);
+        }
+    }
+    Ok(resolved)
 }
 
 pub fn all() -> io::Result<Vec<Mounted>> {

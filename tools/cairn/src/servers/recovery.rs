@@ -1,11 +1,9 @@
-//! `cairn recover-master`, and the rebuilding of a master's directory, which `cairn up` does too.
+//! Rebuilding a master's directory, for `cairn recover-master` and `cairn up`.
 
 use super::{listen, open_disk};
 use crate::{
     admin::Admin,
-    local::{layout::Layout, rescue},
     output::{count, say, warn},
-    units,
 };
 use anyhow::{Context, Result, bail};
 use cairn_master::{Config, Rebuild, Rebuilt, is_masters_file};
@@ -22,68 +20,6 @@ use tokio::net::TcpListener;
 const UNFINISHED: &str = "rebuilding";
 /// A chunkd tries each master's address in turn, and takes a few seconds to give up on a dead machine.
 pub const PATIENCE: Duration = Duration::from_secs(20);
-
-/// Rebuild a master as the only one, when it or most of the masters are lost for good
-///
-/// It takes the newest state that it finds, on the chunkds or in DIR. Leave the chunkds running, and stop every
-/// master. Changes of the last 2 s before the loss may be gone. What DIR held is set aside in it.
-/// If most masters can be brought back, do that instead.
-#[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  cairn recover-master 10.0.0.1:7000 --cluster cluster.toml --dir /srv/cairn/master"
-)]
-pub struct Args {
-    /// HOST:PORT that others call it at
-    #[arg(value_name = "ADDR", value_parser = units::address)]
-    address: String,
-    /// The cluster file
-    #[arg(long, value_name = "FILE")]
-    cluster: PathBuf,
-    /// The master's directory, which may be empty or damaged
-    #[arg(long)]
-    dir: PathBuf,
-    /// HOST:PORT to listen on for the chunkds [default: ADDR]
-    #[arg(long, value_name = "ADDR", value_parser = units::address)]
-    listen: Option<String>,
-    /// How long to wait for the chunkds [default: 20s]
-    #[arg(long, value_name = "DURATION", value_parser = units::duration)]
-    wait: Option<Duration>,
-    /// Go on without chunkds that may have a newer state, and lose what only they have
-    #[arg(long)]
-    accept_older: bool,
-}
-
-impl Args {
-    pub async fn run(self) -> Result<()> {
-        let Args { address, dir, .. } = &self;
-        let failure = || format!("cannot recover the master in {}", dir.display());
-        let file = crate::mounting::point::resolve(&self.cluster).with_context(failure)?;
-        self.recover(&file).await.with_context(failure)?;
-        if Layout::around(&file).is_some() {
-            say!("The master at {address} is now the only one. Run `cairn up` to start it.");
-            return Ok(());
-        }
-        say!(
-            "The master at {address} is now the only one. Start it, and add others with `cairn add-master`."
-        );
-        say!("Copy {} to the other machines.", self.cluster.display());
-        Ok(())
-    }
-
-    async fn recover(&self, file: &Path) -> Result<()> {
-        // A mistyped directory is not to be made, nor one on a disk that is not mounted.
-        self.dir.metadata().context("make it, if it is lost")?;
-        let recovery = Recovery {
-            address: &self.address,
-            listen: self.listen.as_ref().unwrap_or(&self.address),
-            cluster_file: file,
-            dir: &self.dir,
-            patience: self.wait.unwrap_or(PATIENCE),
-            accept_older: self.accept_older,
-        };
-        rescue::with_local_chunkds(file, recovery.run()).await
-    }
-}
 
 pub struct Recovery<'a> {
     pub address: &'a str,
@@ -112,7 +48,10 @@ impl Recovery<'_> {
             accept_older: self.accept_older,
         };
         let rebuilt = rebuild.run(OsHost::shared(None)?, &admin.cluster).await;
-        let rebuilt = rebuilt.inspect_err(|_| drop(fs::remove_dir_all(&unfinished)))?;
+        if rebuilt.is_err() {
+            drop(fs::remove_dir_all(&unfinished));
+        }
+        let rebuilt = rebuilt?;
         let aside = set_aside(self.dir)?;
         move_files(&unfinished, self.dir)?;
         fs::remove_dir(&unfinished)?;

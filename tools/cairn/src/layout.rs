@@ -4,7 +4,7 @@
 //! cluster.toml    up.toml    master-1/ …    chunkd-1/ …    logs/NAME.log    run/NAME.lock    run/NAME.supervisor.lock
 //! ```
 
-use crate::{mounting::point::resolve, process::create_private_directory};
+use crate::{mount_table::resolve, process::create_private_directory};
 use anyhow::{Context, Result, bail};
 use std::{
     env,
@@ -30,14 +30,17 @@ pub struct Layout {
 impl Layout {
     /// The directory given, or else the user's default one.
     pub fn new(dir: Option<&Path>) -> Result<Layout> {
-        let default =
-            || user_directory("XDG_DATA_HOME", ".local/share").context("name a directory with --dir");
-        Ok(Layout { root: resolve(&dir.map_or_else(default, |dir| Ok(dir.to_owned()))?)? })
+        let root = match dir {
+            Some(dir) => dir.to_owned(),
+            None => user_directory("XDG_DATA_HOME", ".local/share").context("name a directory with --dir")?,
+        };
+        Ok(Layout { root: resolve(&root)? })
     }
 
     /// The DATA that a cluster file lies in, if it does.
     pub fn around(cluster_file: &Path) -> Option<Layout> {
-        Some(Layout { root: cluster_file.parent()?.to_owned() }).filter(|layout| layout.settings().exists())
+        let layout = Layout { root: cluster_file.parent()?.to_owned() };
+        layout.settings().exists().then_some(layout)
     }
 
     pub fn cluster_file(&self) -> PathBuf {
