@@ -1,10 +1,15 @@
 //! `mount.cairn`, which mount(8) runs for a filesystem of the type `cairn`. It is `cairn` under another name.
 
 use super::point;
-use crate::{files, mount_table, process};
-use anyhow::{Result, anyhow, bail};
+use crate::{files, mount_table, output::warn, process};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{Args as _, FromArgMatches};
-use std::{ffi::OsString, os::unix::ffi::OsStrExt, path::PathBuf};
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 use tokio::time::{sleep, timeout};
 
 pub const NAME: &str = "mount.cairn";
@@ -103,6 +108,34 @@ impl Args {
             drop(timeout(args.timeout, started).await);
             Ok(())
         })?;
-        args.run()
+        args.run()?;
+        if self.options.iter().any(|option| option == "_netdev")
+            && let Err(error) = record_netdev(&point)
+        {
+            warn(format!(
+                "at shutdown, {} may be unmounted after the network has gone: {error:#}",
+                point.display()
+            ));
+        }
+        Ok(())
     }
+}
+
+/// Has mount(8) note `_netdev` in its own table, which it leaves to a helper. The kernel's table has no such option, and
+/// without the note systemd takes the mount for a local one, which it may stop after the network and the servers.
+fn record_netdev(point: &Path) -> Result<()> {
+    let mut mount = Command::new("/bin/mount");
+    mount.args([
+        "--fake",
+        "--internal-only",
+        "--no-canonicalize",
+        "-t",
+        "fuse.cairn",
+        "-o",
+        "_netdev",
+        "cairn",
+    ]);
+    let output = mount.arg(point).output().context("cannot run /bin/mount")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(())
 }
