@@ -40,3 +40,12 @@ mod worker;
 pub use api::{Combiner, Comparator, Context, Job, Mapper, Partitioner, Reducer, Result, Values};
 #[doc(hidden)]
 pub use cli::{command, main};
+
+/// What the fuzzer calls. It may change in any release.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::input::list;
+    pub use crate::shuffle::run::{Cursor, RunWriter, spans};
+    pub use crate::table::{Clock, Decimal, Number, Period, ReadOptions, Table, View};
+    pub use crate::task::Meter;
+}

@@ -45,6 +45,17 @@ mod store;
 #[doc(hidden)]
 pub use cli::{command, main};
 
+/// What the fuzzer calls. It may change in any release.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::hql::{Statement, Tokens, is_complete, show_create, statements};
+    pub use crate::pattern::{anywhere, compile, literal};
+    pub use crate::proto::{Family, FileRef, Range, Table};
+    pub use crate::store::files::{Files, name as file_name};
+    pub use crate::store::item::{Action, Entry, Item, Span};
+    pub use crate::store::sstable::Builder;
+}
+
 pub use cairn_lockd::ClientConfig;
 pub use client::{Client, Error, Family, Mutation, Query, Result, Scan, Tablet, Transaction};
 pub use master::servers_of;

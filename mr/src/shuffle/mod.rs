@@ -10,7 +10,7 @@ pub mod key;
 mod local;
 mod merge;
 mod recent;
-mod run;
+pub mod run;
 mod sorter;
 mod tally;
 

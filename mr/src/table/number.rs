@@ -100,7 +100,10 @@ impl From<f64> for Number {
 impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.value.abs() {
-            size if !(1e-7..1e21).contains(&size) && size != 0.0 => write!(f, "{:e}", self.value),
+            // Numbers that differ must be spelled differently, since rows are grouped and joined by the spelling.
+            size if !(1e-7..1e21).contains(&size) && size != 0.0 && self.rest == 0 => {
+                write!(f, "{:e}", self.value)
+            }
             size if size >= 9e15 => write!(f, "{}", self.value as i128 + i128::from(self.rest)),
             _ => write!(f, "{}", self.value + 0.0),
         }

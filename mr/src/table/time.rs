@@ -96,6 +96,9 @@ impl Clock {
 
     /// A date and a time without separators, or a count since 1970. `None` if it could be both.
     fn detect_digits(&self, whole: &str, fraction: &str) -> Option<Timestamp> {
+        if !fraction.bytes().skip(1).all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
         let fraction = format!("0{fraction}").parse::<f64>().ok()?;
         let compact = |format| {
             let is_plausible = whole.starts_with("19") || whole.starts_with("20");

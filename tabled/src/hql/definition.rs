@@ -1,9 +1,11 @@
 //! CREATE TABLE and ALTER TABLE, read and written.
 
+use super::sheet::escaped;
 use super::tokens::{Token, Tokens};
 use crate::Result;
 use crate::access::EVERYBODY;
 use crate::garbage::micros;
+use crate::limits;
 use crate::proto::admin::{GcRule, Rule};
 use crate::proto::{Acl, Alter, Create, Family, FamilyChange, FamilyOptions, Table, UNLIMITED, aggregate};
 
@@ -18,15 +20,19 @@ const UNITS: [(&str, i64); 6] = [
 
 /// In microseconds.
 fn duration(tokens: &mut Tokens) -> Result<i64> {
-    let count = i64::from(tokens.number::<u32>()?);
+    let count = i64::try_from(tokens.number::<u64>()?).unwrap_or(i64::MAX);
     let unit = UNITS.iter().find(|(name, _)| tokens.eat(name) || tokens.eat(&format!("{name}S")));
-    Ok((count * unit.map_or(1, |(_, seconds)| *seconds)).saturating_mul(1_000_000))
+    Ok(count.saturating_mul(unit.map_or(1, |(_, seconds)| *seconds)).saturating_mul(1_000_000))
 }
 
 pub fn show_duration(micros: i64) -> String {
-    let seconds = (micros + 999_999) / 1_000_000;
+    let seconds = micros / 1_000_000 + i64::from(micros % 1_000_000 > 0);
     let (unit, size) = UNITS[2..].iter().find(|(_, size)| seconds % size == 0).unwrap_or(&UNITS[5]);
     format!("{} {unit}{}", seconds / size, if seconds == *size { "" } else { "S" })
+}
+
+fn in_quotes(name: &str) -> String {
+    format!("\"{}\"", escaped(name.as_bytes()).replace('"', "\\\""))
 }
 
 pub fn user(tokens: &mut Tokens) -> Result<String> {
@@ -86,6 +92,8 @@ fn inherit(own: FamilyOptions, all: &FamilyOptions) -> Result<Family> {
 pub fn create(tokens: &mut Tokens) -> Result<Create> {
     let (families, mut all, mut create) =
         (tokens.bracketed(family)?, FamilyOptions::default(), Create::default());
+    // Before each of them is given a copy of the table's lists of users.
+    limits::check("the number of families", families.len(), limits::FAMILIES)?;
     loop {
         if tokens.setting("RETENTION") {
             create.retention = Some(duration(tokens)?);
@@ -149,7 +157,7 @@ fn show_rule(rule: &GcRule) -> String {
     match &rule.rule {
         None => String::new(),
         Some(Rule::MaxNumVersions(versions)) => format!("MAX_VERSIONS {versions}"),
-        Some(Rule::MaxAge(age)) => format!("TTL {}", show_duration(micros(age).min(1 << 60))),
+        Some(Rule::MaxAge(age)) => format!("TTL {}", show_duration(micros(age))),
         Some(Rule::Union(any)) => each(&any.rules).join(" "),
         Some(Rule::Intersection(all)) => format!("ALL_OF ({})", each(&all.rules).join(", ")),
     }
@@ -160,7 +168,7 @@ pub fn show_options(family: &Family) -> String {
         acl.as_ref().map(|acl| {
             format!(
                 "{right} ({})",
-                acl.users.iter().map(|user| format!("{user:?}")).collect::<Vec<_>>().join(", ")
+                acl.users.iter().map(|user| in_quotes(user)).collect::<Vec<_>>().join(", ")
             )
         })
     };
@@ -177,13 +185,12 @@ pub fn show_options(family: &Family) -> String {
 }
 
 pub fn show_create(table: &Table) -> String {
-    let families = table
-        .families
-        .iter()
-        .map(|family| format!("  {:?} {}", family.name, show_options(family)).trim_end().to_owned());
+    let families = table.families.iter().map(|family| {
+        format!("  {} {}", in_quotes(&family.name), show_options(family)).trim_end().to_owned()
+    });
     format!(
-        "CREATE TABLE {:?} (\n{}\n) RETENTION {}{};",
-        table.name,
+        "CREATE TABLE {} (\n{}\n) RETENTION {}{};",
+        in_quotes(&table.name),
         families.collect::<Vec<_>>().join(",\n"),
         show_duration(table.retention),
         if table.micros { " GRANULARITY MICROS" } else { "" }

@@ -13,15 +13,16 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
+pub use definition::show_create;
 pub use select::split_column;
-pub use tokens::{is_complete, parse_time};
+pub use statement::{Statement, statements};
+pub use tokens::{Tokens, is_complete, parse_time};
 
 use crate::proto::{self, Order, Table, aggregate, kind};
 use crate::{Client, Error, Mutation, Query, Transaction};
 use select::Select;
 use sheet::{Field, Sheet};
-use statement::{Show, Statement};
-use tokens::Tokens;
+use statement::Show;
 
 const ROWS_AT_ONCE: usize = 256;
 const HELP: &str = "\
@@ -117,7 +118,7 @@ impl Session {
     /// Runs statements up to the first that fails. If any cannot be read, none is run.
     pub async fn run(&mut self, source: &str, first_line: usize) -> Result<()> {
         let mut tokens = Tokens::new(source, first_line);
-        for (offset, statement) in statement::statements(&mut tokens)? {
+        for (offset, statement) in statements(&mut tokens)? {
             if self.has_quit {
                 break;
             }
@@ -243,7 +244,7 @@ impl Session {
             return Ok(answer
                 .tables
                 .iter()
-                .try_for_each(|table| writeln!(self.out, "{}", definition::show_create(table)))?);
+                .try_for_each(|table| writeln!(self.out, "{}", show_create(table)))?);
         }
         let mut sheet = Sheet::new(&mut *self.out, self.json, names);
         let mut texts = |fields: &[&str]| {
@@ -267,9 +268,7 @@ impl Session {
                 .creators
                 .iter()
                 .try_for_each(|user| texts(&[user, "create"]))?,
-            Show::Create(_) => {
-                answer.tables.iter().try_for_each(|table| texts(&[&definition::show_create(table)]))?
-            }
+            Show::Create(_) => answer.tables.iter().try_for_each(|table| texts(&[&show_create(table)]))?,
             Show::Families(_) => {
                 let mut families = answer.tables.iter().flat_map(|table| &table.families);
                 families.try_for_each(|family| texts(&[&family.name, &definition::show_options(family)]))?;

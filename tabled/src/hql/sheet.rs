@@ -14,7 +14,7 @@ const PAGE: (usize, usize) = (1000, 4 << 20);
 const WIDEST: usize = 60;
 
 /// Bytes as part of one line, spelled as a quoted text of HQL would have them, so that they can be typed back.
-fn escaped(bytes: &[u8]) -> String {
+pub fn escaped(bytes: &[u8]) -> String {
     let mut out = String::new();
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {

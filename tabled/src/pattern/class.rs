@@ -1,6 +1,6 @@
 //! Sets of bytes, and RE2's ways to write them.
 
-use regex::Regex;
+use regex_syntax::hir::{self, HirKind};
 
 use super::{Parsed, eat, literal, take_until};
 
@@ -97,9 +97,16 @@ impl Class {
             _ if is_script => format!("Script={name}"),
             _ => return Err(UNKNOWN),
         };
-        let members = Regex::new(&format!(r"\p{{{property}}}")).map_err(|_| UNKNOWN)?;
-        let has = |byte| members.is_match(char::from(byte).encode_utf8(&mut [0; 2]));
-        Ok(Class::of(has, any_case).negated_if(negated))
+        let members = regex_syntax::parse(&format!(r"\p{{{property}}}")).map_err(|_| UNKNOWN)?;
+        let ranges = match members.kind() {
+            HirKind::Class(hir::Class::Unicode(class)) => class.ranges(),
+            // Zl and Zp have one character each, which is not among the first 256.
+            _ => &[],
+        };
+        let ends = ranges.iter().map_while(|range| {
+            Some([u8::try_from(range.start()).ok()?, u8::try_from(range.end()).unwrap_or(u8::MAX)])
+        });
+        Ok(Class::ranges(&ends.flatten().collect::<Vec<_>>(), any_case).negated_if(negated))
     }
 
     /// The class for which what follows a backslash stands, if it is one.

@@ -104,7 +104,6 @@ impl Bench {
         Ok(())
     }
 
-    #[cfg(test)]
     pub fn stop(&self, address: &str) {
         self.servers.lock()[address].abort();
     }

@@ -1,5 +1,7 @@
 //! A file's first records under one guess at its delimiter, and what they say of its shape.
 
+use std::collections::HashSet;
+
 use crate::{Decoder, Delimited, Error, Fields, Reader};
 
 const ROWS: usize = 100;
@@ -121,8 +123,9 @@ impl Sample {
     /// A line above `header` that may be the real one. Taking it for a title would then drop rows.
     pub fn rival_of(&self, header: usize) -> Option<usize> {
         let names = &self.lines[header];
+        let known: HashSet<&String> = names.fields.iter().collect();
         let is_narrower_header = |line: &Line| {
-            line.filled() > 1 && line.fields.iter().all(|name| name.is_empty() || names.fields.contains(name))
+            line.filled() > 1 && line.fields.iter().all(|name| name.is_empty() || known.contains(name))
         };
         let is_as_full = |line: &Line| line.filled() > 1 && line.filled() + 1 >= names.used();
         let joined = (self.comments..header).rev().take_while(|at| !self.lines[at + 1].after_gap);

@@ -17,3 +17,12 @@ mod words;
 
 #[doc(hidden)]
 pub use cli::{command, main};
+
+/// What the fuzzer calls. It may change in any release.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::index::posting::{List, Posting};
+    pub use crate::query::{Request, snippet};
+    pub use crate::read::{Format, read};
+    pub use crate::text::{pieces, plain};
+}

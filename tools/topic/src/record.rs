@@ -9,6 +9,8 @@ use crate::state::{Position, Settings, State, View};
 const MAGIC: &[u8; 3] = b"TPC";
 const VERSION: u8 = 1;
 const NO_LIMIT: u64 = u64::MAX;
+/// No topic has had this many messages or segments. Counting on from a lower number cannot overflow.
+pub(crate) const MAX_COUNT: u64 = 1 << 63;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Record {
@@ -104,7 +106,8 @@ fn decode_body(kind: u8, mut body: Bytes) -> Option<Record> {
     };
     let record = match kind {
         0 => {
-            let position = Position { message: number(body)?, view: number(body)? };
+            let message = number(body).filter(|&message| message < MAX_COUNT)?;
+            let position = Position { message, view: number(body)? };
             let (time, begun, settings) = (number(body)?, number(body)?, settings(body)?);
             let mut view = View { number: position.view, ..Default::default() };
             while let Some(id) = number(body) {

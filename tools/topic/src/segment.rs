@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::record::MAX_COUNT;
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +34,7 @@ impl Segment {
         let parse = |name: &String| {
             let (number, id) = name.strip_suffix(".segment")?.split_once('-')?;
             let segment = Segment { number: number.parse().ok()?, id: u64::from_str_radix(id, 16).ok()? };
-            (segment.number > 0 && segment.path(dir).ends_with(name)).then_some(segment)
+            ((1..MAX_COUNT).contains(&segment.number) && segment.path(dir).ends_with(name)).then_some(segment)
         };
         let mut segments: Vec<_> = names(dir)?.iter().filter_map(parse).collect();
         segments.sort();

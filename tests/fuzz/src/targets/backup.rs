@@ -3,7 +3,7 @@
 //! with the types that read them.
 
 use super::{join, positions, scratch, split, word};
-use crate::engine::{ALLOWANCE, Target};
+use crate::target::{ALLOWANCE, Target};
 use bytes::Bytes;
 use cairn_backup::{Onto, Restore, Watch};
 use cairn_wire::{

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     bench::{self, CHUNKD, SERVER},
-    engine::{ALLOWANCE, Target},
+    target::{ALLOWANCE, Target},
 };
 use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;

@@ -3,7 +3,7 @@
 use super::{read_file, wire::mend_blocks};
 use crate::{
     bench::{self, Bench, CLUSTER},
-    engine::{ALLOWANCE, Target},
+    target::{ALLOWANCE, Target},
 };
 use cairn_client::{Client, File, Options};
 use cairn_simulation::disk::SimDisk;

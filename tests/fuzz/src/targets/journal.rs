@@ -1,7 +1,7 @@
 //! The journal's frames, checkpoints and file names.
 
 use super::{join, positions, scratch, split, word};
-use crate::engine::{ALLOWANCE, Target};
+use crate::target::{ALLOWANCE, Target};
 use cairn_journal::{Follower, Owner, Reader, Writer};
 use std::{fs, io::Write};
 

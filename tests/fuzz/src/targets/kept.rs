@@ -3,7 +3,7 @@
 use super::{master::status, read_file, word, write_file};
 use crate::{
     bench::{self, CLUSTER, MASTER},
-    engine::{ALLOWANCE, Target},
+    target::{ALLOWANCE, Target},
 };
 use cairn_master::{Config, Rebuild};
 use cairn_simulation::disk::SimDisk;

@@ -3,7 +3,7 @@
 use super::{join, split, wire};
 use crate::{
     bench::{self, Bench, CHUNKD, MASTER, SERVER},
-    engine::{ALLOWANCE, Target},
+    target::{ALLOWANCE, Target},
 };
 use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     bench,
-    engine::{ALLOWANCE, Target},
+    target::{ALLOWANCE, Target},
 };
 use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;

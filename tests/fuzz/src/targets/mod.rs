@@ -3,47 +3,75 @@
 mod backup;
 pub mod chunkd;
 pub mod client;
+mod edge;
 mod journal;
 mod kept;
 pub mod master;
 mod master_files;
+mod mr;
 mod raft;
+mod records;
+mod search;
+mod tabled;
+pub mod topic;
 pub mod wire;
 
-use crate::engine::Target;
+use crate::target::Target;
 use cairn_wire::disk::Disk;
 use tempfile::TempDir;
 
-pub const ALL: &[Target] = &[
-    wire::BLOCKS,
-    wire::FRAMES,
-    wire::MESSAGES,
-    wire::CONNECTION,
-    wire::CLUSTER_FILE,
-    chunkd::REPLICA,
-    chunkd::SHARD_FILE,
-    chunkd::IDENTITY,
-    chunkd::CALLS,
-    master_files::LOG,
-    master_files::DAMAGED_LOG,
-    master_files::IDENTITY,
-    master_files::ENTRIES,
-    master_files::ROWS,
-    master::CALLS,
-    kept::COPY,
-    raft::MESSAGES,
-    client::DAMAGED_READS,
-    client::READS,
-    journal::LOG,
-    journal::DIRECTORY,
-    backup::FILES,
-    backup::TREE,
+/// Each with the number of changed inputs that the test suite gives it.
+pub static ALL: &[(Target, usize)] = &[
+    (wire::BLOCKS, 3000),
+    (wire::FRAMES, 5000),
+    (wire::MESSAGES, 20_000),
+    (wire::CONNECTION, 500),
+    (wire::CLUSTER_FILE, 2000),
+    (wire::GRANT_FILE, 1000),
+    (chunkd::REPLICA, 500),
+    (chunkd::SHARD_FILE, 300),
+    (chunkd::IDENTITY, 500),
+    (chunkd::CALLS, 500),
+    (master_files::LOG, 1000),
+    (master_files::DAMAGED_LOG, 100),
+    (master_files::IDENTITY, 200),
+    (master_files::ENTRIES, 100),
+    (master_files::ROWS, 100),
+    (master::CALLS, 100),
+    (kept::COPY, 100),
+    (raft::MESSAGES, 100),
+    (client::DAMAGED_READS, 60),
+    (client::READS, 60),
+    (journal::LOG, 3000),
+    (journal::DIRECTORY, 1000),
+    (backup::FILES, 500),
+    (backup::TREE, 1500),
+    (edge::AUTHORITY, 5000),
+    (edge::USERS, 1000),
+    (records::READ, 500),
+    (records::CUT, 2000),
+    (records::WRITTEN, 3000),
+    (tabled::HQL, 3000),
+    (tabled::PATTERNS, 1000),
+    (tabled::SSTABLE, 1000),
+    (mr::WHERE, 300),
+    (mr::ROWS, 300),
+    (mr::VALUES, 2000),
+    (mr::RUNS, 1000),
+    (topic::SEGMENTS, 500),
+    (search::QUERY, 2000),
+    (search::POSTINGS, 3000),
+    (search::PAGE, 500),
 ];
+
+pub fn named(name: &str) -> Option<&'static Target> {
+    ALL.iter().map(|(target, _)| target).find(|target| target.name == name)
+}
 
 /// Parts an input that holds several things. MessagePack never uses the byte.
 const SEPARATOR: &[u8] = b"\xc1\xc1\xc1";
 
-fn join(parts: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
+pub fn join(parts: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     parts.into_iter().collect::<Vec<_>>().join(SEPARATOR)
 }
 
@@ -55,6 +83,20 @@ fn split(mut input: &[u8]) -> Vec<&[u8]> {
     }
     parts.push(input);
     parts
+}
+
+/// What comes before the first separator, and all that follows it.
+fn split_once(input: &[u8]) -> (&[u8], &[u8]) {
+    let first = split(input)[0];
+    (first, input.get(first.len() + SEPARATOR.len()..).unwrap_or_default())
+}
+
+fn pair(first: impl AsRef<[u8]>, second: impl AsRef<[u8]>) -> Vec<u8> {
+    [first.as_ref(), second.as_ref()].join(SEPARATOR)
+}
+
+fn texts(texts: &[&str]) -> Vec<Vec<u8>> {
+    texts.iter().map(|text| text.as_bytes().to_vec()).collect()
 }
 
 fn positions(bytes: &[u8], mark: &[u8]) -> Vec<usize> {
@@ -77,52 +119,4 @@ pub fn read_file(disk: &dyn Disk, name: &str) -> Vec<u8> {
 
 pub fn write_file(disk: &dyn Disk, name: &str, bytes: &[u8]) {
     cairn_wire::disk::replace(disk, name, &[bytes]).expect("the disk is in memory");
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::engine::Campaign;
-
-    macro_rules! survives {
-        ($($test:ident: $target:expr, $runs:literal;)*) => {
-            $(#[test]
-            fn $test() {
-                let mut campaign = Campaign::start(&$target, 0).unwrap();
-                (0..$runs).try_for_each(|_| campaign.step()).unwrap();
-                assert!(campaign.accepted > 0, "{campaign}");
-            })*
-
-            #[test]
-            fn every_target_has_a_test() {
-                assert_eq!([$($target.name),*].to_vec(), ALL.iter().map(|target| target.name).collect::<Vec<_>>());
-            }
-        };
-    }
-
-    survives! {
-        blocks: wire::BLOCKS, 3000;
-        frames: wire::FRAMES, 5000;
-        messages: wire::MESSAGES, 20_000;
-        connection: wire::CONNECTION, 500;
-        cluster_file: wire::CLUSTER_FILE, 2000;
-        replica: chunkd::REPLICA, 500;
-        shard: chunkd::SHARD_FILE, 300;
-        chunkd_identity: chunkd::IDENTITY, 500;
-        chunkd_calls: chunkd::CALLS, 500;
-        master_log: master_files::LOG, 1000;
-        master_restart: master_files::DAMAGED_LOG, 100;
-        master_identity: master_files::IDENTITY, 200;
-        master_entries: master_files::ENTRIES, 100;
-        master_rows: master_files::ROWS, 100;
-        master_calls: master::CALLS, 100;
-        kept_state: kept::COPY, 100;
-        raft_messages: raft::MESSAGES, 100;
-        client_damage: client::DAMAGED_READS, 60;
-        client_blocks: client::READS, 60;
-        journal_log: journal::LOG, 3000;
-        journal_directory: journal::DIRECTORY, 1000;
-        backup_files: backup::FILES, 500;
-        backup_tree: backup::TREE, 1500;
-    }
 }

@@ -3,7 +3,7 @@
 use super::{join, master::status, split};
 use crate::{
     bench::{self, MASTER},
-    engine::{ALLOWANCE, Target},
+    target::{ALLOWANCE, Target},
 };
 use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;

@@ -1,9 +1,9 @@
-//! Blocks, frames, messages, the handshake and the cluster file.
+//! Blocks, frames, messages, the handshake and the files of a cluster and of a grant.
 
-use super::{chunkd, master, positions, word};
+use super::{chunkd, master, positions, scratch, word};
 use crate::{
     bench::{self, CHUNKD, CLUSTER, CREDENTIALS},
-    engine::{ALLOWANCE, Target},
+    target::{ALLOWANCE, Target},
 };
 use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;
@@ -12,6 +12,7 @@ use cairn_wire::{
     chunk_api::{self, Fault, Holding, Summary},
     cluster::Cluster,
     codec,
+    grant::User,
     host::{Host, Socket},
     ids::{ChunkId, ClientId, Inode, ServerId},
     master_api::{self, Answer, Failure, Reply},
@@ -256,19 +257,35 @@ pub const CONNECTION: Target = Target {
     allowance: ALLOWANCE,
 };
 
+fn saved(cluster: &Cluster) -> Vec<u8> {
+    let directory = scratch();
+    let path = directory.path().join("cluster.toml");
+    cluster.save(&path).and_then(|()| std::fs::read(&path)).expect("it can be written")
+}
+
+/// A file that is accepted must be saved as one that is accepted too, and that says the same.
+fn load_cluster(input: &[u8]) -> bool {
+    let Ok(cluster) = Cluster::parse(&String::from_utf8_lossy(input)) else { return false };
+    assert!((1..=cluster.replicas.copies()).contains(&cluster.min_replicas));
+    assert_eq!(cluster.grant_id().expect("it was checked").is_some(), cluster.check_is_operators().is_err());
+    let file = saved(&cluster);
+    assert_eq!(saved(&Cluster::parse(&String::from_utf8_lossy(&file)).expect("we saved it")), file);
+    true
+}
+
 pub const CLUSTER_FILE: Target = Target {
     name: "cluster-file",
-    examples: || {
-        let directory = tempfile::tempdir().expect("there is a temporary directory");
-        let path = directory.path().join("cluster.toml");
-        vec![CLUSTER.save(&path).and_then(|()| std::fs::read(&path)).expect("it can be written")]
-    },
+    examples: || vec![saved(&CLUSTER)],
     mend: |_| {},
-    run: |input| {
-        let parsed = Cluster::parse(&String::from_utf8_lossy(input));
-        parsed
-            .inspect(|cluster| assert!((1..=cluster.replicas.copies()).contains(&cluster.min_replicas)))
-            .is_ok()
-    },
+    run: load_cluster,
     allowance: ALLOWANCE,
+};
+
+pub const GRANT_FILE: Target = Target {
+    name: "grant-file",
+    examples: || {
+        let granted = |user| saved(&CLUSTER.with_grant("team", true, user).expect("it is the operator's"));
+        vec![granted(None), granted(Some(User { uid: 1000, gid: 100 }))]
+    },
+    ..CLUSTER_FILE
 };

@@ -27,7 +27,7 @@ enum Next {
     Nothing,
 }
 
-pub(super) struct Authority {
+pub struct Authority {
     /// Bytes to pass over before `next`.
     skip: usize,
     next: Next,

@@ -14,6 +14,7 @@ pub mod refusal;
 pub mod transport;
 pub mod users;
 
+pub use authority::Authority;
 pub use calls::{Request, Response, read_one, read_stream, read_within, reply_one, reply_stream};
 pub use config::{Access, ClientConfig, Tls};
 pub use credentials::Credentials;

@@ -128,6 +128,10 @@ impl List {
         self.entries.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub fn pages(&self) -> impl Iterator<Item = u32> {
         self.entries.iter().map(|(posting, ..)| posting.page)
     }

@@ -16,6 +16,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 pub use parse::Request;
+pub use snippet::snippet;
 
 use crate::index::page::name_row;
 use crate::index::posting::List;
@@ -187,7 +188,7 @@ impl Searcher {
         }
         let text = String::from_utf8_lossy(row.value("text", piece_name(piece)).map_or(&[][..], |text| text));
         let menu_at = meta.menu_at.map(|at| at as usize - piece * PIECE_WORDS);
-        let (snippet, marks) = snippet::snippet(&text, position, piece == 0, menu_at, wanted);
+        let (snippet, marks) = snippet(&text, position, piece == 0, menu_at, wanted);
         let Meta { url, title, hash, .. } = meta;
         Ok(Some(Found { url, title, snippet, marks, score: found.score, hash }))
     }

@@ -1,15 +1,15 @@
 //! What a server does with callers that lack the token, and with calls that are too large or malformed.
 
-use crate::{
+use bytes::Bytes;
+use cairn_fuzz::{
     bench::{self, Bench, CHUNKD, CLUSTER, MASTER},
-    engine::ALLOWANCE,
     memory::take_largest,
+    target::ALLOWANCE,
     targets::{
         chunkd::{calls, peer},
         wire::{CHUNK, WELCOME_BYTES, converse_as_member, converse_as_stranger, framed, hello},
     },
 };
-use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;
 use cairn_wire::{
     chunk_api::{self, Op, Part},
@@ -72,7 +72,7 @@ fn a_frame_costs_what_has_come_of_it_not_what_it_claims() {
         let bytes = [head(message, payload), vec![0; 1000]].concat();
         let ((heard, _), largest) =
             with_servers(async |bench, _| converse_as_member(&bench, CHUNKD, &bytes).await);
-        assert_eq!(heard, []);
+        assert_eq!(heard, b"");
         assert!(largest <= 256 << 10, "allocated {largest}");
     }
 }

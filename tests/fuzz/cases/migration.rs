@@ -1,10 +1,10 @@
 //! Each server takes over what 0.1.0 left when it was killed, and dies at each of its disk operations in turn.
 
-use crate::{
+use cairn_client::{Client, Options};
+use cairn_fuzz::{
     bench::{self, Bench},
     targets::{read_file, write_file},
 };
-use cairn_client::{Client, Options};
 use cairn_simulation::{dice::Dice, disk::SimDisk};
 use cairn_wire::{cluster::Cluster, disk::Disk};
 use std::{fs, process::Command, sync::Arc, time::Duration};

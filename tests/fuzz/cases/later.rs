@@ -1,6 +1,7 @@
 //! What servers and clients do with the calls, answers, blocks and replicas of a later release.
 
-use crate::{
+use bytes::{Bytes, BytesMut};
+use cairn_fuzz::{
     bench::{self, Bench, CHUNKD, CLUSTER, MASTER},
     targets::{
         chunkd::{mend_sum, peer},
@@ -10,7 +11,6 @@ use crate::{
         wire::mend_blocks,
     },
 };
-use bytes::{Bytes, BytesMut};
 use cairn_simulation::disk::SimDisk;
 use cairn_wire::{
     chunk_api::{self, Fault, Op},
