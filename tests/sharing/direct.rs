@@ -18,9 +18,10 @@ use cairn_wire::{
     redundancy::Redundancy,
     refusal::Refusal,
     rpc::{Credentials, Pool},
+    status::MountStatus,
     stripe::Stripe,
     trash::{Asker, Listing},
-    version::Level,
+    version::{Level, Version},
 };
 use std::{
     cell::Cell,
@@ -361,6 +362,25 @@ async fn a_file_that_has_left_the_grant_takes_no_append_and_gives_no_later_byte(
         assert_eq!(holder.read_from(&to_read, 0).await.unwrap(), b"ours\ninside\n", "{leave}");
         assert_eq!(run(&cluster, &format!("cat a/{name}")), "ours\ninside\nlater\n");
     }
+}
+
+#[tokio::test]
+async fn no_file_leaves_a_grant_while_it_has_a_mount_that_is_too_old_to_report_its_writes() {
+    let cluster = two_teams();
+    let holder = Holder::new(&cluster, "lab.toml");
+    let client = holder.id;
+    let version = Version { release: "0.6.0".into(), level: Level::SHARING };
+    let mount = MountStatus { host: "old".into(), point: "/lab".into(), version, ..MountStatus::default() };
+    let keep_alive =
+        Request::KeepAlive { client, session: None, open: Vec::new(), as_of: Default::default() };
+    holder.call(Request::Mounted { client, mount: mount.clone() }).await.unwrap();
+    holder.call(keep_alive).await.unwrap();
+    run(
+        &cluster,
+        "fails 'resource busy' 'mv a/lab/log a/'; grep '/lab on old is older than 0.7.0' data/logs/mount.log",
+    );
+    holder.call(Request::Mounted { client, mount: MountStatus { has_ended: true, ..mount } }).await.unwrap();
+    run(&cluster, "mv a/lab/log a/");
 }
 
 #[tokio::test]

@@ -1,6 +1,14 @@
 //! Grants, through their mounts.
 
-use crate::{harness::Cluster, mount_grant, run};
+use crate::{
+    harness::{Cluster, Pid, wait_until},
+    mount_grant, run,
+};
+use std::{
+    fs,
+    io::{Read, Write},
+    process::{Child, Stdio},
+};
 
 #[test]
 fn a_mount_shows_the_grants_directory_as_its_root_and_works_as_any_other() {
@@ -188,6 +196,119 @@ fn every_write_that_returned_is_in_a_log_that_is_moved_out() {
         same "$(xargs < a/log)" '1 2'
         "#,
     );
+}
+
+/// A program that has the `log` of a mount open. If the test had, each process that it starts would wait for the mount.
+struct Writer(Child);
+
+impl Writer {
+    /// Returns once a first line is stable.
+    fn start(cluster: &Cluster, mount: &str) -> Writer {
+        let program = "
+import os, sys
+log = os.open(sys.argv[1], os.O_CREAT | os.O_WRONLY | os.O_APPEND)
+os.write(log, b'1\\n')
+os.fsync(log)
+os.write(1, b'.')
+os.read(0, 1)
+os.write(log, b'2\\n')
+os.write(1, b'.')
+os.read(0, 1)
+os.fsync(log)";
+        let mut command = cluster.command("python3");
+        command.args(["-c", program, &format!("{mount}/log")]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut writer = Writer(command.spawn().unwrap());
+        writer.await_write();
+        writer
+    }
+
+    fn await_write(&mut self) {
+        self.0.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    }
+
+    fn write_second_line(&mut self) {
+        self.0.stdin.as_mut().unwrap().write_all(b".").unwrap();
+        self.await_write();
+    }
+
+    fn sync_and_end(mut self) {
+        assert!(self.0.wait().unwrap().success());
+    }
+}
+
+/// Leaves a mount stopped, with a second line in its `log` that it has accepted and could not store.
+fn hang_with_a_write(cluster: &Cluster, name: &str) -> (Pid, Writer) {
+    let mut writer = Writer::start(cluster, name);
+    let (mount, chunkds) = (cluster.mount_pid(&cluster.path(name)), cluster.chunkds());
+    for chunkd in &chunkds {
+        chunkd.pause();
+    }
+    writer.write_second_line();
+    mount.pause();
+    // What they have been sent goes with them.
+    for chunkd in chunkds {
+        chunkd.crash();
+    }
+    (mount, writer)
+}
+
+fn wait_for_mounts(cluster: &Cluster, count: usize) {
+    cluster.wait_for_status("the mounts", |status| status["mounts"].as_array().unwrap().len() == count);
+}
+
+#[test]
+fn a_file_stays_in_its_grant_while_a_mount_that_hangs_may_hold_writes_even_under_a_new_leader() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir -p a/lab/inner; touch a/lab/{other,linked}; ln a/lab/linked a/");
+    mount_grant(&cluster, "lab", "--path /lab");
+    wait_for_mounts(&cluster, 2);
+    let (mount, writer) = hang_with_a_write(&cluster, "lab");
+    run(
+        &cluster,
+        r#"
+        fails 'resource busy' 'mv a/lab/log a/'; fails 'resource busy' 'rm a/lab/linked'
+        grep 'EBUSY: no file can leave grant lab: the mount at .*/lab on .* is silent.*cairn revoke lab' data/logs/mount.log
+        grep '/lab/log cannot leave grant lab' data/logs/master*
+        mv a/lab/other a/lab/inner/; rm a/lab/inner/other
+        "#,
+    );
+    cluster.leader().crash();
+    run(&cluster, "fails 'resource busy' 'mv a/lab/log a/'");
+
+    mount.resume();
+    wait_until("the move to work", || fs::rename(cluster.path("a/lab/log"), cluster.path("a/log")).is_ok());
+    assert_eq!(run(&cluster, "cat a/log; mv a/log a/lab/"), "1\n2\n");
+    writer.sync_and_end();
+}
+
+#[test]
+fn a_mount_keeps_no_file_in_its_grant_once_it_is_unmounted_replaced_or_revoked() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir a/lab; touch a/lab/{1,2,3}");
+    mount_grant(&cluster, "lab", "--path /lab");
+    mount_grant(&cluster, "reader", "--path /lab --read-only");
+    wait_for_mounts(&cluster, 3);
+    let point = cluster.path("lab");
+    let mount_again = || {
+        run(&cluster, "cairn mount lab --cluster lab.toml --log lab.log; ls lab");
+        let pid = cluster.mount_pid(&point).0;
+        cluster.wait_for_status("the new mount", |status| {
+            status["mounts"].as_array().unwrap().iter().any(|mount| mount["pid"] == pid)
+        });
+    };
+    cluster.kill_mount(&cluster.path("reader"));
+    cluster.unmount(&point);
+    wait_for_mounts(&cluster, 2);
+    run(&cluster, "mv a/lab/1 a/");
+
+    mount_again();
+    cluster.kill_mount(&point);
+    cluster.unmount(&point);
+    mount_again();
+    run(&cluster, "mv a/lab/2 a/");
+
+    cluster.kill_mount(&point);
+    run(&cluster, "fails 'resource busy' 'mv a/lab/3 a/'; cairn revoke lab --dir data; mv a/lab/3 a/");
 }
 
 #[test]

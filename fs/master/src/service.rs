@@ -156,7 +156,7 @@ fn dispatch(leader: &Leader, request: Request) -> BoxFuture<'_, Answer> {
         Request::Heartbeat(beat) => leader.heartbeat_with_grants(*beat).boxed(),
         Request::Admit { address, host, dir } => leader.admit(address, host, dir).boxed(),
         Request::Status => leader.status().boxed(),
-        Request::Mounted { client, mount } => async move { leader.note_mount(client, mount) }.boxed(),
+        Request::Mounted { client, mount } => leader.note_mount(client, mount).boxed(),
         Request::AddMaster { id, address } => leader.add_master(id, address).boxed(),
         Request::RemoveMaster { address } => leader.remove_master(address).boxed(),
         Request::Identify | Request::Raft { .. } => async { Ok(Reply::Done) }.boxed(),

@@ -52,6 +52,10 @@ impl From<Failure> for Errno {
             }
             Error::Refused(Refusal::ReadOnly | Refusal::ReadOnlyGrant) => libc::EROFS,
             Error::Refused(Refusal::Mapped) => libc::EBUSY,
+            Error::Refused(Refusal::Busy(_)) => {
+                tracing::warn!("EBUSY: {error}");
+                libc::EBUSY
+            }
             Error::Refused(Refusal::Locked) => libc::EAGAIN,
             Error::Refused(Refusal::TooManyLocks) => libc::ENOLCK,
             Error::Refused(Refusal::Invalid(_)) => libc::EINVAL,

@@ -1,7 +1,7 @@
 //! Grants: what a client may do that has a key of its own, and not the cluster's.
 
 use crate::{
-    ids::{GrantId, Inode},
+    ids::{ClientId, GrantId, Inode},
     node::{Attr, AttrChange},
     refusal::Refusal,
 };
@@ -48,6 +48,11 @@ impl GrantId {
     /// No two grants have the same. It keeps a holder from using the id of another's client or session.
     pub fn mark(self) -> u64 {
         mark_of(self.0 | GRANTED)
+    }
+
+    /// The ids that it owns follow each other, from this one on.
+    pub fn first_client(self) -> ClientId {
+        ClientId(marked_id(Some(self), 0))
     }
 
     pub fn owns(self, id: u64) -> bool {

@@ -122,7 +122,7 @@ pub enum Request {
         dir: String,
     },
     Status,
-    /// Keeps a mount in the status.
+    /// Keeps a mount in the status, and keeps files from leaving its grant while it may hold writes.
     Mounted {
         client: ClientId,
         mount: MountStatus,

@@ -78,6 +78,9 @@ pub enum Refusal {
     /// It cannot be done now, for the reason given, but asking again may work.
     #[error("{0}")]
     Later(String),
+    /// Another client is in the way, as the text says. A client before 0.8.0 takes it for `NeedsNewer`.
+    #[error("{0}")]
+    Busy(String),
 }
 
 impl From<Unreadable> for Refusal {

@@ -130,7 +130,7 @@ impl Leader {
             let changed = self.take_snapshot(id, inode, None).await?;
             return Ok(only(changed));
         }
-        let (mut _still, mut _step, mut _pause) = (None, None, None);
+        let (mut _still, mut _step, mut pause) = (None, None, None);
         if !self.is_repeat(id).await {
             self.await_masters_room(&change).await?;
             self.check_schedule_count(&change).await?;
@@ -140,7 +140,7 @@ impl Leader {
             if let Some((inode, demand)) = demand_of(&change) {
                 self.make_way(inode, demand, client).await?;
             }
-            _pause = self.pause_for_departures(&change).await;
+            pause = Some(self.pause_for_departures(&change).await?);
             _still = Some(self.hold_still_for(&change).await?);
             _step = self.make_sure_step_fits(&change).await?;
             if let Some(writer) = client {
@@ -153,6 +153,9 @@ impl Leader {
             let state = self.state().await;
             (state.affected_by(&change), departures(&state, &change))
         };
+        if pause.as_ref().is_some_and(|pause| !pause.covers(&departures)) {
+            return Err(Refusal::Later("a name has passed to another file meanwhile".into()).into());
+        }
         // A kernel knows what its own calls change, but does not see what an `ioctl` does.
         let is_by_ioctl =
             matches!(change, Change::Trash { .. } | Change::Rotate { .. } | Change::DeleteSnapshot { .. });

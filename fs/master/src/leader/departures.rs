@@ -1,47 +1,42 @@
 //! Files that leave a grant.
 //!
 //! Its holders could not land a write afterwards. So first no write to those files is allowed any more, and the holders
-//! land what they have accepted. A pass for an open chunk would go on reaching what is appended, so that chunk is then sealed.
+//! land what they have accepted. If one does not, the change is refused. A pass for an open chunk would go on reaching
+//! what is appended, so that chunk is sealed after the change.
 
-use super::{Leader, changes::SEALS_AT_ONCE, ticks, usage::open_chunks_in};
+use super::{
+    Leader, Result,
+    changes::SEALS_AT_ONCE,
+    holders::{Laggard, SILENT_TICKS},
+    ticks,
+    usage::open_chunks_in,
+};
 use crate::state::State;
 use cairn_wire::{
-    ids::{ClientId, GrantId, Inode},
+    grant::Grant,
+    ids::{GrantId, Inode},
     limits::KEEP_ALIVE,
-    master_api::{Answer, Change, Reply},
+    master_api::Change,
     node::{Place, RenameMode},
+    refusal::Refusal,
 };
 use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use std::{collections::BTreeSet, time::Duration};
+use tokio::time::{sleep, timeout};
 
-/// A holder that hangs keeps a file in its grant no longer than this. It is how long a session outlasts silence.
-const LANDING_TIME: Duration = Duration::from_secs(10);
 /// A new leader has heard from every live holder by this tick.
 const HOLDERS_KNOWN_TICK: u64 = 2 * ticks(KEEP_ALIVE);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// Far more than there are mounts.
-const MOST_HOLDERS: usize = 1 << 16;
 
+/// Each node that is about to leave a grant, with that grant, once for each change that is under way.
 #[derive(Default)]
-pub struct Departing {
-    /// Each node that is about to leave a grant, with that grant, once for each change that is under way.
-    nodes: Mutex<Vec<(Inode, GrantId)>>,
-    /// For each granted client that can write, the last epoch before which all its writes have landed.
-    landed: watch::Sender<BTreeMap<ClientId, u64>>,
-}
+pub struct Departing(Mutex<Vec<(Inode, GrantId)>>);
 
 impl Departing {
     /// The grants that a file is about to leave.
     pub fn grants_of(&self, state: &State, inode: Inode) -> Vec<GrantId> {
-        let nodes = self.nodes.lock().clone();
+        let nodes = self.0.lock().clone();
         if nodes.is_empty() {
             return Vec::new();
         }
@@ -57,10 +52,16 @@ pub struct Pause<'a> {
     nodes: Vec<(Inode, GrantId)>,
 }
 
+impl Pause<'_> {
+    pub fn covers(&self, departures: &[Departure]) -> bool {
+        departures.iter().flat_map(Departure::pairs).all(|pair| self.nodes.contains(&pair))
+    }
+}
+
 impl Drop for Pause<'_> {
     fn drop(&mut self) {
-        let mut all = self.departing.nodes.lock();
         for node in &self.nodes {
+            let mut all = self.departing.0.lock();
             if let Some(place) = all.iter().position(|other| other == node) {
                 all.swap_remove(place);
             }
@@ -68,44 +69,45 @@ impl Drop for Pause<'_> {
     }
 }
 
-/// A node that is about to lose a name, and the directories above it that may have a grant.
+/// A node that is about to lose its last name in some directory, and to keep or get one in another.
 pub struct Departure {
     inode: Inode,
+    /// The directories above it that may have a grant, before the change.
     fences: BTreeSet<Inode>,
+    /// The grants that it leaves, of those that can write.
+    grants: Vec<Grant>,
+}
+
+impl Departure {
+    /// For the node whose name at `from` goes, or moves to `to`.
+    fn of(state: &State, from: &Place, to: Option<&Place>) -> Option<Departure> {
+        let inode = state.find(from)?;
+        let mut parents = state.account(inode)?.parents;
+        parents.retain(|(parent, names)| *parent != from.parent || *names > 1);
+        let staying: Vec<Inode> =
+            parents.into_iter().map(|(parent, _)| parent).chain(to.map(|to| to.parent)).collect();
+        // A node that loses its only name stays within the grants that it was in.
+        if staying.is_empty() || staying.contains(&from.parent) {
+            return None;
+        }
+        let fences = state.fences_above(inode);
+        let mut left = fences.clone();
+        for above in staying.into_iter().flat_map(|parent| state.line_from(parent)) {
+            left.remove(&above.gate.inode);
+        }
+        let mut grants = Vec::new();
+        if !left.is_empty() {
+            grants.extend(state.grants().filter(|grant| !grant.read_only && left.contains(&grant.root)));
+        }
+        Some(Departure { inode, fences, grants })
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (Inode, GrantId)> {
+        self.grants.iter().map(|grant| (self.inode, grant.id))
+    }
 }
 
 pub fn departures(state: &State, change: &Change) -> Vec<Departure> {
-    if state.meta.sharing.grants == 0 {
-        return Vec::new();
-    }
-    // A node that loses its only name stays within the grants that it was in.
-    let is_a_move = matches!(change, Change::Rename { from, to, .. } if from.parent != to.parent);
-    let is_named_elsewhere = |inode| state.account(inode).is_some_and(|account| account.parents.len() > 1);
-    let nodes = change.places_left().into_iter().filter_map(|place| state.find(place));
-    let may_leave = nodes.filter(|inode| is_a_move || is_named_elsewhere(*inode));
-    may_leave.map(|inode| Departure { inode, fences: state.fences_above(inode) }).collect()
-}
-
-/// The fences that the node with this name will no longer be below, once the name has gone or moved to `to`.
-fn fences_left(state: &State, place: &Place, to: Option<&Place>) -> Option<(Inode, BTreeSet<Inode>)> {
-    let inode = state.find(place)?;
-    let mut parents = state.account(inode)?.parents;
-    parents.retain(|(parent, names)| *parent != place.parent || *names > 1);
-    let staying: Vec<Inode> =
-        parents.into_iter().map(|(parent, _)| parent).chain(to.map(|to| to.parent)).collect();
-    // A node that loses its only name stays within the grants that it was in.
-    if staying.is_empty() || staying.contains(&place.parent) {
-        return None;
-    }
-    let mut fences = state.fences_above(inode);
-    for above in staying.into_iter().flat_map(|parent| state.line_from(parent)) {
-        fences.remove(&above.gate.inode);
-    }
-    Some((inode, fences)).filter(|(_, fences)| !fences.is_empty())
-}
-
-/// Each node that a change takes out of a grant that can write, with that grant.
-fn grants_left(state: &State, change: &Change) -> Vec<(Inode, GrantId)> {
     if state.meta.sharing.grants == 0 {
         return Vec::new();
     }
@@ -116,67 +118,74 @@ fn grants_left(state: &State, change: &Change) -> Vec<(Inode, GrantId)> {
         Change::Unlink { place } => vec![(place, None)],
         _ => Vec::new(),
     };
-    let mut left = Vec::new();
-    for (inode, fences) in moves.into_iter().filter_map(|(place, to)| fences_left(state, place, to)) {
-        let grants = state.grants().filter(|grant| !grant.read_only && fences.contains(&grant.root));
-        left.extend(grants.map(|grant| (inode, grant.id)));
-    }
-    left
+    moves.into_iter().filter_map(|(from, to)| Departure::of(state, from, to)).collect()
 }
 
 impl Leader {
-    pub fn note_landed(&self, client: ClientId, epoch: u64) -> Answer {
-        self.departing.landed.send_modify(|landed| {
-            if landed.len() < MOST_HOLDERS || landed.contains_key(&client) {
-                landed.insert(client, epoch);
-            }
-        });
-        Ok(Reply::Done)
-    }
-
-    /// Forgets the holders that have gone.
-    pub(super) fn tidy_holders(&self) {
-        let now = self.tick();
-        self.departing.landed.send_if_modified(|landed| {
-            let (orphans, before) = (self.orphans.lock(), landed.len());
-            landed.retain(|client, _| now < orphans.last_heard(*client) + ticks(LANDING_TIME));
-            landed.len() < before
-        });
-    }
-
-    /// Call it before a change. It returns once those who will lose a file by it have landed their writes.
-    pub(super) async fn pause_for_departures(&self, change: &Change) -> Option<Pause<'_>> {
-        let (pause, epoch) = {
+    /// Call it before a change. It succeeds once those who will lose a file by it have landed their writes.
+    pub(super) async fn pause_for_departures(&self, change: &Change) -> Result<Pause<'_>> {
+        let (pause, departures, epoch) = {
             let state = self.state().await;
-            let nodes = grants_left(&state, change);
-            if nodes.is_empty() {
-                return None;
+            let departures = departures(&state, change);
+            let nodes = departures.iter().flat_map(Departure::pairs).collect();
+            let pause = Pause { departing: &self.departing, nodes };
+            if pause.nodes.is_empty() {
+                return Ok(pause);
             }
-            self.departing.nodes.lock().extend(&nodes);
+            self.departing.0.lock().extend(&pause.nodes);
             // So a holder asks before it accepts another write, and `write` is the call that fails.
             self.note_quotas_changed();
-            (Pause { departing: &self.departing, nodes }, self.quota_epoch(&state))
+            (pause, departures, self.quota_epoch(&state))
         };
         while self.tick() < HOLDERS_KNOWN_TICK {
             sleep(LOOK_EVERY).await;
         }
-        let is_behind = |client: &ClientId, landed: u64| {
-            landed < epoch && pause.nodes.iter().any(|(_, grant)| grant.owns(client.0))
-        };
-        let mut reports = self.departing.landed.subscribe();
-        let all_landed =
-            reports.wait_for(|all| !all.iter().any(|(client, landed)| is_behind(client, *landed)));
-        if timeout(LANDING_TIME, all_landed.map(drop)).await.is_err() {
-            // They count again once they report, and hold up no other change until then.
-            self.departing.landed.send_modify(|all| all.retain(|client, landed| !is_behind(client, *landed)));
+        // By then, a client that had stopped before the pause is known to be silent.
+        let deadline = self.tick() + SILENT_TICKS + 1;
+        for Departure { inode, grants, .. } in &departures {
+            for grant in grants {
+                if let Err(why) = self.await_landings(grant, epoch, deadline).await {
+                    let path = self.state().await.path(*inode);
+                    tracing::warn!(
+                        "{} cannot leave grant {}: {why}",
+                        String::from_utf8_lossy(&path),
+                        grant.name
+                    );
+                    return Err(
+                        Refusal::Busy(format!("no file can leave grant {}: {why}", grant.name)).into()
+                    );
+                }
+            }
         }
-        Some(pause)
+        Ok(pause)
+    }
+
+    /// Waits until the grant's clients have landed what they accepted before `epoch`, or says why one has not.
+    async fn await_landings(
+        &self,
+        grant: &Grant,
+        epoch: u64,
+        deadline: u64,
+    ) -> std::result::Result<(), String> {
+        let records = self.records_of(grant).await;
+        let mut reports = self.holders.landed.subscribe();
+        loop {
+            let laggards = self.laggards(&*self.state().await, grant, &records, epoch);
+            let Some(first) = laggards.first() else { return Ok(()) };
+            if let Some(hopeless) = laggards.iter().find(|laggard| !matches!(laggard, Laggard::Busy(_))) {
+                return Err(self.describe_laggard(hopeless, grant));
+            }
+            if self.tick() >= deadline {
+                return Err(self.describe_laggard(first, grant));
+            }
+            drop(timeout(LOOK_EVERY, reports.changed()).await);
+        }
     }
 
     /// Call it after the change, when the holders can get no new pass. A chunk that cannot be sealed yet is frozen.
     pub(super) async fn seal_departed(&self, departures: Vec<Departure>) {
         let mut open = Vec::new();
-        for Departure { inode, fences } in departures {
+        for Departure { inode, fences, .. } in departures {
             let state = self.state().await;
             if !fences.is_subset(&state.fences_above(inode)) {
                 self.note_quotas_changed();

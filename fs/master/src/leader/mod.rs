@@ -14,6 +14,7 @@ mod convert;
 mod departures;
 mod drafts;
 mod grants;
+mod holders;
 mod jobs;
 mod keeping;
 mod leases;
@@ -125,6 +126,7 @@ pub struct Leader {
     reviewed: AtomicU64,
     promises: Mutex<Promises>,
     quotas: quotas::Ledger,
+    holders: holders::Holders,
     departing: departures::Departing,
     pressure: trash::Pressure,
     attempts: attempts::Attempts,
@@ -197,6 +199,7 @@ impl Leader {
             reviewed: AtomicU64::new(0),
             promises: Mutex::default(),
             quotas: quotas::Ledger::default(),
+            holders: holders::Holders::default(),
             departing: departures::Departing::default(),
             pressure: trash::Pressure::default(),
             attempts: attempts::Attempts::default(),

@@ -51,7 +51,13 @@ impl Mounts {
 }
 
 impl Leader {
-    pub fn note_mount(&self, client: ClientId, mount: MountStatus) -> Answer {
+    pub async fn note_mount(&self, client: ClientId, mount: MountStatus) -> Answer {
+        self.list_mount(client, mount.clone());
+        self.record_mount(client, mount).await?;
+        Ok(Reply::Done)
+    }
+
+    fn list_mount(&self, client: ClientId, mount: MountStatus) {
         let (mut mounts, now) = (self.mounts.lock(), self.tick());
         let is_known = mounts.0.remove(&client).is_some();
         if !is_known || mount.has_ended {
@@ -61,7 +67,6 @@ impl Leader {
         if !mount.has_ended && mounts.0.len() < LISTED {
             mounts.0.insert(client, (mount, now));
         }
-        Ok(Reply::Done)
     }
 
     pub(super) fn list_mounts(&self, state: &State) -> Vec<MountStatus> {

@@ -55,7 +55,7 @@ impl State {
             .collect()
     }
 
-    pub(super) fn grant_of(&self, client: Option<ClientId>) -> Option<Grant> {
+    pub fn grant_of(&self, client: Option<ClientId>) -> Option<Grant> {
         self.kv.get(GRANTS, &mark_of(client?.0))
     }
 

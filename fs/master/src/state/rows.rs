@@ -60,6 +60,7 @@ pub const SESSIONS: Table<SessionId, bool> = Table::new(17);
 pub const LOCKS: Table<Inode, Vec<Lock>> = Table::new(18);
 /// Index of `LOCKS`: the files on which each session has any.
 pub const LOCKED: Table<(SessionId, Inode), ()> = Table::new(19);
+/// It also has the records of granted mounts: see `leader/holders.rs`.
 pub const SLOTS: Table<(ClientId, u64), Slot> = Table::new(20);
 /// By the directory that they fill.
 pub const SCHEDULES: Table<Inode, Schedule> = Table::new(21);
