@@ -143,6 +143,42 @@ fn new_keys_lose_no_data_and_shut_the_old_ones_out() {
 }
 
 #[test]
+fn the_keys_are_not_replaced_under_a_mount_unless_that_is_forced() {
+    let cluster = Cluster::start(&[]);
+    cluster.mount("b", &[]);
+    mount_grant(&cluster, "lab", "");
+    let mut writer = Writer::start(&cluster, "lab");
+    cluster.down();
+    writer.write_second_line();
+    run(
+        &cluster,
+        r#"
+        cp data/cluster.toml before.toml
+        if cairn rekey --dir data 2> said; then false; fi
+        grep 'still in use by the mount at .*/b on .*, the mount at .*/lab on ' said; cmp before.toml data/cluster.toml
+        "#,
+    );
+    cluster.up();
+    writer.sync_and_end();
+    assert_eq!(run(&cluster, "cat a/log"), "1\n2\n");
+    cluster.down();
+    run(&cluster, "cairn rekey --force --dir data; fails differ 'cmp before.toml data/cluster.toml'");
+}
+
+#[test]
+fn a_mount_that_hung_while_the_keys_were_replaced_keeps_its_writes() {
+    let cluster = Cluster::start(&[]);
+    let point = cluster.mount("b", &[]);
+    let (mount, writer) = hang_with_a_write(&cluster, "b");
+    run(&cluster, "cairn down --dir data; cairn rekey --dir data; cairn up a --dir data");
+    mount.resume();
+    wait_until("the mount to be refused", || cluster.mount_log(&point).contains("calls and writes wait"));
+    run(&cluster, "cairn down --dir data; mv data/cluster.toml.old data/cluster.toml; cairn up a --dir data");
+    writer.sync_and_end();
+    assert_eq!(run(&cluster, "cat a/log"), "1\n2\n");
+}
+
+#[test]
 fn the_trash_of_an_earlier_directory_at_the_same_path_is_not_the_holders() {
     let cluster = Cluster::start(&[]);
     run(

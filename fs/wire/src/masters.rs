@@ -9,7 +9,10 @@ use crate::{
 use bytes::Bytes;
 use parking_lot::Mutex;
 use std::{
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 use tokio::time::sleep;
@@ -22,7 +25,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 pub enum CallError {
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// Every master turned the connection away.
+    /// Every master turned the connection away, and none has ever answered.
     #[error("{0}")]
     Denied(String),
 }
@@ -47,6 +50,7 @@ pub struct Masters {
     known: Mutex<Known>,
     /// How often the masters had been rebuilt when one last answered.
     generation: Mutex<Option<u64>>,
+    has_warned_of_keys: AtomicBool,
     on_rebuild: OnceLock<Box<dyn Fn() + Send + Sync>>,
     on_generation: OnceLock<Box<dyn Fn(u64) + Send + Sync>>,
 }
@@ -58,6 +62,7 @@ impl Masters {
             pool,
             known,
             generation: Mutex::default(),
+            has_warned_of_keys: AtomicBool::new(false),
             on_rebuild: OnceLock::new(),
             on_generation: OnceLock::new(),
         }
@@ -156,10 +161,19 @@ impl Masters {
                 }
                 Err(error) => (error.to_string(), None),
             };
+            let was_let_in = self.generation.lock().is_some();
             let masters = {
                 let mut known = self.known.lock();
                 if denials >= known.addresses.len() {
-                    return Err(CallError::Denied(trouble));
+                    if !was_let_in {
+                        return Err(CallError::Denied(trouble));
+                    }
+                    // The keys have been replaced under a client that may hold writes. It waits, as in an outage.
+                    if !self.has_warned_of_keys.swap(true, Relaxed) {
+                        tracing::warn!(
+                            "calls and writes wait until the masters take these keys again: {trouble}"
+                        );
+                    }
                 }
                 // Another call may have found the leader meanwhile.
                 if known.leader == asked {

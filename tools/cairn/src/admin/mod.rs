@@ -1,5 +1,6 @@
 //! Commands that call the masters.
 
+mod clients;
 pub mod fsck;
 pub mod grants;
 pub mod keys;
