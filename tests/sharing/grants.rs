@@ -395,7 +395,7 @@ for turn in range(4):
     os.write(resting, b"first")
     os.pwrite(resting, b"F", 0)
     written = {"resting": b"First"}
-    threads = [threading.Thread(target=until_refused, args=(writer, f"lab/{turn}", written)) for writer in (new_files, log, draft)]
+    threads = [threading.Thread(target=until_refused, args=(writer, f"lab/{turn}", written), daemon=True) for writer in (new_files, log, draft)]
     for thread in threads:
         thread.start()
     while not {"new-3", "log", "draft"} <= written.keys():

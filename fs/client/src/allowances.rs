@@ -197,7 +197,11 @@ async fn land_all(shared: &Arc<Shared>) {
             && shared.await_allowance(file, 0).await.is_ok()
             && file.stream.lock().is_departing
         {
-            drop(shared.publish_draft(file.inode).await);
+            // A write that has the draft's turn publishes by itself, and then keeps the turn until the file has left.
+            // So this waits for the revision to be published, and not for the turn.
+            let (publisher, inode) = (shared.clone(), file.inode);
+            let mut publishing = shared.runtime.spawn(async move { publisher.publish_draft(inode).await });
+            while file.has_unpublished() && timeout(ASK_AGAIN_AFTER, &mut publishing).await.is_err() {}
         }
     };
     join_all(files.iter().map(publish_if_departing).collect::<Vec<_>>()).await;
