@@ -31,20 +31,6 @@ pub enum BackupChange {
     Record(BackupRecord),
 }
 
-impl BackupChange {
-    /// See `Change::nodes_altered`.
-    pub fn nodes_altered(&self) -> Vec<Inode> {
-        match self {
-            BackupChange::WriteInlineLike { inode, .. } => vec![*inode],
-            BackupChange::HideCopy { .. }
-            | BackupChange::HideScratch
-            | BackupChange::LetGo { .. }
-            | BackupChange::DateSnapshot { .. }
-            | BackupChange::Record(_) => Vec::new(),
-        }
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BackupRecord {
     /// From the root of the cluster.

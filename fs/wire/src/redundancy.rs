@@ -1,6 +1,7 @@
 //! How data is kept safe: by copies, or by an erasure code.
 
 use crate::limits::REPLICAS;
+use crate::version::Level;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use std::{
     cmp::{Ordering, Reverse},
@@ -69,6 +70,11 @@ impl Redundancy {
             Some(code) => code.parity + 1,
             None => self.0,
         }
+    }
+
+    /// A cluster file may name a code before every server knows of codes. It then stands for its copies.
+    pub fn at_level(self, level: Level) -> Redundancy {
+        if level >= Level::CODING { self } else { Redundancy::of_copies(self.copies()) }
     }
 
     /// The chunkds that settled data lies on.

@@ -1,10 +1,13 @@
 //! A client's change: seal what it needs sealed, recall the leases that it breaks, and log it.
 
-use super::{Leader, Result, departures::departures, leases::Subject};
+use super::{
+    Leader, Result,
+    departures::{Pause, departures},
+    leases::Subject,
+};
 use crate::state::{
     State,
     command::{Applied, Command},
-    demand_of,
     rows::{Node, SERVERS},
 };
 use cairn_wire::{
@@ -17,7 +20,7 @@ use cairn_wire::{
     version::Level,
 };
 use futures::{StreamExt, stream};
-use tokio::sync::RwLockWriteGuard;
+use tokio::sync::{MutexGuard, RwLockWriteGuard};
 
 pub(super) const SEALS_AT_ONCE: usize = 32;
 
@@ -29,6 +32,22 @@ pub struct Still<'a> {
 
 pub(super) fn only(changed: Changed) -> Reply {
     Reply::Changed { changed: Box::new(changed), stale: Vec::new(), view: None, listings: Vec::new() }
+}
+
+/// What is held from before a change is logged until it has been applied.
+struct Prepared<'a> {
+    pause: Pause<'a>,
+    still: Still<'a>,
+    large_step: Option<MutexGuard<'a, ()>>,
+}
+
+impl<'a> Prepared<'a> {
+    /// The pause must last until the files that have left a grant are sealed, and sealing needs their turns.
+    fn release_files(self) -> Pause<'a> {
+        drop(self.large_step);
+        drop(self.still);
+        self.pause
+    }
 }
 
 /// The leases that must end before a change that affects these nodes.
@@ -53,6 +72,7 @@ impl Leader {
         change: Change,
         unsynced: Vec<Unsynced>,
     ) -> Answer {
+        let change = change.at_level(self.master.machine.level.get());
         let attempt = id.map(|id| self.attempts.begin(id)).transpose()?;
         let answer = self.change_within_quotas(id, guard, change, unsynced).await;
         if let Some((id, attempt)) = id.zip(attempt)
@@ -84,16 +104,8 @@ impl Leader {
             Err(_) if self.is_repeat(id).await => None,
             reserved => reserved?,
         };
-        let gives_another_place = matches!(
-            change,
-            Change::Rename { .. }
-                | Change::Link { .. }
-                | Change::GiveName { .. }
-                | Change::Trash { .. }
-                | Change::SetReplicas { .. }
-        );
-        let brings_files =
-            gives_another_place && reservation.as_ref().is_some_and(|reservation| reservation.brings_content);
+        let brings_files = change.rules().may_requota
+            && reservation.as_ref().is_some_and(|reservation| reservation.brings_content);
         let changes_quotas = brings_files || matches!(change, Change::SetQuota { .. });
         let answer = self.attempt_change(id, guard, change, unsynced).await;
         if changes_quotas {
@@ -115,63 +127,80 @@ impl Leader {
         unsynced: Vec<Unsynced>,
     ) -> Answer {
         let client = id.map(|id| id.client);
-        let change = match change {
-            Change::CreatePack { replicas } => Change::CreatePack { replicas: self.at_level(replicas) },
-            other => other,
-        };
         if let Change::Snapshot { inode, to } = &change
             && self.master.machine.level.get() >= Level::SLICES
         {
             let changed = self.take_snapshot(id, *inode, Some(to.clone())).await?;
             return Ok(only(changed));
         }
-        self.require_level(change.level())?;
+        self.require_level(change.rules().level)?;
         if let Change::Backup(BackupChange::HideCopy { inode }) = change {
             let changed = self.take_snapshot(id, inode, None).await?;
             return Ok(only(changed));
         }
-        let (mut _still, mut _step, mut pause) = (None, None, None);
-        if !self.is_repeat(id).await {
-            self.await_masters_room(&change).await?;
-            self.check_schedule_count(&change).await?;
-            if let Change::Lock { inode, lock } = &change {
-                self.await_closing(*inode, lock).await;
-            }
-            if let Some((inode, demand)) = demand_of(&change) {
-                self.make_way(inode, demand, client).await?;
-            }
-            pause = Some(self.pause_for_departures(&change).await?);
-            _still = Some(self.hold_still_for(&change).await?);
-            _step = self.make_sure_step_fits(&change).await?;
-            if let Some(writer) = client {
-                for write in unsynced {
-                    self.record_if_lost(writer, write).await?;
-                }
-            }
-        }
+        let prepared = if self.is_repeat(id).await {
+            None
+        } else {
+            Some(self.prepare(client, &change, unsynced).await?)
+        };
         let (mut stale, departures) = {
             let state = self.state().await;
             (state.affected_by(&change), departures(&state, &change))
         };
-        if pause.as_ref().is_some_and(|pause| !pause.covers(&departures)) {
+        if prepared.as_ref().is_some_and(|prepared| !prepared.pause.covers(&departures)) {
             return Err(Refusal::Later("a name has passed to another file meanwhile".into()).into());
         }
         // A kernel knows what its own calls change, but does not see what an `ioctl` does.
-        let is_by_ioctl =
-            matches!(change, Change::Trash { .. } | Change::Rotate { .. } | Change::DeleteSnapshot { .. });
-        let knows_already = client.filter(|_| !is_by_ioctl);
+        let knows_already = if change.rules().is_by_ioctl { None } else { client };
         let bar = self.leases.recall(subjects_of(&change, &stale), knows_already).await;
         let (replicas, to_trash) = (self.default_replicas(), self.has_room_for_trash(&change).await);
         let command = Command::Change { id, guard, change: change.clone(), replicas, to_trash };
         let Applied { changed, mut affected } = self.commit(command).await?;
-        drop((bar, _step, _still));
+        drop(bar);
+        let _pause = prepared.map(Prepared::release_files);
         // A name may have passed to another node since it was looked up. Only that node's count of
         // links and its ctime are then out of date, so it is enough to tell its holders now.
         affected.retain(|inode| !stale.contains(inode));
         drop(self.leases.recall(subjects_for_nodes(&affected), knows_already).await);
         stale.extend(affected);
         self.seal_departed(departures).await;
+        Ok(self.conclude(client, change, changed, stale).await)
+    }
 
+    /// Sees to all that the change's rules ask for.
+    async fn prepare(
+        &self,
+        client: Option<ClientId>,
+        change: &Change,
+        unsynced: Vec<Unsynced>,
+    ) -> Result<Prepared<'_>> {
+        self.await_masters_room(change).await?;
+        self.check_schedule_count(change).await?;
+        if let Change::Lock { inode, lock } = change {
+            self.await_closing(*inode, lock).await;
+        }
+        if let Some((inode, demand)) = change.rules().draft_demand {
+            self.make_way(inode, demand, client).await?;
+        }
+        let pause = self.pause_for_departures(change).await?;
+        let still = self.hold_still_for(change).await?;
+        let large_step = self.make_sure_step_fits(change).await?;
+        if let Some(writer) = client {
+            for write in unsynced {
+                self.record_if_lost(writer, write).await?;
+            }
+        }
+        Ok(Prepared { pause, still, large_step })
+    }
+
+    /// Brings the leader's memory up to date with a change, and answers with what its caller is likely to need next.
+    async fn conclude(
+        &self,
+        client: Option<ClientId>,
+        change: Change,
+        changed: Changed,
+        stale: Vec<Inode>,
+    ) -> Reply {
         let (state, mut view, mut listings) = (self.state().await, None, Vec::new());
         let node = || state.node(changed.node.as_ref()?.inode).ok();
         match change {
@@ -205,9 +234,29 @@ impl Leader {
                     member.describe(row);
                 }
             }
-            _ => {}
+            Change::Link { .. }
+            | Change::Unlink { .. }
+            | Change::RemoveDirectory { .. }
+            | Change::Rename { .. }
+            | Change::Replace { .. }
+            | Change::SetXattr { .. }
+            | Change::SetReplicas { .. }
+            | Change::MakeImmutable { .. }
+            | Change::Rotate { .. }
+            | Change::Snapshot { .. }
+            | Change::DeleteSnapshot { .. }
+            | Change::SetSchedule { .. }
+            | Change::OpenSession { .. }
+            | Change::SetLostWrite { .. }
+            | Change::CreatePack { .. }
+            | Change::EndDraft { .. }
+            | Change::Backup(_)
+            | Change::Trash { .. }
+            | Change::SetKeep { .. }
+            | Change::Grant(_)
+            | Change::Revoke { .. } => {}
         }
-        Ok(Reply::Changed { changed: Box::new(changed), stale, view, listings })
+        Reply::Changed { changed: Box::new(changed), stale, view, listings }
     }
 
     /// With these leases, a client that fills a directory need not ask whether each name is free.
@@ -277,6 +326,10 @@ impl Leader {
         }
         let seals =
             stream::iter(files).map(|inode| Box::pin(self.seal(inode, None))).buffer_unordered(SEALS_AT_ONCE);
-        seals.collect::<Vec<_>>().await.into_iter().collect::<Result<()>>().map(|()| turns)
+        // Every seal runs to its end, even if one has failed.
+        for sealed in seals.collect::<Vec<_>>().await {
+            sealed?;
+        }
+        Ok(turns)
     }
 }

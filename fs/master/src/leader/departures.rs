@@ -17,7 +17,7 @@ use cairn_wire::{
     ids::{GrantId, Inode},
     limits::KEEP_ALIVE,
     master_api::Change,
-    node::{Place, RenameMode},
+    node::Place,
     refusal::Refusal,
 };
 use futures::{FutureExt, StreamExt, stream};
@@ -111,14 +111,7 @@ pub fn departures(state: &State, change: &Change) -> Vec<Departure> {
     if state.meta.sharing.grants == 0 {
         return Vec::new();
     }
-    let moves = match change {
-        Change::Rename { from, to, mode: RenameMode::Replace } => vec![(from, Some(to)), (to, None)],
-        Change::Rename { from, to, mode: RenameMode::Exchange } => vec![(from, Some(to)), (to, Some(from))],
-        Change::Rename { from, to, mode: RenameMode::NoReplace } => vec![(from, Some(to))],
-        Change::Unlink { place } => vec![(place, None)],
-        _ => Vec::new(),
-    };
-    moves.into_iter().filter_map(|(from, to)| Departure::of(state, from, to)).collect()
+    change.rules().names_left.into_iter().filter_map(|(from, to)| Departure::of(state, from, to)).collect()
 }
 
 impl Leader {

@@ -9,7 +9,7 @@ use cairn_wire::{
     grant::{Grant, ListedGrant},
     ids::{GrantId, Inode},
     limits::CHUNK_BYTES,
-    master_api::{Answer, Change, Heartbeat, Question, Reply, Request},
+    master_api::{Answer, Heartbeat, Question, Reply, Request},
     node::{Extent, Kind, Place, View},
     pass::{PassKey, hash_of_chain},
     refusal::Refusal,
@@ -216,16 +216,10 @@ impl Leader {
                 self.check_ceilings(*inode, true).await?;
                 None
             }
-            Request::Change {
-                change:
-                    Change::WriteInline { inode, .. }
-                    | Change::Publish { inode, .. }
-                    | Change::GiveName { inode, .. }
-                    | Change::Rotate { inode, .. }
-                    | Change::Replace { inode, .. },
-                ..
-            } => {
-                self.check_ceilings(*inode, false).await?;
+            Request::Change { change, .. } => {
+                if let Some(inode) = change.rules().fills {
+                    self.check_ceilings(inode, false).await?;
+                }
                 None
             }
             _ => None,

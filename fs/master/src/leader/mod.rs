@@ -60,7 +60,6 @@ use cairn_wire::{
     redundancy::Redundancy,
     trash::TrashStatus,
     turns::Turns,
-    version::Level,
 };
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -249,16 +248,7 @@ impl Leader {
     }
 
     fn default_replicas(&self) -> Redundancy {
-        self.at_level(self.master.cluster.replicas)
-    }
-
-    /// A cluster file may name a code before every server knows of codes.
-    fn at_level(&self, replicas: Redundancy) -> Redundancy {
-        if self.master.machine.level.get() >= Level::CODING {
-            replicas
-        } else {
-            Redundancy::of_copies(replicas.copies())
-        }
+        self.master.cluster.replicas.at_level(self.master.machine.level.get())
     }
 
     fn tick(&self) -> u64 {

@@ -7,14 +7,11 @@ use crate::{
     state::{FEW_SLICES, rows::NODE_BYTES},
 };
 use cairn_wire::{
-    backup::BackupChange,
     host::offload,
     latency::Recent,
-    master_api::Change,
-    node::LockMode,
+    master_api::{Change, Growth, SliceWork},
     refusal::Refusal,
     status::{Room, Status},
-    trash::Action,
     version::Level,
 };
 use futures::{FutureExt, StreamExt, future::join_all, stream};
@@ -39,60 +36,6 @@ pub type Rooms = Mutex<BTreeMap<u64, Room>>;
 /// By id, how long they took to say it.
 pub type Delays = Mutex<BTreeMap<u64, Recent>>;
 
-/// What a change can add to the state.
-enum Growth {
-    None,
-    /// A little, which programs need in order to clear up. It may come out of the reserve.
-    Slight,
-    Lasting,
-}
-
-fn growth(change: &Change) -> Growth {
-    match change {
-        Change::Create { .. }
-        | Change::CreateUnnamed { .. }
-        | Change::Link { .. }
-        | Change::GiveName { .. }
-        | Change::WriteInline { .. }
-        | Change::SetXattr { value: Some(_), .. }
-        | Change::Rotate { .. }
-        | Change::Snapshot { .. }
-        | Change::SetSchedule { schedule: Some(_), .. } => Growth::Lasting,
-        Change::Backup(BackupChange::LetGo { .. }) => Growth::None,
-        Change::Backup(BackupChange::Record(_) | BackupChange::DateSnapshot { .. }) => Growth::Slight,
-        Change::Backup(_) => Growth::Lasting,
-        Change::Lock { lock, .. } if lock.mode == LockMode::Unlocked => Growth::None,
-        Change::Lock { .. }
-        | Change::OpenSession { .. }
-        | Change::Rename { .. }
-        | Change::ClaimDraft { .. }
-        | Change::CreatePack { .. }
-        // Its writes have been accepted.
-        | Change::Publish { .. }
-        | Change::SetKeep { .. }
-        | Change::SetQuota { .. }
-        | Change::Grant(_)
-        // An item takes more room than the name that it gets.
-        | Change::Trash { action: Action::Restore(_) | Action::Refill { .. }, .. }
-        | Change::SetReplicas { .. } => Growth::Slight,
-        Change::Unlink { .. }
-        | Change::RemoveDirectory { .. }
-        | Change::SetAttr { .. }
-        | Change::Truncate { .. }
-        | Change::Replace { .. }
-        | Change::SetXattr { value: None, .. }
-        | Change::MakeImmutable { .. }
-        | Change::SetLostWrite { .. }
-        | Change::DeleteSnapshot { .. }
-        | Change::SetSchedule { schedule: None, .. }
-        | Change::EndDraft { .. }
-        | Change::ReleasePack { .. }
-        | Change::Trash { action: Action::Discard(_), .. }
-        | Change::Revoke { .. }
-        | Change::SetRole { .. } => Growth::None,
-    }
-}
-
 impl Leader {
     /// Its own first.
     fn rooms(&self) -> Vec<Room> {
@@ -102,7 +45,7 @@ impl Leader {
 
     /// Whether the masters have room for a change. Deleting always goes on.
     pub(super) fn check_masters_room(&self, change: &Change) -> Result<()> {
-        let is_refused = match growth(change) {
+        let is_refused = match change.rules().growth {
             Growth::None => false,
             Growth::Slight => {
                 self.disk_is_full.load(Relaxed) && self.rooms().iter().any(|room| room.reserve_is_low)
@@ -116,17 +59,20 @@ impl Leader {
     /// a file's slices, or all of a snapshot below `Level::SLICES`. Call it once the files are sealed, and keep
     /// what it returns until the commit.
     pub(super) async fn make_sure_step_fits(&self, change: &Change) -> Result<Option<MutexGuard<'_, ()>>> {
-        match change {
-            Change::Snapshot { .. } | Change::DeleteSnapshot { .. }
-                if self.master.machine.level.get() < Level::SLICES => {}
-            _ if self.state().await.slices_in_step(change, FEW_SLICES) <= FEW_SLICES => return Ok(None),
-            _ => {
-                let alone = self.large_step.lock().await;
-                let most = (self.room_for_step(change) / SLICE_BYTES) as usize;
-                let fits = self.state().await.slices_in_step(change, most) <= most;
-                return if fits { Ok(Some(alone)) } else { Err(Refusal::NoSpace.into()) };
-            }
+        if matches!(change.rules().slices, SliceWork::Tree) && self.master.machine.level.get() < Level::SLICES
+        {
+            return self.make_sure_tree_fits(change).await;
         }
+        if self.state().await.slices_in_step(change, FEW_SLICES) <= FEW_SLICES {
+            return Ok(None);
+        }
+        let alone = self.large_step.lock().await;
+        let most = (self.room_for_step(change) / SLICE_BYTES) as usize;
+        let fits = self.state().await.slices_in_step(change, most) <= most;
+        if fits { Ok(Some(alone)) } else { Err(Refusal::NoSpace.into()) }
+    }
+
+    async fn make_sure_tree_fits(&self, change: &Change) -> Result<Option<MutexGuard<'_, ()>>> {
         let alone = self.large_step.lock().await;
         let most_bytes = self.master.machine.database_bytes() + self.master.gauge.read().owed_bytes();
         if self.room_for_step(change) > SNAPSHOT_DATABASES * most_bytes {
@@ -150,7 +96,7 @@ impl Leader {
         if self.master.machine.level.get() < Level::RECOVERY || is_in_reserve {
             return false;
         }
-        if !matches!(change, Change::Truncate { size: 0, .. } | Change::Replace { .. }) {
+        if !change.rules().trashes_slices {
             return true;
         }
         // Each slice is added to the trash as well as removed.
@@ -158,14 +104,16 @@ impl Leader {
         self.state().await.slices_in_step(change, most) <= most
     }
 
-    /// Deleting, and writes that have been accepted, may use the reserve, less what earlier changes may yet take from it.
+    /// Of the reserve, it leaves out what earlier changes may yet take.
     fn room_for_step(&self, change: &Change) -> u64 {
         let owed_bytes = self.master.gauge.read().owed_bytes();
-        let available = |room: &Room| match change {
-            Change::DeleteSnapshot { .. } | Change::Truncate { .. } | Change::Publish { .. } => {
+        let may_use_reserve = change.rules().may_use_reserve;
+        let available = |room: &Room| {
+            if may_use_reserve {
                 (room.growth_bytes + room.reserve_bytes).saturating_sub(owed_bytes)
+            } else {
+                room.growth_bytes
             }
-            _ => room.growth_bytes,
         };
         self.rooms().iter().map(available).min().unwrap_or(0)
     }

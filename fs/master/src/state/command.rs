@@ -198,7 +198,7 @@ impl Command {
     /// The level that a cluster must be at before this is logged.
     pub fn level(&self) -> Level {
         match self {
-            Command::Change { change, .. } => change.level(),
+            Command::Change { change, .. } => change.rules().level,
             Command::AddChunk { .. }
             | Command::Seal { .. }
             | Command::Discard { .. }

@@ -36,7 +36,7 @@ pub use drafts::check_no_other_draft;
 pub use fences::Quotas;
 pub use gains::Shift;
 pub use moves::{TINY_BYTES, TINY_RUN};
-pub use needs::{FEW_SLICES, demand_of};
+pub use needs::FEW_SLICES;
 pub use rights::Rights;
 pub use slices::{Placed, start_of};
 pub use snapshots::nowhere;
