@@ -56,6 +56,13 @@ impl State {
             new.as_ref().is_none_or(|row| row.shards.is_none() || row.replicas.is_empty()),
             "a chunk has replicas or shards, and not both"
         );
+        if let (Some(old), Some(new)) = (&old, &new) {
+            self.assert_invariant(old.is_open() || new.len == old.len, "a sealed length never changes");
+            self.assert_invariant(
+                new.is_open() || new.len >= old.published,
+                "a seal keeps what was published",
+            );
+        }
         let (before, after) = (held(id, old.as_ref()), held(id, new.as_ref()));
         for gone @ (server, file) in before.iter().filter(|key| !after.contains(key)) {
             self.kv.remove(HOLDS, gone);

@@ -145,7 +145,10 @@ impl State {
     ) -> Result<()> {
         let Some(open) = self.kv.get(CHUNKS, &chunk).filter(Chunk::is_open) else { return Ok(()) };
         let (inode, mut node) = (open.inode, self.node(open.inode)?);
-        node.cuts.extend(in_doubt.then_some((chunk, summary.tail.len)));
+        self.assert_invariant(node.open == Some(chunk), "an open chunk is the end of its file");
+        if in_doubt {
+            node.cuts.push((chunk, summary.tail.len));
+        }
         node.cuts.drain(..node.cuts.len().saturating_sub(CUTS));
         for (writer, last) in &summary.writers {
             let mark = Mark { seq: last.seq, end: node.attr.size + u64::from(last.end) };
@@ -206,6 +209,7 @@ impl State {
 
     /// Gives an empty node the content of one that has no open chunk, and copies no data.
     pub(super) fn share(&mut self, from: &Node, to: &mut Node) {
+        self.assert_invariant(to.attr.size == 0, "content goes only into an empty file");
         for placed in self.all_slices(from.attr.inode) {
             self.add_slice(to.attr.inode, placed, Redundancy::UNSET);
         }

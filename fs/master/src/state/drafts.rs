@@ -5,7 +5,7 @@ use super::{
     content::check_no_open_chunk,
     moves::TINY_BYTES,
     rows::{Authors, Node, ORPHANS, Slice},
-    slices::{Placed, within},
+    slices::{Placed, start_of, within},
 };
 use cairn_wire::{
     draft::{DraftLease, Piece, Right},
@@ -145,6 +145,8 @@ impl State {
         let size = self.check_right(&node, publisher, pieces, right)?;
         let drops_inline = replaces_inline(&node, pieces, size)?;
         let slices = self.find_slices(pieces)?;
+        let are_apart = slices.is_sorted_by(|(end, _), next| *end <= start_of(*next));
+        self.assert_invariant(are_apart, "slices are in order, and do not overlap");
 
         self.note_author(&mut node, publisher);
         let mut stored = node.attr.size - node.attr.holes;
@@ -165,7 +167,8 @@ impl State {
             stored += u64::from(placed.1.len);
             self.extend_slices(inode, placed, wanted);
         }
-        (node.attr.size, node.attr.holes, node.attr.mtime) = (size, size - stored, self.now);
+        self.assert_invariant(stored <= size, "a file's slices fit in it");
+        (node.attr.size, node.attr.holes, node.attr.mtime) = (size, size.saturating_sub(stored), self.now);
         change.apply_to(&mut node.attr);
         if let (Right::Vacancy, Some(lease)) = (right, &mut node.draft) {
             for piece in

@@ -89,6 +89,13 @@ impl State {
         self.kv.get(NODES, &inode).ok_or(Refusal::NotFound)
     }
 
+    /// Stops the master before it stores a state that would corrupt data. A row that the disk has damaged reads as
+    /// missing, which can break any invariant. That is an error of its own, which `Kv::check` gives.
+    #[track_caller]
+    fn assert_invariant(&self, holds: bool, invariant: &str) {
+        assert!(holds || self.kv.check().is_err(), "broken invariant: {invariant}");
+    }
+
     fn put(&mut self, node: &Node) {
         self.kv.put(NODES, &node.attr.inode, node);
         self.note_node(node.attr.inode);

@@ -131,6 +131,7 @@ impl State {
 
     /// Stores a node under a free name. Its own count of links is the caller's to keep.
     pub(super) fn attach(&mut self, place: &Place, mut node: Node) -> Result<Changed> {
+        self.assert_invariant(self.find(place).is_none(), "a name is free before it is given");
         self.kv.put(NAMES, &key(place), &(node.attr.inode, node.attr.kind));
         self.note_name(place, node.attr.inode, true);
         let parent = Some(self.count_entry(place.parent, &node, 1)?);

@@ -76,6 +76,7 @@ impl State {
     /// Its place must be a hole. The chunk gets at least `wanted` replicas.
     pub(super) fn add_slice(&mut self, inode: Inode, (end, slice): Placed, wanted: Redundancy) {
         assert!(slice.len > 0 && u64::from(slice.len) <= end, "a slice lies in its file");
+        self.assert_invariant(self.kv.get(SLICES, &(inode, end)).is_none(), "no slice takes another's place");
         self.note_slice(inode, SliceChange::Added(slice));
         let is_indexed = self.has_level(Level::SLICES);
         let difference = self.tally.entry(slice.chunk).or_default();
@@ -153,15 +154,22 @@ impl State {
         for (chunk, difference) in std::mem::take(&mut self.tally) {
             // A review that is under way must start again, as it does not know of a new slice.
             let mut needs_review = difference.may_have_waste || self.kv.get(TO_REVIEW, &chunk).is_some();
-            self.edit_chunk(chunk, |row| {
-                row.sharers = row.sharers.checked_add_signed(difference.sharers).expect("a slice is counted");
-                row.users = row.users.checked_add_signed(difference.users).expect("a user is counted");
-                needs_review |= difference.wanted > row.wanted;
-                row.wanted = row.wanted.max(difference.wanted);
-                if row.is_open() {
-                    row.published = row.published.max(difference.reach);
-                }
-            });
+            let Some(mut row) = self.kv.get(CHUNKS, &chunk) else {
+                self.assert_invariant(difference.sharers <= 0, "a new slice has a chunk");
+                continue;
+            };
+            let sharers = row.sharers.checked_add_signed(difference.sharers);
+            let users = row.users.checked_add_signed(difference.users);
+            self.assert_invariant(users.is_some() && users <= sharers, "a chunk counts all its slices");
+            (row.sharers, row.users) = (sharers.unwrap_or(0), users.unwrap_or(0));
+            needs_review |= difference.wanted > row.wanted;
+            row.wanted = row.wanted.max(difference.wanted);
+            if row.is_open() {
+                row.published = row.published.max(difference.reach);
+            } else {
+                self.assert_invariant(difference.reach <= row.len, "a slice lies in its chunk");
+            }
+            self.set_chunk(chunk, (row.sharers > 0).then_some(row));
             if needs_review {
                 self.ask_for_review(chunk);
             }
