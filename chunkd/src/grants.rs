@@ -167,6 +167,9 @@ impl Chunkd {
                     Ok((Reply::Blocks { end }, run))
                 }))
             }
+            // The passes must cover the whole file. A replica's starts with the chunk, but only a shard's index says
+            // where that starts, or where either ends.
+            Op::Locate if readable_around(&passes, 0).is_none() => Err(refused()),
             Op::Locate | Op::Shard { call: ShardCall::Locate, .. } => {
                 Ok(narrow(self.start(request, payload), move |located, index| {
                     let blocks = Index::decode(chunk, u64::MAX, &index).unwrap_or_default();

@@ -13,7 +13,7 @@ use bytes::{Buf, BufMut, Bytes};
 use cairn_wire::{
     block::{self, Header},
     chunk_api::Holding,
-    codec::{Format, checksum},
+    codec::Format,
     disk::{DiskFile, PAGE_BYTES},
     ids::ChunkId,
     index::Index,
@@ -38,7 +38,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn encode(self) -> Vec<u8> {
-        with_sum([self.synced.to_le_bytes(), self.index_at.to_le_bytes()].concat())
+        REPLICA.with_sum([self.synced.to_le_bytes(), self.index_at.to_le_bytes()].concat())
     }
 }
 
@@ -47,25 +47,18 @@ pub fn head(chunk: ChunkId, boot: u64, progress: Progress) -> Vec<u8> {
     let mut fixed = REPLICA.stamp();
     fixed.put_u64_le(chunk.0);
     fixed.put_u64_le(boot);
-    [with_sum(fixed), progress.encode()].concat()
-}
-
-fn with_sum(mut bytes: Vec<u8>) -> Vec<u8> {
-    bytes.put_u32_le(checksum(&REPLICA.magic, &bytes));
-    bytes
-}
-
-fn without_sum(bytes: &[u8]) -> Option<&[u8]> {
-    let (body, sum) = bytes.split_last_chunk()?;
-    (u32::from_le_bytes(*sum) == checksum(&REPLICA.magic, body)).then_some(body)
+    [REPLICA.with_sum(fixed), progress.encode()].concat()
 }
 
 /// The boot and the progress, each if it is undamaged.
 fn parse_head(chunk: ChunkId, bytes: &[u8]) -> io::Result<(Option<u64>, Option<Progress>)> {
-    let fixed =
-        bytes.get(..PROGRESS_AT).and_then(without_sum).map(|fixed| REPLICA.check(fixed)).transpose()?;
+    let fixed = bytes
+        .get(..PROGRESS_AT)
+        .and_then(|part| REPLICA.without_sum(part))
+        .map(|fixed| REPLICA.check(fixed))
+        .transpose()?;
     let boot = fixed.and_then(|mut fields| (fields.get_u64_le() == chunk.0).then(|| fields.get_u64_le()));
-    let progress = bytes.get(PROGRESS_AT..HEAD_BYTES).and_then(without_sum);
+    let progress = bytes.get(PROGRESS_AT..HEAD_BYTES).and_then(|part| REPLICA.without_sum(part));
     Ok((
         boot,
         progress.map(|mut fields| Progress { synced: fields.get_u32_le(), index_at: fields.get_u32_le() }),

@@ -15,6 +15,12 @@ const LONGEST_REST: Duration = Duration::from_secs(3600);
 /// What opening a replica costs, in bytes read, so that tiny ones are paced too.
 const OPENING_BYTES: u64 = 64 << 10;
 
+#[derive(Clone, Copy)]
+enum Kind {
+    Replica,
+    Shard,
+}
+
 impl Chunkd {
     /// Reads a replica from the disk, and tells the master if it is damaged.
     pub(crate) async fn verify(&self, chunk: ChunkId) -> Result<Holding, Fault> {
@@ -40,26 +46,25 @@ impl Chunkd {
                 tracing::warn!("cannot scrub: {error}");
                 Vec::new()
             });
-            let mut replicas = store::replicas(&files);
-            let shards_from = replicas.len();
-            replicas.extend(store::shards(&files));
+            let replicas = store::replicas(&files).into_iter().map(|(id, size)| (Kind::Replica, id, size));
+            let shards = store::shards(&files).into_iter().map(|(id, size)| (Kind::Shard, id, size));
+            let mut stored: Vec<_> = replicas.chain(shards).collect();
             drop(files);
-            let total: u64 = replicas.iter().map(|(_, size)| size + OPENING_BYTES).sum();
+            let total: u64 = stored.iter().map(|(_, _, size)| size + OPENING_BYTES).sum();
             let rate = (total as f64 / period.as_secs_f64()).max(SLOWEST_BYTES_PER_SECOND);
             // Starting anywhere, so that a chunkd that restarts often still gets round to them all.
-            let start = self.host.random() as usize % replicas.len().max(1);
-            for place in (start..replicas.len()).chain(0..start) {
-                let (chunk, size) = replicas[place];
+            let start = self.host.random() as usize % stored.len().max(1);
+            stored.rotate_left(start);
+            for (kind, id, size) in stored {
                 sleep(Duration::from_secs_f64((size + OPENING_BYTES) as f64 / rate)).await;
-                let verified = if place < shards_from {
-                    self.verify(chunk).await.map(drop)
-                } else {
-                    self.verify_shard(chunk).await.map(drop)
+                let verified = match kind {
+                    Kind::Replica => self.verify(id).await.map(drop),
+                    Kind::Shard => self.verify_shard(id).await.map(drop),
                 };
                 match verified {
                     Ok(()) | Err(Fault::Damaged) => self.store.count(|load| load.scrubbed_bytes += size),
                     Err(Fault::Missing | Fault::NeedsNewer(_)) => {}
-                    Err(fault) => tracing::warn!("cannot scrub {chunk}: {fault}"),
+                    Err(fault) => tracing::warn!("cannot scrub {id}: {fault}"),
                 }
             }
             sleep(period.min(LONGEST_REST)).await;

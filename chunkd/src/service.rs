@@ -6,7 +6,7 @@ use cairn_wire::{
     chunk_api::{Fault, Op, Reply, Request, ShardCall},
     host::offload,
     ids::{ChunkId, GrantId},
-    index::SLOT_BYTES,
+    index::{Index, SLOT_BYTES},
     kept,
     limits::{BLOCK_BYTES, CHUNK_BYTES, LOCATED_BLOCKS, REPLICAS},
     rpc::{Service, frame::MAX_PAYLOAD},
@@ -84,6 +84,12 @@ impl Service for Chunkd {
 }
 
 impl Chunkd {
+    /// Tells a client where the file of a replica or a shard is, with its index unless that is too long to send.
+    pub(crate) fn located(&self, chunk: ChunkId, name: &str, index: &Index) -> (Reply, Bytes) {
+        let index = if index.blocks() <= LOCATED_BLOCKS { index } else { &Index::default() };
+        (Reply::Located { path: format!("{}/{name}", self.config.dir) }, index.encode(chunk).into())
+    }
+
     /// The calls whose order does not matter.
     async fn perform(self: Arc<Self>, chunk: ChunkId, op: Op) -> Result<(Reply, Bytes), Fault> {
         let store = self.store.clone();
@@ -100,7 +106,7 @@ impl Chunkd {
             }
             Op::Locate => {
                 let (name, index) = store.locate(chunk).await?;
-                return Ok((Reply::Located { path: format!("{}/{name}", self.config.dir) }, index));
+                return Ok(self.located(chunk, &name, &index));
             }
             Op::Recover { range, stripe } => {
                 let (end, blocks) = self.recover(chunk, &stripe, range).await?;

@@ -294,14 +294,14 @@ impl Store {
         Ok(bytes.into())
     }
 
-    /// The name of a replica's file, and its index unless that is too long to send.
-    pub async fn locate(self: &Arc<Self>, chunk: ChunkId) -> Result<(String, Bytes), Fault> {
+    /// The name of a replica's file, and its index. A live replica's is left empty if it is too long to send.
+    pub async fn locate(self: &Arc<Self>, chunk: ChunkId) -> Result<(String, Arc<Index>), Fault> {
         let _admitted = self.descriptors.admit_work().await;
         let index = match self.live(chunk) {
-            Some(live) => live.short_index(LOCATED_BLOCKS).map(Arc::new),
-            None => Some(self.open_settled(chunk).await?.1).filter(|index| index.blocks() <= LOCATED_BLOCKS),
+            Some(live) => Arc::new(live.short_index(LOCATED_BLOCKS).unwrap_or_default()),
+            None => self.open_settled(chunk).await?.1,
         };
-        Ok((name(chunk), index.unwrap_or_default().encode(chunk).into()))
+        Ok((name(chunk), index))
     }
 
     async fn open_settled(

@@ -1,6 +1,6 @@
 //! Cutting a chunk into shards. One chunkd works them out, and offers them from memory until each holder has its own.
 
-use super::parity::parity_of;
+use super::parity::Recipes;
 use crate::{
     Chunkd,
     fill::{Blocks, Sources},
@@ -29,7 +29,14 @@ pub struct Encoded {
 }
 
 /// `None` unless the blocks follow each other from the start of the chunk to `len`.
-fn cut(chunk: ChunkId, code: Code, first: ChunkId, len: u32, blocks: Blocks) -> Option<Encoded> {
+fn cut(
+    chunk: ChunkId,
+    code: Code,
+    first: ChunkId,
+    len: u32,
+    blocks: Blocks,
+    recipes: &Recipes,
+) -> Option<Encoded> {
     let mut blocks = blocks.0;
     blocks.split_off(&len);
     let total: usize = blocks.values().map(|(_, block)| block.len()).sum();
@@ -50,7 +57,7 @@ fn cut(chunk: ChunkId, code: Code, first: ChunkId, len: u32, blocks: Blocks) -> 
     if end < len || len == 0 {
         return None;
     }
-    let parity = parity_of(code, &runs.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    let parity = recipes.parity_of(code, &runs.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let bodies: Vec<Bytes> = runs.into_iter().chain(parity).map(Bytes::from).collect();
     let manifest =
         Manifest { chunk, code, first, bodies: bodies.iter().map(|body| Body::of(body)).collect(), indexes };
@@ -67,8 +74,10 @@ impl Chunkd {
         let (sources, mut blocks) =
             (Sources { replicas: &encoding.sources, stripe: encoding.stripe.as_ref() }, Blocks::default());
         self.fetch(chunk, 0..len, sources, &mut blocks).await;
-        let encoded =
-            compute(&self.host, move || cut(chunk, code, first, len, blocks)).await.ok_or(Fault::Damaged)?;
+        let recipes = self.coding.recipes.clone();
+        let encoded = compute(&self.host, move || cut(chunk, code, first, len, blocks, &recipes))
+            .await
+            .ok_or(Fault::Damaged)?;
         let manifest = encoded.manifest.clone();
 
         self.coding.offered.lock().insert(first, Arc::new(encoded));

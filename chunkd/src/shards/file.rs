@@ -17,7 +17,7 @@ use crate::{
 use bytes::{Buf, BufMut, Bytes};
 use cairn_wire::{
     chunk_api::Fault,
-    codec::{Format, checksum},
+    codec::Format,
     disk::DiskFile,
     host::offload,
     ids::ChunkId,
@@ -33,7 +33,7 @@ pub fn head(id: ChunkId, body_len: u32) -> Vec<u8> {
     let mut head = SHARD.stamp();
     head.put_u64_le(id.0);
     head.put_u32_le(body_len);
-    head.put_u32_le(checksum(&SHARD.magic, &head));
+    let head = SHARD.with_sum(head);
     assert_eq!(head.len(), BODY_AT as usize, "the indexes count on this");
     head
 }
@@ -41,11 +41,7 @@ pub fn head(id: ChunkId, body_len: u32) -> Vec<u8> {
 /// It is `Damaged` unless the head and the manifest are sound, and this shard's.
 fn read_manifest(id: ChunkId, file: &dyn DiskFile) -> Result<Manifest, Fault> {
     let head = read_what_remains(file, 0, BODY_AT as usize)?.bytes;
-    let (fields, sum) = head.split_last_chunk().ok_or(Fault::Damaged)?;
-    if u32::from_le_bytes(*sum) != checksum(&SHARD.magic, fields) {
-        return Err(Fault::Damaged);
-    }
-    let mut fields = SHARD.check(fields)?;
+    let mut fields = SHARD.check(SHARD.without_sum(&head).ok_or(Fault::Damaged)?)?;
     let (found_id, body_len) = (ChunkId(fields.get_u64_le()), fields.get_u32_le());
     let at = u64::from(BODY_AT) + u64::from(body_len);
     let len = file.size()?.saturating_sub(at).min(MAX_PAYLOAD as u64);

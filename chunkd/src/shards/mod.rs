@@ -14,7 +14,6 @@ use bytes::Bytes;
 use cairn_wire::{
     chunk_api::{Fault, Reply, ShardCall},
     ids::ChunkId,
-    limits::LOCATED_BLOCKS,
 };
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, sync::Arc};
@@ -64,11 +63,7 @@ impl Chunkd {
             }
             ShardCall::Locate => {
                 let (name, index) = self.store.locate_shard(chunk, id).await?;
-                let index = if index.blocks() <= LOCATED_BLOCKS { index } else { Default::default() };
-                Ok((
-                    Reply::Located { path: format!("{}/{name}", self.config.dir) },
-                    index.encode(chunk).into(),
-                ))
+                Ok(self.located(chunk, &name, &index))
             }
             ShardCall::Manifest => Ok((Reply::Done, self.own_manifest(chunk, id).await?.encode().into())),
             ShardCall::Body { range } => Ok((Reply::Done, self.own_body(id, range).await?)),

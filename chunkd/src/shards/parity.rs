@@ -91,6 +91,13 @@ impl Recipes {
             })
             .clone()
     }
+
+    /// The parity shards of these data shards. They are as long as the longest, in whole lanes.
+    pub fn parity_of(&self, code: Code, data: &[&[u8]]) -> Vec<Vec<u8>> {
+        let len = data.iter().map(|shard| shard.len()).max().unwrap_or(0).next_multiple_of(LANE_BYTES);
+        let given: Vec<usize> = (0..code.data()).collect();
+        (code.data()..code.width()).map(|wanted| self.get(code, wanted, &given).apply(data, len)).collect()
+    }
 }
 
 /// Every shard of a stripe, from as many as it has data shards, each with its number.
@@ -104,13 +111,6 @@ fn all_shards(code: Code, given: Vec<(usize, Vec<u8>)>) -> Vec<Vec<u8>> {
     let mut shards: Vec<Vec<u8>> = by_number.into_values().collect();
     shards.extend(reed_solomon_simd::encode(code.data(), code.parity(), &shards).expect(FITS));
     shards
-}
-
-/// The parity shards of these data shards. They are as long as the longest, in whole lanes.
-pub fn parity_of(code: Code, data: &[&[u8]]) -> Vec<Vec<u8>> {
-    let len = data.iter().map(|shard| shard.len()).max().unwrap_or(0).next_multiple_of(LANE_BYTES);
-    let given: Vec<usize> = (0..code.data()).collect();
-    (code.data()..code.width()).map(|wanted| Recipe::new(code, wanted, &given).apply(data, len)).collect()
 }
 
 #[cfg(test)]
@@ -129,7 +129,7 @@ mod tests {
         for code in (2..=16).flat_map(|data| (1..=4).map(move |parity| Code::new(data, parity).unwrap())) {
             let shard = |_| (0..random.random_range(0..10_000)).map(|_| random.random()).collect();
             let mut shards: Vec<Vec<u8>> = (0..code.data()).map(shard).collect();
-            let parity = parity_of(code, &slices(&shards));
+            let parity = Recipes::default().parity_of(code, &slices(&shards));
             let mut padded = shards.clone();
             padded.iter_mut().for_each(|shard| shard.resize(parity[0].len(), 0));
             assert_eq!(parity, reed_solomon_simd::encode(code.data(), code.parity(), &padded).unwrap());
@@ -152,7 +152,10 @@ mod tests {
             let shard =
                 |number: u8| (0..200).map(|at: u8| at.wrapping_mul(2 * number + 3) ^ number).collect();
             let shards: Vec<Vec<u8>> = (0..data).map(shard).collect();
-            checksum(&[], &parity_of(Code::new(data, parity).unwrap(), &slices(&shards)).concat())
+            checksum(
+                &[],
+                &Recipes::default().parity_of(Code::new(data, parity).unwrap(), &slices(&shards)).concat(),
+            )
         };
         assert_eq!(
             [sum_for(2, 1), sum_for(2, 4), sum_for(4, 2), sum_for(10, 3), sum_for(16, 4)],

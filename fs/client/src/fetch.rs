@@ -60,8 +60,24 @@ pub enum Way<'a> {
 }
 
 impl Shared {
-    /// The ways to get a chunk's bytes from `at` on, the best first.
-    pub fn sources<'a>(&self, extent: &'a Extent, at: u32) -> Vec<Source<'a>> {
+    /// The ways to get a chunk's bytes from `at` on, the best first. Those after a healthy data shard are seldom
+    /// needed, and are ranked only then.
+    pub fn sources<'a>(&'a self, extent: &'a Extent, at: u32) -> impl Iterator<Item = Source<'a>> + Send {
+        let healthy = self.healthy_shard(extent, at);
+        let others = std::iter::once_with(move || self.other_sources(extent, at, healthy.is_some()));
+        healthy.into_iter().chain(others.flatten())
+    }
+
+    /// The data shard that has the bytes, unless its chunkd is down or being avoided.
+    fn healthy_shard<'a>(&self, extent: &'a Extent, at: u32) -> Option<Source<'a>> {
+        let stripe = extent.stripe.as_deref()?;
+        let (number, shard) = stripe.holder_of(at)?;
+        let avoided_until = self.nearness.lock().avoided.get(&shard.location.server).copied();
+        let is_healthy = shard.location.up && avoided_until.is_none_or(|until| until <= Instant::now());
+        is_healthy.then_some(Source { location: &shard.location, way: Way::Shard(stripe.id(number)) })
+    }
+
+    fn other_sources<'a>(&self, extent: &'a Extent, at: u32, has_asked_shard: bool) -> Vec<Source<'a>> {
         let Some(stripe) = extent.stripe.as_deref() else {
             let replica = |location| Source { location, way: Way::Replica };
             return self.rank(extent).into_iter().map(replica).collect();
@@ -71,9 +87,8 @@ impl Shared {
         let others = self.rank(extent).into_iter().filter(|other| other.server != shard.location.server);
         let rebuilding = |location| Source { location, way: Way::Rebuilding(stripe) };
         let mut sources: Vec<Source> = others.take(stripe.code.parity() + 1).map(rebuilding).collect();
-        if shard.location.up {
-            let is_avoided = self.nearness.lock().avoided.contains_key(&shard.location.server);
-            let place = if is_avoided { sources.len().min(1) } else { 0 };
+        if shard.location.up && !has_asked_shard {
+            let place = sources.len().min(1);
             sources.insert(place, Source { location: &shard.location, way: Way::Shard(stripe.id(number)) });
         }
         sources
@@ -121,7 +136,7 @@ impl Shared {
     pub async fn fetch_some(&self, extent: &Extent, range: Range<u32>) -> Result<(Piece, Bytes), Miss> {
         let (mut asked, mut is_final) = (FuturesUnordered::new(), true);
         let mut refusal = Refusal::Unreadable;
-        let (mut sources, mut newest) = (self.sources(extent, range.start).into_iter(), None);
+        let (mut sources, mut newest) = (self.sources(extent, range.start), None);
         let mut slow_shard = None;
         loop {
             if let Some(source) = sources.next() {

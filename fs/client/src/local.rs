@@ -70,7 +70,7 @@ impl Shared {
 
     /// Counts a read, and has the file opened once there have been a few.
     fn local_replica(self: &Arc<Self>, extent: &Extent, at: u32) -> Option<Arc<Replica>> {
-        let nearest = self.sources(extent, at).into_iter().next();
+        let nearest = self.sources(extent, at).next();
         let Source { location: here, way } =
             nearest.filter(|nearest| nearest.location.host == self.host_name)?;
         let (id, locate) = match way {

@@ -17,21 +17,7 @@ impl Service for Master {
     type Reply = Answer;
 
     fn start(self: Arc<Self>, request: Request, payload: BytesMut) -> BoxFuture<'static, (Answer, Bytes)> {
-        self.count(&request);
-        let refused = |why: String| (Err(Refusal::Invalid(why).into()), Bytes::new());
-        async move {
-            let _timer = self.timings.start_call(&request);
-            match request {
-                Request::Identify => (Ok(Reply::Identity(self.identity())), Bytes::new()),
-                Request::Raft { to } if to != self.id => refused("this is now another master".into()),
-                Request::Raft { .. } => match self.inbox.take(&payload).await {
-                    Ok(reply) => (Ok(Reply::Done), reply.into()),
-                    Err(error) => refused(error.to_string()),
-                },
-                request => self.answer_client(None, request, &payload).await,
-            }
-        }
-        .boxed()
+        self.answer(None, request, payload).boxed()
     }
 
     fn start_granted(
@@ -40,18 +26,7 @@ impl Service for Master {
         request: Request,
         payload: BytesMut,
     ) -> BoxFuture<'static, (Answer, Bytes)> {
-        self.count(&request);
-        async move {
-            let _timer = self.timings.start_call(&request);
-            match request {
-                Request::Identify => (Ok(Reply::Identity(self.identity())), Bytes::new()),
-                Request::Raft { .. } | Request::Heartbeat(_) => {
-                    (Err(Refusal::NotGranted.into()), Bytes::new())
-                }
-                request => self.answer_client(Some(grant), request, &payload).await,
-            }
-        }
-        .boxed()
+        self.answer(Some(grant), request, payload).boxed()
     }
 
     /// The leader may be newer than this master, so only its word counts.
@@ -64,10 +39,29 @@ impl Service for Master {
 }
 
 impl Master {
-    fn count(&self, request: &Request) {
+    async fn answer(
+        self: Arc<Self>,
+        grant: Option<GrantId>,
+        request: Request,
+        payload: BytesMut,
+    ) -> (Answer, Bytes) {
         self.requests.fetch_add(1, Relaxed);
         if let Request::Ask(_) = request {
             self.questions.fetch_add(1, Relaxed);
+        }
+        let _timer = self.timings.start_call(&request);
+        let refused = |refusal: Refusal| (Err(refusal.into()), Bytes::new());
+        match request {
+            Request::Identify => (Ok(Reply::Identity(self.identity())), Bytes::new()),
+            Request::Raft { .. } | Request::Heartbeat(_) if grant.is_some() => refused(Refusal::NotGranted),
+            Request::Raft { to } if to != self.id => {
+                refused(Refusal::Invalid("this is now another master".into()))
+            }
+            Request::Raft { .. } => match self.inbox.take(&payload).await {
+                Ok(reply) => (Ok(Reply::Done), reply.into()),
+                Err(error) => refused(Refusal::Invalid(error.to_string())),
+            },
+            request => self.answer_client(grant, request, &payload).await,
         }
     }
 

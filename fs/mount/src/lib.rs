@@ -55,7 +55,7 @@ pub use handover::Handover;
 pub use notices::Notices;
 
 use cairn_client::{
-    Client,
+    Client, Redundancy,
     internal::{Nodes, Watcher, ids::Inode},
 };
 use fuser::Session;
@@ -66,7 +66,7 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tokio::{
     runtime::Handle,
@@ -111,6 +111,8 @@ struct Filesystem {
     vigil: polling::Vigil,
     programs: programs::Programs,
     tickets: control::Tickets,
+    /// The last code that the cluster was found to have enough chunkds for, and when.
+    last_placeable: Mutex<Option<(Redundancy, Instant)>>,
     intake: Arc<intake::Intake>,
     notices: Notices,
 }
@@ -166,6 +168,7 @@ impl Mount {
             vigil: polling::Vigil::default(),
             programs: programs::Programs::default(),
             tickets: control::Tickets::default(),
+            last_placeable: Mutex::default(),
             intake: Arc::default(),
             notices: parts.notices,
         });

@@ -5,16 +5,13 @@ use bytes::Bytes;
 use cairn_client::{
     Attr, Entry, Error, Kind, Refusal,
     internal::{
+        grant::{READ, SEARCH, mode_allows},
         ids::Inode,
         limits::DESCRIBED,
         node::{Mutability, Place},
         trash::Asker,
     },
 };
-
-pub const READ: u16 = 0o4;
-pub const WRITE: u16 = 0o2;
-pub const SEARCH: u16 = 0o1;
 
 fn is_root(asker: &Asker) -> bool {
     asker.uid == 0
@@ -26,14 +23,7 @@ pub fn owns(asker: &Asker, node: &Attr) -> bool {
 }
 
 pub fn may(asker: &Asker, node: &Attr, wanted: u16) -> bool {
-    let granted = if node.uid == asker.uid {
-        node.mode >> 6
-    } else if asker.groups.contains(&node.gid) {
-        node.mode >> 3
-    } else {
-        node.mode
-    };
-    is_root(asker) || granted & wanted == wanted
+    mode_allows((node.uid, node.gid, node.mode), asker.uid, &asker.groups, wanted)
 }
 
 pub fn is_snapshot(node: &Attr) -> bool {

@@ -2,13 +2,14 @@
 
 use crate::{
     Filesystem, Result,
-    permissions::{SEARCH, WRITE, is_snapshot, may, owns},
+    permissions::{is_snapshot, may, owns},
 };
 use cairn_client::{
     Attr, Error, Refusal,
     internal::{
         Change, Schedule,
         control::{self, Denial, Reply},
+        grant::{SEARCH, WRITE},
         ids::Inode,
         node::Place,
         trash::{Asker, PATH_BYTES},

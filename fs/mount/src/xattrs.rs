@@ -5,9 +5,10 @@ use crate::{Filesystem, Result, errno::Failure, locations};
 use bytes::Bytes;
 use cairn_client::{
     Redundancy,
-    internal::{Change, ids::Inode, node::Mutability},
+    internal::{Change, ids::Inode, limits::LEASE, node::Mutability},
 };
 use std::os::unix::ffi::OsStrExt;
+use std::time::Instant;
 
 const OWN: &[u8] = b"user.cairn.";
 const ROTATED: &[u8] = b"rotated.";
@@ -66,8 +67,19 @@ impl Filesystem {
     /// A code is refused unless each of its shards can have a chunkd of its own.
     async fn check_placeable(&self, replicas: Redundancy) -> Result<Redundancy> {
         let Some(code) = replicas.code() else { return Ok(replicas) };
+        // `cairn replicas -R` sets the same code on file after file.
+        if self
+            .last_placeable
+            .lock()
+            .is_some_and(|(known, found)| known == replicas && found.elapsed() < LEASE)
+        {
+            return Ok(replicas);
+        }
         match self.nodes.space().await?.shard_places {
-            Some(places) if places >= code.width() as u64 => Ok(replicas),
+            Some(places) if places >= code.width() as u64 => {
+                *self.last_placeable.lock() = Some((replicas, Instant::now()));
+                Ok(replicas)
+            }
             Some(_) => Err(Failure::Errno(libc::ERANGE)),
             None => Err(Failure::Errno(libc::EOPNOTSUPP)),
         }

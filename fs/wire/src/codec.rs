@@ -97,6 +97,18 @@ impl Format {
         [&self.magic[..], &self.version.to_le_bytes()].concat()
     }
 
+    /// Adds a checksum of the bytes that holds only in this format.
+    pub fn with_sum(&self, mut bytes: Vec<u8>) -> Vec<u8> {
+        bytes.extend(checksum(&self.magic, &bytes).to_le_bytes());
+        bytes
+    }
+
+    /// What was given to `with_sum`, unless it is damaged.
+    pub fn without_sum<'a>(&self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let (body, sum) = bytes.split_last_chunk()?;
+        (u32::from_le_bytes(*sum) == checksum(&self.magic, body)).then_some(body)
+    }
+
     /// Returns what follows the stamp. An unknown version is `ErrorKind::Unsupported`.
     pub fn check<'a>(&self, bytes: &'a [u8]) -> io::Result<&'a [u8]> {
         let Some((version, rest)) = bytes.strip_prefix(&self.magic).and_then(<[u8]>::split_first_chunk)

@@ -17,7 +17,7 @@ pub const LIST_LIFE: Duration = Duration::from_secs(7);
 pub const READ: u16 = 0o4;
 pub const WRITE: u16 = 0o2;
 pub const SEARCH: u16 = 0o1;
-const STICKY: u16 = 0o1000;
+pub const STICKY: u16 = 0o1000;
 const PRIVILEGES: u16 = 0o6000;
 
 /// The ids of clients and sessions have their grant's mark above these bits.
@@ -78,6 +78,18 @@ pub struct User {
     pub gid: u32,
 }
 
+/// The kernel's rule for whether a node with this owner, group and mode gives a user all the `wanted` bits.
+pub fn mode_allows((owner, group, mode): (u32, u32, u16), uid: u32, groups: &[u32], wanted: u16) -> bool {
+    let granted = if uid == owner {
+        mode >> 6
+    } else if groups.contains(&group) {
+        mode >> 3
+    } else {
+        mode
+    };
+    uid == 0 || granted & wanted == wanted
+}
+
 /// The kernel's rules for a user with one group.
 impl User {
     pub fn is_root(self) -> bool {
@@ -92,15 +104,8 @@ impl User {
         self.passes((node.uid, node.gid, node.mode), wanted)
     }
 
-    pub fn passes(self, (uid, gid, mode): (u32, u32, u16), wanted: u16) -> bool {
-        let granted = if uid == self.uid {
-            mode >> 6
-        } else if gid == self.gid {
-            mode >> 3
-        } else {
-            mode
-        };
-        self.is_root() || granted & wanted == wanted
+    pub fn passes(self, gate: (u32, u32, u16), wanted: u16) -> bool {
+        mode_allows(gate, self.uid, &[self.gid], wanted)
     }
 
     /// For a user who may write to the directory.

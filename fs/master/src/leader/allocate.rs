@@ -32,8 +32,7 @@ impl Leader {
         self.confirm().await?;
         self.state().await.check_guard(guard)?;
         if after.is_some() {
-            let _turn = self.files.take(inode).await;
-            self.seal(inode, after).await?;
+            self.seal_in_turn(inode, after).await?;
         }
         self.make_way(inode, Demand::End, Some(writer)).await?;
         let (_no_snapshot, _turn) = (self.adding_chunks.read().await, self.files.take(inode).await);

@@ -71,8 +71,7 @@ impl Leader {
             let range = (directory, Inode(0))..=(directory, Inode(u64::MAX));
             files.extend(self.quotas.kept.lock().range(range).map(|((_, inode), _)| *inode));
             for inode in files {
-                let _turn = self.files.take(inode).await;
-                sealed += usize::from(self.seal(inode, None).await.is_ok());
+                sealed += usize::from(self.seal_in_turn(inode, None).await.is_ok());
             }
         }
         Ok(sealed)

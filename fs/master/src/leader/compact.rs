@@ -1,6 +1,6 @@
 //! Getting back the space that is dead inside chunks, and giving each file the replica count that it wants.
 
-use super::{Leader, PAGE_ROWS, Result, repack::Purpose};
+use super::{Leader, PAGE_ROWS, Result, pacing::Setbacks, repack::Purpose};
 use crate::{
     plan::repack::{self, Repacking, User},
     state::{
@@ -19,17 +19,14 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-/// The wait after a failure doubles this often, to about two minutes.
-const MOST_DOUBLINGS: u32 = 8;
-
 /// What a round remembers for the next.
 #[derive(Default)]
 pub struct Compaction {
     /// A chunk that has changed since this number is left for later, as more of it may be about to go.
     rested: u64,
-    /// The chunks that were in a rewrite that failed, perhaps for one of them that cannot be read: how often, and
-    /// the tick of the next try. Each is then rewritten by itself.
-    setbacks: BTreeMap<ChunkId, (u32, u64)>,
+    /// The chunks that were in a rewrite that failed, perhaps for one of them that cannot be read. Each is then
+    /// rewritten by itself.
+    setbacks: Setbacks,
 }
 
 /// What a round has yet to do.
@@ -40,7 +37,7 @@ struct Round {
     reviewed: Vec<Command>,
     rewritten: usize,
     is_short_of_space: bool,
-    setbacks: BTreeMap<ChunkId, (u32, u64)>,
+    setbacks: Setbacks,
     failure: Option<Failure>,
 }
 
@@ -58,15 +55,15 @@ impl Leader {
             let Some((last, _)) = page.last() else { break };
             from = ChunkId(last.0 + 1);
             for (chunk, number) in page {
-                let setback = round.setbacks.get(&chunk).copied();
-                if number > rested || setback.is_some_and(|(_, until)| self.tick() < until) {
+                if number > rested || !round.setbacks.is_due(chunk, self.tick()) {
                     continue;
                 }
-                if setback.is_some() {
+                let goes_alone = round.setbacks.has_failed(chunk);
+                if goes_alone {
                     self.finish_repackings(&mut round).await;
                 }
                 self.review(chunk, number, &mut round).await;
-                if setback.is_some() {
+                if goes_alone {
                     self.finish_repackings(&mut round).await;
                 }
             }
@@ -77,7 +74,7 @@ impl Leader {
         self.finish_repackings(&mut round).await;
         self.reviewed.store(rested, Relaxed);
         let state = self.state().await;
-        round.setbacks.retain(|chunk, _| state.kv.get(TO_REVIEW, chunk).is_some());
+        round.setbacks.retain(|chunk| state.kv.get(TO_REVIEW, &chunk).is_some());
         memory.setbacks = round.setbacks;
         round.failure.map_or(Ok(round.rewritten), Err)
     }
@@ -118,8 +115,7 @@ impl Leader {
         if let Err(failure) = self.repack(repacking, Purpose::Space).await {
             round.failure = Some(failure);
             for chunk in chunks {
-                let (failures, until) = round.setbacks.entry(chunk).or_default();
-                (*failures, *until) = (*failures + 1, self.tick() + (1 << MOST_DOUBLINGS.min(*failures)));
+                round.setbacks.note(chunk, false, self.tick());
             }
         }
     }

@@ -1,11 +1,6 @@
 //! Deciding when a chunk becomes shards, other shards or copies again.
 
-use super::{
-    Leader, PAGE_ROWS, Result,
-    repack::Purpose,
-    repair::{ROUND_TIME, Setbacks},
-    ticks,
-};
+use super::{Leader, PAGE_ROWS, Result, pacing::Setbacks, repack::Purpose, repair::ROUND_TIME, ticks};
 use crate::{
     plan::fleet::Member,
     state::{
@@ -14,7 +9,7 @@ use crate::{
     },
 };
 use cairn_wire::{ids::ChunkId, redundancy::Code, status::Status};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use std::{
     collections::VecDeque,
@@ -88,14 +83,8 @@ impl Leader {
             || may_go_on() && began.elapsed() < ROUND_TIME && self.is_short_of_space() == is_short_of_space;
         let at_once = self.fleet.lock().count(Member::is_up).div_ceil(CHUNKDS_FOR_EACH).max(1);
         let mut due = due.into_iter().peekable();
-        let mut outcomes = stream::iter(std::iter::from_fn(|| due.next_if(|_| lasts())))
-            .then(|(chunk, cost)| self.pace(cost).map(move |()| chunk))
-            .map(|chunk| async move {
-                let _busy = self.busy.take(chunk).await;
-                (chunk, self.convert(chunk).await)
-            })
-            .buffer_unordered(at_once)
-            .boxed();
+        let in_time = std::iter::from_fn(|| due.next_if(|_| lasts()));
+        let mut outcomes = self.work_at_pace(in_time, at_once, |leader, chunk| leader.convert(chunk).boxed());
         while let Some((chunk, outcome)) = outcomes.next().await {
             progress.setbacks.note(chunk, outcome.is_ok(), self.tick());
             progress.is_failing = outcome.is_err();

@@ -188,8 +188,7 @@ impl Leader {
             }
         }
         let seals = stream::iter(open).for_each_concurrent(SEALS_AT_ONCE, |(file, chunk)| async move {
-            let _turn = self.files.take(file).await;
-            drop(self.seal(file, Some(chunk)).await);
+            drop(self.seal_in_turn(file, Some(chunk)).await);
         });
         seals.boxed().await;
     }

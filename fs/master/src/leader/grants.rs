@@ -139,7 +139,6 @@ impl Fitting<'_> {
                 | Reply::Mark(_)
                 | Reply::Alive { .. }
                 | Reply::Promised { .. }
-                | Reply::Allowed { .. }
                 | Reply::Trash(_)
                 | Reply::Usage(_)
                 | Reply::Held(_)

@@ -22,6 +22,7 @@ mod listings;
 mod members;
 mod merge;
 mod mounts;
+mod pacing;
 mod questions;
 mod quotas;
 mod rebalance;

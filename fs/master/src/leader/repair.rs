@@ -1,9 +1,9 @@
 //! Copying, mending, moving and dropping the replicas of sealed chunks.
 
-use super::{Leader, Result, TICK, ticks};
+use super::{Leader, Result, TICK, pacing::Setbacks};
 use crate::{
     plan::{
-        fleet::{Fleet, Member},
+        fleet::Fleet,
         repair::{Step, next_step},
         survey::{Backlog, Survey},
     },
@@ -18,43 +18,17 @@ use cairn_wire::{
     master_api::Failure,
     refusal::Refusal,
 };
-use futures::{FutureExt, StreamExt, stream};
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
-use tokio::time::{Instant, sleep, sleep_until};
+use futures::{FutureExt, StreamExt};
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::time::{Instant, sleep};
 
 /// At least this many chunks are worked on at once, and one for each chunkd in a larger cluster.
 const AT_ONCE: usize = 8;
 /// A round takes on no more after this long, or once another chunkd is lost, so that a chunk that is
 /// worse off need not wait.
 pub const ROUND_TIME: Duration = Duration::from_secs(10);
-/// A chunk whose repair failed is left alone for this long, doubling to 64 times as long.
-const RETRY_TICKS: u64 = ticks(Duration::from_secs(2));
 /// Looking for work takes at most one part in this many of the master's time.
 const LOOKING_SHARE: u32 = 10;
-/// Unless the operator sets a rate, each chunkd that is up adds this to it: a fraction of what one disk can do.
-const BYTES_PER_SECOND_EACH: u64 = 32 << 20;
-const LEAST_BYTES_PER_SECOND: u64 = 128 << 20;
-
-/// For each chunk for which a step has failed: how often, and the tick of its next try.
-#[derive(Default)]
-pub struct Setbacks(BTreeMap<ChunkId, (u32, u64)>);
-
-impl Setbacks {
-    pub fn is_due(&self, chunk: ChunkId, now: u64) -> bool {
-        self.0.get(&chunk).is_none_or(|(_, retry)| *retry <= now)
-    }
-
-    pub fn note(&mut self, chunk: ChunkId, has_succeeded: bool, now: u64) {
-        let failures = self.0.remove(&chunk).map_or(0, |(failures, _)| failures);
-        if !has_succeeded {
-            self.0.insert(chunk, (failures + 1, now + (RETRY_TICKS << failures.min(6))));
-        }
-    }
-
-    pub fn retain(&mut self, mut is_still_wanted: impl FnMut(ChunkId) -> bool) {
-        self.0.retain(|chunk, _| is_still_wanted(*chunk));
-    }
-}
 
 pub fn failure(chunk: ChunkId, fault: Fault) -> Failure {
     Refusal::Later(format!("chunk {chunk}: {fault}")).into()
@@ -73,7 +47,7 @@ impl Leader {
         let mut survey = Survey::new(&self.fleet.lock(), |member| !member.keeps());
         let mut backlog = Backlog::default();
         self.survey(&mut survey, |fleet, chunk, row| {
-            setbacks.0.extend(before.0.get(&chunk).map(|setback| (chunk, *setback)));
+            setbacks.inherit(&before, chunk);
             if before.is_due(chunk, now) {
                 backlog.consider(fleet, chunk, &row);
             }
@@ -86,12 +60,10 @@ impl Leader {
             sleep(length.min(TICK)).await;
         }
         let at_once = AT_ONCE.max(self.fleet.lock().count(|member| member.is_up()));
-        // Each waits for its share of the rate before the next is taken on, so no queue outlasts the round.
-        let mut outcomes = stream::iter(backlog.in_order().take_while(|_| lasts(length.max(ROUND_TIME))))
-            .then(|(chunk, len)| self.pace(len.into()).map(move |()| chunk))
-            .map(|chunk| self.repair_chunk(chunk).map(move |outcome| (chunk, outcome)))
-            .buffer_unordered(at_once)
-            .boxed();
+        let due = backlog.in_order().take_while(|_| lasts(length.max(ROUND_TIME)));
+        let due = due.map(|(chunk, len)| (chunk, len.into()));
+        let mut outcomes =
+            self.work_at_pace(due, at_once, |leader, chunk| leader.repair_chunk(chunk).boxed());
         while let Some((chunk, outcome)) = outcomes.next().await {
             setbacks.note(chunk, outcome.is_ok(), self.tick());
             self.jobs.record("repair", outcome.as_ref().copied());
@@ -100,28 +72,14 @@ impl Leader {
     }
 
     /// Makes at most one replica, so that every chunk gets its second before any gets its third, and
-    /// drops what is then surplus. Says how many steps that was.
+    /// drops what is then surplus. Says how many steps that was. Call it with the chunk busy.
     async fn repair_chunk(&self, chunk: ChunkId) -> Result<usize> {
-        let _busy = self.busy.take(chunk).await;
         let Some((row, step)) = self.step_for(chunk).await else { return Ok(0) };
         if let Step::Drop(dropped) = &step {
             self.verify_one(chunk, &row, dropped).await?;
         }
-        if matches!(step, Step::Mend(_)) && row.sound().next().is_none() {
-            return self.mend_any(chunk, &row).await.map(|()| 1);
-        }
-        self.take_step(chunk, &row, step).await.map(|()| 1)
-    }
-
-    /// For a chunk with no sound replica. What is lacking may be in a file that only one of the chunkds has set aside.
-    async fn mend_any(&self, chunk: ChunkId, row: &Chunk) -> Result<()> {
-        let mut outcome = Err(failure(chunk, Fault::Damaged));
-        for server in &row.damaged {
-            if outcome.is_err() && self.fleet.lock().is(*server, Member::is_eligible) {
-                outcome = self.take_step(chunk, row, Step::Mend(*server)).await;
-            }
-        }
-        outcome
+        self.take_step(chunk, &row, step).await?;
+        Ok(1)
     }
 
     async fn step_for(&self, chunk: ChunkId) -> Option<(Chunk, Step)> {
@@ -147,38 +105,79 @@ impl Leader {
 
     /// Call it with the chunk busy, after `pace`.
     pub(super) async fn take_step(&self, chunk: ChunkId, row: &Chunk, step: Step) -> Result<()> {
-        let (to, mut dropped) = match &step {
-            Step::Rebuild { number, to } => return self.rebuild(chunk, row, *number, *to).await,
-            Step::Decode => return self.decode(chunk, row).await,
-            Step::Drop(dropped) => (None, dropped.clone()),
-            Step::Mend(server) | Step::Salvage(server) => (Some(*server), Vec::new()),
-            Step::Copy { to, instead_of } => (Some(*to), instead_of.iter().copied().collect()),
-        };
-        if let Some(to) = to {
-            if !row.replicas.contains(&to) {
-                self.take_room(to, chunk, row.len)?;
+        match step {
+            Step::Rebuild { number, to } => self.rebuild(chunk, row, number, to).await,
+            Step::Decode => self.decode(chunk, row).await,
+            Step::Drop(dropped) => {
+                self.commit(Command::Repaired { chunk, whole: Vec::new(), dropped }).await.map(drop)
             }
-            self.commit(Command::Discard { replicas: vec![(to, chunk)] }).await?;
-            let mut sources =
-                self.fleet.lock().peers(row.replicas.iter().copied().filter(|server| *server != to));
-            let first = self.master.host.random() as usize % sources.len().max(1);
-            sources.rotate_left(first);
-            if !self.copy(chunk, row.len, sources, to).await? {
-                return match step {
-                    Step::Salvage(server) => self.commit(Command::Salvaged { chunk, server }).await.map(drop),
-                    _ => Err(failure(chunk, Fault::Damaged)),
-                };
+            Step::Copy { to, instead_of } => self.make_whole(chunk, row, to, instead_of).await,
+            Step::Mend(servers) => {
+                let mut outcome = Err(failure(chunk, Fault::Damaged));
+                for server in servers {
+                    outcome = self.make_whole(chunk, row, server, None).await;
+                    if outcome.is_ok() {
+                        break;
+                    }
+                }
+                outcome
             }
-            // What the copy replaces goes in the same entry: a chunk that counts as repaired must pass `fsck`.
-            let mut repaired = row.clone();
-            repaired.damaged.retain(|server| *server != to);
-            repaired.replicas.extend(Some(to).filter(|to| !row.replicas.contains(to)));
-            let then = next_step(&self.fleet.lock(), &repaired, 0);
-            if let (true, Some(Step::Drop(surplus))) = (dropped.is_empty(), then) {
-                dropped = surplus;
+            Step::Salvage(server) => {
+                if self.fill_replica(chunk, row, server).await? {
+                    self.count_as_whole(chunk, row, server, None).await
+                } else {
+                    self.commit(Command::Salvaged { chunk, server }).await.map(drop)
+                }
             }
         }
-        self.commit(Command::Repaired { chunk, whole: to.into_iter().collect(), dropped }).await.map(drop)
+    }
+
+    async fn make_whole(
+        &self,
+        chunk: ChunkId,
+        row: &Chunk,
+        to: ServerId,
+        instead_of: Option<ServerId>,
+    ) -> Result<()> {
+        if !self.fill_replica(chunk, row, to).await? {
+            return Err(failure(chunk, Fault::Damaged));
+        }
+        self.count_as_whole(chunk, row, to, instead_of).await
+    }
+
+    /// Makes or mends a replica from all the others. Says whether it is then whole.
+    async fn fill_replica(&self, chunk: ChunkId, row: &Chunk, to: ServerId) -> Result<bool> {
+        if !row.replicas.contains(&to) {
+            self.take_room(to, chunk, row.len)?;
+        }
+        self.commit(Command::Discard { replicas: vec![(to, chunk)] }).await?;
+        let mut sources =
+            self.fleet.lock().peers(row.replicas.iter().copied().filter(|server| *server != to));
+        let first = self.master.host.random() as usize % sources.len().max(1);
+        sources.rotate_left(first);
+        self.copy(chunk, row.len, sources, to).await
+    }
+
+    /// What the replica replaces goes in the same entry: a chunk that counts as repaired must pass `fsck`.
+    async fn count_as_whole(
+        &self,
+        chunk: ChunkId,
+        row: &Chunk,
+        server: ServerId,
+        instead_of: Option<ServerId>,
+    ) -> Result<()> {
+        let mut repaired = row.clone();
+        repaired.damaged.retain(|other| *other != server);
+        if !repaired.replicas.contains(&server) {
+            repaired.replicas.push(server);
+        }
+        let next = next_step(&self.fleet.lock(), &repaired, 0);
+        let dropped = match (instead_of, next) {
+            (Some(moved), _) => vec![moved],
+            (None, Some(Step::Drop(surplus))) => surplus,
+            (None, _) => Vec::new(),
+        };
+        self.commit(Command::Repaired { chunk, whole: vec![server], dropped }).await.map(drop)
     }
 
     /// Makes the other `replicas` from the first, which is whole.
@@ -212,20 +211,5 @@ impl Leader {
             Ok(other) => Err(failure(chunk, other.unexpected())),
             Err(fault) => Err(failure(chunk, fault)),
         }
-    }
-
-    /// Waits until copying so much keeps within the permitted rate.
-    pub(super) async fn pace(&self, bytes: u64) {
-        let rate = self.master.config.repair_bytes_per_second.unwrap_or_else(|| {
-            let chunkds = self.fleet.lock().count(Member::is_up) as u64;
-            LEAST_BYTES_PER_SECOND.max(chunkds * BYTES_PER_SECOND_EACH)
-        });
-        let start = {
-            let mut until = self.copying_until.lock();
-            let start = Instant::now().max(*until);
-            *until = start + Duration::from_secs_f64(bytes as f64 / rate.max(1) as f64);
-            start
-        };
-        sleep_until(start).await;
     }
 }

@@ -67,6 +67,12 @@ impl Leader {
         Ok(Reply::Mark(self.state().await.mark(inode, writer)))
     }
 
+    /// As `seal`, for a caller that needs the file's turn for nothing else.
+    pub(super) async fn seal_in_turn(&self, inode: Inode, only: Option<ChunkId>) -> Result<()> {
+        let _turn = self.files.take(inode).await;
+        self.seal(inode, only).await
+    }
+
     /// Seals the file's open chunk, if it has one and that is `only`. Call it with the file's turn.
     pub(super) async fn seal(&self, inode: Inode, only: Option<ChunkId>) -> Result<()> {
         let open = {

@@ -138,8 +138,7 @@ impl Leader {
         let release = |(session, inode): (SessionId, Option<Inode>)| async move {
             let Some(_begun) = begun.try_take((session, inode)) else { return Ok(0) };
             if let Some(inode) = inode {
-                let _turn = self.files.take(inode).await;
-                self.seal(inode, None).await?;
+                self.seal_in_turn(inode, None).await?;
             }
             self.commit(Command::Release { session, inode }).await?;
             self.locks_changed.notify_waiters();

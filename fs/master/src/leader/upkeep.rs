@@ -66,8 +66,7 @@ impl Leader {
             let len = if at_once { None } else { self.open_length(chunk, &row).await };
             let mut sealed = false;
             if len.is_none() || len == before {
-                let _turn = self.files.take(row.inode).await;
-                sealed = self.seal(row.inode, Some(chunk)).await.is_ok();
+                sealed = self.seal_in_turn(row.inode, Some(chunk)).await.is_ok();
             }
             (chunk, len, sealed)
         };

@@ -156,8 +156,7 @@ impl Leader {
                 Some(len) => len,
                 None => {
                     if !self.blocked.lock().contains_key(&chunk) {
-                        let _turn = self.files.take(row.inode).await;
-                        drop(self.seal(row.inode, Some(chunk)).await);
+                        drop(self.seal_in_turn(row.inode, Some(chunk)).await);
                     }
                     self.state().await.kv.get(CHUNKS, &chunk).map_or(0, |row| row.len)
                 }

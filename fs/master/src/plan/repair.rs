@@ -9,8 +9,8 @@ use cairn_wire::ids::ServerId;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Mend a replica where it is.
-    Mend(ServerId),
+    /// Mend a replica where it is: the first of these that can be made whole.
+    Mend(Vec<ServerId>),
     /// Make a replica, in place of another if the chunk is only moving.
     Copy {
         to: ServerId,
@@ -88,11 +88,16 @@ fn step(
     if kept.len() < chunk.target() {
         let mut mendable = chunk.damaged.clone();
         mendable.retain(|server| fleet.is(*server, Member::is_eligible));
-        // Any of them: if a block is lost everywhere none becomes whole, yet each can have the others back.
-        let mend = mendable.get(random as usize % mendable.len().max(1)).copied().map(Step::Mend);
-        let step = mend.or_else(|| place(&kept).map(|to| Step::Copy { to, instead_of: None }));
-        if step.is_some() {
-            return step;
+        if !mendable.is_empty() {
+            // With no sound replica, what is lacking may be in a file that only one of the chunkds has set aside. And if
+            // a block is lost everywhere none becomes whole, yet each can have the others back.
+            if chunk.sound().next().is_none() {
+                return Some(Step::Mend(mendable));
+            }
+            return Some(Step::Mend(vec![mendable[random as usize % mendable.len()]]));
+        }
+        if let Some(to) = place(&kept) {
+            return Some(Step::Copy { to, instead_of: None });
         }
     }
     while kept.len() > chunk.target() {
@@ -157,13 +162,16 @@ mod tests {
     fn what_is_left_of_a_chunk_keeps_its_number_of_copies() {
         let salvage = Some(Step::Salvage(ServerId(2)));
         assert_eq!(next_step(&fleet(Health::Lost), &chunk(&[0, 1], &[0, 1]), 0), salvage);
-        assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[0, 1]), 0), Some(Step::Mend(ServerId(0))));
-        assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[0, 1]), 1), Some(Step::Mend(ServerId(1))));
+        let mend_either = Some(Step::Mend(vec![ServerId(0), ServerId(1)]));
+        assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[0, 1]), 0), mend_either);
     }
 
     #[test]
     fn a_damaged_replica_is_mended_and_never_dropped_while_it_may_be_needed() {
-        assert_eq!(next_step(&fleet(Health::Up), &chunk(&[0, 1], &[1]), 0), Some(Step::Mend(ServerId(1))));
+        assert_eq!(
+            next_step(&fleet(Health::Up), &chunk(&[0, 1], &[1]), 0),
+            Some(Step::Mend(vec![ServerId(1)]))
+        );
         assert_eq!(next_step(&fleet(Health::Down), &chunk(&[0, 1, 2], &[2]), 0), None);
     }
 }

@@ -9,14 +9,12 @@ use crate::state::{
 };
 use bytes::Bytes;
 use cairn_wire::{
-    grant::{READ, SEARCH, WRITE},
+    grant::{READ, SEARCH, STICKY, WRITE, mode_allows},
     ids::Inode,
     node::{Attr, Kind, Place},
     refusal::Refusal,
     trash::{Asker, Item, ItemId, Listing, PATH_BYTES},
 };
-
-const STICKY: u16 = 0o1000;
 
 /// An asker, and where their directory is now.
 pub struct Reach<'a> {
@@ -33,14 +31,7 @@ impl Reach<'_> {
     }
 
     fn passes(&self, gate: &Gate, wanted: u16) -> bool {
-        let granted = if gate.uid == self.asker.uid {
-            gate.mode >> 6
-        } else if self.asker.groups.contains(&gate.gid) {
-            gate.mode >> 3
-        } else {
-            gate.mode
-        };
-        self.is_root() || granted & wanted == wanted
+        mode_allows((gate.uid, gate.gid, gate.mode), self.asker.uid, &self.asker.groups, wanted)
     }
 
     pub fn may(&self, node: &Attr, wanted: u16) -> bool {
