@@ -93,7 +93,10 @@ impl Store {
             }
         };
         // A pass is for a chunk, and must reach no other's shard.
-        let number = manifest.number_of(id).filter(|_| manifest.chunk == chunk).ok_or(Fault::Missing)?;
+        if manifest.chunk != chunk {
+            return Err(Fault::Missing);
+        }
+        let number = manifest.number_of(id).ok_or(Fault::Missing)?;
         Ok((file, manifest, number))
     }
 

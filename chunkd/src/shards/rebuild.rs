@@ -160,6 +160,7 @@ impl Chunkd {
         });
         let written = written.await;
         self.news.lock().touched.insert(id);
-        written.map(|()| Reply::Rebuilt { whole })
+        written?;
+        Ok(Reply::Rebuilt { whole })
     }
 }

@@ -142,7 +142,9 @@ impl Reader {
         }
         self.check_anchor()?;
         self.offset += length;
-        self.anchor = self.anchor.filter(|_| length == 0);
+        if length > 0 {
+            self.anchor = None;
+        }
         Ok(true)
     }
 
@@ -177,7 +179,9 @@ impl Reader {
         if let Some(at) = frame::find_header(inside) {
             return Ok(Next::Torn { length: at + 1 });
         }
-        if let Some(borrowed) = frame::missing_start(bytes).filter(|_| self.offset > HEADER as u64) {
+        if self.offset > HEADER as u64
+            && let Some(borrowed) = frame::missing_start(bytes)
+        {
             return Ok(Next::Overlapped { borrowed });
         }
         match frame::claimed_version(bytes) {

@@ -116,6 +116,7 @@ impl Cluster {
     pub fn parse(text: &str) -> Result<Cluster, String> {
         // The parser's own message quotes the line, which may hold a secret.
         let explain = |error: toml::de::Error| {
+            // Its errors have no kinds, and a missing field has no line.
             if error.message().starts_with("missing field") {
                 return error.message().to_owned();
             }

@@ -38,7 +38,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
     decoder.set_max_depth(MAX_DEPTH);
     T::deserialize(Lenient(&mut decoder)).map_err(|error| {
-        // serde goes on to list every variant that it does know.
+        // serde goes on to list every variant that it does know. Only the text tells that error from others.
         let text = error.to_string();
         match text.split_once(", expected") {
             Some((unknown, _)) if unknown.starts_with("unknown variant") => invalid(unknown),

@@ -131,7 +131,7 @@ impl Leader {
 
     pub(super) fn report_coding(&self, status: &mut Status) {
         let serving = self.fleet.lock().count(Member::is_serving);
-        let waiting = self.conversions.too_wide.lock().filter(|_| status.coding.waiting_chunks > 0);
+        let waiting = if status.coding.waiting_chunks > 0 { *self.conversions.too_wide.lock() } else { None };
         let mut codes = [status.widest_code, waiting, self.default_replicas().code()].into_iter().flatten();
         if let Some(code) = codes.find(|code| code.width() > serving) {
             status.warnings.push(format!(

@@ -77,7 +77,9 @@ impl DraftCalls {
     /// Call it when a client asks for more.
     pub fn note_received(&self, client: ClientId) {
         for pending in self.pending.lock().0.values_mut() {
-            pending.is_received |= pending.holder == client && pending.is_sent;
+            if pending.holder == client && pending.is_sent {
+                pending.is_received = true;
+            }
         }
     }
 

@@ -33,7 +33,9 @@ impl Fitting<'_> {
     }
 
     fn inodes(&self, inodes: &mut [Inode]) {
-        inodes.iter_mut().for_each(|inode| self.inode(inode));
+        for inode in inodes {
+            self.inode(inode);
+        }
     }
 
     fn open_extent(&self, open: &mut Extent, may_read: bool, may_write: bool) {
@@ -66,7 +68,7 @@ impl Fitting<'_> {
             self.open_extent(open, may_read, false);
         }
         // A scope lets the holder accept writes, and the file may have left the grant since the request was let through.
-        if view.scope.epoch > 0 && self.rights.reach(&mut { view.attr.inode }).is_err() {
+        if view.scope.epoch > 0 && !self.rights.can_reach(view.attr.inode) {
             view.scope = Default::default();
         }
         self.inode(&mut view.attr.inode);
@@ -92,17 +94,19 @@ impl Fitting<'_> {
             }
             (Reply::Described(described), _) => self.described(described),
             (Reply::Changed { changed, stale, view, listings }, _) => {
-                changed
-                    .node
-                    .iter_mut()
-                    .chain(&mut changed.parent)
-                    .for_each(|attr| self.inode(&mut attr.inode));
+                for attr in [&mut changed.node, &mut changed.parent].into_iter().flatten() {
+                    self.inode(&mut attr.inode);
+                }
                 self.inodes(stale);
                 self.inodes(listings);
-                view.iter_mut().for_each(|view| self.view(view));
+                if let Some(view) = view {
+                    self.view(view);
+                }
             }
             (Reply::Chunk { open, .. }, _) => {
-                open.iter_mut().for_each(|open| self.open_extent(open, false, true))
+                if let Ok(open) = open {
+                    self.open_extent(open, false, true);
+                }
             }
             (Reply::Recall(recall), _) => {
                 self.inodes(&mut recall.inodes);
@@ -125,7 +129,7 @@ impl Fitting<'_> {
                 }
             }
             (Reply::Backup(BackupReply::Snapshots { found, .. }), _) => {
-                found.retain(|snapshot| self.rights.reach(&mut { snapshot.inode }).is_ok());
+                found.retain(|snapshot| self.rights.can_reach(snapshot.inode));
                 for snapshot in found {
                     snapshot.path = self.rights.state.path_from(self.rights.grant.root, snapshot.inode);
                     self.inode(&mut snapshot.inode);
@@ -231,7 +235,8 @@ impl Leader {
         let grant = state.grant(grant).ok_or(Refusal::Revoked)?;
         let fitting =
             Fitting { rights: Rights { state: &state, grant: &grant }, key: &self.master.credentials.passes };
-        fitting.reply(&mut reply, about).map(|()| reply)
+        fitting.reply(&mut reply, about)?;
+        Ok(reply)
     }
 
     /// As `heartbeat`. The answer keeps the chunkd's list of grants alive, so a deposed leader must not give it.

@@ -93,7 +93,9 @@ impl Drop for Bar<'_> {
         let mut book = self.leases.book.lock();
         for subject in self.subjects.drain(..) {
             let others = book.barred.remove(&subject).unwrap_or(1) - 1;
-            book.barred.extend((others > 0).then_some((subject, others)));
+            if others > 0 {
+                book.barred.insert(subject, others);
+            }
         }
     }
 }

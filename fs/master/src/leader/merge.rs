@@ -72,7 +72,10 @@ impl Leader {
     async fn find_run(&self, inode: Inode, after: &mut u64) -> Option<Run> {
         let mut run = Run::default();
         self.for_each(SLICES, (inode, *after + 1), |state, (file, end), row| {
-            let Some(slice) = state.slice(row).filter(|_| file == inode) else { return false };
+            if file != inode {
+                return false;
+            }
+            let Some(slice) = state.slice(row) else { return false };
             let is_splintered =
                 state.kv.get(CHUNKS, &slice.chunk).is_some_and(|row| row.is_splintered(slice.len));
             let unbroken = if run.goes_on_with(slice) { run.unbroken + slice.len } else { slice.len };
@@ -112,7 +115,7 @@ impl Leader {
         }
         let user = |(inode, placed): (Inode, Placed)| {
             let wanted = state.node(inode).ok()?.wanted(self.default_replicas());
-            Some(User { inode, placed, wanted }).filter(|_| placed.1 == part)
+            (placed.1 == part).then_some(User { inode, placed, wanted })
         };
         let users: Vec<User> = sharers.into_iter().filter_map(user).collect();
         Some(Stretch { part, users }).filter(|stretch| !stretch.users.is_empty())

@@ -159,7 +159,10 @@ impl Leader {
             }));
         }
         let covers = offset..extents.get(VIEW_EXTENTS - 1).map_or(u64::MAX, Extent::end);
-        let inline = node.inline.filter(|_| offset == 0).and_then(|inline| state.kv.get(INLINE, &inline.id));
+        let inline = match node.inline {
+            Some(inline) if offset == 0 => state.kv.get(INLINE, &inline.id),
+            _ => None,
+        };
         drop(fleet);
         let view = self.view_without_content(state, node, lease, place);
         Box::new(View { inline: inline.unwrap_or_default(), extents, covers, ..view })

@@ -30,7 +30,8 @@ impl Leader {
         if self.state().await.kv.get(CHUNKS, &chunk).as_ref() != Some(row) {
             return Ok(0);
         }
-        self.take_step(chunk, row, step).await.map(|()| 1)
+        self.take_step(chunk, row, step).await?;
+        Ok(1)
     }
 
     /// Looks at one page of chunks. `next` is where the next look begins.
@@ -77,8 +78,9 @@ impl Leader {
                         cursors.insert(from, id);
                         return false;
                     }
-                    let row = state.kv.get(CHUNKS, &chunk).filter(|_| holder == from);
-                    if let Some(row) = row.filter(|row| balance::can_move(&self.fleet.lock(), row, transfer))
+                    if holder == from
+                        && let Some(row) = state.kv.get(CHUNKS, &chunk)
+                        && balance::can_move(&self.fleet.lock(), &row, transfer)
                     {
                         transfer.bytes -= u64::from(row.share());
                         moves.push((chunk, row));

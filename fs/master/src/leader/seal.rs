@@ -163,7 +163,9 @@ impl Leader {
                 answers.push((server, holding));
             }
         }
-        pending.iter().for_each(|server| self.shun(*server));
+        for server in &pending {
+            self.shun(*server);
+        }
         answers.sort_by_key(|(server, _)| row.replicas.iter().position(|replica| replica == server));
         let fleet = self.fleet.lock();
         let has_told_all =

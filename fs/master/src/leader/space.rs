@@ -50,7 +50,10 @@ impl Leader {
     /// The same, given the time to settle. Under a code that is more, since encoding gives space back.
     pub(super) fn storable(&self, fleet: &Fleet, replicas: Redundancy) -> u64 {
         let at_once = self.writable(fleet, replicas);
-        let Some(code) = replicas.code().filter(|_| at_once > 0) else { return at_once };
+        if at_once == 0 {
+            return 0;
+        }
+        let Some(code) = replicas.code() else { return at_once };
         let each_shard = writable(fleet, Member::is_willing, code.width(), code.width());
         at_once.max(each_shard.saturating_mul(code.data() as u64))
     }
@@ -166,7 +169,9 @@ impl Leader {
             return Ok(0);
         }
         *next = now + REAPING_TICKS;
-        let all_listed = Some(self.orphans.lock().all_listed(now)).filter(|_| is_short);
+        // This also forgets the clients that are gone, so it is called whether or not space is short.
+        let all_listed = self.orphans.lock().all_listed(now);
+        let all_listed = is_short.then_some(all_listed);
         let (mut doomed, mut seen, mut swept) = (Vec::new(), 0, now);
         self.for_each(ORPHANS, Inode(0), |state, inode, ()| {
             let is_pack = || state.node(inode).is_ok_and(|node| node.is_pack);

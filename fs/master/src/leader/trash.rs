@@ -200,7 +200,7 @@ impl Leader {
     pub(super) async fn give_way(&self, memory: &mut Yielding) -> Result<usize> {
         let now = self.tick();
         let is_full = self.disk_is_full.load(Relaxed);
-        memory.full_since = is_full.then(|| memory.full_since.unwrap_or(now));
+        memory.full_since = if is_full { memory.full_since.or(Some(now)) } else { None };
         if self.state().await.meta.trashed == 0 {
             return Ok(0);
         }
@@ -265,7 +265,7 @@ impl Leader {
             let weight = state.weigh(&node, SLICES_WEIGHED);
             let open = node.open.and_then(|chunk| Some((chunk, state.kv.get(CHUNKS, &chunk)?)));
             let least = if weight.has_more { in_chunks } else { u64::from(weight.is_unsure) };
-            (weight.stored_bytes.max(least), open.filter(|_| weight.has_more))
+            (weight.stored_bytes.max(least), if weight.has_more { open } else { None })
         };
         let Some((chunk, row)) = open else { return weight };
         let len = self.open_length(chunk, &row).await.unwrap_or(0).max(1);

@@ -50,7 +50,7 @@ impl Leader {
         };
         let mut levels = join_all(self.members().await.addresses.into_iter().map(ask)).await;
         for member in self.fleet.lock().0.values().filter(|member| member.row.role != Role::GivenUp) {
-            let version = member.version.as_ref().filter(|_| member.is_up());
+            let version = if member.is_up() { member.version.as_ref() } else { None };
             levels.push(version.map(|version| version.level));
         }
         // `None` is below every level.

@@ -248,7 +248,11 @@ impl Leader {
                 bytes += weight.stored_bytes;
                 if weight.has_more {
                     bytes += alone_in_open_packs(state, node.attr.inode);
-                    open.extend(node.open.and_then(|chunk| Some((chunk, state.kv.get(CHUNKS, &chunk)?, 1))));
+                    if let Some(chunk) = node.open
+                        && let Some(row) = state.kv.get(CHUNKS, &chunk)
+                    {
+                        open.push((chunk, row, 1));
+                    }
                 }
             }
             true

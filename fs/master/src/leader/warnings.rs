@@ -66,7 +66,10 @@ fn judge_mounts(status: &mut Status) {
         mount.slow = peers.is_outlier(mount.delay_micros());
     }
     warn_of_mounts(status, "slow", |mount| {
-        let time = show_micros(mount.delay_micros().filter(|_| mount.slow)?);
+        if !mount.slow {
+            return None;
+        }
+        let time = show_micros(mount.delay_micros()?);
         Some(format!("a call takes {time}; look at its network and its machine's load"))
     });
     warn_of_mounts(status, "silent", |mount| {

@@ -178,7 +178,7 @@ impl State {
         if is_directory(node) {
             account.gate = Some((node.attr.uid, node.attr.gid, node.attr.mode));
         } else {
-            let inline = node.inline.filter(|_| node.stored_len() > 0).map(|inline| inline.id);
+            let inline = if node.stored_len() > 0 { node.inline.map(|inline| inline.id) } else { None };
             if inline != account.inline.map(|(id, _)| id) {
                 let len = |id| self.kv.get(INLINE, &id).map_or(0, |blocks| blocks.len() as u64);
                 account.inline = inline.map(|id| (id, len(id)));

@@ -20,7 +20,9 @@ use std::collections::BTreeSet;
 
 impl State {
     fn node_to_change(&self, inode: Inode) -> Result<Node> {
-        self.node(inode).and_then(|node| check_not_snapshot(&node).map(|()| node))
+        let node = self.node(inode)?;
+        check_not_snapshot(&node)?;
+        Ok(node)
     }
 
     pub(super) fn set_attr(&mut self, inode: Inode, change: &AttrChange, size: u64) -> Result<Changed> {
@@ -100,7 +102,11 @@ impl State {
     pub(super) fn make_immutable(&mut self, writer: Option<ClientId>, inode: Inode) -> Result<Changed> {
         let mut node = match self.file_to_finish(inode, writer) {
             Err(Refusal::Immutable) => self.node(inode)?,
-            other => other.and_then(|node| check_nothing_lost(&node).map(|()| node))?,
+            Err(refusal) => return Err(refusal),
+            Ok(node) => {
+                check_nothing_lost(&node)?;
+                node
+            }
         };
         node.attr.mutability = Mutability::Sealed;
         Ok(self.touch(node))

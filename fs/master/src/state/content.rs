@@ -32,7 +32,7 @@ const SLICES_AT_ONCE: usize = 16;
 
 /// The leader seals first, so this refuses only a change that raced with a rename.
 pub(super) fn check_no_open_chunk(node: &Node) -> Result<()> {
-    node.open.map_or(Ok(()), |_| Err(Refusal::Later("the file is being written".into())))
+    if node.open.is_some() { Err(Refusal::Later("the file is being written".into())) } else { Ok(()) }
 }
 
 /// A shell never hears that a write was lost, so the step that takes its file for finished must fail.
@@ -62,7 +62,9 @@ impl State {
 
     /// A file whose content may change, and whose size is therefore known here.
     pub(super) fn settled_file(&self, inode: Inode) -> Result<Node> {
-        self.file_to_write(inode).and_then(|node| check_no_open_chunk(&node).map(|()| node))
+        let node = self.file_to_write(inode)?;
+        check_no_open_chunk(&node)?;
+        Ok(node)
     }
 
     /// As `settled_file`, for a change that replaces the content or makes it final. No draft survives that.
@@ -109,7 +111,7 @@ impl State {
             return Err(Refusal::Exists);
         }
         check_no_other_draft(&node, writer)?;
-        let len = (1..=INLINE_BYTES).contains(&blocks.len()).then(|| inline_len(blocks)).flatten();
+        let len = if (1..=INLINE_BYTES).contains(&blocks.len()) { inline_len(blocks) } else { None };
         let len = len.ok_or_else(|| Refusal::Invalid("the blocks are damaged or too large".into()))?;
         self.note_author(&mut node, writer);
         self.keep_inline(&mut node, blocks, len);

@@ -106,7 +106,10 @@ impl State {
 
     /// Whether a node is the top of a snapshot at or below `under`.
     pub fn is_snapshot_under(&self, node: &Node, under: Inode) -> bool {
-        let Some(place) = node.place.as_ref().filter(|_| is_snapshot(node)) else { return false };
+        if !is_snapshot(node) {
+            return false;
+        }
+        let Some(place) = &node.place else { return false };
         self.node(place.parent).is_ok_and(|parent| !is_snapshot(&parent))
             && self.is_within(node.attr.inode, under)
     }

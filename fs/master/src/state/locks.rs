@@ -36,13 +36,19 @@ fn with_lock(held: Vec<Lock>, mut new: Lock) -> Vec<Lock> {
         if same_holder(&old, &cut) && old.mode == cut.mode && overlap(&old, &reach) {
             (new.first, new.last) = (new.first.min(old.first), new.last.max(old.last));
         } else if same_holder(&old, &cut) && overlap(&old, &cut) {
-            locks.extend((old.first < cut.first).then_some(Lock { last: reach.first, ..old }));
-            locks.extend((old.last > cut.last).then_some(Lock { first: reach.last, ..old }));
+            if old.first < cut.first {
+                locks.push(Lock { last: reach.first, ..old });
+            }
+            if old.last > cut.last {
+                locks.push(Lock { first: reach.last, ..old });
+            }
         } else {
             locks.push(old);
         }
     }
-    locks.extend((new.mode != LockMode::Unlocked).then_some(new));
+    if new.mode != LockMode::Unlocked {
+        locks.push(new);
+    }
     locks
 }
 
@@ -60,7 +66,8 @@ impl State {
         if self.kv.get(SESSIONS, &session).is_none() {
             self.kv.put(SESSIONS, &session, &true);
         }
-        self.check_guard(Some(session)).map(|()| Changed::default())
+        self.check_guard(Some(session))?;
+        Ok(Changed::default())
     }
 
     pub(super) fn lock(&mut self, inode: Inode, lock: Lock) -> Result<Changed> {

@@ -139,7 +139,9 @@ impl State {
     fn carry_out(&mut self, command: Command) -> Outcome {
         match command {
             Command::Change { id, guard, change, replicas, to_trash } => {
-                self.deleter = id.filter(|_| to_trash).map(|id| id.client.0.wrapping_add(id.program.into()));
+                if to_trash && let Some(id) = id {
+                    self.deleter = Some(id.client.0.wrapping_add(id.program.into()));
+                }
                 return self.change_once(id, guard, change, replicas);
             }
             Command::AddChunk { inode, chunk, replicas, wanted } => {
@@ -149,13 +151,19 @@ impl State {
                 self.seal(chunk, &summary, replicas, whole, in_doubt)?
             }
             Command::Discard { replicas } => {
-                replicas.into_iter().for_each(|(server, chunk)| self.discard(server, chunk));
+                for (server, chunk) in replicas {
+                    self.discard(server, chunk);
+                }
             }
             Command::Deleted { server, chunks } => {
-                chunks.into_iter().for_each(|chunk| self.kv.remove(GARBAGE, &(server, chunk)));
+                for chunk in chunks {
+                    self.kv.remove(GARBAGE, &(server, chunk));
+                }
             }
             Command::Damaged { server, chunks } => {
-                chunks.into_iter().for_each(|chunk| self.suspect(server, chunk))
+                for chunk in chunks {
+                    self.suspect(server, chunk);
+                }
             }
             Command::Repaired { chunk, whole, dropped } => self.repaired(chunk, &whole, &dropped),
             Command::Salvaged { chunk, server } => self.salvaged(chunk, server),
@@ -180,7 +188,11 @@ impl State {
                 return self.continue_snapshot(why_not).map(Applied::from);
             }
             Command::Dismantle => self.dismantle_some(),
-            Command::Purge { items } => items.into_iter().for_each(|item| self.purge(item)),
+            Command::Purge { items } => {
+                for item in items {
+                    self.purge(item);
+                }
+            }
             Command::Merged { inode } => self.kv.remove(FRAGMENTED, &inode),
             Command::Register { id, server } => {
                 let role = self.kv.get(SERVERS, &id).unwrap_or_default().role;
@@ -193,10 +205,18 @@ impl State {
             }
             Command::RaiseLevel { level } => self.raise_level(level),
             Command::CountNames => self.count_names(),
-            Command::Reap { inodes } => inodes.into_iter().for_each(|inode| self.reap(inode)),
+            Command::Reap { inodes } => {
+                for inode in inodes {
+                    self.reap(inode);
+                }
+            }
             Command::Expire { session } => self.expire(session),
             Command::Release { session, inode } => self.release(session, inode),
-            Command::ForgetSlots { slots } => slots.iter().for_each(|slot| self.kv.remove(SLOTS, slot)),
+            Command::ForgetSlots { slots } => {
+                for slot in &slots {
+                    self.kv.remove(SLOTS, slot);
+                }
+            }
         }
         Ok(Applied::default())
     }

@@ -33,7 +33,10 @@ impl State {
         let mut most_wanted = Redundancy::UNSET;
         for Move { inode, end, from, offset } in moves {
             let present = self.kv.get(SLICES, &(*inode, *end)).and_then(|row| self.slice(row));
-            let Some(node) = self.node(*inode).ok().filter(|_| present == Some(*from)) else { continue };
+            if present != Some(*from) {
+                continue;
+            }
+            let Ok(node) = self.node(*inode) else { continue };
             assert!(offset + from.len <= len, "a slice lies in its chunk");
             let wanted = node.wanted(default_replicas);
             most_wanted = most_wanted.max(wanted);
@@ -68,7 +71,7 @@ impl State {
     ) -> Result<()> {
         let row = |(end, part): &(u64, ChunkId)| {
             let is_there = self.kv.get(SLICES, &(inode, *end)) == Some(SliceRow::Whole(*part));
-            self.kv.get(CHUNKS, part).filter(|_| is_there)
+            if is_there { self.kv.get(CHUNKS, part) } else { None }
         };
         let rows: Vec<Chunk> = parts.iter().map(row).collect::<Option<_>>().ok_or(Refusal::NotFound)?;
         let (end, _) = parts.last().ok_or(Refusal::NotFound)?;

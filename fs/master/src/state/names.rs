@@ -164,7 +164,9 @@ impl State {
         let mut node = self.new_node(new, parent.replicas);
         if parent.mode & SET_GROUP != 0 {
             node.attr.gid = parent.gid;
-            node.attr.mode |= if is_directory(&node) { SET_GROUP } else { 0 };
+            if is_directory(&node) {
+                node.attr.mode |= SET_GROUP;
+            }
         }
         if new.kind == Kind::Symlink {
             self.keep_inline(&mut node, &new.target, new.target.len() as u32);

@@ -65,7 +65,8 @@ impl Rights<'_> {
         let node = self.state.node(*inode)?;
         if node.is_pack {
             let maker = self.state.account(*inode).and_then(|account| account.maker);
-            return require(maker == Some(self.grant.id), Refusal::NotFound).map(|()| node);
+            require(maker == Some(self.grant.id), Refusal::NotFound)?;
+            return Ok(node);
         }
         if *inode == self.grant.root {
             return Ok(node);
@@ -81,6 +82,10 @@ impl Rights<'_> {
         Err(refusal)
     }
 
+    pub fn can_reach(&self, mut inode: Inode) -> bool {
+        self.reach(&mut inode).is_ok()
+    }
+
     /// The masters do not know what is open. So, as with NFS, an owner may use a file whatever its mode is now.
     fn may_use(&self, node: &Node, wanted: u16) -> bool {
         let is_owners_file = !is_directory(node) && self.user().owns(&node.attr);
@@ -94,12 +99,14 @@ impl Rights<'_> {
 
     fn to_use(&self, inode: &mut Inode, wanted: u16) -> Result<Node> {
         let node = self.reach(inode)?;
-        require(self.may_use(&node, wanted), Refusal::Denied).map(|()| node)
+        require(self.may_use(&node, wanted), Refusal::Denied)?;
+        Ok(node)
     }
 
     fn to_read(&self, inode: &mut Inode) -> Result<Node> {
         let node = self.reach(inode)?;
-        require(self.may_read(&node), Refusal::Denied).map(|()| node)
+        require(self.may_read(&node), Refusal::Denied)?;
+        Ok(node)
     }
 
     fn to_write(&self, inode: &mut Inode) -> Result<Node> {
@@ -109,12 +116,14 @@ impl Rights<'_> {
 
     fn to_own(&self, inode: &mut Inode) -> Result<Node> {
         let node = self.reach(inode)?;
-        require(self.user().owns(&node.attr), Refusal::NotOwner).map(|()| node)
+        require(self.user().owns(&node.attr), Refusal::NotOwner)?;
+        Ok(node)
     }
 
     fn to_search(&self, directory: &mut Inode) -> Result<Node> {
         let node = self.reach(directory)?;
-        require(!is_directory(&node) || self.may_use(&node, SEARCH), Refusal::Denied).map(|()| node)
+        require(!is_directory(&node) || self.may_use(&node, SEARCH), Refusal::Denied)?;
+        Ok(node)
     }
 
     /// A place whose name may come or go. Returns what is there.
@@ -124,7 +133,8 @@ impl Rights<'_> {
             return Ok(None);
         }
         let Ok(node) = self.state.lookup(place) else { return Ok(None) };
-        require(self.user().may_take_name(&parent.attr, &node.attr), Refusal::NotOwner).map(|()| Some(node))
+        require(self.user().may_take_name(&parent.attr, &node.attr), Refusal::NotOwner)?;
+        Ok(Some(node))
     }
 
     fn to_add(&self, place: &mut Place) -> Result<()> {
@@ -231,7 +241,8 @@ impl Rights<'_> {
                 places.truncate(DESCRIBED);
                 places.retain_mut(|place| {
                     if last.is_none_or(|(asked, _)| asked != place.parent) {
-                        let found = self.to_search(&mut { place.parent }).ok();
+                        let mut parent = place.parent;
+                        let found = self.to_search(&mut parent).ok();
                         last = Some((place.parent, found.map(|node| node.attr.inode)));
                     }
                     let Some((_, Some(parent))) = last else { return false };

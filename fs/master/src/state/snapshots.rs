@@ -218,7 +218,8 @@ impl State {
                 continue;
             }
             let has_other_names = !is_directory(&node) && node.attr.links > 1;
-            let twin = match self.kv.get(TWINS, &inode).filter(|_| has_other_names) {
+            let earlier_twin = if has_other_names { self.kv.get(TWINS, &inode) } else { None };
+            let twin = match earlier_twin {
                 Some(twin) => {
                     let mut twin = self.node(twin)?;
                     twin.attr.links += 1;
@@ -250,14 +251,20 @@ impl State {
         if others.into_iter().chain([chunks.len(), inline.len()]).all(|taken| taken < STEP_ROWS) {
             self.meta.snapshot = None;
         }
-        chunks.into_iter().for_each(|chunk| self.release_chunk(chunk));
-        inline.into_iter().for_each(|id| self.unshare_inline(id));
+        for chunk in chunks {
+            self.release_chunk(chunk);
+        }
+        for id in inline {
+            self.unshare_inline(id);
+        }
     }
 
     /// Removes one step's worth of a table's rows, and returns their keys.
     fn take_rows<K: Key, V: DeserializeOwned>(&mut self, table: Table<K, V>, first: K) -> Vec<K> {
         let keys: Vec<K> = self.kv.all(table, first).take(STEP_ROWS).map(|(key, _)| key).collect();
-        keys.iter().for_each(|key| self.kv.remove(table, key));
+        for key in &keys {
+            self.kv.remove(table, key);
+        }
         keys
     }
 
@@ -319,7 +326,9 @@ impl State {
                 Err(_) => {
                     let ends: Vec<u64> =
                         self.kv.under(SLICES, inode, 0).take(most).map(|(end, _)| end).collect();
-                    ends.iter().for_each(|end| self.remove_slice(inode, *end));
+                    for end in &ends {
+                        self.remove_slice(inode, *end);
+                    }
                     ends.len()
                 }
             };

@@ -50,7 +50,7 @@ impl Chunk {
         let pages_of_copies = (self.stored_len() as usize).div_ceil(PAGE_BYTES) * self.copies_wanted();
         let is_worth_it =
             self.blocks > 1 && pages_of_copies >= self.wanted.width() && !self.is_splintered(self.len);
-        self.wanted.code().filter(|_| is_worth_it)
+        if is_worth_it { self.wanted.code() } else { None }
     }
 
     /// Whether it has yet to become shards, other shards or copies again.

@@ -41,7 +41,9 @@ impl State {
                         "a snapshot holds at most {MOST_NAMES} names; take one of each subdirectory"
                     )));
                 }
-                directories.extend(is_directory(&node).then_some(inode));
+                if is_directory(&node) {
+                    directories.push(inode);
+                }
                 names.push((Place { parent, name }, inode));
             }
         }

@@ -107,7 +107,7 @@ impl Args {
         while let Some((directory, path, after)) = pages.pop() {
             let listed = unless_deleted(list(admin, directory, after).await);
             let (entries, more) = listed.with_context(|| format!("cannot list {}/", printable(&path)))?;
-            if let (true, Some(last)) = (more, entries.last()) {
+            if more && let Some(last) = entries.last() {
                 pages.push((directory, path.clone(), last.name.clone()));
             }
             let path_of = |entry: &Entry| [&path[..], b"/", &entry.name].concat();

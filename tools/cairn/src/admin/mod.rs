@@ -124,7 +124,9 @@ impl Admin {
         sleep(FIRST_CONTACT).await;
         if !self.has_answered.load(Relaxed) {
             let answers = join_all(self.cluster.masters.iter().map(|address| self.identify(address))).await;
-            if let (true, Some(Err(error))) = (answers.iter().all(Result::is_err), answers.first()) {
+            if answers.iter().all(Result::is_err)
+                && let Some(Err(error)) = answers.first()
+            {
                 return anyhow!("no master answers: {error}; is the cluster running?");
             }
         }

@@ -194,7 +194,8 @@ fn release(version: Option<&Version>) -> String {
 pub fn level(status: &Status) -> String {
     let masters = status.masters.iter().map(|master| (&master.address, master.version.as_ref()));
     let chunkds = status.chunkds.iter().filter(|chunkd| chunkd.role != Role::GivenUp);
-    let chunkds = chunkds.map(|chunkd| (&chunkd.address, chunkd.version.as_ref().filter(|_| chunkd.up)));
+    let chunkds =
+        chunkds.map(|chunkd| (&chunkd.address, if chunkd.up { chunkd.version.as_ref() } else { None }));
     let levels: Vec<_> = masters
         .chain(chunkds)
         .map(|(address, version)| (address, version.map(|version| version.level)))
@@ -235,7 +236,7 @@ pub fn chunkd_state(chunkd: &ChunkdStatus) -> &'static str {
 
 /// `None` while the leader is new, or of an earlier release.
 pub fn df(status: &Status) -> Option<Df> {
-    status.df.filter(|_| status.unknown.is_empty())
+    if status.unknown.is_empty() { status.df } else { None }
 }
 
 pub fn space(status: &Status) -> String {
@@ -332,7 +333,7 @@ pub fn chunks(status: &Status) -> String {
 
 /// `None` while a leader is new, since it takes every chunkd to be up until it knows better.
 pub fn known_margin(status: &Status) -> Option<Margin> {
-    status.margin.filter(|_| status.unknown.is_empty())
+    if status.unknown.is_empty() { status.margin } else { None }
 }
 
 pub fn margin(status: &Status) -> String {

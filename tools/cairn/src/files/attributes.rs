@@ -197,7 +197,10 @@ impl Replicas {
         let failure = |path: &Path| format!("cannot set the replicas of {}", path.display());
         let set = |path: &Path| set_attribute(path, "replicas", &count.to_string());
         set(&self.path).with_context(|| failure(&self.path))?;
-        let mut directories = Vec::from_iter((self.recursive && node.metadata.is_dir()).then_some(self.path));
+        if !self.recursive || !node.metadata.is_dir() {
+            return Ok(());
+        }
+        let mut directories = vec![self.path];
         while let Some(directory) = directories.pop() {
             for entry in fs::read_dir(&directory).with_context(|| failure(&directory))? {
                 let path = entry.with_context(|| failure(&directory))?.path();
