@@ -97,9 +97,13 @@ pub async fn listen_for(cluster: &Cluster) -> Result<Vec<String>> {
     if servers.is_empty() {
         bail!("{}", failures.join("; "));
     }
-    // A client that was answered just before the masters stopped calls again after `KEEP_ALIVE`.
-    let time = 2 * KEEP_ALIVE + TIME_FOR_EACH_ADDRESS * failures.len() as u32;
-    drop(timeout(time, join_all(servers)).await);
+    // A client that was answered just before the masters stopped calls again after `KEEP_ALIVE`, and then keeps calling.
+    // A mount that was unmounted a moment ago calls too, but soon ends. So only the calls after this time count.
+    let mut serving = join_all(servers);
+    let settling_time = 2 * KEEP_ALIVE + TIME_FOR_EACH_ADDRESS * failures.len() as u32;
+    drop(timeout(settling_time, &mut serving).await);
+    heard.lock().clear();
+    drop(timeout(KEEP_ALIVE, serving).await);
 
     let clients = std::mem::take(&mut *heard.lock());
     let programs = clients.values().filter(|place| place.is_none()).count();
