@@ -45,8 +45,9 @@ impl Output {
             old => Some(old?),
         };
         let is_special = old.as_ref().is_some_and(|old| !old.is_file());
-        let Some(target) = follow_links(path)?.filter(|_| !is_special) else {
-            return Ok(Output { file: File::options().append(true).open(path)?, replacing: None });
+        let target = match follow_links(path)? {
+            Some(target) if !is_special => target,
+            _ => return Ok(Output { file: File::options().append(true).open(path)?, replacing: None }),
         };
         if old.is_some() {
             rustix::fs::access(&target, Access::WRITE_OK)?;

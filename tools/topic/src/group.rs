@@ -69,7 +69,10 @@ fn load(path: &Path) -> Result<Option<Position>> {
     };
     let (format, rest) = text.split_once('\n').unwrap_or_default();
     let position = || {
-        let (message, view) = rest.trim().split_once(' ').filter(|_| format.trim() == FORMAT)?;
+        if format.trim() != FORMAT {
+            return None;
+        }
+        let (message, view) = rest.trim().split_once(' ')?;
         Some(Position { message: message.parse().ok()?, view: view.parse().ok()? })
     };
     let why =

@@ -16,6 +16,7 @@
 //! # Ok::<(), cairn_topic::Error>(())
 //! ```
 
+mod appender;
 mod cli;
 mod error;
 mod expiry;
@@ -24,6 +25,7 @@ mod log;
 mod member;
 mod publisher;
 mod record;
+mod replay;
 mod segment;
 mod state;
 mod subscriber;

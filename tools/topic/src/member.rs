@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use cairn_journal::WriterId;
 
+use crate::appender::Appender;
 use crate::error::check_name;
 use crate::record::Record;
-use crate::{Error, Publisher, Result, View, group, segment};
+use crate::{Error, Result, View, group, segment};
 
 const MEMBERS: &str = "members";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -45,9 +46,9 @@ impl Member {
             }
         };
         segment::sync_directory(&dir.join(MEMBERS))?;
-        let mut publisher = Publisher::open(dir)?;
-        publisher.append(&[Record::Join { id, name: name.to_owned() }.encode()])?;
-        let view = &publisher.state().view;
+        let mut appender = Appender::open(dir)?;
+        appender.append(&[Record::Join { id, name: name.to_owned() }.encode()])?;
+        let view = &appender.state().view;
         if view.members.get(name) != Some(&id) {
             segment::remove(&path(dir, id))?;
             return Err(Error::CannotJoin(name.to_owned()));
@@ -67,7 +68,7 @@ impl Member {
 }
 
 fn leave(dir: &Path, id: u64) -> Result<()> {
-    Publisher::open(dir)?.append(&[Record::Leave { id }.encode()])?;
+    Appender::open(dir)?.append(&[Record::Leave { id }.encode()])?;
     segment::remove(&path(dir, id))
 }
 

@@ -116,8 +116,10 @@ impl Users {
                 &model.hash,
             )
         });
-        let matches = matches!(matches.await, Ok(Ok(())));
-        Ok(self.token_for(&name).filter(|_| matches).ok_or(refusal::WRONG_PASSWORD)?)
+        match (matches.await, self.token_for(&name)) {
+            (Ok(Ok(())), Some(token)) => Ok(token),
+            _ => Err(refusal::WRONG_PASSWORD.into()),
+        }
     }
 
     pub fn token_for(&self, name: &str) -> Option<String> {
