@@ -22,42 +22,38 @@
 //! # Ok(()) }
 //! ```
 
-mod access;
 mod cli;
-mod client;
-mod filter;
-mod garbage;
+mod config;
 mod google;
-mod hql;
-#[doc(hidden)]
-pub mod interchange;
 mod layout;
-mod limits;
 mod log;
 mod master;
-mod pattern;
-mod proto;
-mod range;
-mod schema;
+mod node;
 mod server;
 mod store;
 
+#[doc(hidden)]
+pub use cairn_tabled_client::interchange;
 #[doc(hidden)]
 pub use cli::{command, main};
 
 /// What the fuzzer calls. It may change in any release.
 #[doc(hidden)]
 pub mod parsers {
-    pub use crate::hql::{Statement, Tokens, is_complete, show_create, statements};
-    pub use crate::pattern::{anywhere, compile, literal};
-    pub use crate::proto::{Family, FileRef, Range, Table};
+    pub use cairn_tabled_client::hql::{Statement, Tokens, is_complete, show_create, statements};
+    pub use cairn_tabled_client::order::{Change, Order};
+    pub use cairn_tabled_client::pattern::{anywhere, compile, literal};
+    pub use cairn_tabled_client::proto::{Family, FileRef, Range, Table};
+
     pub use crate::store::files::{Files, name as file_name};
     pub use crate::store::item::{Action, Entry, Item, Span};
     pub use crate::store::sstable::Builder;
 }
 
-pub use cairn_lockd::ClientConfig;
-pub use client::{Client, Error, Family, Mutation, Query, Result, Scan, Tablet, Transaction};
+#[doc(inline)]
+pub use cairn_tabled_client::{
+    Cell, Client, ClientConfig, Error, Family, Mutation, Query, Result, Row, Scan, Tablet, Transaction,
+};
+pub use config::ServerConfig;
 pub use master::servers_of;
-pub use proto::{Cell, Row};
-pub use server::{Server, ServerConfig};
+pub use server::Server;

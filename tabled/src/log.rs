@@ -9,11 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use cairn_journal::Owner;
+use cairn_tabled_client::proto::Result;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
-
-use crate::proto::Result;
 
 /// What a journal is the log of.
 pub trait Logged: Send + 'static {

@@ -72,6 +72,20 @@ fn select_narrows_by_row_column_time_and_version() {
 }
 
 #[test]
+fn if_not_exists_excuses_only_a_table_that_is_there() {
+    let script = r#"
+        status hql 'create table if not exists t (a, a)' | grep -o 'already has a column family'
+        hql 'create table t (b); create table if not exists t (a, a); show tables'
+    "#;
+    let output = r#"
+        already has a column family
+        TABLE
+        t
+    "#;
+    expect(script, output);
+}
+
+#[test]
 fn tables_are_made_altered_shown_and_dropped() {
     let script = r#"
         hql "Create Table t (a max_versions = 2, b TTL 2 weeks compressor none, n counter) max_versions 5 retention 36 hours;

@@ -39,7 +39,7 @@ def read_source():
     for directory, subdirectories, names in os.walk(ROOT):
         subdirectories[:] = [name for name in subdirectories if name != "target" and name[0] != "."]
         for path in (Path(directory, name) for name in names):
-            if path.suffix in (".rs", ".toml", ".lock", ".css", ".js", ".md"):
+            if path.suffix in (".rs", ".proto", ".toml", ".lock", ".css", ".js", ".md"):
                 files[str(path.relative_to(ROOT))] = path.read_text()
     return files
 

@@ -12,6 +12,9 @@ use futures::{Stream, StreamExt, stream};
 use rustix::process::{self as unix, Pid, Signal, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
+/// What the holder gets when the front has gone. Until it runs a command, it simply dies of this.
+pub(super) const FRONT_DIED: Signal = Signal::USR2;
+
 /// Catches the signals that ask for a stop, and those in `others`. One of the first that is ignored, as under
 /// nohup, stays so.
 pub(super) fn catch(others: &[Signal]) -> io::Result<impl Stream<Item = Signal> + use<>> {

@@ -10,11 +10,8 @@ use cairn_edge::signals::code_of;
 use futures::StreamExt;
 use rustix::process::{self as unix, Pid, Signal};
 
-use super::family::{self, Family};
+use super::family::{self, FRONT_DIED, Family};
 use super::{log, process};
-
-/// What the holder gets when the front has gone. Until it runs a command, it simply dies of this.
-pub(super) const FRONT_DIED: Signal = Signal::USR2;
 
 /// Returns the holder to the front, and nothing to the holder. Call it while there is only one thread.
 pub(super) fn split() -> io::Result<Option<Pid>> {

@@ -14,8 +14,7 @@ use futures::StreamExt;
 use rustix::process::{self as unix, Pid, Signal};
 use tokio::time::sleep;
 
-use super::family::{self, Family};
-use super::front::FRONT_DIED;
+use super::family::{self, FRONT_DIED, Family};
 use super::log;
 use crate::Session;
 

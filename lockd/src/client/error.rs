@@ -5,6 +5,9 @@ use std::error::Error as _;
 use cairn_edge::grpc::transport;
 use tonic::{Code, Status};
 
+use crate::proto::Call;
+use crate::proto::etcd::{CampaignRequest, LockRequest};
+use crate::proto::lockd::EnqueueRequest;
 use crate::refusal;
 
 /// The result of a call.
@@ -50,6 +53,18 @@ pub(super) fn describe(status: &Status) -> String {
     }
 }
 
+impl Error {
+    /// A deadlock and a conflict have the same code. The calls that join a queue can meet only the first.
+    pub(super) fn in_call<C: Call>(self) -> Error {
+        let joins_a_queue =
+            [EnqueueRequest::PATH, LockRequest::PATH, CampaignRequest::PATH].contains(&C::PATH);
+        match self {
+            Error::Conflict(text) if joins_a_queue => Error::Deadlock(text),
+            other => other,
+        }
+    }
+}
+
 impl From<Status> for Error {
     fn from(status: Status) -> Error {
         let text = describe(&status);
@@ -66,7 +81,6 @@ impl From<Status> for Error {
                 Error::Invalid(format!("{text}: a value may have 1.5 MiB"))
             }
             Code::DataLoss | Code::DeadlineExceeded => Error::Unknown(text),
-            Code::Aborted if text.starts_with("deadlock") => Error::Deadlock(text),
             Code::Aborted => Error::Conflict(text),
             Code::NotFound => Error::NotFound(text),
             Code::AlreadyExists => Error::Exists(text),

@@ -64,7 +64,7 @@ impl Client {
     /// Opens a file or directory, and creates it if it is missing. Its parents need not exist.
     pub async fn create(&self, path: &str, how: Create) -> Result<Handle> {
         let node = self.call(OpenRequest { path: path.to_owned(), create: true, ..how.request }).await?;
-        let keeper = how.session.filter(|_| node.created);
+        let keeper = if node.created { how.session } else { None };
         Ok(Handle { instance: node.stat.unwrap_or_default().instance, keeper, ..self.at(path) })
     }
 

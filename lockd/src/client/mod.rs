@@ -110,7 +110,7 @@ impl Client {
         let channel = self.channel(self.0.turn.load(Relaxed));
         let reply =
             async { unary(channel.clone(), self.0.credentials.metadata(&channel).await?, request).await };
-        Ok(reply.await?)
+        reply.await.map_err(|status| Error::from(status).in_call::<C>())
     }
 
     /// For a call that the server may hold for `wait`.
@@ -126,7 +126,7 @@ impl Client {
             }
             unary(channel, metadata, request.clone())
         };
-        self.persist(wait, attempt).await
+        self.persist(wait, attempt).await.map_err(Error::in_call::<C>)
     }
 
     /// Goes round the servers until `attempt` gets an answer from one.

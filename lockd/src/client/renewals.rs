@@ -42,8 +42,9 @@ impl Client {
             let requests = stream::iter(requests.clone());
             async move {
                 let asked = Instant::now();
-                let replies = streaming(channel, metadata, KEEP_ALIVE, requests).await?;
-                Ok((asked, replies.try_collect::<Vec<LeaseKeepAliveResponse>>().await?))
+                let replies =
+                    streaming::<_, LeaseKeepAliveResponse>(channel, metadata, KEEP_ALIVE, requests).await?;
+                Ok((asked, replies.try_collect::<Vec<_>>().await?))
             }
         };
         let Ok((asked, replies)) = self.persist(Duration::ZERO, attempt).await else { return };

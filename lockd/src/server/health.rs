@@ -2,7 +2,7 @@
 
 use tonic::Status;
 
-use super::routes::Context;
+use super::context::Context;
 use super::term::State;
 use super::{Node, member_id};
 use crate::proto::etcd::*;

@@ -81,7 +81,8 @@ impl Keeper<'_> {
                     "{dir} is served with authentication: pass --users"
                 )));
             }
-            let Some(term) = follower.term().filter(|_| follower.silence() < SILENCE) else {
+            let live_term = if follower.silence() < SILENCE { follower.term() } else { None };
+            let Some(term) = live_term else {
                 self.become_undecided();
                 followed = None;
                 let id = follower.id();

@@ -1,6 +1,8 @@
 //! A server: a thread that follows or owns the journal, and a gRPC endpoint that answers or forwards.
 
+mod claim_waits;
 mod config;
+mod context;
 mod forward;
 mod health;
 mod keeper;

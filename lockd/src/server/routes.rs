@@ -7,26 +7,18 @@ use futures::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tonic::Status;
 
 use super::Node;
+use super::context::Context;
 use super::forward::{self, Route};
-use super::term::{State, Term};
 use super::watch::WatchStream;
 use crate::layout::from_hex;
+use crate::proto::Call;
 use crate::proto::etcd::*;
 use crate::proto::lockd::*;
-use crate::proto::{Call, Reply};
 use crate::refusal;
 use crate::store::{Attempt, Caller, Result, Store};
 
 /// The keep-alives of one stream that may wait for the journal together.
 const KEEP_ALIVES_AT_ONCE: usize = 4096;
-
-/// One call on the owner.
-#[derive(Clone)]
-pub(super) struct Context {
-    pub term: Arc<Term>,
-    pub caller: Caller,
-    member: u64,
-}
 
 pub(super) async fn answer(node: Arc<Node>, request: Request) -> Result<Response> {
     if request.uri().path() == AuthenticateRequest::PATH {
@@ -116,32 +108,13 @@ fn attempt(request: &Request) -> Option<Attempt> {
 }
 
 impl Context {
-    pub fn header(&self, revision: i64) -> ResponseHeader {
-        ResponseHeader { member_id: self.member, revision, ..self.term.header }
-    }
-
-    /// Like [`Term::execute`], and fills in the reply's header.
-    pub fn execute<R: Reply, F: FnOnce(&mut State) -> Result<R>>(
-        &self,
-        operation: F,
-    ) -> impl Future<Output = Result<R>> + use<R, F> {
-        let common = self.header(0);
-        self.term.execute(operation).map(move |result| {
-            let (mut reply, revision) = result?;
-            // The reply from a receipt has the revision of the attempt that took effect.
-            let revision = Some(reply.header_mut().revision).filter(|&own| own > 0).unwrap_or(revision);
-            *reply.header_mut() = ResponseHeader { revision, ..common };
-            Ok(reply)
-        })
-    }
-
     /// A call that is one operation on the store.
     async fn plain<C: Call>(
         self,
         request: Request,
         operation: fn(&mut Store, &Caller, C) -> Result<C::Reply>,
     ) -> Result<Response> {
-        let attempt = attempt(&request).filter(|_| C::WRITES);
+        let attempt = if C::WRITES { attempt(&request) } else { None };
         let call = grpc::read_one(request).await?;
         let reply = self.execute(|state| match attempt {
             Some(attempt) => state.store.once(attempt, |store| operation(store, &self.caller, call)),

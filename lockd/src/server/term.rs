@@ -12,8 +12,8 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::claim_waits::ClaimWaits;
 use super::subscriptions::Subscriptions;
-use super::waits::ClaimWaits;
 use crate::proto::etcd::ResponseHeader;
 use crate::refusal;
 use crate::store::{self, Result, Store};

@@ -1,15 +1,13 @@
 //! The calls that wait: for a claim to be granted, and for an election's next leader.
 
-use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
-use tokio::sync::watch;
 
-use super::routes::Context;
+use super::context::Context;
 use super::watch::WatchStream;
-use crate::layout::{self, KeyRange, claim_key};
+use crate::layout::{KeyRange, claim_key};
 use crate::proto::etcd::*;
 use crate::proto::lockd::{AwaitGrantRequest, EnqueueRequest, Ticket};
 use crate::refusal;
@@ -19,23 +17,6 @@ use crate::store::{Result, Right, Store};
 pub const GRANT_POLL: Duration = Duration::from_secs(5);
 /// As in etcd, a lock that is asked for without a lease gets one of this many seconds.
 const DEFAULT_TTL: i64 = 60;
-
-/// The claims that calls wait for. A release wakes the new holders alone, however long the queue is.
-#[derive(Default)]
-pub(super) struct ClaimWaits(HashMap<Bytes, watch::Sender<()>>);
-
-impl ClaimWaits {
-    pub fn wake(&mut self, changes: &[KeyValue], store: &Store) {
-        if self.0.is_empty() {
-            return;
-        }
-        let locks: BTreeSet<_> = changes.iter().filter_map(|kv| layout::parent(&kv.key)).collect();
-        let holders = locks.into_iter().flat_map(|lock| store.queues.holders(lock)).map(|claim| &claim.key);
-        for key in changes.iter().map(|kv| &kv.key).chain(holders) {
-            self.0.remove(key);
-        }
-    }
-}
 
 /// Takes a claim out of the queue when the call that made it is cancelled.
 struct Withdrawal<'a>(&'a Context, Option<AwaitGrantRequest>);
@@ -62,7 +43,7 @@ impl Context {
             let mut state = self.term.state();
             let waiting =
                 look(&state.store).is_ok_and(|ticket| !ticket.held) && !self.term.ended.is_cancelled();
-            waiting.then(|| state.claim_waits.0.entry(claim_key(name, *lease)).or_default().subscribe())
+            waiting.then(|| state.claim_waits.subscribe(claim_key(name, *lease)))
         };
         if let Some(mut woken) = woken {
             let _ = tokio::time::timeout(GRANT_POLL, woken.changed()).await;

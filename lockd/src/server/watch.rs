@@ -10,7 +10,7 @@ use futures::{Stream, StreamExt};
 use prost::Message;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
-use super::routes::Context;
+use super::context::Context;
 use super::subscriptions::Inbox;
 use crate::layout::KeyRange;
 use crate::proto::etcd::*;
@@ -172,8 +172,7 @@ impl WatchStream {
         let Some((&id, &from)) = turn else {
             // Later events may have gone out meanwhile, and a client must not be set back.
             let header = Some(self.context.header(state.confirmed));
-            let reports =
-                self.progress.drain(..).map(|reply| WatchResponse { header: header.clone(), ..reply });
+            let reports = self.progress.drain(..).map(|reply| WatchResponse { header, ..reply });
             return self.replies.extend(reports);
         };
         self.served = id;
@@ -185,7 +184,8 @@ impl WatchStream {
             let cancel_reason = "the watcher fell behind the history".to_owned();
             let why =
                 WatchResponse { compact_revision: history.compacted, cancel_reason, ..Default::default() };
-            drop((due, state));
+            drop(due);
+            drop(state);
             return self.cancel(id, why);
         }
         let mut reply = self.reply(id, state.confirmed);

@@ -57,7 +57,7 @@ impl Store {
         if !self.protected {
             return Err(Status::failed_precondition("access lists need users; start lockd with --users"));
         }
-        super::locks::validate_name(request.path.as_bytes())?;
+        super::names::validate_name(request.path.as_bytes())?;
         let key = [layout::ACL, layout::trimmed(&request.path)].concat().into_bytes();
         let value = request.acl.as_ref().map(Acl::encode_to_vec);
         self.check_write(caller, &key, value.as_deref().unwrap_or_default(), 0)?;

@@ -63,9 +63,10 @@ impl Store {
         let mut future = Future::default();
         let mut unvisited = vec![asker];
         while let Some(id) = unvisited.pop() {
-            let Some(lease) = self.leases.get(id).filter(|_| !future.parties.contains_key(&id)) else {
+            if future.parties.contains_key(&id) {
                 continue;
-            };
+            }
+            let Some(lease) = self.leases.get(id) else { continue };
             let claims: Vec<_> = self.locks_of(id).chain((id == asker).then_some(asked)).collect();
             for &lock in &claims {
                 future.queues.entry(lock).or_insert_with(|| {

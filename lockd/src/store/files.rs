@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tonic::Status;
 
-use super::locks::validate_name;
+use super::names::validate_name;
 use super::{Caller, Result, Right, Store};
 use crate::layout::{self, KeyRange, claimed_lock, directory_key};
 use crate::proto::etcd::{Done, KeyValue};

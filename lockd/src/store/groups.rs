@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tonic::Status;
 
-use super::locks::validate_name;
+use super::names::validate_name;
 use super::{Caller, Result, Store};
 use crate::layout::{self, claim_key};
 use crate::proto::lockd::{ArriveRequest, ArriveResponse};

@@ -126,10 +126,17 @@ impl Store {
 
     pub(super) fn apply_put(&mut self, request: &PutRequest) -> PutResponse {
         let old = self.history.get(&request.key).cloned();
-        let value = old.as_ref().filter(|_| request.ignore_value).map_or(&request.value, |old| &old.value);
-        let lease = old.as_ref().filter(|_| request.ignore_lease).map_or(request.lease, |old| old.lease);
+        let value = match &old {
+            Some(old) if request.ignore_value => &old.value,
+            _ => &request.value,
+        };
+        let lease = match &old {
+            Some(old) if request.ignore_lease => old.lease,
+            _ => request.lease,
+        };
         self.set(&request.key, value, lease);
-        PutResponse { header: self.header(), prev_kv: old.as_deref().filter(|_| request.prev_kv).cloned() }
+        let prev_kv = if request.prev_kv { old.as_deref().cloned() } else { None };
+        PutResponse { header: self.header(), prev_kv }
     }
 
     pub(super) fn apply_delete(&mut self, request: &DeleteRangeRequest) -> DeleteRangeResponse {
@@ -138,7 +145,8 @@ impl Store {
         for kv in &doomed {
             self.remove(&kv.key);
         }
-        let prev_kvs = doomed.iter().filter(|_| request.prev_kv).map(|kv| KeyValue::clone(kv)).collect();
+        let prev_kvs =
+            if request.prev_kv { doomed.iter().map(|kv| KeyValue::clone(kv)).collect() } else { Vec::new() };
         DeleteRangeResponse { header: self.header(), deleted: doomed.len() as i64, prev_kvs }
     }
 }

@@ -10,11 +10,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tonic::Status;
 
+use super::names::validate_name;
 use super::{Caller, Result, Right, Store};
 use crate::layout::claim_key;
 use crate::proto::etcd::*;
 use crate::proto::lockd::*;
-use crate::{MAX_NAME, refusal};
+use crate::refusal;
 
 /// A claim's value says how it shares the lock. Any other value, as etcd's clients write, is exclusive.
 const SHARED: &str = "lockd:shared";
@@ -79,15 +80,6 @@ impl Queues {
             if queue.is_empty() {
                 self.0.remove(lock);
             }
-        }
-    }
-}
-
-pub(super) fn validate_name(name: &[u8]) -> Result<()> {
-    match name.len() {
-        1..=MAX_NAME => Ok(()),
-        length => {
-            Err(Status::invalid_argument(format!("a name must have 1 to {MAX_NAME} bytes, not {length}")))
         }
     }
 }

@@ -11,6 +11,7 @@ mod history;
 mod kv;
 mod leases;
 mod locks;
+mod names;
 mod receipts;
 mod replay;
 mod txn;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use cairn_edge::units::size;
 use cairn_records::Charset;
-use cairn_tabled::interchange::SCHEME;
+use cairn_tabled_client::interchange::SCHEME;
 
 use crate::input::{Codec, Piece};
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use cairn_records::{Charset, Form};
-use cairn_tabled::interchange::{Address, SCHEME};
+use cairn_tabled_client::interchange::{Address, SCHEME};
 
 use super::Piece;
 use super::original::{self, Original};
@@ -49,7 +49,7 @@ fn tablets(url: &str, input: usize) -> Result<Vec<Piece>> {
     // An absolute path keeps the job from workers on other machines.
     let path = Place(if Address::is_local(url) { "/" } else { "" }.into());
     let (table, tablets) = Address::parse(url)?.tablets()?;
-    let piece = |tablet: cairn_tabled::Tablet| {
+    let piece = |tablet: cairn_tabled_client::Tablet| {
         let (length, rows) = (tablet.bytes.max(1), Some((tablet.start.into(), tablet.end.into())));
         Piece {
             path: path.clone(),

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, anyhow};
 use cairn_records::{Charset, Decoder, Form, Packing, Text};
-use cairn_tabled::interchange::Address;
+use cairn_tabled_client::interchange::Address;
 use serde::{Deserialize, Serialize};
 
 use super::MAX_RECORD;

@@ -13,8 +13,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use cairn_tabled::Error;
-use cairn_tabled::interchange::{Address, Output};
+use cairn_tabled_client::Error;
+use cairn_tabled_client::interchange::{Address, Output};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 

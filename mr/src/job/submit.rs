@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use cairn_tabled::interchange::Address;
+use cairn_tabled_client::interchange::Address;
 
 use super::commit::SUCCESS;
 use super::{Home, Log, Place, Plan, Program, Settings, now, output, xattr};

@@ -3,7 +3,7 @@
 use std::collections::BinaryHeap;
 
 use anyhow::{Context, Result};
-use cairn_tabled::interchange::{KEY_SEPARATOR, json_bytes, key_part};
+use cairn_tabled_client::interchange::{KEY_SEPARATOR, json_bytes, key_part};
 
 use super::aggregator::{Aggregator, INTEGERS};
 use super::unique;

@@ -114,7 +114,7 @@ fn local(path: &Path) -> PathBuf {
 /// Hadoop also takes several inputs in one, between commas.
 fn separated(input: &Path) -> Vec<PathBuf> {
     match input.to_str().filter(|text| {
-        !input.exists() && !text.contains('{') && !text.starts_with(cairn_tabled::interchange::SCHEME)
+        !input.exists() && !text.contains('{') && !text.starts_with(cairn_tabled_client::interchange::SCHEME)
     }) {
         Some(text) => text.split(',').map(|path| local(path.as_ref())).collect(),
         None => vec![local(input)],

@@ -12,11 +12,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use cairn_edge::grpc::{Connect, Listen};
 use cairn_edge::report::Report;
 use cairn_edge::signals::{abort_on_panic, stop_signal};
+use cairn_tabled_client::{Client, DEFAULT_ADDRESS};
 use clap::Parser;
 
-use crate::{Client, Error, Server, ServerConfig};
+use crate::{Server, ServerConfig};
 
-pub const ADDRESS: &str = "127.0.0.1:8086";
 const EXAMPLES: &str = "\
 Examples:
   tabled serve mnt/tables &               # start more on the same directory to share the tablets
@@ -28,7 +28,7 @@ Examples:
 #[derive(Parser)]
 #[command(name = "tabled", version, propagate_version = true, after_help = EXAMPLES)]
 // `-e` is the shell's.
-#[command(mut_arg("endpoints", |endpoints| endpoints.default_value(ADDRESS).short(None)))]
+#[command(mut_arg("endpoints", |endpoints| endpoints.default_value(DEFAULT_ADDRESS).short(None)))]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -74,7 +74,7 @@ struct Serve {
     /// The store's directory, usually on a Cairn mount
     dir: PathBuf,
     /// Any address but loopback needs --cert, --key and --users
-    #[arg(long, value_name = "IP:PORT", default_value = ADDRESS)]
+    #[arg(long, value_name = "IP:PORT", default_value = DEFAULT_ADDRESS)]
     listen: SocketAddr,
     #[command(flatten)]
     access: Listen,
@@ -120,7 +120,7 @@ async fn run(Cli { command, connect }: Cli) -> Result<()> {
         Command::Export(args) => args.run(client()?).await,
         Command::Snapshot { table, copy } => Ok(client()?.snapshot(&table, &copy).await?),
         Command::Token => {
-            let token = client()?.router.token().await.map_err(Error::from)?;
+            let token = client()?.token().await?;
             Ok(writeln!(
                 io::stdout(),
                 "{}",

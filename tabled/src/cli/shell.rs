@@ -4,10 +4,9 @@ use std::io::{self, BufWriter, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use cairn_tabled_client::Client;
+use cairn_tabled_client::hql::{Session, is_complete};
 use rustyline::error::ReadlineError;
-
-use crate::Client;
-use crate::hql::{Session, is_complete};
 
 pub async fn run(client: Client, given: Vec<String>, json: bool) -> Result<()> {
     let mut session = Session::new(client, Box::new(BufWriter::new(io::stdout())), json);
@@ -47,7 +46,9 @@ fn history_file() -> Option<PathBuf> {
 async fn converse(session: &mut Session) -> Result<()> {
     let (mut editor, history, mut pending) =
         (rustyline::DefaultEditor::new()?, history_file(), String::new());
-    history.iter().for_each(|file| drop(editor.load_history(file)));
+    if let Some(file) = &history {
+        let _ = editor.load_history(file);
+    }
     while !session.has_quit {
         let prompt = match (pending.is_empty(), session.in_transaction()) {
             (true, false) => "tabled> ",
@@ -65,12 +66,16 @@ async fn converse(session: &mut Session) -> Result<()> {
         {
             let statements = std::mem::take(&mut pending);
             editor.add_history_entry(statements.trim())?;
-            history.iter().for_each(|file| drop(editor.append_history(file)));
+            if let Some(file) = &history {
+                let _ = editor.append_history(file);
+            }
             let outcome = tokio::select! {
                 outcome = session.run(&statements, 1) => outcome,
                 _ = tokio::signal::ctrl_c() => Err(anyhow::anyhow!("interrupted; a change that was under way may have taken effect")),
             };
-            outcome.unwrap_or_else(|error| super::log(&format!("{error:#}")));
+            if let Err(error) = outcome {
+                super::log(&format!("{error:#}"));
+            }
         }
     }
     Ok(())

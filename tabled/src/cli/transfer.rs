@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use cairn_edge::output::Output;
 use cairn_records::{Charset, DelimitedOptions, Format, Rows, Text};
+use cairn_tabled_client::interchange::import::{Counts, Importer, Key};
+use cairn_tabled_client::interchange::{DEFAULT_FAMILY, export::export};
+use cairn_tabled_client::{Client, Query, limits};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-use crate::interchange::import::{Counts, Importer, Key};
-use crate::interchange::{DEFAULT_FAMILY, export::export};
-use crate::{Client, Query, limits};
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -94,7 +93,7 @@ impl Import {
             rows.dialect().and_then(|dialect| dialect.header.as_ref()).map_or(0, |header| header.titles);
         let key = Key { fields: self.key, option: "--key", guesses_row: false };
         let mut importer =
-            Importer::open(client, &self.table, &self.family, key, crate::proto::now()).await?;
+            Importer::open(client, &self.table, &self.family, key, cairn_tabled_client::proto::now()).await?;
         let read = importer.read(&mut rows).await;
         let Counts { records, empty, repeated } = importer.end(read).await.with_context(failed)?;
         bar.finish_and_clear();

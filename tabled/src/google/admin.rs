@@ -1,16 +1,21 @@
 //! The calls on tables and their families.
 
+use cairn_tabled_client::order::{Change, Order};
+use cairn_tabled_client::proto::{
+    Alter, Create, Family, FamilyChange, FamilyOptions, Range, Result, Table, aggregate,
+};
 use tonic::Status;
 
+use super::proto::admin::drop_row_range_request::Target;
+use super::proto::admin::modification::Change as Mod;
+use super::proto::admin::{
+    self, ClusterState, ColumnFamily, Granularity, Modification, NamedCluster, NamedFamily, ReplicationState,
+    View,
+};
+use super::proto::types::aggregate::Aggregator;
+use super::proto::types::r#type::Kind;
+use super::proto::types::{Aggregate, Empty, Int64, Int64Encoding, Type};
 use super::{Instance, invalid};
-use crate::proto::admin::{
-    self, Aggregate, Aggregator, ClusterState, ColumnFamily, Int64, Int64Encoding, Kind, Mod, Modification,
-    NamedCluster, NamedFamily, Target, Type, granularity, view,
-};
-use crate::proto::data::Empty;
-use crate::proto::{
-    Alter, Create, Family, FamilyChange, FamilyOptions, Order, Range, Result, Table, aggregate,
-};
 
 /// The name of a store's only cluster.
 const CLUSTER: &str = "tabled";
@@ -25,8 +30,8 @@ fn aggregate_of(given: Type) -> Result<Option<i32>> {
         Some(Kind::Aggregate(given)) => given,
         Some(Kind::Int64(_)) => return invalid("the only value_type of a family is Aggregate"),
     };
-    let takes_integers =
-        given.input_type.as_ref().is_some_and(is_integer) && given.state_type.iter().all(is_integer);
+    let takes_integers = given.input_type.as_deref().is_some_and(is_integer)
+        && given.state_type.as_deref().is_none_or(is_integer);
     match given.aggregator {
         Some(Aggregator::HllppUniqueCount(_)) => {
             Err(Status::unimplemented("tabled has no HyperLogLog++ aggregates"))
@@ -55,45 +60,45 @@ fn value_type(aggregate: i32) -> Option<Type> {
         _ => return None,
     });
     let encoding = Some(Int64Encoding { big_endian_bytes: Some(Default::default()) });
-    let integer = Some(Type { kind: Some(Kind::Int64(Int64 { encoding })) });
+    let integer = Some(Box::new(Type { kind: Some(Kind::Int64(Int64 { encoding })) }));
     let aggregate = Aggregate { input_type: integer.clone(), state_type: integer, aggregator };
     Some(Type { kind: Some(Kind::Aggregate(Box::new(aggregate))) })
 }
 
 /// The view that a request asks for.
-fn chosen(given: i32, default: i32) -> Result<i32> {
-    match given {
-        view::UNSPECIFIED => Ok(default),
-        view::NAME_ONLY | view::SCHEMA | view::REPLICATION | view::FULL => Ok(given),
-        _ => Err(Status::unimplemented("tabled shows only a table's name, schema and replication")),
+fn chosen(given: i32, default: View) -> Result<View> {
+    match View::try_from(given) {
+        Ok(View::Unspecified) => Ok(default),
+        Ok(view) => Ok(view),
+        Err(_) => Err(Status::unimplemented("tabled shows only a table's name, schema and replication")),
     }
 }
 
-fn shown(name: String, table: Table, view: i32) -> admin::Table {
+fn shown(name: String, table: Table, view: View) -> admin::Table {
     let mut shown = admin::Table { name, ..admin::Table::default() };
-    if matches!(view, view::SCHEMA | view::FULL) {
+    if matches!(view, View::Schema | View::Full) {
         let family = |it: Family| NamedFamily {
             name: it.name,
             family: Some(ColumnFamily { gc_rule: it.gc_rule, value_type: value_type(it.aggregate) }),
         };
         shown.column_families = table.families.into_iter().map(family).collect();
-        shown.granularity = if table.micros { granularity::MICROS } else { granularity::MILLIS };
+        shown.set_granularity(if table.micros { Granularity::Micros } else { Granularity::Millis });
     }
-    if matches!(view, view::REPLICATION | view::FULL) {
-        let state = Some(ClusterState { replication_state: admin::READY });
+    if matches!(view, View::Replication | View::Full) {
+        let state = Some(ClusterState { replication_state: ReplicationState::Ready.into() });
         shown.cluster_states.push(NamedCluster { name: CLUSTER.to_owned(), state });
     }
     shown
 }
 
 /// Returns the table as it is afterwards.
-async fn order(instance: &Instance, name: &str, order: Order) -> Result<Table> {
-    let mut answer = instance.client.order(instance.table(name, &[]).await?, order).await?;
-    Ok(answer.tables.pop().unwrap_or_default())
+async fn change_table(instance: &Instance, name: &str, change: Change) -> Result<Table> {
+    instance.client.change(instance.table(name, &[]).await?, change).await
 }
 
 async fn describe(instance: &Instance, name: &str) -> Result<Table> {
-    order(instance, name, Order { locate: true, ..Order::default() }).await
+    let mut answer = instance.client.locate(instance.table(name, &[]).await?).await?;
+    Ok(answer.tables.pop().unwrap_or_default())
 }
 
 pub async fn create_table(instance: &Instance, request: admin::CreateTableRequest) -> Result<admin::Table> {
@@ -113,10 +118,10 @@ pub async fn create_table(instance: &Instance, request: admin::CreateTableReques
     if !["", &name, &request.table_id].contains(&given.name.as_str()) {
         return invalid(format!("the table is named both {:?} and {name:?}", given.name));
     }
-    let micros = match given.granularity {
-        granularity::UNSPECIFIED | granularity::MILLIS => false,
-        granularity::MICROS => true,
-        other => return invalid(format!("tabled does not know the granularity {other}")),
+    let micros = match Granularity::try_from(given.granularity) {
+        Ok(Granularity::Unspecified | Granularity::Millis) => false,
+        Ok(Granularity::Micros) => true,
+        Err(_) => return invalid(format!("tabled does not know the granularity {}", given.granularity)),
     };
     let family = |it: NamedFamily| Family::of(options(it.name, it.family.unwrap_or_default())?);
     let create = Create {
@@ -125,8 +130,8 @@ pub async fn create_table(instance: &Instance, request: admin::CreateTableReques
         retention: None,
         micros,
     };
-    let table = order(instance, &name, Order { create: Some(create), ..Order::default() }).await?;
-    Ok(shown(name, table, view::SCHEMA))
+    let table = change_table(instance, &name, Change::Create(create)).await?;
+    Ok(shown(name, table, View::Schema))
 }
 
 pub async fn list_tables(
@@ -134,14 +139,14 @@ pub async fn list_tables(
     request: admin::ListTablesRequest,
 ) -> Result<admin::ListTablesResponse> {
     instance.check(&request.parent).await?;
-    let view = chosen(request.view, view::NAME_ONLY)?;
+    let view = chosen(request.view, View::NameOnly)?;
     let Ok(size) = usize::try_from(request.page_size) else { return invalid("page_size cannot be negative") };
     let first = match request.page_token.strip_prefix("from ") {
         Some(first) => first,
         None if request.page_token.is_empty() => "",
         None => return invalid("the page_token is not one that ListTables gave"),
     };
-    let mut tables = instance.client.order("", Order { list: true, ..Order::default() }).await?.tables;
+    let mut tables = instance.client.order(Order::List).await?.tables;
     tables.retain(|table| table.name.as_str() >= first);
     let later = tables.split_off(if size == 0 { tables.len() } else { size.min(tables.len()) });
     let show = |table: Table| shown(format!("{}/tables/{}", request.parent, table.name), table, view);
@@ -150,13 +155,13 @@ pub async fn list_tables(
 }
 
 pub async fn get_table(instance: &Instance, request: admin::GetTableRequest) -> Result<admin::Table> {
-    let view = chosen(request.view, view::SCHEMA)?;
+    let view = chosen(request.view, View::Schema)?;
     let table = describe(instance, &request.name).await?;
     Ok(shown(request.name, table, view))
 }
 
 pub async fn delete_table(instance: &Instance, request: admin::DeleteTableRequest) -> Result<()> {
-    order(instance, &request.name, Order { drop: true, ..Order::default() }).await.map(drop)
+    change_table(instance, &request.name, Change::Drop).await.map(drop)
 }
 
 fn change(Modification { id, update_mask, change }: Modification) -> Result<FamilyChange> {
@@ -180,9 +185,9 @@ pub async fn modify_families(
     if changes.is_empty() {
         return invalid("there must be at least one modification");
     }
-    let alter = Some(Alter { changes, retention: None });
-    let table = order(instance, &request.name, Order { alter, ..Order::default() }).await?;
-    Ok(shown(request.name, table, view::SCHEMA))
+    let alter = Alter { changes, retention: None };
+    let table = change_table(instance, &request.name, Change::Alter(alter)).await?;
+    Ok(shown(request.name, table, View::Schema))
 }
 
 pub async fn drop_rows(instance: &Instance, request: admin::DropRowRangeRequest) -> Result<()> {
@@ -194,7 +199,7 @@ pub async fn drop_rows(instance: &Instance, request: admin::DropRowRangeRequest)
         }
         _ => return invalid("give a row_key_prefix that is not empty, or delete_all_data_from_table"),
     };
-    order(instance, &request.name, Order { drop_rows: Some(rows), ..Order::default() }).await.map(drop)
+    change_table(instance, &request.name, Change::DropRows(rows)).await.map(drop)
 }
 
 /// There is one cluster, in which every read sees every earlier write. So a token need only say which table it is for.

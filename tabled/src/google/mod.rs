@@ -1,22 +1,21 @@
 //! Cloud Bigtable's v2 API. Each call is translated, and made through the server's own client.
 //!
-//! Every field of a request is honoured or refused. Those that `proto::data` and `proto::admin` lack fail to decode.
+//! Every field of a request is honoured or refused. Those that the files in `tabled/proto` lack fail to decode.
 
 mod admin;
+mod proto;
 mod reads;
 mod writes;
 
 use cairn_edge::grpc::{self, Request, Response, reply_one};
+use cairn_tabled_client::order::Order;
+use cairn_tabled_client::proto::Result;
+use cairn_tabled_client::schema::check_instance_name;
+use cairn_tabled_client::{Client, limits};
 use prost::Message;
 use tonic::{Code, Status};
 
-use crate::proto::data::PingAndWarmRequest;
-use crate::proto::{Order, Result};
-use crate::schema::check_instance_name;
-use crate::{Client, limits};
-
-const DATA: &str = "/google.bigtable.v2.Bigtable/";
-const ADMIN: &str = "/google.bigtable.admin.v2.BigtableTableAdmin/";
+use proto::data::PingAndWarmRequest;
 
 pub async fn read_request<M: Message + Default + 'static>(request: Request) -> Result<M> {
     let too_large = || Status::invalid_argument("the request is over the limit of 256 MiB");
@@ -43,7 +42,7 @@ impl Instance {
     async fn check(&self, name: &str) -> Result<()> {
         if name.is_empty() || name != self.name {
             check_instance_name(name)?;
-            self.client.order("", Order { claim_instance: name.to_owned(), ..Order::default() }).await?;
+            self.client.order(Order::ClaimInstance(name.to_owned())).await?;
         }
         Ok(())
     }
@@ -62,38 +61,38 @@ impl Instance {
 
 pub async fn answer(instance: Instance, request: Request) -> Result<Response> {
     let (path, it) = (request.uri().path().to_owned(), &instance);
-    Ok(match (path.strip_prefix(DATA), path.strip_prefix(ADMIN)) {
-        (Some("ReadRows"), _) => reads::read_rows(it, read_request(request).await?).await?,
-        (Some("SampleRowKeys"), _) => reads::sample_row_keys(it, read_request(request).await?).await?,
-        (Some("MutateRow"), _) => {
+    Ok(match path.as_str() {
+        proto::data::READ_ROWS => reads::read_rows(it, read_request(request).await?).await?,
+        proto::data::SAMPLE_ROW_KEYS => reads::sample_row_keys(it, read_request(request).await?).await?,
+        proto::data::MUTATE_ROW => {
             writes::mutate_row(it, read_request(request).await?).await.map(reply_one)?
         }
-        (Some("MutateRows"), _) => writes::mutate_rows(it, read_request(request).await?).await?,
-        (Some("CheckAndMutateRow"), _) => {
+        proto::data::MUTATE_ROWS => writes::mutate_rows(it, read_request(request).await?).await?,
+        proto::data::CHECK_AND_MUTATE_ROW => {
             reply_one(writes::check_and_mutate(it, read_request(request).await?).await?)
         }
-        (Some("ReadModifyWriteRow"), _) => {
+        proto::data::READ_MODIFY_WRITE_ROW => {
             reply_one(writes::read_modify_write(it, read_request(request).await?).await?)
         }
-        (Some("PingAndWarm"), _) => {
+        proto::data::PING_AND_WARM => {
             it.check(&read_request::<PingAndWarmRequest>(request).await?.name).await.map(reply_one)?
         }
-        (_, Some("CreateTable")) => reply_one(admin::create_table(it, read_request(request).await?).await?),
-        (_, Some("ListTables")) => reply_one(admin::list_tables(it, read_request(request).await?).await?),
-        (_, Some("GetTable")) => reply_one(admin::get_table(it, read_request(request).await?).await?),
-        (_, Some("DeleteTable")) => {
+        proto::admin::CREATE_TABLE => reply_one(admin::create_table(it, read_request(request).await?).await?),
+        proto::admin::LIST_TABLES => reply_one(admin::list_tables(it, read_request(request).await?).await?),
+        proto::admin::GET_TABLE => reply_one(admin::get_table(it, read_request(request).await?).await?),
+        proto::admin::DELETE_TABLE => {
             admin::delete_table(it, read_request(request).await?).await.map(reply_one)?
         }
-        (_, Some("ModifyColumnFamilies")) => {
+        proto::admin::MODIFY_COLUMN_FAMILIES => {
             reply_one(admin::modify_families(it, read_request(request).await?).await?)
         }
-        (_, Some("DropRowRange")) => {
+        proto::admin::DROP_ROW_RANGE => {
             admin::drop_rows(it, read_request(request).await?).await.map(reply_one)?
         }
-        (_, Some("GenerateConsistencyToken")) => {
+        proto::admin::GENERATE_CONSISTENCY_TOKEN => {
             reply_one(admin::consistency_token(it, read_request(request).await?).await?)
         }
-        (_, Some("CheckConsistency")) => {
+        proto::admin::CHECK_CONSISTENCY => {
             reply_one(admin::check_consistency(it, read_request(request).await?).await?)
         }
         _ => return Err(Status::unimplemented(format!("tabled does not serve {path}"))),

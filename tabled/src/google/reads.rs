@@ -4,28 +4,29 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use cairn_edge::grpc::{Response, reply_stream};
+use cairn_tabled_client::proto::{Range, Read, Result, Row};
+use cairn_tabled_client::range::after;
+use cairn_tabled_client::{Scan, limits};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{Instance, invalid};
-use crate::proto::data::{
-    self, CellChunk, End, ReadRowsRequest, ReadRowsResponse, RowRange, SampleRowKeysRequest,
-    SampleRowKeysResponse, Start, stats_view,
+use super::proto::data::row_range::{End, Start};
+use super::proto::data::{
+    self, CellChunk, Qualifier, ReadRowsRequest, ReadRowsResponse, RowRange, SampleRowKeysRequest,
+    SampleRowKeysResponse, StatsView,
 };
-use crate::proto::{Order, Range, Read, Result, Row};
-use crate::range::after;
-use crate::{Scan, limits};
+use super::{Instance, invalid};
 
 /// A value is cut into pieces of this size, and a message ends once it holds as much. Clients take 4 MiB.
 const MESSAGE_BYTES: usize = 1 << 20;
 
 fn range(range: RowRange) -> Result<Range> {
-    let (first, start) = match range.start.unwrap_or(Start::Closed(Bytes::new())) {
-        Start::Closed(key) => (key.clone(), key),
-        Start::Open(key) => (key.clone(), after(&key)),
+    let (first, start) = match range.start.unwrap_or(Start::StartClosed(Bytes::new())) {
+        Start::StartClosed(key) => (key.clone(), key),
+        Start::StartOpen(key) => (key.clone(), after(&key)),
     };
-    let (last, end) = match range.end.unwrap_or(End::Open(Bytes::new())) {
-        End::Closed(key) if !key.is_empty() => (key.clone(), after(&key)),
-        End::Open(key) | End::Closed(key) => (key.clone(), key),
+    let (last, end) = match range.end.unwrap_or(End::EndOpen(Bytes::new())) {
+        End::EndClosed(key) if !key.is_empty() => (key.clone(), after(&key)),
+        End::EndOpen(key) | End::EndClosed(key) => (key.clone(), key),
     };
     if !last.is_empty() && last < first {
         return invalid("a range of rows ends before it starts");
@@ -42,9 +43,9 @@ fn messages(rows: Vec<Row>) -> Vec<ReadRowsResponse> {
             let mut chunk = CellChunk {
                 row_key: std::mem::take(&mut key),
                 family_name: is_new_column.then(|| cell.family.clone()),
-                qualifier: is_new_column.then(|| cell.qualifier.clone()),
+                qualifier: is_new_column.then(|| Qualifier { value: cell.qualifier.clone() }),
                 timestamp_micros: cell.timestamp,
-                labels: (!cell.label.is_empty()).then(|| cell.label.clone()).into_iter().collect(),
+                labels: if cell.label.is_empty() { Vec::new() } else { vec![cell.label.clone()] },
                 ..CellChunk::default()
             };
             let mut rest = cell.value.clone();
@@ -59,8 +60,9 @@ fn messages(rows: Vec<Row>) -> Vec<ReadRowsResponse> {
                 bytes += prost::Message::encoded_len(&chunk) + 8;
                 messages
                     .last_mut()
-                    .into_iter()
-                    .for_each(|message| message.chunks.push(std::mem::take(&mut chunk)));
+                    .expect("the first chunk begins a message")
+                    .chunks
+                    .push(std::mem::take(&mut chunk));
                 if rest.is_empty() {
                     break;
                 }
@@ -88,10 +90,15 @@ fn statistics(scan: &Scan, (rows, cells): (usize, usize), began: Instant) -> Rea
 
 pub async fn read_rows(instance: &Instance, request: ReadRowsRequest) -> Result<Response> {
     let began = Instant::now();
-    let wants_statistics = match request.request_stats_view {
-        stats_view::UNSPECIFIED | stats_view::NONE => false,
-        stats_view::FULL => true,
-        other => return invalid(format!("tabled does not know the request_stats_view {other}")),
+    let wants_statistics = match StatsView::try_from(request.request_stats_view) {
+        Ok(StatsView::Unspecified | StatsView::None) => false,
+        Ok(StatsView::Full) => true,
+        Err(_) => {
+            return invalid(format!(
+                "tabled does not know the request_stats_view {}",
+                request.request_stats_view
+            ));
+        }
     };
     let views = [request.authorized_view_name.as_str(), &request.materialized_view_name];
     let name = instance.table(&request.table_name, &views).await?;
@@ -125,10 +132,10 @@ pub async fn sample_row_keys(instance: &Instance, request: SampleRowKeysRequest)
     let views = [request.authorized_view_name.as_str(), &request.materialized_view_name];
     let name = instance.table(&request.table_name, &views).await?;
     let asked = request.row_range.unwrap_or_default();
-    let last = asked.end.clone().map(|(End::Open(key) | End::Closed(key))| key).unwrap_or_default();
+    let last = asked.end.clone().map(|(End::EndOpen(key) | End::EndClosed(key))| key).unwrap_or_default();
     let rows = range(asked)?;
     let (mut samples, mut offset_bytes) = (Vec::new(), 0);
-    for tablet in instance.client.order(name, Order { locate: true, ..Order::default() }).await?.locations {
+    for tablet in instance.client.locate(name).await?.locations {
         if rows.intersect(&Range::new(tablet.start, tablet.end.clone())).is_some() {
             offset_bytes += tablet.bytes;
             if !tablet.end.is_empty() && (last.is_empty() || tablet.end < last) {

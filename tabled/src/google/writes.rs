@@ -2,14 +2,17 @@
 
 use bytes::Bytes;
 use cairn_edge::grpc::{Response, reply_stream};
+use cairn_tabled_client::proto::{Mutation, Result, Write, kind, now};
+use cairn_tabled_client::{Client, limits};
 use futures::{StreamExt, stream};
 use tonic::Status;
 
 use super::admin::is_integer;
+use super::proto::data::mutation::Change;
+use super::proto::data::read_modify_write_rule::Rule;
+use super::proto::data::value::Kind as ValueKind;
+use super::proto::data::{self, AddToCell, Origin};
 use super::{Instance, invalid};
-use crate::proto::data::{self, AddToCell, Change, Rule, ValueKind, origin};
-use crate::proto::{Mutation, Order, Result, Write, kind, now};
-use crate::{Client, limits};
 
 const ROWS_AT_ONCE: usize = 1024;
 /// The timestamp of a cell that asks for the server's time.
@@ -58,10 +61,12 @@ fn delete(family: String) -> Result<Mutation> {
 }
 
 fn mutation(given: data::Mutation) -> Result<Mutation> {
-    let made_up = match given.timestamp_origin {
-        origin::UNSPECIFIED | origin::USER => false,
-        origin::CLIENT => true,
-        other => return invalid(format!("tabled does not know the timestamp_origin {other}")),
+    let made_up = match Origin::try_from(given.timestamp_origin) {
+        Ok(Origin::Unspecified | Origin::User) => false,
+        Ok(Origin::Client) => true,
+        Err(_) => {
+            return invalid(format!("tabled does not know the timestamp_origin {}", given.timestamp_origin));
+        }
     };
     let mutation = match given.change {
         Some(Change::SetCell(set)) => Mutation {
@@ -161,7 +166,7 @@ pub async fn mutate_rows(instance: &Instance, request: data::MutateRowsRequest) 
         entry.status.as_ref().is_some_and(|status| status.code == i32::from(tonic::Code::NotFound))
     }) {
         // If it is the table that is missing, the whole call fails.
-        instance.client.order(&name, Order { locate: true, ..Order::default() }).await?;
+        instance.client.locate(&name).await?;
     }
     let messages = entries
         .chunks(ROWS_AT_ONCE)

@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
 use cairn_journal::Replay;
+use cairn_tabled_client::proto::{Edit, Member, Result, Settings, Table, Tablet};
 use prost::Message;
 use tonic::Status;
-
-use crate::proto::{Edit, Member, Result, Settings, Table, Tablet};
 
 /// Version 1 lacks some fields, which a release that knows only that version would drop.
 const FORMAT: u64 = 2;

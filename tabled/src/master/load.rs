@@ -9,16 +9,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
+use cairn_tabled_client::access::User;
+use cairn_tabled_client::limits;
+use cairn_tabled_client::order::Load;
+use cairn_tabled_client::proto::{
+    Acl, Content, Create, Edit, Family, FileRef, Range, Result, Staging, Table, Tablet, aggregate, now,
+};
 use tonic::Status;
 
 use super::catalog::{Catalog, Key, key};
-use super::orders::{check_new, create, owned};
+use super::tables::{check_new, create, drop_tables, owned};
 use super::{Master, plan};
-use crate::limits;
-use crate::proto::{
-    Acl, Content, Create, Edit, Family, FileRef, Load, Order, Range, Result, Staging, Table, Tablet,
-    aggregate, load_step, now,
-};
 
 /// A staging table is dropped if its client has not renewed it for this long.
 const ABANDONED: Duration = Duration::from_secs(10 * 60);
@@ -31,59 +32,49 @@ fn empty_tablet(table: u64) -> Tablet {
     Tablet { table, content: Some(Content { compacted: now(), ..Content::default() }), ..Tablet::default() }
 }
 
-/// The order's staging table, and what it is for.
-fn staged<'a>(catalog: &'a Catalog, order: &Order) -> Result<(&'a Table, &'a Staging)> {
-    let found = catalog.tables.get(&order.table).and_then(|table| Some((table, table.staging.as_ref()?)));
+/// The user's staging table, and what it is for.
+fn staged<'a>(catalog: &'a Catalog, user: &User, name: &str) -> Result<(&'a Table, &'a Staging)> {
+    let found = catalog.tables.get(name).and_then(|table| Some((table, table.staging.as_ref()?)));
     found
-        .filter(|(_, staging)| staging.user == order.user)
+        .filter(|(_, staging)| User::decode(&staging.user) == *user)
         .ok_or_else(|| Status::aborted("the load was silent for too long, and has been given up"))
 }
 
-fn begin(catalog: &Catalog, order: &Order, load: &Load) -> Result<Edit> {
-    if !order.table.starts_with(Staging::PREFIX) || catalog.tables.contains_key(&order.table) {
+fn begin(catalog: &Catalog, user: &User, name: &str, target_name: &str) -> Result<Edit> {
+    if !name.starts_with(Staging::PREFIX) || catalog.tables.contains_key(name) {
         return Err(Status::invalid_argument("a staging table needs a new name of its own kind"));
     }
-    let for_target = Order { table: load.target.clone(), ..order.clone() };
-    let (mut table, target_id) = match catalog.table(&load.target) {
+
+    let (mut table, target_id) = match catalog.table(target_name) {
         Ok(target) => {
-            if !target.has_writer(&order.user) {
-                owned(catalog, &for_target)?;
+            if !target.has_writer(user) {
+                owned(catalog, user, target_name)?;
             }
             (target.clone(), target.id)
         }
-        Err(_) => (create(catalog, &for_target, &Create::default())?.tables.remove(0), 0),
+        Err(_) => (create(catalog, user, target_name, &Create::default())?.tables.remove(0), 0),
     };
     // The target's rules apply from the commit on. Until then every cell stays, and the client can check them.
     for family in &mut table.families {
         (family.gc_rule, family.eras, family.aggregate) = (None, Vec::new(), aggregate::NONE);
-        family.readers = Some(Acl { users: vec![order.user.clone()] });
+        family.readers = Some(Acl { users: vec![user.encode()] });
     }
     let id = catalog.last_id + 1;
     let staging = Staging {
-        target: load.target.clone(),
+        target: target_name.to_owned(),
         target_id,
-        user: order.user.clone(),
+        user: user.encode(),
         expires: expiry(),
         last_family: table.last_family,
     };
-    let table = Table { id, name: order.table.clone(), staging: Some(staging), ..table };
+    let table = Table { id, name: name.to_owned(), staging: Some(staging), ..table };
     Ok(Edit { last_id: id, tables: vec![table], tablets: vec![empty_tablet(id)], ..Edit::default() })
 }
 
-fn renew(catalog: &Catalog, order: &Order) -> Result<Edit> {
-    let (table, staging) = staged(catalog, order)?;
+fn renew(catalog: &Catalog, user: &User, name: &str) -> Result<Edit> {
+    let (table, staging) = staged(catalog, user, name)?;
     let staging = Some(Staging { expires: expiry(), ..staging.clone() });
     Ok(Edit { tables: vec![Table { staging, ..table.clone() }], ..Edit::default() })
-}
-
-fn discard<'a>(catalog: &Catalog, tables: impl IntoIterator<Item = &'a Table>) -> Edit {
-    let mut edit = Edit::default();
-    for table in tables {
-        edit.removed
-            .extend(catalog.tablets_of(table.id).map(|tablet| Tablet { content: None, ..tablet.clone() }));
-        edit.dropped.push(table.clone());
-    }
-    edit
 }
 
 fn abandoned(catalog: &Catalog, now: i64) -> impl Iterator<Item = &Table> {
@@ -93,8 +84,9 @@ fn abandoned(catalog: &Catalog, now: i64) -> impl Iterator<Item = &Table> {
 /// The target with the families that the load has added. Files know a family by its id, so those must still agree.
 fn with_families(target: &Table, staged: &Table, staging: &Staging) -> Result<Table> {
     let mut table = target.clone();
+    let user = &User::decode(&staging.user);
     for family in &staged.families {
-        let (was_there, user) = (family.id <= staging.last_family, &staging.user);
+        let was_there = family.id <= staging.last_family;
         let is_same = |own: &Family| own.id == family.id && (was_there || own.aggregate == aggregate::NONE);
         match target.family(&family.name) {
             Ok(own) if staged.may_write(family, user) && !target.may_write(own, user) => {
@@ -145,12 +137,12 @@ fn absorb(targets: &[Tablet], staged: &[&Tablet], time: i64) -> Vec<Tablet> {
 }
 
 /// Both tables must be at rest.
-fn commit(catalog: &Catalog, order: &Order, time: i64) -> Result<Edit> {
-    let (staged, staging) = staged(catalog, order)?;
-    let mut edit = discard(catalog, [staged]);
+fn commit(catalog: &Catalog, user: &User, name: &str, time: i64) -> Result<Edit> {
+    let (staged, staging) = staged(catalog, user, name)?;
+    let mut edit = drop_tables(catalog, [staged]);
     let (table, targets) = match (catalog.table(&staging.target), staging.target_id) {
         (Err(_), 0) => {
-            check_new(catalog, &order.user, &staging.target)?;
+            check_new(catalog, user, &staging.target)?;
             edit.last_id = catalog.last_id + 1;
             let table =
                 Table { id: edit.last_id, name: staging.target.clone(), staging: None, ..staged.clone() };
@@ -158,7 +150,7 @@ fn commit(catalog: &Catalog, order: &Order, time: i64) -> Result<Edit> {
         }
         (Ok(target), id) if id == 0 || id == target.id => {
             if id == 0 {
-                owned(catalog, &Order { table: target.name.clone(), ..order.clone() })?;
+                owned(catalog, user, &target.name)?;
             }
             (with_families(target, staged, staging)?, catalog.tablets_of(target.id).cloned().collect())
         }
@@ -170,32 +162,31 @@ fn commit(catalog: &Catalog, order: &Order, time: i64) -> Result<Edit> {
 }
 
 /// The tablets of the staging table, and those of its target.
-fn tablets_to_hold(catalog: &Catalog, order: &Order) -> Result<[Vec<Key>; 2]> {
-    let (staged, staging) = staged(catalog, order)?;
+fn tablets_to_hold(catalog: &Catalog, user: &User, name: &str) -> Result<[Vec<Key>; 2]> {
+    let (staged, staging) = staged(catalog, user, name)?;
     let of = |table: &Table| catalog.tablets_of(table.id).map(key).collect();
     Ok([of(staged), catalog.table(&staging.target).map_or_else(|_| Vec::new(), of)])
 }
 
 impl Master {
-    pub(super) async fn load(&self, order: &Order, load: &Load) -> Result<()> {
+    pub(super) async fn load(&self, id: i64, user: &User, name: &str, step: &Load) -> Result<()> {
         let _alone = self.reshaping.lock().await;
-        if self.state.lock().catalog.orders.contains(&order.id) {
+        if self.has_obeyed(id) {
             return Ok(());
         }
-        let once = |edit: Edit| Edit { orders: vec![order.id], ..edit };
-        match load.step {
-            load_step::BEGIN => self.edit(|catalog| begin(catalog, order, load).map(once)),
-            load_step::RENEW => self.edit(|catalog| renew(catalog, order)),
-            load_step::DISCARD => self.edit(|catalog| Ok(discard(catalog, [staged(catalog, order)?.0]))),
-            load_step::COMMIT => {
-                let [staged, target] = tablets_to_hold(&self.state.lock().catalog, order)?;
+        let once = |edit: Edit| Edit { orders: vec![id], ..edit };
+        match step {
+            Load::Begin { target } => self.edit(|catalog| begin(catalog, user, name, target).map(once)),
+            Load::Renew => self.edit(|catalog| renew(catalog, user, name)),
+            Load::Discard => self.edit(|catalog| Ok(drop_tables(catalog, [staged(catalog, user, name)?.0]))),
+            Load::Commit => {
+                let [staged, target] = tablets_to_hold(&self.state.lock().catalog, user, name)?;
                 // The target goes on serving while the load's last cells are stored.
                 let _staged = self.hold(staged).await?;
                 let _target = self.hold(target).await?;
                 let time = self.timestamp().await?.max(now());
-                self.edit(|catalog| commit(catalog, order, time).map(once))
+                self.edit(|catalog| commit(catalog, user, name, time).map(once))
             }
-            _ => Err(Status::unimplemented("this server does not know the step of a load; upgrade it")),
         }
     }
 
@@ -204,7 +195,7 @@ impl Master {
             return Ok(());
         }
         let _alone = self.reshaping.lock().await;
-        self.edit(|catalog| Ok(discard(catalog, abandoned(catalog, now()))))
+        self.edit(|catalog| Ok(drop_tables(catalog, abandoned(catalog, now()))))
     }
 }
 
@@ -215,11 +206,10 @@ mod tests {
     #[test]
     fn a_load_that_is_not_renewed_leaves_nothing() {
         let mut catalog = Catalog::default();
-        let order = Order { table: "~1".into(), ..Order::default() };
-        catalog.edit(begin(&catalog, &order, &Load { target: "t".into(), ..Load::default() }).unwrap());
+        catalog.edit(begin(&catalog, &User::Root, "~1", "t").unwrap());
         assert_eq!(abandoned(&catalog, now()).count(), 0);
-        catalog.edit(discard(&catalog, abandoned(&catalog, expiry() + 1)));
+        catalog.edit(drop_tables(&catalog, abandoned(&catalog, expiry() + 1)));
         assert!(catalog.tables.is_empty() && catalog.tablets.is_empty());
-        assert!(commit(&catalog, &order, now()).is_err());
+        assert!(commit(&catalog, &User::Root, "~1", now()).is_err());
     }
 }

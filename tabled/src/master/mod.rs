@@ -11,6 +11,7 @@ mod orders;
 mod plan;
 mod servers;
 mod sweep;
+mod tables;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use cairn_lockd::Session;
+use cairn_tabled_client::proto::{Edit, Result, Size};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -25,8 +27,7 @@ use tonic::Status;
 
 use crate::layout::{METADATA, take_over};
 use crate::log::{Log, Logged};
-use crate::proto::{Edit, Result, Size};
-use crate::server::{AFTER_ERROR, Node};
+use crate::node::{AFTER_ERROR, Node};
 use catalog::{Catalog, Key};
 
 pub use sweep::UNCLAIMED_LOG;
@@ -81,15 +82,19 @@ pub async fn follow_root(node: &Node, root: watch::Sender<String>) {
     loop {
         match node.lockd.next_leader(&node.layout.root(), known.as_ref()).await {
             Ok(leader) => {
-                _ = root.send_replace(String::from_utf8_lossy(&known.insert(leader).value).into_owned())
+                root.send_replace(String::from_utf8_lossy(&leader.value).into_owned());
+                known = Some(leader);
             }
             Err(_) => sleep(AFTER_ERROR).await,
         }
     }
 }
 
+/// Holds the master while this server is it.
+pub type Office = Mutex<Option<Arc<Master>>>;
+
 /// Waits to be elected, and is the master until something fails.
-pub async fn stand(node: &Arc<Node>, session: &Session) -> anyhow::Error {
+pub async fn stand(node: &Arc<Node>, session: &Session, office: &Office) -> anyhow::Error {
     let reign = async {
         let _elected = session.campaign(&node.layout.root(), node.url.clone()).await?;
         let (dir, url) = (node.layout.metadata(), node.url.clone());
@@ -98,21 +103,26 @@ pub async fn stand(node: &Arc<Node>, session: &Session) -> anyhow::Error {
             take_over(&dir, &url, &mut catalog).map(|owner| (owner, catalog))
         };
         let (owner, catalog) = tokio::task::spawn_blocking(open).await??;
-        let (version, (held, reported, sizes)) = (owner.epoch().0 << 40, Default::default());
-        let (log, changes, reshaping, oracle) = Default::default();
-        let state = Mutex::new(State { catalog, held, version, reported, sizes });
+        let version = owner.epoch().0 << 40;
+        let state = State {
+            catalog,
+            held: BTreeSet::new(),
+            version,
+            reported: HashMap::new(),
+            sizes: HashMap::new(),
+        };
         let master = Arc::new(Master {
             node: node.clone(),
-            log,
-            state,
+            log: Arc::default(),
+            state: Mutex::new(state),
             orders: watch::Sender::new(version),
-            changes,
-            reshaping,
-            oracle,
+            changes: watch::Sender::new(()),
+            reshaping: Default::default(),
+            oracle: Default::default(),
         });
         master.log.start(owner, master.clone());
-        *node.master.lock() = Some(master.clone());
-        let _abdication = Abdication(&master);
+        *office.lock() = Some(master.clone());
+        let _abdication = Abdication { master: &master, office };
         node.report(format!("{} is the master", node.url));
         tokio::select! {
             why = master.log.ended() => anyhow::bail!("it is no longer the master: {why}"),
@@ -125,12 +135,15 @@ pub async fn stand(node: &Arc<Node>, session: &Session) -> anyhow::Error {
     reign.await.err().unwrap_or_else(|| anyhow::anyhow!("the master has stopped"))
 }
 
-struct Abdication<'a>(&'a Master);
+struct Abdication<'a> {
+    master: &'a Master,
+    office: &'a Office,
+}
 
 impl Drop for Abdication<'_> {
     fn drop(&mut self) {
-        self.0.log.end("the master has stopped");
-        *self.0.node.master.lock() = None;
+        self.master.log.end("the master has stopped");
+        *self.office.lock() = None;
     }
 }
 
@@ -214,7 +227,9 @@ impl Master {
                         Ok(edit)
                     })
                 });
-            reshaped.unwrap_or_else(|status| self.node.report(status.message()));
+            if let Err(status) = reshaped {
+                self.node.report(status.message());
+            }
         }
     }
 }

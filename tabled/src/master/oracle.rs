@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use cairn_lockd::{Create, Error};
+use cairn_tabled_client::limits::micros;
+use cairn_tabled_client::proto::{Result, now};
 use tonic::Status;
 
 use super::Master;
-use crate::limits::micros;
-use crate::proto::{Result, now};
 
 const RESERVED_AHEAD: i64 = 1_000_000;
 

@@ -1,154 +1,57 @@
 //! What clients and servers ask of the master.
 
-use bytes::Bytes;
+use cairn_tabled_client::access::User;
+use cairn_tabled_client::order::{Change, Envelope, Order};
+use cairn_tabled_client::proto::{
+    Answer, Configure, Edit, Location, Result, Settings, Store, Table, Tablet, now,
+};
+use cairn_tabled_client::schema::check_instance_name;
 use tonic::Status;
 
-use super::catalog::{Catalog, Key, key};
+use super::catalog::{Catalog, key};
+use super::tables::{alter, configure, create, drop_tables, owned, snapshot, tablets_to_hold};
 use super::{Master, plan};
-use crate::access::EVERYBODY;
-use crate::limits;
-use crate::proto::{
-    Alter, Answer, Configure, Content, Create, Edit, FamilyChange, Location, Order, Result, Settings, Store,
-    Table, Tablet, now,
-};
-use crate::schema::{DEFAULT_RETENTION, check_instance_name, check_table_name};
-
-/// Whether the user may make a table of this name.
-pub(super) fn check_new(catalog: &Catalog, user: &str, name: &str) -> Result<()> {
-    check_table_name(name)?;
-    let may_create = catalog.settings.may_create(user);
-    match catalog.table(name) {
-        Ok(table) if may_create || table.admits(user) => {
-            Err(Status::already_exists(format!("there is already a table {name:?}")))
-        }
-        _ if may_create => Ok(()),
-        _ => Err(Status::permission_denied(format!(
-            "{user} may not make tables; root allows it with GRANT CREATE TO {user}"
-        ))),
-    }
-}
-
-/// The table, if the order's user may change it.
-pub(super) fn owned<'a>(catalog: &'a Catalog, order: &Order) -> Result<&'a Table> {
-    let table = catalog.table(&order.table)?;
-    if table.is_owned_by(&order.user) {
-        return Ok(table);
-    }
-    Err(Status::permission_denied(format!(
-        "only root and the user who made table {} may do that",
-        table.name
-    )))
-}
-
-pub(super) fn create(catalog: &Catalog, order: &Order, create: &Create) -> Result<Edit> {
-    check_new(catalog, &order.user, &order.table)?;
-    limits::check("the number of splits", create.splits.len(), limits::SPLITS)?;
-    create.splits.iter().try_for_each(|split| limits::check_row_key(split))?;
-    let (id, retention) = (catalog.last_id + 1, create.retention.unwrap_or(DEFAULT_RETENTION).max(0));
-    let mut table = Table {
-        id,
-        name: order.table.clone(),
-        retention,
-        owner: order.user.clone(),
-        micros: create.micros,
-        made: now(),
-        ..Table::default()
-    };
-    for family in &create.families {
-        table.change(FamilyChange { add: Some(family.clone()), ..FamilyChange::default() }, 0)?;
-    }
-    let mut starts = [&[Bytes::new()], &create.splits[..]].concat();
-    starts.sort();
-    starts.dedup();
-    let ends = starts[1..].iter().cloned().chain([Bytes::new()]);
-    let content = Some(Content { compacted: now(), ..Content::default() });
-    let tablet = |(start, end)| Tablet {
-        table: id,
-        start,
-        end,
-        content: content.clone(),
-        pinned: true,
-        ..Tablet::default()
-    };
-    Ok(Edit {
-        last_id: id,
-        tablets: starts.iter().cloned().zip(ends).map(tablet).collect(),
-        tables: vec![table],
-        ..Edit::default()
-    })
-}
-
-fn alter(catalog: &Catalog, mut table: Table, alter: &Alter) -> Result<Edit> {
-    alter.changes.iter().try_for_each(|change| table.change(change.clone(), now()))?;
-    let compacted =
-        catalog.tablets_of(table.id).map(|tablet| tablet.content.as_ref().map_or(0, |it| it.compacted));
-    let compacted = compacted.min().unwrap_or(0);
-    for family in &mut table.families {
-        family.forget_rules(compacted)?;
-        if family.has_many_rules() {
-            table.compact_before = now();
-        }
-    }
-    if let Some(retention) = alter.retention {
-        // A longer retention does not bring back what the shorter one let go.
-        table.past_from = table.past_from.max(now().saturating_sub(table.retention));
-        table.retention = retention.max(0);
-    }
-    Ok(Edit { tables: vec![table], ..Edit::default() })
-}
-
-fn configure(catalog: &Catalog, user: &str, change: &Configure) -> Result<Edit> {
-    if !user.is_empty() {
-        return Err(Status::permission_denied("only root may do that"));
-    }
-    let mut settings = catalog.settings.clone();
-    if !change.instance.is_empty() {
-        check_instance_name(&change.instance)?;
-        settings.instance.clone_from(&change.instance);
-    }
-    settings.creators.extend_from_slice(&change.grant);
-    settings.creators.retain(|user| !change.revoke.contains(user));
-    settings.creators.sort();
-    settings.creators.dedup();
-    Ok(Edit { settings: Some(settings), ..Edit::default() })
-}
 
 impl Master {
     /// Even a refusal is given only once the journal shows that this is still the master.
-    pub async fn obey(&self, order: Order) -> Result<Answer> {
+    pub async fn obey(&self, envelope: Envelope) -> Result<Answer> {
         let answer = tokio::select! {
-            answer = Box::pin(self.carry_out(order)) => answer,
+            answer = Box::pin(self.carry_out(envelope)) => answer,
             why = self.log.ended() => Err(Status::unavailable(why)),
         };
         self.log.confirm().await.and(answer)
     }
 
-    async fn carry_out(&self, order: Order) -> Result<Answer> {
-        match &order {
-            Order { store: Some(store), .. } => self.store(store).map(|()| Answer::default()),
-            Order { load: Some(load), .. } => {
-                self.load(&order, load).await?;
+    async fn carry_out(&self, Envelope { id, user, order, .. }: Envelope) -> Result<Answer> {
+        match order {
+            Order::List => Ok(self.list(&user)),
+            Order::Locate { table } => self.locate(&user, &table),
+            Order::Timestamp => Ok(Answer { timestamp: self.timestamp().await?, ..Answer::default() }),
+            Order::Change { table, change } => {
+                self.change(id, &user, &table, &change).await?;
+                self.heard_by_all().await;
+                // The change has been made, even if the table is gone by now.
+                Ok(self.locate(&user, &table).unwrap_or_default())
+            }
+            Order::Compact { table } => self.compact(&user, &table).await.map(|()| Answer::default()),
+            Order::Load { staging, step } => {
+                self.load(id, &user, &staging, &step).await?;
                 self.heard_by_all().await;
                 Ok(Answer::default())
             }
-            Order { timestamp: true, .. } => {
-                Ok(Answer { timestamp: self.timestamp().await?, ..Answer::default() })
-            }
-            Order { list: true, .. } | Order { locate: true, .. } => self.describe(&order),
-            Order { claim_instance: name, .. } if !name.is_empty() => {
-                self.claim_instance(&order.user, name).map(|()| Answer::default())
-            }
-            Order { compact: true, .. } => self.compact(&order).await.map(|()| Answer::default()),
-            _ => {
-                self.change(&order).await?;
+            Order::Configure(change) => {
+                self.configure(id, &user, &change).await?;
                 self.heard_by_all().await;
-                Ok(self.describe(&Order { locate: true, ..order }).unwrap_or_default())
+                Ok(Answer::default())
             }
+            Order::ClaimInstance(name) => self.claim_instance(&user, &name).map(|()| Answer::default()),
+            Order::Store(store) => self.store(&store).map(|()| Answer::default()),
+            Order::ClearRow { .. } => unreachable!("the server that gets this order does not pass it on"),
         }
     }
 
     /// A store is one instance. It takes the first name by which a user with any right calls it.
-    fn claim_instance(&self, user: &str, name: &str) -> Result<()> {
+    fn claim_instance(&self, user: &User, name: &str) -> Result<()> {
         check_instance_name(name)?;
         let state = &mut *self.state.lock();
         let (settings, mut tables) = (&state.catalog.settings, state.catalog.tables.values());
@@ -167,30 +70,31 @@ impl Master {
         Ok(())
     }
 
-    fn describe(&self, order: &Order) -> Result<Answer> {
-        let state = self.state.lock();
-        let catalog = &state.catalog;
-        let mut answer = Answer {
+    /// An answer that names the servers.
+    fn answer(&self, catalog: &Catalog) -> Answer {
+        Answer {
             servers: catalog.servers.values().cloned().collect(),
             master: self.node.url.clone(),
             ..Answer::default()
-        };
-        if order.list {
-            answer.tables = catalog
-                .tables
-                .values()
-                .filter(|table| table.staging.is_none() && table.admits(&order.user))
-                .cloned()
-                .collect();
-            let mut settings = catalog.settings.clone();
-            settings.creators.retain(|creator| {
-                order.user.is_empty() || [&order.user, EVERYBODY].contains(&creator.as_str())
-            });
-            answer.settings = Some(settings);
-            return Ok(answer);
         }
-        let table = catalog.table(&order.table)?;
-        table.check_admits(&order.user)?;
+    }
+
+    fn list(&self, user: &User) -> Answer {
+        let catalog = &self.state.lock().catalog;
+        let tables = catalog.tables.values().filter(|table| table.staging.is_none() && table.admits(user));
+        let mut settings = catalog.settings.clone();
+        if *user != User::Root {
+            settings.creators.retain(|creator| user.is_meant_by(creator));
+        }
+        Answer { tables: tables.cloned().collect(), settings: Some(settings), ..self.answer(catalog) }
+    }
+
+    fn locate(&self, user: &User, name: &str) -> Result<Answer> {
+        let state = self.state.lock();
+        let catalog = &state.catalog;
+        let table = catalog.table(name)?;
+        table.check_admits(user)?;
+        let mut answer = self.answer(catalog);
         answer.tables.push(table.clone());
         answer.locations.extend(catalog.tablets_of(table.id).map(|tablet| Location {
             start: tablet.start.clone(),
@@ -231,11 +135,11 @@ impl Master {
         Ok(())
     }
 
-    async fn compact(&self, order: &Order) -> Result<()> {
-        let (time, id) = (now(), owned(&self.state.lock().catalog, order)?.id);
+    async fn compact(&self, user: &User, table: &str) -> Result<()> {
+        let (time, id) = (now(), owned(&self.state.lock().catalog, user, table)?.id);
         self.edit(|catalog| {
             Ok(Edit {
-                tables: vec![Table { compact_before: time, ..owned(catalog, order)?.clone() }],
+                tables: vec![Table { compact_before: time, ..owned(catalog, user, table)?.clone() }],
                 ..Edit::default()
             })
         })?;
@@ -245,59 +149,40 @@ impl Master {
         Ok(())
     }
 
-    async fn change(&self, order: &Order) -> Result<()> {
+    /// Whether an earlier attempt at the order has taken effect. Call it while `reshaping` is held.
+    pub(super) fn has_obeyed(&self, id: i64) -> bool {
+        self.state.lock().catalog.orders.contains(&id)
+    }
+
+    async fn configure(&self, id: i64, user: &User, change: &Configure) -> Result<()> {
         let _alone = self.reshaping.lock().await;
-        let mut keys: Vec<Key> = Vec::new();
-        {
-            let catalog = &self.state.lock().catalog;
-            if catalog.orders.contains(&order.id) {
-                return Ok(());
-            }
-            if !order.snapshot_to.is_empty() {
-                check_new(catalog, &order.user, &order.snapshot_to)?;
-            }
-            if order.drop_rows.is_some() || !order.snapshot_to.is_empty() {
-                let rows = order.drop_rows.clone().unwrap_or_default();
-                keys.extend(
-                    catalog
-                        .tablets_of(owned(catalog, order)?.id)
-                        .filter(|tablet| tablet.rows().intersect(&rows).is_some())
-                        .map(key),
-                );
-            }
+        if self.has_obeyed(id) {
+            return Ok(());
         }
+        self.edit(|catalog| Ok(Edit { orders: vec![id], ..configure(catalog, user, change)? }))
+    }
+
+    async fn change(&self, id: i64, user: &User, name: &str, change: &Change) -> Result<()> {
+        let _alone = self.reshaping.lock().await;
+        if self.has_obeyed(id) {
+            return Ok(());
+        }
+        let keys = tablets_to_hold(&self.state.lock().catalog, user, name, change)?;
         let _hold = self.hold(keys.clone()).await?;
         self.edit(|catalog| {
-            let (held, mut edit) = (keys.iter().map(|key| &catalog.tablets[key]), Edit::default());
-            match order {
-                Order { create: Some(what), .. } => edit = create(catalog, order, what)?,
-                Order { alter: Some(how), .. } => edit = alter(catalog, owned(catalog, order)?.clone(), how)?,
-                Order { configure: Some(change), .. } => edit = configure(catalog, &order.user, change)?,
-                Order { drop_rows: Some(hole), .. } => {
-                    edit.tablets = held.map(|tablet| plan::drop_rows(tablet, hole, now())).collect()
+            let held = keys.iter().map(|key| &catalog.tablets[key]);
+            assert!(held.clone().all(plan::is_at_rest), "a held tablet has changes that are in no file");
+            let edit = match change {
+                Change::Create(what) => create(catalog, user, name, what)?,
+                Change::Alter(how) => alter(catalog, owned(catalog, user, name)?.clone(), how)?,
+                Change::Drop => drop_tables(catalog, [owned(catalog, user, name)?]),
+                Change::DropRows(hole) => {
+                    let tablets = held.map(|tablet| plan::drop_rows(tablet, hole, now())).collect();
+                    Edit { tablets, ..Edit::default() }
                 }
-                Order { drop: true, .. } => {
-                    let table = owned(catalog, order)?;
-                    edit.removed = catalog
-                        .tablets_of(table.id)
-                        .map(|tablet| Tablet { content: None, ..tablet.clone() })
-                        .collect();
-                    edit.dropped.push(table.clone());
-                }
-                Order { snapshot_to: name, .. } if !name.is_empty() => {
-                    edit.last_id = catalog.last_id + 1;
-                    edit.tables.push(Table {
-                        id: edit.last_id,
-                        name: name.clone(),
-                        ..owned(catalog, order)?.clone()
-                    });
-                    edit.tablets = held
-                        .map(|tablet| Tablet { table: catalog.last_id + 1, epoch: 0, ..tablet.clone() })
-                        .collect();
-                }
-                _ => return Err(Status::unimplemented("this server does not know the order; upgrade it")),
-            }
-            Ok(Edit { orders: vec![order.id], ..edit })
+                Change::SnapshotTo(copy) => snapshot(catalog, owned(catalog, user, name)?, copy, held),
+            };
+            Ok(Edit { orders: vec![id], ..edit })
         })
     }
 }

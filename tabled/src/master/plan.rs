@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
+use cairn_tabled_client::proto::{Content, Edit, FileRef, Range, Size, Tablet};
 
 use super::catalog::{Catalog, Key, key};
-use crate::proto::{Content, Edit, FileRef, Range, Size, Tablet};
 
 /// The tablets of one round stop serving together, for as long as the slowest takes to flush.
 const STEPS_AT_ONCE: usize = 16;
@@ -67,7 +67,7 @@ pub fn assign(catalog: &Catalog, held: &BTreeSet<Key>) -> Option<Edit> {
 
 /// `sizes` are by epoch. Two tablets merge if together they are a quarter full, so the result is far from splitting.
 pub fn steps(catalog: &Catalog, sizes: &HashMap<u64, Size>, tablet_bytes: u64) -> Vec<Step> {
-    let size = |tablet: &Tablet| sizes.get(&tablet.epoch).filter(|_| tablet.server != 0);
+    let size = |tablet: &Tablet| if tablet.server == 0 { None } else { sizes.get(&tablet.epoch) };
     let (mut steps, mut tablets) = (Vec::new(), catalog.tablets.values().peekable());
     while steps.len() < STEPS_AT_ONCE
         && let Some(tablet) = tablets.next()
@@ -123,16 +123,27 @@ pub fn drop_rows(tablet: &Tablet, hole: &Range, now: i64) -> Tablet {
 
 /// The edit for a step whose tablets are at rest.
 pub fn take_step(catalog: &Catalog, step: &Step, edit: &mut Edit) {
+    for key in step.keys() {
+        assert!(is_at_rest(&catalog.tablets[&key]), "a tablet is reshaped with changes that are in no file");
+    }
     match step {
         Step::Move(_) => {}
         Step::Split(key, middle) => {
             let whole = &catalog.tablets[key];
+            assert!(
+                whole.start < middle && whole.rows().contains(middle),
+                "a tablet is split outside its rows"
+            );
             let left = Tablet { end: middle.clone(), ..whole.clone() };
             let right = Tablet { start: middle.clone(), pinned: false, ..whole.clone() };
             edit.tablets.extend([left, right].map(|half| trim(&half, |rows| [rows.intersect(&half.rows())])));
         }
         Step::Merge(left, right) => {
             let (left, right) = (&catalog.tablets[left], &catalog.tablets[right]);
+            assert!(
+                left.table == right.table && left.end == right.start,
+                "merged tablets are not neighbours"
+            );
             let [mut content, other] = [left, right].map(|tablet| tablet.content.clone().unwrap_or_default());
             content.files.extend(other.files);
             other.forgotten.iter().for_each(|lost| content.forget(lost.family, lost.until));
@@ -149,7 +160,7 @@ pub fn take_step(catalog: &Catalog, step: &Step, edit: &mut Edit) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::Member;
+    use cairn_tabled_client::proto::Member;
 
     #[test]
     fn moves_end_with_the_servers_even() {

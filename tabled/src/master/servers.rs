@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use cairn_tabled_client::proto::{Assignment, Edit, Member, OldLog, Report, Tablet};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Master;
 use super::catalog::key;
 use crate::layout::{Ignore, take_over};
-use crate::proto::{ASSIGN, Assignment, Edit, Member, OldLog, Report, Tablet};
-use crate::server::AFTER_ERROR;
+use crate::node::AFTER_ERROR;
 
 /// How often a server is asked for its tablets' sizes when there is nothing to tell it.
 const ASK_EVERY: Duration = Duration::from_millis(500);
@@ -105,7 +105,7 @@ impl Master {
             if !assignment.unchanged && self.log.confirm().await.is_err() {
                 return;
             }
-            if let Ok(report) = self.node.router().call(&url, ASSIGN, assignment).await {
+            if let Ok(report) = self.node.router.assign(&url, assignment).await {
                 self.note(server, report);
             }
             drop(timeout(ASK_EVERY, orders.changed()).await);

@@ -3,12 +3,11 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
+use cairn_tabled_client::limits;
+use cairn_tabled_client::proto::Family;
 
-use super::read::Snapshot;
+use super::call::{Call, Snapshot, Stop};
 use super::tablet::{Phase, Record};
-use super::tenure::{Call, Stop};
-use crate::limits;
-use crate::proto::Family;
 use crate::store::history::View;
 use crate::store::item::{Action, Entry, Item, Span};
 use crate::store::memtable::Memtable;
@@ -84,10 +83,10 @@ impl<'a> Draft<'a> {
         *taken = self.items.len();
         let spans = match qualifier {
             Some(qualifier) => Span::column(family.id, self.row, qualifier).into(),
-            None => vec![Span::rows(family.id, &crate::proto::Range::single(self.row))],
+            None => vec![Span::rows(family.id, &cairn_tabled_client::proto::Range::single(self.row))],
         };
         let mut items: Vec<Item> = spans.iter().flat_map(|span| own.items(span)).collect();
-        let in_memory = versions.filter(|_| items.iter().all(|item| item.entry.is_cell()));
+        let in_memory = if items.iter().all(|item| item.entry.is_cell()) { versions } else { None };
         let Snapshot { layers, families } = self.call.snapshot(in_memory, |_| vec![spans])?;
         let view = View::present(self.call.tablet.now());
         for (spans, recent) in families {

@@ -7,13 +7,15 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use cairn_tabled_client::access::User;
+use cairn_tabled_client::limits;
+use cairn_tabled_client::order::{Envelope, Order};
+use cairn_tabled_client::proto::{self, Content, Family, FileRef, Store, Table};
 use tonic::Code;
 
-use super::AFTER_ERROR;
 use super::tablet::{Measure, Phase, State, Tablet};
 use super::tenure::Tenure;
-use crate::limits;
-use crate::proto::{self, Content, Family, FileRef, Order, Store, Table};
+use crate::node::AFTER_ERROR;
 use crate::store::files;
 use crate::store::history::{View, prune, resolve};
 use crate::store::item::{Action, Item, Span};
@@ -170,11 +172,11 @@ impl Tenure {
         change(&mut content);
         content.revision += 1;
         let row = proto::Tablet { content: Some(content.clone()), ..tablet.given.clone() };
-        let order = Order { store: Some(Store { tablet: Some(row), ..how }), ..Order::default() };
+        let order = Order::Store(Store { tablet: Some(row), ..how });
         loop {
             let stored = self.node.runtime.block_on(async {
                 tokio::select! {
-                    stored = self.node.router().order(order.clone()) => Some(stored),
+                    stored = self.node.router.order(Envelope::new(User::Root, order.clone())) => Some(stored),
                     _ = self.log.ended() => None,
                 }
             });

@@ -1,6 +1,9 @@
 //! A server. It serves the tablets that it is given, stands for master, and passes other calls on.
 
+mod call;
 mod draft;
+mod execute;
+mod guards;
 mod merge;
 mod past;
 mod prefetch;
@@ -13,111 +16,52 @@ mod transactions;
 mod upkeep;
 mod write;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cairn_edge::grpc::users::Users;
 use cairn_edge::grpc::{Credentials, Listener};
 use cairn_journal::Owner;
-use cairn_lockd::proto::etcd::{LeaseRevokeRequest, RangeRequest};
+use cairn_lockd::proto::etcd::LeaseRevokeRequest;
 use cairn_lockd::{ClientConfig, Session};
+use cairn_tabled_client::Router;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use crate::client::router::Router;
+use crate::config::ServerConfig;
 use crate::layout::{Ignore, Layout};
-use crate::master::{self, Master};
-use crate::proto::Range;
+use crate::master::{self, Office};
+use crate::node::{AFTER_ERROR, Node};
 use tenure::Tenure;
 
 /// A dead server's tablets wait this long, and two seconds more if the embedded lockd died with it.
 const LEASE: Duration = Duration::from_secs(4);
-pub const AFTER_ERROR: Duration = Duration::from_secs(1);
 /// How long a stop may take to store the memtables. What is left is in the commit log.
 const STOPPING_TIME: Duration = Duration::from_secs(5);
 
-/// The settings of a [`Server`]. All servers on one directory should have the same.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct ServerConfig {
-    /// The directory, the address, TLS, users and the log of messages, as lockd takes them.
-    pub access: cairn_lockd::ServerConfig,
-    /// The servers of a separate lockd. With none, this server embeds one.
-    pub lockd: Vec<String>,
-    /// A tablet is split when it holds more than this, before compression.
-    pub tablet_bytes: u64,
-    /// Half of it caches blocks, a quarter caches indexes, and a quarter is for memtables.
-    pub memory_bytes: usize,
-}
-
-impl ServerConfig {
-    /// No TLS, an embedded lockd, tablets of 200 MB and 512 MiB of memory.
-    pub fn new(dir: impl Into<PathBuf>, listen: SocketAddr) -> ServerConfig {
-        let access = cairn_lockd::ServerConfig::new(dir, listen);
-        ServerConfig { access, lockd: Vec::new(), tablet_bytes: 200_000_000, memory_bytes: 512 << 20 }
-    }
-
-    /// The embedded lockd takes any free port on loopback, and otherwise the one after this server's.
-    fn embedded(&self, layout: &Layout) -> Result<cairn_lockd::ServerConfig> {
-        let mut config = self.access.clone();
-        config.dir = layout.locks();
-        config.log = |_| {};
-        let next = |port: u16| port.checked_add(1).context("the embedded lockd needs the next port");
-        let is_local = config.listen.ip().is_loopback() && config.advertise.is_none();
-        config.listen.set_port(if is_local || config.listen.port() == 0 {
-            0
-        } else {
-            next(config.listen.port())?
-        });
-        if let Some(address) = &mut config.advertise {
-            let split = address.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-            let (host, port) = split.context("--advertise takes HOST:PORT")?;
-            *address = format!("{host}:{}", next(port)?);
-        }
-        Ok(config)
-    }
-}
-
-/// What outlasts a server's tenures.
-pub(crate) struct Node {
-    pub config: ServerConfig,
-    pub url: String,
-    pub layout: Layout,
-    pub lockd: cairn_lockd::Client,
-    pub runtime: tokio::runtime::Handle,
-    pub master: Mutex<Option<Arc<Master>>>,
+/// What a server is at the moment. It outlasts its tenures.
+struct Roles {
+    node: Arc<Node>,
     users: Option<Arc<Users>>,
-    router: OnceLock<Arc<Router>>,
+    master: Office,
     tenure: Mutex<Option<Arc<Tenure>>>,
 }
 
-impl Node {
-    pub fn report(&self, line: impl AsRef<str>) {
-        (self.config.access.log)(line.as_ref());
-    }
-
-    pub fn router(&self) -> &Arc<Router> {
-        self.router.get().expect("it is set before the node is used")
-    }
-
-    /// The keys and values of the locks whose names start so.
-    pub async fn locks(&self, prefix: &str) -> cairn_lockd::Result<Vec<cairn_lockd::proto::etcd::KeyValue>> {
-        let Range { start, end } = Range::prefix(prefix.as_bytes());
-        Ok(self.lockd.call(RangeRequest { key: start, range_end: end, ..RangeRequest::default() }).await?.kvs)
-    }
-
+impl Roles {
     /// Whoever had this address is gone, so its locks need not be waited out.
     async fn end_predecessor(&self) -> cairn_lockd::Result<()> {
-        for lock in
-            self.locks(&self.layout.server_locks()).await?.into_iter().filter(|lock| lock.value == self.url)
+        for lock in self
+            .node
+            .locks(&self.node.layout.server_locks())
+            .await?
+            .into_iter()
+            .filter(|lock| lock.value == self.node.url)
         {
-            drop(self.lockd.call(LeaseRevokeRequest { id: lock.lease }).await);
+            drop(self.node.lockd.call(LeaseRevokeRequest { id: lock.lease }).await);
         }
         Ok(())
     }
@@ -126,18 +70,21 @@ impl Node {
     async fn begin_tenure(self: &Arc<Self>) -> Result<(Arc<Tenure>, Session, cairn_lockd::Lock)> {
         self.end_predecessor().await?;
         let (tenure, began) =
-            (Arc::new(Tenure::new(rand::random_range(1..u64::MAX), self.clone())), Instant::now());
-        let (logs, dir) = (self.layout.logs(), self.layout.log(tenure.id));
+            (Arc::new(Tenure::new(rand::random_range(1..u64::MAX), self.node.clone())), Instant::now());
+        let (logs, dir) = (self.node.layout.logs(), self.node.layout.log(tenure.id));
         let create = move || -> Result<Owner> {
             ensure!(logs.is_dir(), "{} is missing; is the mount there?", logs.display());
             Ok(Owner::open(dir, b"", &mut Ignore)?)
         };
         let owner = spawn_blocking(create).await??;
-        let session = self.lockd.session(LEASE).await?;
+        let session = self.node.lockd.session(LEASE).await?;
         ensure!(began.elapsed() < master::UNCLAIMED_LOG / 2, "lockd took too long to answer");
         *self.tenure.lock() = Some(tenure.clone());
         let lock = session
-            .campaign(&format!("{}{:016x}", self.layout.server_locks(), tenure.id), self.url.clone())
+            .campaign(
+                &format!("{}{:016x}", self.node.layout.server_locks(), tenure.id),
+                self.node.url.clone(),
+            )
             .await?;
         tenure.log.start(owner, tenure.clone());
         tenure.start_upkeep();
@@ -153,17 +100,19 @@ impl Node {
             };
             let (tenure, session, _lock) = match (begun, started.take()) {
                 (Ok(begun), started) => {
-                    started.into_iter().for_each(|started| drop(started.send(Ok(()))));
+                    if let Some(started) = started {
+                        drop(started.send(Ok(())));
+                    }
                     begun
                 }
                 (Err(error), Some(started)) => return drop(started.send(Err(error))),
                 (Err(error), None) => {
-                    self.report(format!("{error:#}; trying again"));
+                    self.node.report(format!("{error:#}; trying again"));
                     sleep(AFTER_ERROR).await;
                     continue;
                 }
             };
-            let _ending = Ending(&self, &tenure);
+            let ending = Ending(&self, &tenure);
             let stop = async {
                 drop(stopping.changed().await);
                 let flushing = tenure.clone();
@@ -179,20 +128,20 @@ impl Node {
             };
             let why = tokio::select! {
                 why = tenure.log.ended() => Some(why),
-                why = master::stand(&self, &session) => Some(format!("{why:#}")),
+                why = master::stand(&self.node, &session, &self.master) => Some(format!("{why:#}")),
                 () = expired => Some("its lease in lockd has ended".to_owned()),
                 () = stop => None,
             };
-            drop(_ending);
+            drop(ending);
             drop(timeout(LEASE, session.close()).await);
             let Some(why) = why else { return };
-            self.report(format!("gives up its tablets, and begins again: {why}"));
+            self.node.report(format!("gives up its tablets, and begins again: {why}"));
         }
     }
 }
 
 /// Ends a tenure's threads, even if the task that runs it is dropped.
-struct Ending<'a>(&'a Node, &'a Tenure);
+struct Ending<'a>(&'a Roles, &'a Tenure);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
@@ -237,33 +186,20 @@ impl Server {
             let lockd =
                 cairn_lockd::Client::with_credentials(reach.clone(), Credentials::of_root(users.clone()))?;
             let (url, runtime) = (listener.url.clone(), tokio::runtime::Handle::current());
-            let (master, router, tenure) = Default::default();
-            let node = Arc::new(Node {
-                config,
-                url: url.clone(),
-                layout,
-                lockd,
-                runtime,
-                master,
-                users,
-                router,
-                tenure,
-            });
             let (root, master_url) = watch::channel(String::new());
-            let home = routes::Home(Arc::downgrade(&node));
-            node.router.get_or_init(|| {
-                Router::for_server(
-                    reach,
-                    Credentials::of_root(node.users.clone()),
-                    url.clone(),
-                    Box::new(home),
-                    master_url,
-                )
+            let roles = Arc::new_cyclic(|roles| {
+                let home = Box::new(routes::Home(roles.clone()));
+                let credentials = Credentials::of_root(users.clone());
+                let router = Router::for_server(reach, credentials, url.clone(), home, master_url);
+                let node = Arc::new(Node { config, url: url.clone(), layout, lockd, router, runtime });
+                Roles { node, users, master: Mutex::default(), tenure: Mutex::default() }
             });
+            let node = roles.node.clone();
 
-            let ((stopping, stopped), (started, has_started), (done, is_done)) =
-                (watch::channel(()), oneshot::channel(), oneshot::channel::<()>());
-            let served = node.clone();
+            let (stopping, stopped) = watch::channel(());
+            let (started, has_started) = oneshot::channel();
+            let (done, is_done) = oneshot::channel::<()>();
+            let served = roles.clone();
             listener.serve(
                 move |request| routes::answer(served.clone(), request).boxed(),
                 is_done.map(drop).boxed(),
@@ -278,7 +214,7 @@ impl Server {
                     }
                 };
                 tokio::select! {
-                    () = node.clone().run(stopped, started) => {}
+                    () = roles.run(stopped, started) => {}
                     () = master::follow_root(&node, root) => {}
                     () = lockd_failed => {}
                 }

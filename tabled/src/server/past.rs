@@ -6,12 +6,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use cairn_tabled_client::limits::micros;
+use cairn_tabled_client::proto::{Family, Read, aggregate};
 use tonic::Status;
 
-use super::tenure::{Call, Stop};
+use super::call::{Call, Stop};
 use super::transactions::check_age;
-use crate::limits::micros;
-use crate::proto::{Family, Read, aggregate};
 use crate::store::history::View;
 use crate::store::item::{Action, Item};
 
@@ -64,7 +64,10 @@ impl Call<'_> {
 
     /// Call it after the layers have been taken, so that it knows of all that they lack.
     pub fn check_family_is_whole(&self, read: &Read, family: &Family) -> Result<(), Status> {
-        let Some(time) = read.as_of.filter(|_| !family.is_internal()) else { return Ok(()) };
+        let Some(time) = read.as_of else { return Ok(()) };
+        if family.is_internal() {
+            return Ok(());
+        }
         let stored = &self.tablet.state.read().stored;
         if time < stored.rows_dropped {
             return Err(self.incomplete(read, "dropped a range of rows"));

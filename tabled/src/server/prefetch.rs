@@ -5,9 +5,12 @@
 
 use std::ops::Range;
 
-use super::tenure::{Call, Stop, Tenure};
-use crate::filter::Filter;
-use crate::proto::{FileRef, Op};
+use cairn_tabled_client::access::User;
+use cairn_tabled_client::filter::Filter;
+use cairn_tabled_client::proto::{FileRef, Op};
+
+use super::call::{Call, Stop};
+use super::tenure::Tenure;
 use crate::store::files;
 use crate::store::item::Span;
 
@@ -47,8 +50,9 @@ impl Tenure {
             _ => return Ok(()),
         };
         let (table, tablet) = self.serving(op).ok_or(Stop::Moved)?;
-        table.check_admits(&op.user)?;
-        let call = Call { tenure: self, table: &table, tablet: &tablet, user: &op.user };
+        let user = User::decode(&op.user);
+        table.check_admits(&user)?;
+        let call = Call { tenure: self, table: &table, tablet: &tablet, user: &user };
         let files = tablet.state.read().layers.files.clone();
         for (family, _) in call.wanted(read, &Filter::compile(read.filter.as_ref())?)? {
             let span = Span::rows(family.id, row);

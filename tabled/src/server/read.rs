@@ -1,19 +1,17 @@
 //! Reads a page of rows from one tablet.
 
 use bytes::Bytes;
+use cairn_tabled_client::filter::Filter;
+use cairn_tabled_client::limits;
+use cairn_tabled_client::proto::{Cell, Family, Obstacle, Outcome, Range, Read, Row};
+use cairn_tabled_client::range::after;
+use cairn_tabled_client::schema::LOCKS;
 use tonic::Status;
 
-use super::tablet::Phase;
-use super::tenure::{Call, Stop};
-use super::transactions::Guards;
-use crate::filter::Filter;
-use crate::limits;
-use crate::proto::{Cell, Family, Obstacle, Outcome, Range, Read, Row};
-use crate::range::after;
-use crate::schema::LOCKS;
+use super::call::{Call, Snapshot, Stop};
+use super::guards::Guards;
 use crate::store::history::View;
 use crate::store::item::{Action, Item, Span};
-use crate::store::layers::Layers;
 
 /// A page ends once it holds this much, or has looked at eight times as much.
 const PAGE_BYTES: usize = 1 << 20;
@@ -43,32 +41,6 @@ struct Page<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// The tablet's layers as they are at one moment, and the memtable's items for each list of spans. With
-    /// `versions`, those need only tell the newest so many of the present.
-    pub fn snapshot(
-        &self,
-        versions: Option<usize>,
-        spans: impl FnOnce(&crate::store::memtable::Memtable) -> Vec<Vec<Span>>,
-    ) -> Result<Snapshot, Stop> {
-        let state = self.tablet.state.read();
-        if state.phase != Phase::Serving {
-            return Err(Stop::Moved);
-        }
-        let with_items = |spans: Vec<Span>| {
-            let items = match versions {
-                Some(versions) => {
-                    spans.iter().flat_map(|span| state.memtable.newest(span, versions)).collect()
-                }
-                None => spans.iter().flat_map(|span| state.memtable.items(span)).collect(),
-            };
-            (spans, items)
-        };
-        Ok(Snapshot {
-            layers: state.layers.clone(),
-            families: spans(&state.memtable).into_iter().map(with_items).collect(),
-        })
-    }
-
     pub fn wanted(&self, read: &Read, filter: &Filter) -> Result<Vec<Wanted<'a>>, Status> {
         if read.columns.is_empty() && !self.table.has_reader(self.user) {
             return Err(Status::permission_denied(format!(
@@ -96,11 +68,12 @@ impl<'a> Call<'a> {
             match qualifiers {
                 _ if read.columns.is_empty() => wanted.push((family, None)),
                 Some(none) if none.is_empty() => {}
-                mut qualifiers => {
-                    qualifiers.iter_mut().for_each(|qualifiers| qualifiers.sort());
-                    qualifiers.iter_mut().for_each(Vec::dedup);
-                    wanted.push((family, qualifiers));
+                Some(mut qualifiers) => {
+                    qualifiers.sort();
+                    qualifiers.dedup();
+                    wanted.push((family, Some(qualifiers)));
                 }
+                None => wanted.push((family, None)),
             }
         }
         Ok(wanted)
@@ -133,11 +106,6 @@ impl<'a> Call<'a> {
     }
 }
 
-pub struct Snapshot {
-    pub layers: Layers,
-    pub families: Vec<(Vec<Span>, Vec<Item>)>,
-}
-
 impl Page<'_> {
     fn is_full(&self) -> bool {
         self.cost >= 8 * PAGE_BYTES
@@ -154,7 +122,7 @@ impl Page<'_> {
     fn scan(&mut self, mut rows: Range) -> Result<Range, Stop> {
         let (call, reverse) = (self.call, self.read.reverse);
         let (view, present) = (self.view, View::present(self.view.now));
-        let in_memory = self.versions.filter(|_| view.is_present() && !view.deleted);
+        let in_memory = if view.is_present() && !view.deleted { self.versions } else { None };
         let Snapshot { layers, families } = call.snapshot(in_memory, |memtable| {
             if !rows.is_single() {
                 self.wanted

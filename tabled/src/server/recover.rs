@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use bytes::Bytes;
 use cairn_journal::{Follower, Replay};
 
-use super::AFTER_ERROR;
 use super::tablet::{Phase, Record, Tablet};
 use super::tenure::Tenure;
+use crate::node::AFTER_ERROR;
 
 /// The tablets that one log may have records for, by the epochs that they had there.
 struct Heirs<'a>(&'a Tenure, HashMap<u64, &'a Tablet>);

@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::time::Instant;
 
 use bytes::{Buf, BufMut, Bytes};
+use cairn_tabled_client::proto::{self, Content, Family, Range, Table, now};
 use parking_lot::{Mutex, RwLock};
 use prost::encoding::encode_varint;
 
-use crate::proto::{self, Content, Family, Range, Table, now};
 use crate::store::item::{Item, Parsed, damaged, number};
 use crate::store::layers::Layers;
 use crate::store::memtable::Memtable;

@@ -6,24 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use bytes::Bytes;
-use parking_lot::{Condvar, Mutex, RwLock};
+use cairn_tabled_client::proto::{Assignment, Op, Report, Result, Size, Table};
+use cairn_tabled_client::range::position;
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use tonic::Status;
 
 use super::tablet::{Phase, Tablet};
-use super::{Node, read};
 use crate::log::{Log, Logged};
-use crate::proto::{Assignment, Op, Outcome, Report, Result, Size, Table};
-use crate::range::position;
+use crate::node::Node;
 use crate::store::files::Files;
 
 /// Rows share this many locks.
 const ROW_LOCKS: usize = 1024;
 /// The commit log is cut once it is larger than this, and four times what is in no file yet.
 const LOG_BYTES: u64 = 32 << 20;
-/// Past this, the reads that are left in a batch are sent back.
-const REPLY_BYTES: usize = 8 << 20;
-/// Writes wait while a tablet has this many files.
-const MOST_FILES: usize = 32;
 
 #[derive(Default)]
 struct Holdings {
@@ -52,26 +48,36 @@ pub struct Tenure {
 
 impl Logged for Arc<Tenure> {
     fn checkpoint(&self, size: u64) -> Option<Vec<Bytes>> {
-        (size > LOG_BYTES.min(self.node.config.tablet_bytes).max(4 * self.memory.load(SeqCst) as u64)).then(
-            || {
-                let records = |tablet: &Arc<Tablet>| {
-                    let state = tablet.state.read();
-                    let frozen = state.layers.frozen.iter().flat_map(|frozen| &frozen.records);
-                    frozen.chain(&state.memtable.records).cloned().collect::<Vec<_>>()
-                };
-                self.tablets().iter().flat_map(records).collect()
-            },
-        )
+        if size <= LOG_BYTES.min(self.node.config.tablet_bytes).max(4 * self.memory.load(SeqCst) as u64) {
+            return None;
+        }
+        let mut records = Vec::new();
+        for tablet in self.tablets() {
+            let state = tablet.state.read();
+            if let Some(frozen) = &state.layers.frozen {
+                records.extend_from_slice(&frozen.records);
+            }
+            records.extend_from_slice(&state.memtable.records);
+        }
+        Some(records)
     }
 }
 
 impl Tenure {
     pub fn new(id: u64, node: Arc<Node>) -> Tenure {
-        let (log, holdings, memory, file_numbers, choosing, work) = Default::default();
-        let files =
-            Files::new(&node.layout.files(), node.config.memory_bytes / 4, node.config.memory_bytes / 2);
-        let row_locks = (0..ROW_LOCKS).map(|_| Mutex::new(())).collect();
-        Tenure { id, node, log, files, holdings, row_locks, memory, file_numbers, choosing, work }
+        let memory_bytes = node.config.memory_bytes;
+        Tenure {
+            id,
+            files: Files::new(&node.layout.files(), memory_bytes / 4, memory_bytes / 2),
+            node,
+            log: Arc::default(),
+            holdings: RwLock::default(),
+            row_locks: (0..ROW_LOCKS).map(|_| Mutex::new(())).collect(),
+            memory: AtomicUsize::new(0),
+            file_numbers: Mutex::default(),
+            choosing: Mutex::new(()),
+            work: Condvar::new(),
+        }
     }
 
     pub fn memtable_budget(&self) -> usize {
@@ -80,6 +86,10 @@ impl Tenure {
 
     pub fn tablets(&self) -> Vec<Arc<Tablet>> {
         self.holdings.read().tables.values().flat_map(|(_, tablets)| tablets).cloned().collect()
+    }
+
+    pub fn lock_row(&self, row: &[u8]) -> MutexGuard<'_, ()> {
+        self.row_locks[xxhash_rust::xxh3::xxh3_64(row) as usize % ROW_LOCKS].lock()
     }
 
     pub fn instance(&self) -> String {
@@ -110,7 +120,9 @@ impl Tenure {
                     let Some((_, tablets)) = holdings.tables.get_mut(&given.table) else { continue };
                     let tablet = had.remove(&given.epoch).unwrap_or_else(|| {
                         let new = Arc::new(Tablet::new(given));
-                        loading.extend((!new.given.old_logs.is_empty()).then(|| new.clone()));
+                        if !new.given.old_logs.is_empty() {
+                            loading.push(new.clone());
+                        }
                         new
                     });
                     tablet.must_release.fetch_or(release, SeqCst);
@@ -152,33 +164,6 @@ impl Tenure {
         (state.phase, state.memtable, state.layers) = (Phase::Gone, Default::default(), Default::default());
     }
 
-    /// Blocks. The outcomes may be told once the log has been confirmed.
-    pub fn execute(&self, ops: Vec<Op>) -> Vec<Outcome> {
-        let (mut outcomes, mut reply_bytes) = (Vec::with_capacity(ops.len()), 0);
-        let (misses, mut has_prefetched) = (self.files.misses(), false);
-        let mut ops = ops.into_iter();
-        while let Some(op) = ops.next() {
-            if op.read.is_some() && reply_bytes > REPLY_BYTES {
-                outcomes.push(Outcome::busy("the reply is full"));
-                continue;
-            }
-            let outcome = self.perform(op).unwrap_or_else(|status| Outcome::failed(&status));
-            reply_bytes += outcome.rows.iter().map(read::size).sum::<usize>();
-            outcomes.push(outcome);
-            // While the cache has all that is asked for, looking ahead would only take time.
-            if !has_prefetched && self.files.misses() > misses {
-                self.prefetch(ops.as_slice());
-                has_prefetched = true;
-            }
-        }
-        if self.memory.load(SeqCst) as u64
-            > (self.memtable_budget() as u64).min(self.node.config.tablet_bytes) / 2
-        {
-            self.work.notify_all();
-        }
-        outcomes
-    }
-
     /// The table and the tablet of a call, if that is being served here.
     pub fn serving(&self, op: &Op) -> Option<(Arc<Table>, Arc<Tablet>)> {
         let found = self.holdings.read().tables.get(&op.table).and_then(|(table, tablets)| {
@@ -191,66 +176,5 @@ impl Tenure {
         });
         // A call moves the tablet's clock on, and a replay would then skip the records that it has not yet reached.
         found.filter(|(_, tablet)| tablet.state.read().phase == Phase::Serving)
-    }
-
-    fn perform(&self, op: Op) -> Result<Outcome> {
-        let Some((table, tablet)) = self.serving(&op) else { return Ok(Outcome::moved()) };
-        table.check_admits(&op.user)?;
-        let call = Call { tenure: self, table: &table, tablet: &tablet, user: &op.user };
-        let outcome = match &op.read {
-            Some(read) => call.read(read),
-            None if self.memory.load(SeqCst) + self.log.queued_bytes() as usize > self.memtable_budget() => {
-                return Ok(Outcome::busy("the memtables are full"));
-            }
-            None if tablet.state.read().layers.files.len() >= MOST_FILES => {
-                return Ok(Outcome::busy("compaction is behind"));
-            }
-            None => {
-                let _row = self.row_locks[xxhash_rust::xxh3::xxh3_64(&op.row) as usize % ROW_LOCKS].lock();
-                call.change(&op)
-            }
-        };
-        match outcome {
-            Ok(outcome) => Ok(outcome),
-            Err(Stop::Busy(why)) => Ok(Outcome::busy(why)),
-            Err(Stop::Moved) => Ok(Outcome::moved()),
-            Err(Stop::Refused(status)) => Err(status),
-            Err(Stop::Unreadable(error)) if error.kind() == std::io::ErrorKind::InvalidData => {
-                Err(Status::data_loss(error.to_string()))
-            }
-            // A compaction may just have replaced the file, or the mount may be on its way back.
-            Err(Stop::Unreadable(error)) => Ok(Outcome::busy(&error.to_string())),
-        }
-    }
-}
-
-/// One call on one tablet.
-#[derive(Clone, Copy)]
-pub struct Call<'a> {
-    pub tenure: &'a Tenure,
-    pub table: &'a Table,
-    pub tablet: &'a Tablet,
-    pub user: &'a str,
-}
-
-/// Why a call ended with no effect.
-#[derive(Debug)]
-pub enum Stop {
-    Moved,
-    /// The call may be taken in a moment.
-    Busy(&'static str),
-    Refused(Status),
-    Unreadable(std::io::Error),
-}
-
-impl From<Status> for Stop {
-    fn from(status: Status) -> Stop {
-        Stop::Refused(status)
-    }
-}
-
-impl From<std::io::Error> for Stop {
-    fn from(error: std::io::Error) -> Stop {
-        Stop::Unreadable(error)
     }
 }

@@ -10,19 +10,17 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
+use cairn_tabled_client::access::User;
+use cairn_tabled_client::limits;
+use cairn_tabled_client::proto::{Lock, Obstacle, Outcome, Range, Step, kind, now};
+use cairn_tabled_client::schema::{FOR_EVER, LOCKS, RECEIPTS};
 use prost::Message;
 use tonic::Status;
 
+use super::call::{Call, Snapshot, Stop};
 use super::draft::Draft;
-use super::read::Snapshot;
-use super::tenure::{Call, Stop};
-use crate::limits;
-use crate::proto::{Lock, Obstacle, Outcome, Range, Read, Step, kind, now};
-use crate::schema::{FOR_EVER, LOCKS, RECEIPTS};
-use crate::store::item::{Action, Item, Span, damaged};
-
-const LOCK: Bytes = Bytes::from_static(b"lock");
-const MARK: Bytes = Bytes::from_static(b"mark");
+use super::guards::{Guards, LOCK, MARK};
+use crate::store::item::{Span, damaged};
 
 pub fn check_age(time: i64) -> Result<(), Status> {
     if now().abs_diff(time) < limits::micros(limits::TRANSACTION) as u64 {
@@ -31,37 +29,6 @@ pub fn check_age(time: i64) -> Result<(), Status> {
     Err(Status::aborted(
         "a transaction may last ten minutes, and the servers' clocks must agree well within that",
     ))
-}
-
-/// What a row has in the family of locks.
-#[derive(Default)]
-pub struct Guards {
-    lock: Option<Lock>,
-    mark: i64,
-}
-
-impl Guards {
-    pub fn of(cells: &[Item]) -> std::io::Result<Guards> {
-        let mut guards = Guards::default();
-        for item in cells {
-            match &item.entry.action {
-                Action::Put(value) if item.key.1 == Some(LOCK) => {
-                    guards.lock = Some(Lock::decode(value.clone()).map_err(damaged)?)
-                }
-                Action::Put(_) => guards.mark = item.entry.timestamp,
-                _ => {}
-            }
-        }
-        Ok(guards)
-    }
-
-    /// Whether the row has a lock that must be cleared before it is read.
-    pub fn blocks(&self, read: &Read) -> bool {
-        self.lock.as_ref().is_some_and(|lock| match read.as_of {
-            Some(time) => lock.start < time,
-            None => lock.expires < now(),
-        })
-    }
 }
 
 impl Call<'_> {
@@ -164,7 +131,7 @@ impl Draft<'_> {
     /// The outcome has the time of the commit, 0 after a rollback, and nothing if the transaction may yet do either.
     pub fn step(&mut self, step: &Step) -> Result<Outcome, Stop> {
         self.check_is_writer()?;
-        if (step.inspect || step.decide) && !self.call.user.is_empty() {
+        if (step.inspect || step.decide) && *self.call.user != User::Root {
             return Err(Status::permission_denied("only servers settle the transactions of others").into());
         }
         if step.inspect {
@@ -190,7 +157,7 @@ impl Draft<'_> {
                 }
             }
         }
-        let lock = lock.filter(|_| step.commit > 0);
+        let lock = if step.commit > 0 { lock } else { None };
         let committed = if lock.is_some() { step.commit } else { 0 };
         if mark < step.start.max(committed) {
             self.put(&LOCKS, MARK, step.start.max(committed), Bytes::new())?;
@@ -202,7 +169,7 @@ impl Draft<'_> {
             self.call.tablet.clock.fetch_max(committed, SeqCst);
             self.time = committed;
             // They were allowed when the row was locked. Those for a family that has since been dropped are void.
-            let call = Call { user: "", ..self.call };
+            let call = Call { user: &User::Root, ..self.call };
             for (mutation, families) in
                 lock.mutations.iter().filter_map(|mutation| Some((mutation, call.check(mutation).ok()?)))
             {

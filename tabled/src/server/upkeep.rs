@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use anyhow::Result;
+use cairn_tabled_client::limits::micros;
+use cairn_tabled_client::proto::now;
 
-use super::AFTER_ERROR;
 use super::merge::Abandoned;
 use super::tablet::{Phase, Tablet};
 use super::tenure::Tenure;
-use crate::limits::micros;
-use crate::proto::now;
+use crate::node::AFTER_ERROR;
 
 /// A flush is mostly waiting for syncs, so several run at once.
 const FLUSHERS: usize = 3;
@@ -80,23 +80,16 @@ impl Tenure {
                 || state.memtable.bytes > 0 && state.first_change.elapsed() > FLUSH_AFTER
         };
         let is_crowded = tablets.iter().map(size).sum::<usize>() > self.memtable_budget() / 2;
-        let (tablet, job): (_, fn(&Tenure, &Tablet) -> Result<()>) = None
-            .or_else(|| {
-                Some((tablets.iter().find(|tablet| tablet.must_release.load(SeqCst))?, Tenure::release as _))
-            })
-            .or_else(|| {
-                Some((
-                    tablets.iter().filter(|_| is_crowded).max_by_key(|tablet| size(tablet))?,
-                    Tenure::flush as _,
-                ))
-            })
-            .or_else(|| Some((tablets.iter().find(is_due)?, Tenure::flush as _)))
-            .or_else(|| {
-                Some((
-                    tablets.iter().find(|tablet| tablet.state.read().measure.is_none())?,
-                    Tenure::measure as _,
-                ))
-            })?;
+        let (tablet, job): (_, fn(&Tenure, &Tablet) -> Result<()>) =
+            if let Some(tablet) = tablets.iter().find(|tablet| tablet.must_release.load(SeqCst)) {
+                (tablet, Tenure::release)
+            } else if is_crowded {
+                (tablets.iter().max_by_key(|tablet| size(tablet))?, Tenure::flush)
+            } else if let Some(tablet) = tablets.iter().find(is_due) {
+                (tablet, Tenure::flush)
+            } else {
+                (tablets.iter().find(|tablet| tablet.state.read().measure.is_none())?, Tenure::measure)
+            };
         tablet.claimed.store(true, SeqCst);
         let claimed = move |tenure: &Tenure, tablet: &Tablet| {
             let done = job(tenure, tablet).and_then(|()| tenure.measure(tablet));
@@ -109,10 +102,10 @@ impl Tenure {
     fn next_compaction(&self) -> Option<Job> {
         let choose = |tablet: Arc<Tablet>| {
             let (table, state) = (self.table(tablet.given.table)?, tablet.state.read());
-            let measure = state
-                .measure
-                .as_ref()
-                .filter(|_| state.phase == Phase::Serving && !tablet.must_release.load(SeqCst))?;
+            if state.phase != Phase::Serving || tablet.must_release.load(SeqCst) {
+                return None;
+            }
+            let measure = state.measure.as_ref()?;
             let is_asked = state.stored.compacted < table.compact_before;
             let may_have_garbage =
                 !state.stored.settled || table.families.iter().any(|family| family.gc_rule.is_some());
@@ -124,8 +117,10 @@ impl Tenure {
             let can_wait = will_split && measure.files.len() < 2 * MERGING.0;
             let first = if is_asked || is_stale {
                 0
+            } else if can_wait {
+                return None;
             } else {
-                files_to_merge(&measure.files).filter(|_| !can_wait)?
+                files_to_merge(&measure.files)?
             };
             let (urgency, as_of) =
                 ((measure.files.len(), rand::random::<u32>()), now().max(table.compact_before));

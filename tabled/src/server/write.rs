@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytes::Bytes;
+use cairn_tabled_client::limits;
+use cairn_tabled_client::proto::{
+    Cell, Family, Mutation, Obstacle, Op, Outcome, Range, Read, Row, Write, aggregate, kind,
+};
+use cairn_tabled_client::schema::RECEIPTS;
 use tonic::Status;
 
+use super::call::{Call, Stop};
 use super::draft::Draft;
-use super::tenure::{Call, Stop};
-use crate::limits;
-use crate::proto::{Cell, Family, Mutation, Obstacle, Op, Outcome, Range, Read, Row, Write, aggregate, kind};
-use crate::schema::RECEIPTS;
 use crate::store::item::Action;
 
 fn invalid(why: impl Into<String>) -> Stop {
@@ -149,10 +151,9 @@ impl<'a> Draft<'a> {
                 modified.insert((cell.family.clone(), cell.qualifier.clone()), cell);
             }
         }
-        outcome.rows.extend(
-            (!modified.is_empty())
-                .then(|| Row { key: self.row.clone(), cells: modified.into_values().collect() }),
-        );
+        if !modified.is_empty() {
+            outcome.rows.push(Row { key: self.row.clone(), cells: modified.into_values().collect() });
+        }
         Ok(outcome)
     }
 

@@ -8,10 +8,10 @@ use std::cell::RefCell;
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes};
+use cairn_tabled_client::limits;
 use zstd::zstd_safe::{CCtx, DCtx};
 
 use super::item::{Item, KeyRef, Parsed, Span, borrow, damaged};
-use crate::limits;
 
 const HEAD_BYTES: usize = 9;
 const RAW: u8 = 0;

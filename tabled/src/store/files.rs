@@ -9,15 +9,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
+use cairn_tabled_client::cache::Cache;
+use cairn_tabled_client::proto::{FileRef, Range};
+use cairn_tabled_client::range::after;
 use rustix::fs::{Advice, XattrFlags, fadvise, setxattr};
 
 use super::block::Block;
-use super::cache::Cache;
 use super::index::{BlockRef, Index};
 use super::item::{Item, Key, Span, damaged};
-use super::sstable::{STAMP_BYTES, check_stamp};
-use crate::proto::{FileRef, Range};
-use crate::range::after;
+use super::stamp::{STAMP_BYTES, check_stamp};
 
 /// Leaves room for connections within `ulimit -n 1024`.
 const OPEN_FILES: usize = 384;
@@ -330,9 +330,9 @@ impl Iterator for Cursor<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::Family;
     use crate::store::item::{Action, Entry};
     use crate::store::sstable::Builder;
+    use cairn_tabled_client::proto::Family;
 
     fn key(row: usize) -> Bytes {
         format!("{row:04}").into()

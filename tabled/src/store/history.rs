@@ -9,8 +9,9 @@
 
 use std::collections::BTreeMap;
 
+use cairn_tabled_client::proto::Family;
+
 use super::item::{Action, Entry, Item};
-use crate::proto::Family;
 
 /// When a row is replayed, and for which time.
 #[derive(Clone, Copy)]
@@ -267,7 +268,7 @@ mod tests {
         for since in [0, random.random_range(1..12)] {
             let versions = random.random_ratio(1, 2).then(|| random.random_range(1..4));
             let age = random.random_ratio(1, 4).then(|| random.random_range(8..30));
-            family.set_rule(crate::garbage::rule(versions, age), since);
+            family.set_rule(cairn_tabled_client::garbage::rule(versions, age), since);
         }
         family
     }

@@ -17,12 +17,12 @@ use std::io;
 use std::ops::Range;
 
 use bytes::Bytes;
+use cairn_tabled_client::range::after;
 use prost::encoding::encode_varint;
 
 use super::block::unpack;
 use super::item::{Key, KeyRef, Span, borrow, damaged, number, put_bytes, take_bytes};
-use super::sstable::STAMP_BYTES;
-use crate::range::after;
+use super::stamp::STAMP_BYTES;
 
 /// With seven probes, about one absent row in a hundred gets past the filter.
 const BLOOM_BITS: usize = 10;

@@ -11,10 +11,9 @@ use std::cmp::Reverse;
 use std::io;
 
 use bytes::{Buf, Bytes};
+use cairn_tabled_client::proto::Range;
+use cairn_tabled_client::range::after;
 use prost::encoding::{decode_varint, encode_varint};
-
-use crate::proto::Range;
-use crate::range::after;
 
 const PUT: u8 = 0;
 const HIDDEN: u8 = 1;
@@ -159,10 +158,14 @@ impl Item {
             }
         };
         out.push(if self.key.1.is_some() { tag } else { tag | WHOLE });
-        self.key.1.iter().for_each(|qualifier| put_bytes(out, qualifier));
+        if let Some(qualifier) = &self.key.1 {
+            put_bytes(out, qualifier);
+        }
         let Entry { written: (written, step), timestamp, .. } = self.entry;
         [written, step.into(), timestamp].into_iter().chain(time).for_each(|n| encode_varint(n as u64, out));
-        value.into_iter().for_each(|value| put_bytes(out, value));
+        if let Some(value) = value {
+            put_bytes(out, value);
+        }
     }
 
     /// A little more than it takes when encoded, if its row is not repeated.

@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use cairn_tabled_client::proto::{Family, FileRef};
 
 use super::files::{Cursor, Files};
 use super::history::{View, resolve};
 use super::item::{Item, Span};
 use super::memtable::Memtable;
 use super::newest::resolve_newest;
-use crate::proto::{Family, FileRef};
 
 /// Once a file has given this much of a row's older versions, seeking past the rest is quicker than reading them.
 const OLD_VERSION_BYTES: usize = 16 << 10;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use bytes::Bytes;
+use cairn_tabled_client::proto::{Family, Range};
+use cairn_tabled_client::range::after;
 
 use super::history::prune;
 use super::item::{Action, Entry, Item, Key, Span};
-use crate::proto::{Family, Range};
-use crate::range::after;
 
 /// What an entry takes beside its bytes: itself, its key, and its share of the tree.
 const ENTRY_BYTES: usize = 224;

@@ -4,7 +4,6 @@
 //! from all layers and replays them in that order ([`history`]), so the layers themselves need no order.
 
 mod block;
-pub mod cache;
 pub mod files;
 pub mod history;
 mod index;
@@ -13,3 +12,4 @@ pub mod layers;
 pub mod memtable;
 mod newest;
 pub mod sstable;
+mod stamp;

@@ -8,11 +8,11 @@ use std::collections::VecDeque;
 use std::io;
 
 use bytes::Bytes;
+use cairn_tabled_client::proto::Family;
 
 use super::files::Cursor;
 use super::history::{View, resolve};
 use super::item::{Action, Entry, Item, Key};
-use crate::proto::Family;
 
 /// Items of one row, in the order of a file.
 #[derive(Default)]

@@ -11,28 +11,15 @@
 
 use std::io::{self, Write};
 
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
+use cairn_tabled_client::proto::Family;
 
 use super::block::{Packer, pack};
 use super::index::{BlockRef, IndexBuilder};
 use super::item::{Item, Key, damaged};
-use crate::proto::Family;
+use super::stamp::stamp;
 
-const MAGIC: &[u8; 8] = b"CAIRNSST";
-const VERSION: u32 = 4;
-pub const STAMP_BYTES: usize = 12;
 const WRITE_BYTES: usize = 960 << 10;
-
-/// Returns the version.
-pub fn check_stamp(stamp: &[u8]) -> io::Result<u32> {
-    match stamp.strip_prefix(MAGIC).and_then(|mut rest| rest.try_get_u32_le().ok()) {
-        Some(version @ (1 | 2 | VERSION)) => Ok(version),
-        Some(version) => {
-            Err(damaged(format!("it has SSTable version {version}, which this release cannot read; upgrade")))
-        }
-        None => Err(damaged("it is not an SSTable")),
-    }
-}
 
 pub struct Builder<W> {
     file: W,
@@ -54,7 +41,7 @@ impl<W: Write> Builder<W> {
         Builder {
             file,
             section_bytes,
-            out: [&MAGIC[..], &VERSION.to_le_bytes()].concat(),
+            out: stamp(),
             written: 0,
             block: Vec::new(),
             last: None,
@@ -67,14 +54,22 @@ impl<W: Write> Builder<W> {
         self.last.is_none()
     }
 
+    /// Items must come in order. One that does not is an error and no panic, since a compaction has them from files.
     pub fn add(&mut self, family: &Family, item: Item) -> io::Result<()> {
         let mut same_row = false;
         match self.last.take() {
             Some((last_family, last)) if last_family == family.id => {
+                if item.key < last {
+                    return Err(damaged("an item is out of order"));
+                }
                 same_row = last.0 == item.key.0;
                 self.make_room(family.id, &last, &item)?;
             }
             last => {
+                assert!(
+                    last.as_ref().is_none_or(|(before, _)| *before < family.id),
+                    "families are out of order"
+                );
                 self.end_family(last)?;
                 self.packer = Packer::new(!family.uncompressed);
             }
@@ -142,14 +137,15 @@ impl<W: Write> Builder<W> {
 
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
+    use bytes::{Buf, Bytes};
     use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
     use super::*;
-    use crate::proto::Range;
     use crate::store::block::{Block, checksum, unpack};
     use crate::store::index::Index;
     use crate::store::item::{Action, Entry, Span, borrow};
+    use crate::store::stamp::{STAMP_BYTES, VERSION, check_stamp};
+    use cairn_tabled_client::proto::Range;
 
     struct Table {
         file: Vec<u8>,
@@ -205,6 +201,15 @@ mod tests {
 
     fn row(key: &[u8]) -> Span {
         Span::rows(1, &Range::single(key))
+    }
+
+    #[test]
+    fn an_item_that_is_out_of_order_is_not_written() {
+        for early in [put("a", "z", ""), put("b", "p", "")] {
+            let (mut builder, family) = (Builder::new(Vec::new(), 128 << 10), Family::default());
+            builder.add(&family, put("b", "q", "")).unwrap();
+            assert_eq!(builder.add(&family, early).unwrap_err().kind(), io::ErrorKind::InvalidData);
+        }
     }
 
     #[test]

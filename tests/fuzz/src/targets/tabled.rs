@@ -4,17 +4,17 @@ use super::{pair, scratch, split_once, texts, word};
 use crate::target::{ALLOWANCE, Target};
 use bytes::Bytes;
 use cairn_tabled::parsers::{
-    Action, Builder, Entry, Family, FileRef, Files, Item, Range, Span, Statement, Table, Tokens, anywhere,
-    compile, file_name, is_complete, literal, show_create, statements,
+    Action, Builder, Change, Entry, Family, FileRef, Files, Item, Order, Range, Span, Statement, Table,
+    Tokens, anywhere, compile, file_name, is_complete, literal, show_create, statements,
 };
 use std::{fs, io};
 
 /// The table that a statement makes, if it makes one.
 fn created(statement: &Statement) -> Option<Table> {
     let Statement::Order(order, _) = statement else { return None };
-    let create = order.create.clone()?;
+    let Order::Change { table, change: Change::Create(create) } = Order::clone(order) else { return None };
     Some(Table {
-        name: order.table.clone(),
+        name: table,
         families: create.families,
         retention: create.retention.unwrap_or_default(),
         micros: create.micros,
