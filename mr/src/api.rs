@@ -6,14 +6,17 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure};
 use clap::{Arg, ArgAction, Args, FromArgMatches, value_parser};
-use serde::{Deserialize, Serialize};
 
-use crate::cli::{self, Options};
+use crate::cli;
+use crate::draft::{Draft, Shipment};
+use crate::failure::fatal;
 use crate::input::{self, Records};
-use crate::job::Program;
-use crate::job::submit::{Draft, Shipment};
+use crate::options::{Options, assignment};
+use crate::program::{Program, Shipped};
+use crate::runner;
 use crate::shuffle::{Combining, Merge, Sorted, Sorter, hash_partition, pair, unpair};
-use crate::task::{self, Part, Task, Work};
+use crate::task::{Part, Task};
+use crate::work::Work;
 
 /// What a job's code returns. An error fails the attempt, and so does a panic.
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -65,11 +68,14 @@ pub trait Comparator {
     }
 }
 
+/// What `-D` has set.
+type Settings = BTreeMap<String, String>;
 type Sink<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> anyhow::Result<()>;
 
 /// Takes a task's output and counters, and tells it where it is.
 pub struct Context<'a> {
     task: &'a Task,
+    settings: &'a Settings,
     file: Option<&'a str>,
     sink: Sink<'a>,
     /// The engine's first failure. It ends the attempt once the job's code returns.
@@ -77,8 +83,8 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    fn new(task: &'a Task, sink: Sink<'a>) -> Context<'a> {
-        Context { task, file: None, sink, outcome: Ok(()) }
+    fn new(task: &'a Task, settings: &'a Settings, sink: Sink<'a>) -> Context<'a> {
+        Context { task, settings, file: None, sink, outcome: Ok(()) }
     }
 
     /// Emits a record. In the output it is a line: the key, and a tab and the value unless that is empty.
@@ -97,8 +103,7 @@ impl<'a> Context<'a> {
 
     /// The value of `-D name=value` on the command line.
     pub fn setting(&self, name: &str) -> Option<&'a str> {
-        let Program::Rust(shipped) = &self.task.job.program else { return None };
-        shipped.settings.get(name).map(String::as_str)
+        self.settings.get(name).map(String::as_str)
     }
 
     /// In a mapper, the name of the line's file.
@@ -136,9 +141,9 @@ impl Values<'_> {
         }
         self.outcome.as_ref().ok()?;
         let (key, value) = decode(self.comparator, self.input.peek()?);
-        self.taken = match self.comparator.filter(|_| !self.exact) {
-            Some(comparator) => key == self.first || comparator.same_group(&self.first, key),
-            None => key == self.first,
+        self.taken = match self.comparator {
+            Some(comparator) if !self.exact => key == self.first || comparator.same_group(&self.first, key),
+            _ => key == self.first,
         };
         self.taken.then_some((key, value))
     }
@@ -165,13 +170,6 @@ fn for_each_group(
         std::mem::replace(&mut values.outcome, Ok(())).and(result)?;
     }
     Ok(())
-}
-
-/// The part of a plan that is particular to a Rust job.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Shipped {
-    pub executable: String,
-    settings: BTreeMap<String, String>,
 }
 
 /// A job, and the command line that submits it.
@@ -224,10 +222,14 @@ impl Job {
     /// Submits the job as the command line says and waits for it, or runs a task if a worker started this process.
     pub fn main(self) -> ExitCode {
         let name = self.name;
-        cli::conclude(
-            name,
-            if task::is_task() { task::serve(Some(&mut Runner(self))) } else { self.submit() },
-        )
+        let outcome = if runner::is_task() {
+            runner::serve(Some(Box::new(|shipped| {
+                Box::new(Runner { job: self, settings: shipped.settings })
+            })))
+        } else {
+            self.submit()
+        };
+        cli::conclude(name, outcome)
     }
 
     fn submit(&self) -> anyhow::Result<()> {
@@ -238,7 +240,7 @@ impl Job {
             let argument = argument.value_name("INPUT").help("Files, directories or globs");
             command = command.arg(if index == 0 { argument } else { argument.long(flag) });
         }
-        let setting = Arg::new("settings").short('D').action(ArgAction::Append).value_parser(cli::assignment);
+        let setting = Arg::new("settings").short('D').action(ArgAction::Append).value_parser(assignment);
         command = command.arg(setting.value_name("NAME=VALUE").help("A setting for the job's code"));
         let matches = Options::augment_args(command).get_matches();
         let options = Options::from_arg_matches(&matches)?;
@@ -263,7 +265,10 @@ impl Job {
     }
 }
 
-struct Runner(Job);
+struct Runner {
+    job: Job,
+    settings: Settings,
+}
 
 fn write(out: &mut Part, key: &[u8], value: &[u8]) -> anyhow::Result<()> {
     out.text.extend_from_slice(key);
@@ -271,8 +276,13 @@ fn write(out: &mut Part, key: &[u8], value: &[u8]) -> anyhow::Result<()> {
     out.record(value)
 }
 
-fn run_mappers(task: &Task, mappers: &mut [(&str, Box<dyn Mapper>)], sink: Sink) -> anyhow::Result<()> {
-    let mut context = Context::new(task, sink);
+fn run_mappers(
+    task: &Task,
+    settings: &Settings,
+    mappers: &mut [(&str, Box<dyn Mapper>)],
+    sink: Sink,
+) -> anyhow::Result<()> {
+    let mut context = Context::new(task, settings, sink);
     for pieces in task.pieces.chunk_by(|a, b| a.input == b.input) {
         let mapper = &mut mappers[pieces[0].input].1;
         for piece in pieces {
@@ -310,11 +320,11 @@ impl Encoder<'_> {
             self.partitioner.map_or_else(|| hash_partition(key, reducers), |it| it.partition(key, reducers));
         ensure!(
             partition < reducers,
-            task::fatal(format!("the partitioner chose {partition} of {reducers} reducers"))
+            fatal(format!("the partitioner chose {partition} of {reducers} reducers"))
         );
         ensure!(
             key.len() + value.len() <= input::MAX_RECORD,
-            task::fatal("an emitted record is over the limit of 64 MiB")
+            fatal("an emitted record is over the limit of 64 MiB")
         );
         let Some(comparator) = self.comparator else { return Ok((partition, key, value)) };
         let (sort_key, both) = &mut self.buffers;
@@ -328,12 +338,13 @@ impl Encoder<'_> {
 
 impl Work for Runner {
     fn map(&mut self, task: &Task) -> anyhow::Result<()> {
-        let Job { mappers, combiner, partitioner, comparator, .. } = &mut self.0;
+        let settings = &self.settings;
+        let Job { mappers, combiner, partitioner, comparator, .. } = &mut self.job;
         let (reducers, partitioner, comparator) =
             (task.job.reducers, partitioner.as_deref(), comparator.as_deref());
         if reducers == 0 {
             let mut out = Part::create(task)?;
-            run_mappers(task, mappers, &mut |key, value| write(&mut out, key, value))?;
+            run_mappers(task, settings, mappers, &mut |key, value| write(&mut out, key, value))?;
             return out.finish();
         }
         let encoder = || Encoder { reducers, partitioner, comparator, buffers: Default::default() };
@@ -343,7 +354,7 @@ impl Work for Runner {
                 let mut sink = |key: &[u8], value: &[u8]| {
                     encoder.encode(key, value).and_then(|(to, key, value)| out.emit(to, key, value))
                 };
-                let mut context = Context::new(task, &mut sink);
+                let mut context = Context::new(task, settings, &mut sink);
                 for_each_group(input, comparator, true, |key, values| {
                     let result = combiner.combine(key, values, &mut context);
                     context.check(result)
@@ -351,18 +362,19 @@ impl Work for Runner {
             }) as _
         });
         let (mut sorter, mut encoder) = (Combining::create(task, task.budget(), combine)?, encoder());
-        run_mappers(task, mappers, &mut |key, value| {
+        run_mappers(task, settings, mappers, &mut |key, value| {
             encoder.encode(key, value).and_then(|(to, key, value)| sorter.emit(to, key, value))
         })?;
         sorter.finish()
     }
 
     fn reduce(&mut self, task: &Task, input: &mut Merge, out: &mut Part) -> anyhow::Result<()> {
-        let Job { reducer: Some(reducer), comparator, .. } = &mut self.0 else {
-            return Err(task::fatal("the job has no reducer"));
+        let settings = &self.settings;
+        let Job { reducer: Some(reducer), comparator, .. } = &mut self.job else {
+            return Err(fatal("the job has no reducer"));
         };
         let mut sink = |key: &[u8], value: &[u8]| write(out, key, value);
-        let mut context = Context::new(task, &mut sink);
+        let mut context = Context::new(task, settings, &mut sink);
         for_each_group(input, comparator.as_deref(), false, |key, values| {
             let result = reducer.reduce(key, values, &mut context);
             context.check(result)

@@ -27,15 +27,25 @@
 
 mod api;
 mod cli;
+mod draft;
+mod failure;
 mod input;
 mod job;
+mod meter;
+mod options;
+mod parts;
 mod patterns;
+mod place;
+mod program;
+mod runner;
 mod script;
 mod shuffle;
 mod streaming;
 mod table;
 mod task;
+mod work;
 mod worker;
+mod xattr;
 
 pub use api::{Combiner, Comparator, Context, Job, Mapper, Partitioner, Reducer, Result, Values};
 #[doc(hidden)]
@@ -45,7 +55,7 @@ pub use cli::{command, main};
 #[doc(hidden)]
 pub mod parsers {
     pub use crate::input::list;
+    pub use crate::meter::Meter;
     pub use crate::shuffle::run::{Cursor, RunWriter, spans};
     pub use crate::table::{Clock, Decimal, Number, Period, ReadOptions, Table, View};
-    pub use crate::task::Meter;
 }

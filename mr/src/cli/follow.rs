@@ -7,10 +7,11 @@ use anyhow::{Result, bail};
 use cairn_edge::signals::{INTERRUPT, StopFlag};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::options::Watching;
 use super::summary::Summary;
 use crate::job::schedule::{QUIET, live_workers};
-use crate::job::{Event, Home, Log, Outcome, Phase, now};
+use crate::job::{Event, Home, Log, Outcome, now};
+use crate::options::Watching;
+use crate::task::Phase;
 use crate::worker::{POLL, Shift, Worker};
 
 /// Each task has this many steps of the bar.

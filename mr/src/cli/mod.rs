@@ -2,7 +2,6 @@
 
 mod follow;
 mod inspect;
-mod options;
 mod summary;
 
 use std::io::{self, Write};
@@ -13,10 +12,11 @@ use anyhow::Result;
 use cairn_edge::signals::StopFlag;
 use clap::FromArgMatches;
 
-use crate::job::submit::{Draft, submit};
-use crate::{patterns, script, streaming, task, worker};
-
-pub use options::{Options, assignment};
+use crate::draft::Draft;
+use crate::job::submit::submit;
+use crate::options::{Options, Watching};
+use crate::program::Program;
+use crate::{patterns, runner, script, streaming, worker};
 
 /// Runs batch jobs on a Cairn mount, or in any directory
 #[derive(clap::Parser)]
@@ -80,7 +80,7 @@ enum Command {
         #[command(flatten)]
         which: inspect::Which,
         #[command(flatten)]
-        watching: options::Watching,
+        watching: Watching,
     },
 }
 
@@ -91,7 +91,7 @@ pub fn command() -> clap::Command {
 
 /// The whole of the `mr` executable.
 pub fn main() -> ExitCode {
-    conclude("mr", if task::is_task() { task::serve(None) } else { dispatch() })
+    conclude("mr", if runner::is_task() { runner::serve(None) } else { dispatch() })
 }
 
 pub fn conclude(name: &str, result: Result<()>) -> ExitCode {
@@ -104,7 +104,7 @@ pub fn conclude(name: &str, result: Result<()>) -> ExitCode {
     ExitCode::FAILURE
 }
 
-pub fn run(draft: Draft, options: &Options) -> Result<()> {
+pub fn run(draft: Draft<Program>, options: &Options) -> Result<()> {
     let stop = StopFlag::catch()?;
     let (home, log) = submit(draft, options)?;
     follow::follow(home, log, &options.watching, &stop)
@@ -116,21 +116,29 @@ fn dispatch() -> Result<()> {
         arguments = arguments.into_iter().map(streaming::respell).collect::<Result<_>>()?;
     }
     let matches = command().get_matches_from(arguments);
-    let (draft, options) = match Command::from_arg_matches(&matches)? {
-        Command::Run(args) => args.draft(matches.subcommand_matches("run").unwrap_or(&matches))?,
-        Command::Pattern(pattern) => pattern.draft()?,
-        Command::Script(args) => args.draft()?,
-        Command::Worker { mount, slots } => return worker::standing::run(&mount, slots),
-        Command::Jobs { mount, json } => return inspect::jobs(mount.as_deref(), json),
-        Command::Status { which, json } => return inspect::status(&which, json),
-        Command::Logs(which) => return inspect::logs(&which),
-        Command::Kill(which) => return inspect::kill(&which),
+    match Command::from_arg_matches(&matches)? {
+        Command::Run(args) => {
+            let (draft, options) = args.draft(matches.subcommand_matches("run").unwrap_or(&matches))?;
+            run(draft.map_program(|job| Program::Streaming(Box::new(job))), &options)
+        }
+        Command::Pattern(pattern) => {
+            let (draft, options) = pattern.draft()?;
+            run(draft.map_program(|job| Program::Pattern(Box::new(job))), &options)
+        }
+        Command::Script(args) => {
+            let (draft, options) = args.draft()?;
+            run(draft.map_program(|job| Program::Script(Box::new(job))), &options)
+        }
+        Command::Worker { mount, slots } => worker::standing::run(&mount, slots),
+        Command::Jobs { mount, json } => inspect::jobs(mount.as_deref(), json),
+        Command::Status { which, json } => inspect::status(&which, json),
+        Command::Logs(which) => inspect::logs(&which),
+        Command::Kill(which) => inspect::kill(&which),
         Command::Resume { which, watching } => {
             let (home, log) = which.find(true)?;
-            return follow::follow(home, log, &watching, &StopFlag::catch()?);
+            follow::follow(home, log, &watching, &StopFlag::catch()?)
         }
-    };
-    run(draft, &options)
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,9 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::job::schedule::SILENT;
-use crate::job::{Attempt, AttemptId, Counters, End, Home, Log, Outcome, Phase, PhaseState, now};
+use crate::job::{Attempt, End, Home, Log, Outcome, PhaseState, now};
+use crate::meter::Counters;
+use crate::task::{AttemptId, Phase};
 
 #[derive(Serialize)]
 pub struct Summary {
@@ -149,6 +151,9 @@ impl fmt::Display for Summary {
                 format!("  {attempt} on {worker}: {state}, {seconds:.1} s  {note}").trim_end()
             )?;
         }
-        self.error.iter().try_for_each(|error| writeln!(f, "{error}"))
+        if let Some(error) = &self.error {
+            writeln!(f, "{error}")?;
+        }
+        Ok(())
     }
 }

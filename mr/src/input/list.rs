@@ -12,8 +12,8 @@ use cairn_tabled_client::interchange::{Address, SCHEME};
 
 use super::Piece;
 use super::original::{self, Original};
-use crate::job::Place;
-use crate::job::output::Formats;
+use crate::parts::Formats;
+use crate::place::Place;
 
 /// The whole plan is one record of the job's log.
 const MAX_FILES: usize = 500_000;
@@ -75,8 +75,9 @@ fn is_hidden(path: &Path) -> bool {
 }
 
 fn expand(pattern: &Path) -> Result<Vec<PathBuf>> {
-    let Some(text) = pattern.to_str().filter(|_| pattern.symlink_metadata().is_err()) else {
-        return Ok(vec![pattern.to_owned()]);
+    let text = match pattern.to_str() {
+        Some(text) if pattern.symlink_metadata().is_err() => text,
+        _ => return Ok(vec![pattern.to_owned()]),
     };
     let mut found = Vec::new();
     for text in alternatives(text)? {

@@ -11,7 +11,7 @@ use cairn_records::HEAD_BYTES;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::job::xattr;
+use crate::xattr;
 
 const TAIL_BYTES: u64 = 4 << 10;
 /// A file that ends in the middle of a line must have been left alone for this long before that line counts.

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::MAX_RECORD;
 use super::original::{self, Original};
-use crate::job::Place;
-use crate::task::fatal;
+use crate::failure::fatal;
+use crate::place::Place;
 
 /// The records of one file that begin in `start..end`. A stream is always one piece.
 #[derive(Clone, Debug, Serialize, Deserialize)]

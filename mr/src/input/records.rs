@@ -9,7 +9,7 @@ use cairn_records::quotes::ends_in_quotes;
 use cairn_records::{Reader, Source};
 
 use super::{MAX_RECORD, Piece, original};
-use crate::task::Meter;
+use crate::meter::Meter;
 
 /// A piece's text, which reports its progress.
 struct Metered<'a> {

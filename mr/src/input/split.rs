@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Piece, Records};
-use crate::task::Meter;
+use crate::meter::Meter;
 
 /// From what is worth starting a process for, to a chunk.
 const DEFAULT_BYTES: (u64, u64) = (2 << 20, 64 << 20);
@@ -59,7 +59,9 @@ impl Splitting {
                     splits.push(Split { pieces: vec![piece], hosts: Vec::new(), scan: next.and(delimiter) });
                 }
                 room = 0;
-            } else if let Some(open) = splits.last_mut().filter(|_| cost(file) <= room) {
+            } else if cost(file) <= room
+                && let Some(open) = splits.last_mut()
+            {
                 open.pieces.push(file.clone());
                 room -= cost(file);
             } else {

@@ -14,7 +14,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Log, xattr};
+use super::Log;
+use crate::xattr;
 
 /// How many ended jobs `mr jobs` remembers.
 const KEPT_JOBS: usize = 200;

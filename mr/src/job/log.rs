@@ -1,122 +1,16 @@
-//! The events of a job, and one process's view of its log.
+//! One process's view of a job's log.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail};
 use cairn_journal::{Reader, Writer};
-use serde::{Deserialize, Serialize};
 
-use super::{Plan, State};
+use super::{Event, Plan, State};
 
 /// The most milliseconds that one look at the log adds to the observer's clock. A process that was paused,
 /// or whose mount stalled, has not learnt that the others were silent all that time.
 const MAX_CLOCK_STEP: u64 = 250;
-
-/// By group, then by name.
-pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Phase {
-    /// Finds which splits of a CSV file begin inside a quoted field.
-    Scan,
-    Map,
-    Reduce,
-    Commit,
-}
-
-impl Phase {
-    pub const ALL: [Phase; 4] = [Phase::Scan, Phase::Map, Phase::Reduce, Phase::Commit];
-
-    pub fn name(self) -> &'static str {
-        ["scan", "map", "reduce", "commit"][self as usize]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct TaskId {
-    pub phase: Phase,
-    pub index: usize,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct AttemptId {
-    pub task: TaskId,
-    pub number: usize,
-}
-
-impl fmt::Display for TaskId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}-{:05}", self.phase.name(), self.index)
-    }
-}
-
-impl fmt::Display for AttemptId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}.{}", self.task, self.number)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Progress {
-    pub bytes: u64,
-    pub millis: u64,
-    /// The last `reporter:status:` message.
-    pub status: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {
-    pub counters: Counters,
-    /// Of the file that the attempt wrote.
-    pub length: u64,
-    /// What a scan found.
-    pub quotes: [bool; 2],
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum End {
-    Done(Report),
-    /// Another attempt may do better.
-    Failed(String),
-    /// The input or the job is at fault, so no attempt would do better.
-    Fatal(String),
-    /// These attempts' output could not be read.
-    Lost(Vec<AttemptId>, String),
-    /// Its worker, or the chunkd of a file that it was writing, fell silent.
-    Abandoned(String),
-    /// Another attempt counted, or the job ended.
-    Unneeded,
-}
-
-/// `at` is the writer's wall clock in milliseconds. It is shown to users, and decides nothing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Event {
-    Claim {
-        attempt: AttemptId,
-        worker: String,
-        at: u64,
-    },
-    /// `standing` marks an `mr worker`, as against a submitter that works on its own job.
-    Beat {
-        worker: String,
-        standing: bool,
-        running: Vec<(AttemptId, Progress)>,
-    },
-    End {
-        attempt: AttemptId,
-        end: End,
-        progress: Progress,
-        stderr: String,
-        at: u64,
-    },
-    Kill {
-        at: u64,
-    },
-}
 
 pub fn now() -> u64 {
     millis(SystemTime::now())

@@ -3,7 +3,7 @@
 //! There is no master. Workers append claims and results to the job's log and all replay the same order,
 //! so the first claim wins and the job outlives any one process.
 
-pub mod commit;
+mod event;
 mod home;
 mod log;
 pub mod output;
@@ -11,9 +11,9 @@ mod plan;
 pub mod schedule;
 mod state;
 pub mod submit;
-pub mod xattr;
 
+pub use event::{End, Event, Progress, Report};
 pub use home::Home;
-pub use log::{AttemptId, Counters, End, Event, Log, Phase, Progress, Report, TaskId, now};
-pub use plan::{Place, Plan, Program, Settings};
+pub use log::{Log, now};
+pub use plan::Plan;
 pub use state::{Attempt, Outcome, PhaseState, State};

@@ -1,6 +1,5 @@
-//! Where a job's output goes, what it may replace, and what the next job can tell of it.
+//! Where a job's output goes, and what it may replace.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -11,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use cairn_edge::output::copy_rights;
 use cairn_edge::store::check_mounted;
 
-use super::commit::{FORMAT, SUCCESS};
-use crate::cli::Options;
 use crate::input::Piece;
+use crate::options::Options;
+use crate::parts::{FORMAT, SUCCESS, is_part};
 
 /// Where the output goes, with links resolved, once its parent exists.
 pub fn resolve<'a>(options: &Options, inputs: impl Iterator<Item = &'a Piece>) -> Result<PathBuf> {
@@ -70,24 +69,6 @@ pub fn check_replaceable(output: &Path) -> Result<()> {
     Ok(())
 }
 
-/// What the `.format` of each directory says, read once however many parts it has.
-#[derive(Default)]
-pub struct Formats(HashMap<PathBuf, Option<String>>);
-
-impl Formats {
-    /// The extension that stands for a file's format, if it is a part with a header.
-    pub fn of(&mut self, file: &Path) -> Option<String> {
-        if !is_part(file.file_name()?.as_bytes()) {
-            return None;
-        }
-        let read = |path: &PathBuf| {
-            let format = fs::read_to_string(path).ok()?;
-            ["csv", "tsv"].contains(&format.trim()).then(|| format.trim().to_owned())
-        };
-        self.0.entry(file.with_file_name(FORMAT)).or_insert_with_key(read).clone()
-    }
-}
-
 /// Gives a new output the rights of the one that it replaces, and its parts those of the first old part.
 pub fn keep_rights(old: &Path, new: &Path) -> io::Result<()> {
     let parts_of = |output: &Path| -> io::Result<Vec<PathBuf>> {
@@ -104,28 +85,4 @@ pub fn keep_rights(old: &Path, new: &Path) -> io::Result<()> {
         }
     }
     copy_rights(old, &File::open(new)?)
-}
-
-/// Such as `part-00000.gz`, or Hadoop's `part-r-00000`.
-fn is_part(name: &[u8]) -> bool {
-    let Some(rest) = name.strip_prefix(b"part-") else { return false };
-    let number = rest.strip_prefix(b"r-").or(rest.strip_prefix(b"m-")).unwrap_or(rest);
-    number.get(..5).is_some_and(|digits| digits.iter().all(u8::is_ascii_digit))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_format_of_each_directory_is_read_once() {
-        let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        fs::write(first.path().join(FORMAT), "csv\n").unwrap();
-        let mut formats = Formats::default();
-        assert_eq!(formats.of(&first.path().join("part-00000")).as_deref(), Some("csv"));
-        fs::remove_file(first.path().join(FORMAT)).unwrap();
-        assert_eq!(formats.of(&second.path().join("part-00000")), None);
-        assert_eq!(formats.of(&first.path().join("part-00001")).as_deref(), Some("csv"));
-        assert_eq!(formats.of(&first.path().join("notes")), None);
-    }
 }

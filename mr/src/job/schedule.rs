@@ -1,6 +1,7 @@
 //! Chooses what a worker should claim next. Times are milliseconds on the observer's clock.
 
-use super::{AttemptId, End, State, TaskId};
+use super::{End, State};
+use crate::task::{AttemptId, TaskId};
 
 pub const BEAT: u64 = 1000;
 /// After this much silence a worker's tasks get backups, and a submitter stops counting on it.
@@ -105,8 +106,9 @@ pub fn abandoned(state: &State) -> impl Iterator<Item = AttemptId> {
 #[cfg(test)]
 mod tests {
     use super::super::state::tests::*;
-    use super::super::{Event, Phase, Progress};
+    use super::super::{Event, Progress};
     use super::*;
+    use crate::task::Phase;
 
     fn next(state: &State, worker: &str) -> Option<AttemptId> {
         Chooser { state, worker, backups: true }.next(|task| task.index == 2)

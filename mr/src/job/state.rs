@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{AttemptId, Counters, End, Event, Phase, Plan, Progress, Report, TaskId};
+use super::{End, Event, Plan, Progress, Report};
+use crate::meter::Counters;
+use crate::task::{AttemptId, Phase, TaskId};
 
 /// How often a task may lose its worker or its output. That is no fault of the task, but it must end.
 const MAX_MISHAPS: u32 = 20;

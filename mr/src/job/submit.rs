@@ -1,61 +1,27 @@
 //! Turns what a user asked for into a job on the mount.
 
-use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::hash::BuildHasher;
 use std::io::BufReader;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use cairn_tabled_client::interchange::Address;
 
-use super::commit::SUCCESS;
-use super::{Home, Log, Place, Plan, Program, Settings, now, output, xattr};
-use crate::cli::Options;
-use crate::input::{Piece, Split, Splitting};
+use super::{Home, Log, Plan, now, output};
+use crate::draft::{Draft, Shipment};
+use crate::input::{Split, Splitting};
+use crate::options::Options;
+use crate::parts::SUCCESS;
+use crate::place::Place;
+use crate::program::{JobSpec, Program};
 use crate::shuffle::MAX_PARTITIONS;
+use crate::task::Settings;
+use crate::xattr;
 
-/// A file or directory for the tasks' working directories.
-pub struct Shipment {
-    pub source: PathBuf,
-    pub name: OsString,
-    /// It is an archive, and tasks see a directory of its contents.
-    pub unpack: bool,
-}
-
-pub struct Draft {
-    pub name: String,
-    pub program: Program,
-    pub files: Vec<Piece>,
-    pub side: Vec<Piece>,
-    pub reducers: usize,
-    pub shipments: Vec<Shipment>,
-    pub lines_per_map: Option<u64>,
-    /// So many maps each read all the files, instead of a split of them.
-    pub readings: Option<usize>,
-    pub lazy: bool,
-}
-
-impl Draft {
-    pub fn new(name: &str, program: Program, files: Vec<Piece>, reducers: usize) -> Draft {
-        let (side, shipments) = (Vec::new(), Vec::new());
-        Draft {
-            name: name.to_owned(),
-            program,
-            files,
-            side,
-            reducers,
-            shipments,
-            lines_per_map: None,
-            readings: None,
-            lazy: false,
-        }
-    }
-}
-
-pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
+pub fn submit(draft: Draft<Program>, options: &Options) -> Result<(Home, Log)> {
     ensure!(draft.reducers <= MAX_PARTITIONS, "a job can have at most {MAX_PARTITIONS} reducers");
     let mut splits = splits_of(&draft, options)?;
     let table = options.table();
@@ -76,7 +42,9 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
     home.tidy();
     if !home.workers()?.is_empty() {
         for split in &mut splits {
-            split.hosts = split.pieces.first().map(xattr::hosts).unwrap_or_default();
+            if let Some(piece) = split.pieces.first() {
+                split.hosts = xattr::hosts(&piece.path, piece.start.midpoint(piece.end));
+            }
         }
     }
 
@@ -90,7 +58,6 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
     let settings = Settings {
         id: id.clone(),
         name: options.name.clone().unwrap_or(draft.name),
-        program: draft.program,
         maps: splits.len(),
         reducers: draft.reducers,
         memory: options.memory,
@@ -104,7 +71,13 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
         files: draft.shipments.iter().map(|shipment| Place(shipment.name.clone().into())).collect(),
         table: table.map(|url| (url.to_owned(), now() as i64 * 1000)),
     };
-    let plan = Plan { settings, splits, side, submitted: now(), shared };
+    let plan = Plan {
+        settings: JobSpec { program: draft.program, settings },
+        splits,
+        side,
+        submitted: now(),
+        shared,
+    };
     let started = prepare(&home.scratch(&id), parent, &draft.shipments)
         .and_then(|()| Log::create(&home.log(&id), &plan));
     if started.is_err() {
@@ -114,7 +87,7 @@ pub fn submit(draft: Draft, options: &Options) -> Result<(Home, Log)> {
     Ok((home, started?))
 }
 
-fn splits_of(draft: &Draft, options: &Options) -> Result<Vec<Split>> {
+fn splits_of(draft: &Draft<Program>, options: &Options) -> Result<Vec<Split>> {
     if let Some(readings) = draft.readings {
         let pieces = draft.files.iter().filter(|file| file.length > 0).cloned().collect();
         return Ok(vec![Split { pieces, ..Split::default() }; readings]);

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Common, Kind, draft, take_labels};
-use crate::cli::Options;
-use crate::job::submit::Draft;
+use super::{Common, Kind, Pattern, draft, take_labels};
+use crate::draft::Draft;
+use crate::options::Options;
 use crate::shuffle::{Merge, Sorted, Tally, take_total};
 use crate::table::{Column, Grid, OutputOptions, RowOutput, Style, Table, View};
 use crate::task::{Part, Task};
@@ -34,7 +34,7 @@ pub enum Count {
 }
 
 impl CountArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let (mut table, files) = self.common.open()?;
         let by = table.columns(&self.by, View::Text);
         let shape = table.settle(&files)?;
@@ -49,7 +49,7 @@ impl CountArgs {
 }
 
 impl DistinctArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let CountArgs { by, write, common } = self.args;
         let (mut table, files) = common.open()?;
         let count =

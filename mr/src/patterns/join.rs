@@ -9,13 +9,15 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, draft};
-use crate::cli::Options;
+use super::{Kind, Pattern, draft};
+use crate::draft::Draft;
+use crate::failure::fatal;
 use crate::input::{self, Piece};
-use crate::job::submit::Draft;
+use crate::meter::Meter;
+use crate::options::Options;
 use crate::shuffle::{Bag, Merge, Sorted, Sorter, hash_partition, pair, unpair};
 use crate::table::{Column, Grid, OutputOptions, ReadOptions, Row, Shape, Style, Table, View};
-use crate::task::{Meter, Part, Task, fatal};
+use crate::task::{Part, Task};
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
@@ -129,7 +131,12 @@ impl Sides {
     }
 
     /// The output has the keys, the left's other columns, then the right's. `grid` has no names yet.
-    fn draft(self, opened: [Opened; 2], mut join: Join, replicated: bool) -> Result<(Draft, Options)> {
+    fn draft(
+        self,
+        opened: [Opened; 2],
+        mut join: Join,
+        replicated: bool,
+    ) -> Result<(Draft<Pattern>, Options)> {
         let (mut tables, mut files) = (Vec::new(), Vec::new());
         for (side, Opened { mut table, files: own, keys, mut shape }) in opened.into_iter().enumerate() {
             let tabular = matches!(join.grid.style, Style::Delimited(_));
@@ -164,7 +171,7 @@ impl Sides {
 }
 
 impl JoinArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let cross = self.kind == Type::Cross;
         ensure!(
             cross == self.sides.on.is_empty(),
@@ -191,7 +198,7 @@ impl JoinArgs {
 }
 
 impl NestArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         ensure!(!self.sides.on.is_empty(), "nest needs --on PARENT_COLUMN=CHILD_COLUMN");
         let (style, name) = match self.to {
             Tree::Json => (Style::Json, self.name.unwrap_or("children".into())),

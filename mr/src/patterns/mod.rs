@@ -2,6 +2,7 @@
 
 mod count;
 mod join;
+mod lot;
 mod select;
 mod sort;
 mod stats;
@@ -14,15 +15,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::cli::Options;
+use crate::draft::Draft;
 use crate::input::{self, Piece};
-use crate::job::Program;
-use crate::job::submit::Draft;
+use crate::options::Options;
 use crate::shuffle::Merge;
 use crate::table::{OutputOptions, ReadOptions, RowOutput, Table};
-use crate::task::{Part, Task, Work};
+use crate::task::{Part, Task};
+use crate::work::Work;
 
-pub use select::lot;
+pub use lot::lot;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -68,7 +69,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         match self {
             Command::Wordcount(args) => args.draft(),
             Command::Grep(args) => args.draft(),
@@ -137,8 +138,8 @@ enum Kind {
     Join(join::Join),
 }
 
-fn draft(name: &str, tables: Vec<Table>, kind: Kind, files: Vec<Piece>, reducers: usize) -> Draft {
-    Draft::new(name, Program::Pattern(Box::new(Pattern { tables, kind })), files, reducers)
+fn draft(name: &str, tables: Vec<Table>, kind: Kind, files: Vec<Piece>, reducers: usize) -> Draft<Pattern> {
+    Draft::new(name, Pattern { tables, kind }, files, reducers)
 }
 
 impl Pattern {

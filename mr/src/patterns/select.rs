@@ -2,12 +2,11 @@
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::top::{Rank, Top};
-use super::{Common, Kind, Passing, draft};
-use crate::cli::Options;
-use crate::job::submit::Draft;
+use super::{Common, Kind, Passing, Pattern, draft, lot};
+use crate::draft::Draft;
+use crate::options::Options;
 use crate::table::{self, Column, Row, RowOutput, Table, View};
 use crate::task::{Part, Task};
 
@@ -62,13 +61,8 @@ pub struct Select {
     pub output: RowOutput,
 }
 
-/// A random number for a record that does not depend on how its file was split.
-pub fn lot(row: &Row, seed: u64) -> u64 {
-    xxh3_64_with_seed(&row.offset.to_le_bytes(), xxh3_64_with_seed(row.piece.name.as_bytes(), seed))
-}
-
 impl GrepArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let pattern = if self.fixed_strings { regex::escape(&self.pattern) } else { self.pattern };
         table::regex(&pattern, self.ignore_case)?;
         let (mut table, files) = self.common.open()?;
@@ -81,7 +75,7 @@ impl GrepArgs {
 }
 
 impl SampleArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let (mut table, files) = self.common.open()?;
         let (output, seed) = (self.passing.output(&mut table, &files, &self.common.options)?, self.seed);
         let (kind, reducers) = match (self.count, self.fraction.unwrap_or_default()) {

@@ -6,13 +6,14 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Common, Kind, Passing, draft};
-use crate::cli::Options;
+use super::{Common, Kind, Passing, Pattern, draft};
+use crate::draft::Draft;
 use crate::input::{Piece, Records};
-use crate::job::submit::Draft;
+use crate::meter::Meter;
+use crate::options::Options;
 use crate::shuffle::{LocalSort, Merge, Sorted, Sorter, prefix};
 use crate::table::{Column, Row, RowOutput, Table, View};
-use crate::task::{self, Meter, Part, Task};
+use crate::task::{self, Part, Task};
 
 /// How many places are sampled for each reducer, and at most.
 const PLACES: (u64, u64) = (16, 2048);
@@ -50,7 +51,7 @@ pub struct Sort {
 }
 
 impl Args {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let (mut table, files) = self.common.open()?;
         let mut by = table.columns(&self.by, View::Text);
         if self.reverse && by.is_empty() {

@@ -6,9 +6,9 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Common, Kind, draft, take_labels};
-use crate::cli::Options;
-use crate::job::submit::Draft;
+use super::{Common, Kind, Pattern, draft, take_labels};
+use crate::draft::Draft;
+use crate::options::Options;
 use crate::shuffle::{Merge, Sorted, Tally, key, take_total};
 use crate::table::{Column, Grid, Number, OutputOptions, Style, Table, View};
 use crate::task::{Part, Task};
@@ -36,7 +36,7 @@ pub struct Stats {
 }
 
 impl Args {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let (mut table, files) = self.common.open()?;
         let (of, by) = (table.column(&self.of, View::Number), table.columns(&self.by, View::Text));
         let shape = table.settle(&files)?;

@@ -3,9 +3,9 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::{Common, Kind, Passing, draft};
-use crate::cli::Options;
-use crate::job::submit::Draft;
+use super::{Common, Kind, Passing, Pattern, draft};
+use crate::draft::Draft;
+use crate::options::Options;
 use crate::shuffle::{Combining, Merge, Sorted, hash_partition, pair, unpair};
 use crate::table::{Column, RowOutput, Table, View};
 use crate::task::{Part, Task};
@@ -46,7 +46,7 @@ pub struct Top {
 }
 
 impl Args {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         let (mut table, files) = self.common.open()?;
         let (mut of, by) = (table.columns(&self.of, View::Number), table.columns(&self.by, View::Text));
         of.iter_mut().for_each(|column| column.descending |= !self.smallest);
@@ -98,7 +98,7 @@ impl Top {
             let group = key.len();
             match &self.rank {
                 Rank::Columns(columns) => row.put_order(columns, &mut key)?,
-                Rank::Lot { seed } => key.extend(super::select::lot(row, *seed).to_be_bytes()),
+                Rank::Lot { seed } => key.extend(super::lot(row, *seed).to_be_bytes()),
             }
             pair(&mut value, &key[..group], self.output.render(row, &mut buffer)?);
             sorter.emit(partition(&key[..group]), &key, &value)

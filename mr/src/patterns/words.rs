@@ -4,10 +4,10 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::word_finder::{WordFinder, is_not_space, is_word};
-use super::{Common, Kind, draft};
-use crate::cli::Options;
+use super::{Common, Kind, Pattern, draft};
+use crate::draft::Draft;
 use crate::input::Records;
-use crate::job::submit::Draft;
+use crate::options::Options;
 use crate::shuffle::{Merge, RecentWords, Tally, take_total};
 use crate::table::{Column, Style, Table, View};
 use crate::task::{Part, Task};
@@ -38,11 +38,11 @@ pub struct Words {
 }
 
 impl WordcountArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         self.draft_as("wordcount", None)
     }
 
-    fn draft_as(self, name: &str, id: Option<String>) -> Result<(Draft, Options)> {
+    fn draft_as(self, name: &str, id: Option<String>) -> Result<(Draft<Pattern>, Options)> {
         let (mut table, files) = self.common.open()?;
         let [column, id] = [self.column, id].map(|name| name.map(|name| table.column(&name, View::Text)));
         if !table.is_plain() {
@@ -55,7 +55,7 @@ impl WordcountArgs {
 }
 
 impl IndexArgs {
-    pub fn draft(self) -> Result<(Draft, Options)> {
+    pub fn draft(self) -> Result<(Draft<Pattern>, Options)> {
         self.words.draft_as("index", self.id)
     }
 }

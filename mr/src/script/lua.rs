@@ -80,7 +80,7 @@ fn number(value: &Value, decimal: Option<Decimal>) -> mlua::Result<Option<Number
         Value::Number(number) if number.is_finite() => Ok(Some((*number).into())),
         Value::Number(_) => refuse("a number is infinite or not a number"),
         Value::Integer(integer) if integer.unsigned_abs() < 1 << 53 => Ok(Some((*integer as f64).into())),
-        _ => Number::parse(&text(value)?, decimal.filter(|_| value.is_string())).or_else(refuse),
+        _ => Number::parse(&text(value)?, if value.is_string() { decimal } else { None }).or_else(refuse),
     }
 }
 

@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::cli::Options;
-use crate::job::Program;
-use crate::job::submit::Draft;
+use crate::draft::Draft;
+use crate::options::Options;
 use crate::patterns::Common;
 use crate::shuffle::Merge;
 use crate::table::Table;
-use crate::task::{Part, Task, Work};
+use crate::task::{Part, Task};
+use crate::work::Work;
 use aggregator::{Aggregator, Collector};
 use lua::Interpreter;
 
@@ -40,7 +40,7 @@ pub struct Script {
 }
 
 impl Args {
-    pub fn draft(mut self) -> Result<(Draft, Options)> {
+    pub fn draft(mut self) -> Result<(Draft<Script>, Options)> {
         let (name, source) = match self.execute {
             Some(source) => ("script".to_owned(), source),
             None => {
@@ -58,7 +58,7 @@ impl Args {
         script.table.all_columns = interpreter.takes_row;
         script.table.settle(&files)?;
         let reducers = self.common.options.reducers_for(&files, 256 << 20);
-        Ok((Draft::new("script", Program::Script(Box::new(script)), files, reducers), self.common.options))
+        Ok((Draft::new("script", script, files, reducers), self.common.options))
     }
 }
 

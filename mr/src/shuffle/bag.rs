@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use crate::task::{Meter, ScratchFile, Task};
+use crate::meter::Meter;
+use crate::task::{ScratchFile, Task};
 
 pub struct Bag<'a> {
     meter: &'a Meter,

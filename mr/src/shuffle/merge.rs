@@ -6,8 +6,9 @@ use anyhow::Result;
 
 use super::Sorted;
 use super::run::{self, Cursor, RunWriter, Span};
-use crate::job::xattr;
-use crate::task::{Lost, Task};
+use crate::failure::Lost;
+use crate::task::Task;
+use crate::xattr;
 
 /// The mount is slow in smaller reads, and no faster in larger ones.
 const READ_BYTES: (usize, usize) = (128 << 10, 1000 << 10);

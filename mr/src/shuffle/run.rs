@@ -18,7 +18,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::buffer::Buffer;
 use super::{Extent, prefix_within, put_lengths};
-use crate::task::{Meter, ScratchFile};
+use crate::meter::Meter;
+use crate::task::ScratchFile;
 
 /// The last byte is the version.
 const MAGIC: &[u8; 5] = b"CRNS\x02";
@@ -89,17 +90,28 @@ impl<'a> RunWriter<'a> {
     pub fn spill(&mut self, buffer: &mut Buffer, stored: impl Fn(&[u8]) -> &[u8]) -> Result<()> {
         buffer.sort();
         self.begin_run();
-        let mut before: &[u8] = &[];
+        let (mut partition_before, mut before): (usize, &[u8]) = (0, &[]);
         buffer.for_each(|partition, key, value| {
-            self.put(partition, std::mem::replace(&mut before, key), key, stored(value))
+            if partition != partition_before {
+                assert!(partition_before < partition, "a run's partitions are out of order");
+                (partition_before, before) = (partition, &[]);
+            }
+            let shared = self.put(partition, before, key, stored(value))?;
+            // One byte decides, unless the keys share more than `MAX_SHARED`.
+            assert!(before.get(shared) <= key.get(shared), "a run's keys are out of order");
+            before = key;
+            Ok(())
         })?;
         buffer.clear();
         Ok(())
     }
 
     /// Adds a record to the run. Partitions must come in order. `before` is the last record's key, or any start of it.
+    /// Returns how many bytes of the key were left out.
+    ///
+    /// It does not assert the order of keys: a merge learns only at the end of a span that what it read was damaged.
     #[inline(always)]
-    pub fn put(&mut self, partition: usize, before: &[u8], key: &[u8], value: &[u8]) -> Result<()> {
+    pub fn put(&mut self, partition: usize, before: &[u8], key: &[u8], value: &[u8]) -> Result<usize> {
         if self.pending.len() + key.len() + value.len() > WRITE_BYTES {
             self.flush()?;
         }
@@ -107,6 +119,7 @@ impl<'a> RunWriter<'a> {
         let shared = if self.open == Some(span) {
             shared_bytes(before, key)
         } else {
+            assert!(partition < self.partitions, "a record would land in another run");
             self.close_span();
             self.spans[span].start = self.written + self.pending.len() as u64;
             self.open = Some(span);
@@ -116,7 +129,7 @@ impl<'a> RunWriter<'a> {
         put_lengths(&mut self.pending, key.len() - shared, value.len());
         self.pending.extend_from_slice(&key[shared..]);
         self.pending.extend_from_slice(value);
-        Ok(())
+        Ok(shared)
     }
 
     fn close_span(&mut self) {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::Result;
 
 use super::Emit;
-use crate::task::fatal;
+use crate::failure::fatal;
 
 const KINDS: &str = "LongValueSum, LongValueMax, LongValueMin, DoubleValueSum, StringValueMax, StringValueMin, \
                      UniqValueCount or ValueHistogram";
@@ -164,7 +164,7 @@ impl Aggregate {
             Total::Tally { counts, histogram: true, .. } => histogram(&counts).into_bytes(),
             Total::Tally { counts, .. } => counts.values().sum::<u64>().to_string().into_bytes(),
         };
-        let id = memchr::memchr(b':', &key).filter(|_| !self.combining).map_or(0, |colon| colon + 1);
+        let id = if self.combining { 0 } else { memchr::memchr(b':', &key).map_or(0, |colon| colon + 1) };
         emit(&key[id..], &value)
     }
 }

@@ -10,10 +10,10 @@ use super::config::Config;
 use super::keys::{Cut, Keys};
 use super::selection::Selection;
 use super::{Stage, Streaming, command, shipped};
-use crate::cli::Options;
-use crate::input::{self, Codec};
-use crate::job::Program;
-use crate::job::submit::{Draft, Shipment};
+use crate::draft::{Draft, Shipment};
+use crate::input;
+use crate::options::Options;
+use crate::parts::Codec;
 
 const OPTIONS: [&str; 20] = [
     "input",
@@ -75,10 +75,10 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', value_name = "PATHS")]
     archives: Vec<String>,
     /// A variable for the commands' environment
-    #[arg(long, value_name = "NAME=VALUE", value_parser = crate::cli::assignment)]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = crate::options::assignment)]
     cmdenv: Vec<(String, String)>,
     /// A Hadoop setting, under its old or its new name
-    #[arg(short = 'D', long = "jobconf", value_name = "NAME=VALUE", value_parser = crate::cli::assignment)]
+    #[arg(short = 'D', long = "jobconf", value_name = "NAME=VALUE", value_parser = crate::options::assignment)]
     settings: Vec<(String, String)>,
     /// TextInputFormat, KeyValueTextInputFormat or NLineInputFormat
     #[arg(long, value_name = "CLASS")]
@@ -151,11 +151,15 @@ fn apply(config: &Config, options: &mut Options, input_bytes: u64) -> Result<()>
 }
 
 impl Args {
-    pub fn draft(mut self, matches: &ArgMatches) -> Result<(Draft, Options)> {
+    pub fn draft(mut self, matches: &ArgMatches) -> Result<(Draft<Streaming>, Options)> {
         let mut config = Config::default();
         self.settings.iter().for_each(|(name, value)| config.set(name, value));
-        self.partitioner.iter().for_each(|class| config.set("mapreduce.job.partitioner.class", class));
-        self.inputformat.iter().for_each(|class| config.set("mapreduce.job.inputformat.class", class));
+        if let Some(class) = &self.partitioner {
+            config.set("mapreduce.job.partitioner.class", class);
+        }
+        if let Some(class) = &self.inputformat {
+            config.set("mapreduce.job.inputformat.class", class);
+        }
         let lines_per_map = match config.class("mapreduce.job.inputformat.class") {
             None | Some("TextInputFormat" | "KeyValueTextInputFormat" | "CombineTextInputFormat") => None,
             Some("NLineInputFormat") => {
@@ -177,7 +181,10 @@ impl Args {
 
         let none = self.reducer.as_deref() == Some("NONE");
         let reducers = if none { 0 } else { self.options.reducers.unwrap_or(1) };
-        let reducer = self.reducer.as_deref().filter(|_| !none).map_or(Ok(Stage::Identity), stage)?;
+        let reducer = match self.reducer.as_deref() {
+            Some(reducer) if !none => stage(reducer)?,
+            _ => Stage::Identity,
+        };
         let combiner = self.combiner.as_deref().map(stage).transpose()?;
         let combiner = combiner.or((reducer == Stage::Aggregate).then_some(Stage::Aggregate));
         let mut mappers = self.mapper.iter().map(|text| stage(text)).collect::<Result<Vec<_>>>()?;
@@ -190,7 +197,7 @@ impl Args {
         Cut::of_map(&job.config).and(Cut::of_reduce(&job.config))?;
         Selection::new(&job.config, "map").and(Selection::new(&job.config, "reduce"))?;
         let shipments = self.shipments()?;
-        let draft = Draft::new("streaming", Program::Streaming(Box::new(job)), files, reducers);
+        let draft = Draft::new("streaming", job, files, reducers);
         Ok((Draft { shipments, lines_per_map, lazy: self.lazy, ..draft }, self.options))
     }
 
@@ -218,8 +225,10 @@ impl Args {
         for (text, unpack) in
             self.files.iter().map(|it| (it, false)).chain(self.archives.iter().map(|it| (it, true)))
         {
-            let (source, name) =
-                text.rsplit_once('#').filter(|_| !Path::new(text).exists()).unwrap_or((text, text));
+            let (source, name) = match text.rsplit_once('#') {
+                Some(parts) if !Path::new(text).exists() => parts,
+                _ => (text.as_str(), text.as_str()),
+            };
             let source = local(source.as_ref());
             source.metadata().with_context(|| format!("cannot ship {}", source.display()))?;
             let name = Path::new(name)

@@ -8,8 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::pipeline::Pipelines;
 use super::shipped;
+use crate::failure::fatal;
 use crate::input::MAX_RECORD;
-use crate::task::{Meter, Task, fatal};
+use crate::meter::Meter;
+use crate::task::Task;
 
 /// A pipe's own capacity.
 const PIPE_BYTES: usize = 64 << 10;

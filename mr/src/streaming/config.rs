@@ -8,8 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::input::Piece;
-use crate::job::Phase;
-use crate::task::Task;
+use crate::task::{Phase, Task};
 
 /// Hadoop 1's names, and what they are called since.
 const RENAMED: [(&str, &str); 35] = [

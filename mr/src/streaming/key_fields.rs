@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::keys::find;
+use super::separator::find;
 use crate::shuffle::key;
 
 /// A field and a character in it, counted from 1. As an end, character 0 is the field's last.

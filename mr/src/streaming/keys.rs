@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 
 use super::config::Config;
 use super::key_fields::KeyFields;
+use super::separator::find;
 use super::{Emit, Stage, Streaming, aggregate};
 use crate::shuffle::{key, pair, unpair};
 
@@ -11,16 +12,6 @@ use crate::shuffle::{key, pair, unpair};
 pub struct Cut<'a> {
     separator: &'a [u8],
     fields: usize,
-}
-
-/// Where `separator` first stands in `text`. An empty one stands nowhere.
-#[inline]
-pub fn find(text: &[u8], separator: &[u8]) -> Option<usize> {
-    match separator {
-        [] => None,
-        [byte] => memchr::memchr(*byte, text),
-        _ => memchr::memmem::find(text, separator),
-    }
 }
 
 impl<'a> Cut<'a> {

@@ -8,6 +8,7 @@ mod key_fields;
 mod keys;
 mod pipeline;
 mod selection;
+mod separator;
 mod shipped;
 
 use std::ffi::OsString;
@@ -18,7 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::input::{Piece, Records};
 use crate::shuffle::{Combining, Merge, Sorted, Sorter};
-use crate::task::{Part, Task, Work};
+use crate::task::{Part, Task};
+use crate::work::Work;
 use command::Pipe;
 use config::Config;
 use keys::{Cut, Keys};
@@ -120,7 +122,11 @@ impl Streaming {
             }
             Ok(())
         };
-        match self.combiner.as_ref().filter(|_| combining).unwrap_or(&self.reducer) {
+        let stage = match &self.combiner {
+            Some(combiner) if combining => combiner,
+            _ => &self.reducer,
+        };
+        match stage {
             Stage::Command(command) => {
                 let cut =
                     if combining { Cut::of_combiner(&self.config) } else { Cut::of_reduce(&self.config) }?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::Emit;
 use super::config::Config;
-use super::keys::find;
+use super::separator::find;
 
 pub struct Selection<'a> {
     pub separator: &'a [u8],

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::fields::Splitter;
-use super::layout::{Kind, Layout, Shape, Slot};
+use super::shape::{Kind, Layout, Shape, Slot};
 use super::{Bad, Clock, Number, Period, Table};
+use crate::failure::fatal;
 use crate::input::Piece;
 use crate::shuffle::key;
-use crate::task::fatal;
 
 /// How a column's text is taken.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -143,7 +143,10 @@ impl Row<'_> {
 
     /// `None` for a missing value.
     pub fn number(&self, column: &Column) -> Result<Option<Number>> {
-        let decimal = self.table.decimal().filter(|_| !self.is_literal(column));
+        let decimal = match self.table.decimal() {
+            Some(_) if self.is_literal(column) => None,
+            decimal => decimal,
+        };
         Number::parse(self.text(column)?, decimal).map_err(|why| self.blame(column, why))
     }
 

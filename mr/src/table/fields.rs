@@ -7,7 +7,7 @@ use cairn_records::{Fields, members};
 use regex::bytes::CaptureLocations;
 
 use super::bad;
-use super::layout::{Kind, Layout, Slot};
+use super::shape::{Kind, Layout, Slot};
 
 /// Bounds the depth to which the XML parser recurses.
 const MAX_XML_TAGS: usize = 2000;
@@ -75,11 +75,8 @@ impl Splitter {
         let mut groups = self.groups.take().unwrap_or_else(|| regex.capture_locations());
         let matched = regex.captures_read(&mut groups, record).is_some();
         for group in 1..groups.len() {
-            self.fields.push(
-                "",
-                groups.get(group).filter(|_| matched).map_or(b"", |(start, end)| &record[start..end]),
-                false,
-            );
+            let found = if matched { groups.get(group) } else { None };
+            self.fields.push("", found.map_or(b"", |(start, end)| &record[start..end]), false);
         }
         self.groups = Some(groups);
         if matched { Ok(()) } else { Err(bad("the line does not match the format's expression")) }
@@ -116,9 +113,10 @@ impl Splitter {
     fn add_nested(&mut self, layout: &Layout) {
         for slot in &layout.slots {
             let Slot::Named(path) = slot else { continue };
-            let Some((first, steps)) = path.split_once('.').filter(|_| self.find(path).is_none()) else {
+            let Some((first, steps)) = path.split_once('.') else { continue };
+            if self.find(path).is_some() {
                 continue;
-            };
+            }
             let Some(outer) = self.find(first).filter(|&at| self.is_literal(at)) else { continue };
             let outer = String::from_utf8_lossy(self.value(outer)).into_owned();
             let inner = steps.split('.').try_fold(&*outer, |json, step| {

@@ -3,10 +3,11 @@
 mod column;
 mod fields;
 mod filter;
-mod layout;
 mod number;
 mod output;
+mod probe;
 mod scan;
+mod shape;
 mod time;
 
 use anyhow::{Context, Result};
@@ -15,13 +16,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::input::Piece;
 use filter::Filter;
-use layout::{Layout, Slot};
+use shape::{Layout, Slot};
 
 pub use cairn_records::Style;
 pub use column::{Column, Row, View};
-pub use layout::{Kind, Shape};
 pub use number::Number;
 pub use output::{Grid, OutputOptions, RowOutput};
+pub use shape::{Kind, Shape};
 pub use time::{Clock, Period};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]

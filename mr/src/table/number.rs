@@ -51,7 +51,9 @@ impl Number {
     pub fn parse(bytes: &[u8], decimal: Option<Decimal>) -> Result<Option<Number>, String> {
         let bytes = bytes.trim_ascii();
         let text = str::from_utf8(bytes).unwrap_or("?");
-        if let Some(number) = Number::plain(text).filter(|_| decimal != Some(Decimal::Comma)) {
+        if decimal != Some(Decimal::Comma)
+            && let Some(number) = Number::plain(text)
+        {
             return Ok(Some(number));
         }
         if is_missing(bytes) {

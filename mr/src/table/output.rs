@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::Splitter;
 use super::{Column, Kind, Row, Shape, Table, View};
-use crate::cli::Options;
+use crate::failure::fatal;
 use crate::input::Piece;
-use crate::task::{Part, fatal};
+use crate::options::Options;
+use crate::task::Part;
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Writing rows")]
@@ -150,7 +151,11 @@ impl RowOutput {
     pub fn header_delimiter(&self) -> Option<u8> {
         match self {
             RowOutput::Verbatim { shape, header } => {
-                shape.kind.delimiter().filter(|_| *header && shape.header.is_some())
+                if *header && shape.header.is_some() {
+                    shape.kind.delimiter()
+                } else {
+                    None
+                }
             }
             RowOutput::Chosen(grid, _) => grid.header_delimiter(),
             RowOutput::Whole(_) => None,

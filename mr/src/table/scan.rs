@@ -7,10 +7,11 @@ use cairn_records::Totals;
 
 use super::fields::Splitter;
 use super::filter::Filter;
-use super::layout::{Kind, Layout};
+use super::shape::{Kind, Layout};
 use super::{Bad, Clock, Row, Shape, Table};
+use crate::failure::fatal;
 use crate::input::{Piece, Records};
-use crate::task::{Meter, fatal};
+use crate::meter::Meter;
 
 /// How much of the input is read for the names of fields before a job starts.
 const SURVEY_BYTES: usize = 32 << 20;
@@ -84,10 +85,11 @@ impl Scan<'_> {
         let keeps_blanks = kind == Kind::Lines && !splits_fields;
         let checks_json = kind == Kind::Json && !table.searches;
         let totals = table.options.delimited.totals;
-        let totals_by = layout.totals_delimiter().filter(|_| match totals {
+        let looks_for_totals = match totals {
             Some(action) => action == Totals::Skip,
             None => !table.searches && piece.end == piece.length,
-        });
+        };
+        let totals_by = if looks_for_totals { layout.totals_delimiter() } else { None };
         let mut records = Records::open(piece, kind.quoting(), self.meter)?;
         let (mut count, mut skipped, mut last_totals) = (0, 0, None);
         let mut needs_check = table.is_complete;

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 
 use super::{Task, create};
-use crate::input::Codec;
+use crate::parts::Codec;
 
 const WRITE_BYTES: usize = 960 << 10;
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::Meter;
-use crate::job::xattr;
+use crate::meter::Meter;
+use crate::xattr;
 
 /// It is never synced: whoever finds it lost has it made again.
 pub struct ScratchFile<'a> {
@@ -25,8 +25,8 @@ impl<'a> ScratchFile<'a> {
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        let written =
-            self.meter.on_scratch(|| self.file.iter().try_for_each(|mut file| file.write_all(bytes)));
+        let file = self.file.as_mut().expect("it is open until it is dropped");
+        let written = self.meter.on_scratch(|| file.write_all(bytes));
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
 }

@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::job::schedule::{self, BEAT, Chooser};
-use crate::job::{AttemptId, End, Event, Home, Log, Phase, Progress, TaskId, now, xattr};
+use crate::job::{End, Event, Home, Log, Progress, now};
+use crate::task::{AttemptId, Phase, TaskId};
+use crate::xattr;
 use process::Process;
 
 /// How often a log is read for what other processes have appended.

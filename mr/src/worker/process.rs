@@ -14,8 +14,11 @@ use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::job::{AttemptId, End, Home, Log, Phase, Place, Program, Progress, TaskId};
-use crate::task::{self, Message, Task};
+use crate::job::{End, Home, Log, Progress};
+use crate::place::Place;
+use crate::program::{JobSpec, Program};
+use crate::runner::{self, Message};
+use crate::task::{AttemptId, Phase, Task, TaskId};
 
 /// How much of an attempt's stderr goes into the job's log.
 const STDERR_BYTES: usize = 8 << 10;
@@ -38,10 +41,10 @@ pub struct Process {
 }
 
 /// Gathers from the plan and the state what one attempt needs.
-fn describe(home: &Home, log: &Log, attempt: AttemptId, directory: &Path) -> (Task, Vec<AttemptId>) {
+fn describe(home: &Home, log: &Log, attempt: AttemptId, directory: &Path) -> (Task<JobSpec>, Vec<AttemptId>) {
     let (plan, TaskId { phase, index }) = (&log.plan, attempt.task);
     let mut job = plan.settings.clone();
-    job.output = Place(home.root.join(&job.output));
+    job.settings.output = Place(home.root.join(&job.output));
     let (mut pieces, mut side, mut scan) = (Vec::new(), Vec::new(), None);
     if phase <= Phase::Map {
         (pieces, side, scan) =
@@ -110,7 +113,7 @@ impl Drop for Process {
 }
 
 struct Watcher {
-    task: Task,
+    task: Task<JobSpec>,
     sources: Vec<AttemptId>,
     socket: UnixStream,
     shared: Arc<Mutex<Shared>>,
@@ -143,7 +146,7 @@ impl Watcher {
             // This stays valid when the file is replaced by an upgrade.
             _ => "/proc/self/exe".into(),
         };
-        (Command::new(program).arg0("mr-task").args([task::ARGUMENT, &self.task.attempt.to_string()]))
+        (Command::new(program).arg0("mr-task").args([runner::ARGUMENT, &self.task.attempt.to_string()]))
             .current_dir(&self.task.directory)
             .stdin(OwnedFd::from(socket))
             .stdout(stderr.try_clone()?)
@@ -162,7 +165,9 @@ impl Watcher {
         let timeout = Duration::from_millis(self.task.job.timeout);
         let timed_out =
             || End::Failed(format!("no progress for {} s; see --task-timeout", timeout.as_secs_f64()));
-        self.socket.set_read_timeout(Some(timeout + task::PULSE * 20).filter(|_| !timeout.is_zero())).ok()?;
+        if !timeout.is_zero() {
+            self.socket.set_read_timeout(Some(timeout + runner::PULSE * 20)).ok()?;
+        }
         for line in BufReader::new(&self.socket).lines() {
             if line.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {
                 return Some(timed_out());
@@ -170,7 +175,7 @@ impl Watcher {
             match serde_json::from_str(&line.ok()?).ok()? {
                 Message::Pulse { bytes, ticks, status } => {
                     self.shared.lock().progress = Progress { bytes, millis: 0, status };
-                    idle = if ticks == last_ticks { idle + task::PULSE } else { Duration::ZERO };
+                    idle = if ticks == last_ticks { idle + runner::PULSE } else { Duration::ZERO };
                     last_ticks = ticks;
                     if idle >= timeout && !timeout.is_zero() {
                         return Some(timed_out());

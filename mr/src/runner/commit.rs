@@ -18,18 +18,16 @@ use cairn_tabled_client::interchange::{Address, Output};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::output::{check_replaceable, keep_rights};
-use super::{Program, xattr};
-use crate::input::Codec;
-use crate::task::{Task, fatal};
+use crate::failure::fatal;
+use crate::job::output::{check_replaceable, keep_rights};
+use crate::parts::{Codec, FORMAT, SUCCESS};
+use crate::program::Program;
+use crate::task::Task;
+use crate::xattr;
 
-pub const SUCCESS: &str = "_SUCCESS";
-/// Holds `csv` or `tsv` if each part starts with a header, which the parts' names do not tell the next job.
-pub const FORMAT: &str = ".format";
-
-pub fn run(task: &Task) -> Result<()> {
+pub fn run(task: &Task, program: &Program) -> Result<()> {
     if let Some((url, after)) = &task.job.table {
-        return load(task, url, *after);
+        return load(task, program, url, *after);
     }
     let (output, staged) = (&*task.job.output, task.output());
     let identity = |directory: &Path| {
@@ -38,7 +36,8 @@ pub fn run(task: &Task) -> Result<()> {
     let ours = identity(&task.scratch).context("the job's scratch files are gone")?;
     let is_ours = || identity(output).is_ok_and(|found| found == ours);
     if !is_ours() {
-        stage(task, &staged).with_context(|| format!("cannot gather the output in {}", staged.display()))?;
+        stage(task, program, &staged)
+            .with_context(|| format!("cannot gather the output in {}", staged.display()))?;
         let rename = |flags| renameat_with(CWD, &staged, CWD, output, flags);
         match rename(RenameFlags::NOREPLACE) {
             Err(Errno::EXIST) if is_ours() => Ok(()),
@@ -76,10 +75,10 @@ fn move_to_trash(old: &Path, output: &Path) {
 }
 
 /// Every attempt stores the same cells with the same timestamps, all or none, so it makes no difference how many do.
-fn load(task: &Task, url: &str, after: i64) -> Result<()> {
+fn load(task: &Task, program: &Program, url: &str, after: i64) -> Result<()> {
     let parts =
         Parts { paths: task.sources.iter().map(|(part, _)| task.scratch.join(part)).collect(), open: None };
-    let output = match &task.job.program {
+    let output = match program {
         Program::Pattern(pattern) => pattern.groups().map_or(Output::Rows, Output::Groups),
         Program::Script(_) => Output::Rows,
         Program::Streaming(_) | Program::Rust(_) => Output::Lines,
@@ -109,7 +108,7 @@ impl Read for Parts {
     }
 }
 
-fn stage(task: &Task, staged: &Path) -> std::io::Result<()> {
+fn stage(task: &Task, program: &Program, staged: &Path) -> std::io::Result<()> {
     fs::create_dir(staged)?;
     let extension = task.job.compress.map_or("", Codec::extension);
     for (index, (part, length)) in task.sources.iter().enumerate() {
@@ -118,7 +117,7 @@ fn stage(task: &Task, staged: &Path) -> std::io::Result<()> {
         }
         task.meter.tick();
     }
-    if let Program::Pattern(pattern) = &task.job.program
+    if let Program::Pattern(pattern) = program
         && let Some(by) = pattern.header_delimiter()
     {
         let mut file = File::create_new(staged.join(FORMAT))?;

@@ -7,7 +7,8 @@ use cairn_edge::units::size;
 use cairn_records::Charset;
 use cairn_tabled_client::interchange::SCHEME;
 
-use crate::input::{Codec, Piece};
+use crate::input::Piece;
+use crate::parts::Codec;
 
 const MIN_MEMORY: u64 = 32 << 20;
 const MAX_USUAL_REDUCERS: u64 = 2000;

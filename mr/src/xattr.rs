@@ -5,8 +5,6 @@ use std::path::Path;
 
 use rustix::fs::{XattrFlags, fsetxattr, getxattr, setxattr};
 
-use crate::input::Piece;
-
 const REPLICAS: &str = "user.cairn.replicas";
 
 fn get(path: &Path, name: &str) -> Option<String> {
@@ -20,9 +18,9 @@ pub fn host(mount: &Path) -> Option<String> {
     get(mount, "user.cairn.host")
 }
 
-/// The hosts that store the middle of a piece.
-pub fn hosts(piece: &Piece) -> Vec<String> {
-    let locations = get(&piece.path, &format!("user.cairn.locations.{}", piece.start.midpoint(piece.end)));
+/// The hosts that store one byte of a file.
+pub fn hosts(path: &Path, offset: u64) -> Vec<String> {
+    let locations = get(path, &format!("user.cairn.locations.{offset}"));
     let hosts = locations.as_deref().and_then(|lines| lines.lines().next()?.split(' ').nth(2));
     hosts.map_or_else(Vec::new, |hosts| hosts.split(',').map(str::to_owned).collect())
 }

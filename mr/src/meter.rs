@@ -1,19 +1,22 @@
 //! An attempt's counters and signs of progress.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::{Message, fatal};
-use crate::job::Counters;
+use crate::failure::fatal;
 
 /// The group of the engine's own counters.
 const ENGINE: &str = "mr";
 /// Counters are kept in the job's log, for every task.
 const MAX_COUNTERS: usize = 1000;
 const MAX_TEXT: usize = 256;
+
+/// By group, then by name.
+pub type Counters = BTreeMap<String, BTreeMap<String, i64>>;
 
 #[derive(Default)]
 pub struct Meter {
@@ -52,7 +55,7 @@ impl Meter {
     }
 
     /// Tells apart the calls of `on_scratch`, if one is under way.
-    pub(super) fn scratch_call(&self) -> Option<u64> {
+    pub fn scratch_call(&self) -> Option<u64> {
         Some(self.scratch_calls.load(Relaxed)).filter(|calls| calls % 2 == 1)
     }
 
@@ -96,11 +99,12 @@ impl Meter {
         }
     }
 
-    pub(super) fn take_counters(&self) -> Counters {
+    pub fn take_counters(&self) -> Counters {
         std::mem::take(&mut self.counters.lock())
     }
 
-    pub(super) fn pulse(&self) -> Message {
-        Message::Pulse { bytes: self.bytes(), ticks: self.ticks.load(Relaxed), status: self.status() }
+    /// Rises with any sign of progress.
+    pub fn ticks(&self) -> u64 {
+        self.ticks.load(Relaxed)
     }
 }

@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use cairn_records::{BOM, Decoder, Delimited, Dialect, Hints, Totals, names_of, no_column, position};
-use regex::bytes::Regex;
-use serde::{Deserialize, Serialize};
+use cairn_records::{BOM, Decoder, Dialect, Hints, Totals, names_of, no_column, position};
 
 use super::fields::Splitter;
+use super::shape::{Kind, Layout, Shape, Slot};
 use super::{Format, Table};
 use crate::input::Piece;
 
@@ -17,74 +16,6 @@ const ACCESS_LOG: &str = concat!(
     r#""(?:(?<method>[A-Z]+) (?<path>[^ ?"]*)(?:\?(?<query>[^ "]*))?)?(?:[^"\\]|\\.)*" "#,
     r#"(?<status>\d+|-) (?<bytes>\d+|-)(?: "(?<referer>(?:[^"\\]|\\.)*)" "(?<agent>(?:[^"\\]|\\.)*)")?"#,
 );
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
-    #[default]
-    Lines,
-    Delimited {
-        by: u8,
-        quoting: bool,
-    },
-    Json,
-    Xml,
-    Regex,
-}
-
-impl Kind {
-    pub fn quoting(self) -> Option<u8> {
-        if let Kind::Delimited { by, quoting: true } = self { Some(by) } else { None }
-    }
-
-    #[inline]
-    pub fn delimiter(self) -> Option<u8> {
-        if let Kind::Delimited { by, .. } = self { Some(by) } else { None }
-    }
-
-    /// Whether each record names its own fields.
-    pub fn names_fields(self) -> bool {
-        matches!(self, Kind::Json | Kind::Xml)
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
-    pub kind: Kind,
-    /// From the header, the expression's groups or the first records. Empty if columns have only numbers.
-    pub names: Vec<String>,
-    /// The usual number of fields.
-    pub width: usize,
-    /// As it stands in the file.
-    pub header: Option<Vec<u8>>,
-}
-
-/// Where one of a job's columns is in a file's records.
-#[derive(Clone, Debug)]
-pub enum Slot {
-    Record,
-    File,
-    At(usize),
-    Named(String),
-}
-
-impl Slot {
-    pub fn is_special(name: &str) -> bool {
-        matches!(name, "0" | "@line" | "@file")
-    }
-}
-
-#[derive(Default)]
-pub struct Layout {
-    pub shape: Shape,
-    pub regex: Option<Regex>,
-    /// The offset of the first record after the header.
-    pub data_start: u64,
-    /// How many lines of titles and comments stand above the header.
-    pub titles: usize,
-    pub slots: Vec<Slot>,
-    /// How to split the records of a delimited file.
-    pub delimited: Delimited,
-}
 
 struct Probe<'a> {
     table: &'a Table,
@@ -258,7 +189,7 @@ impl Layout {
 
     /// The delimiter, if this is a sheet that may have rows of totals.
     pub fn totals_delimiter(&self) -> Option<u8> {
-        self.shape.kind.delimiter().filter(|_| Totals::may_be_under(&self.shape.names))
+        if Totals::may_be_under(&self.shape.names) { self.shape.kind.delimiter() } else { None }
     }
 
     /// False for empty rows, a repeated header, and the lines around an XML file's records.
