@@ -94,7 +94,9 @@ impl Chunkd {
         let mut window_began = Instant::now();
         // The leader passes over a chunk that it is still making, so what was found empty at the start is told twice.
         let found_empty = self.news.lock().unused.clone();
-        found_empty.into_iter().for_each(|chunk| self.news.lock().doubt(chunk));
+        for chunk in found_empty {
+            self.news.lock().doubt(chunk);
+        }
         let (mut delays, mut due) = (Recent::default(), Instant::now());
         loop {
             let began = Instant::now();

@@ -1,6 +1,6 @@
 //! Doing what the master, or a change on this client, demands of a draft.
 
-use crate::{File, Result, Shared, draft::Lease};
+use crate::{File, Result, Shared, draft_state::Lease};
 use cairn_wire::{
     draft::{Demand, DraftCall},
     host::offload,

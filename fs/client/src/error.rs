@@ -1,6 +1,7 @@
 //! Why a call failed.
 
 use cairn_wire::{master_api::Reply, masters::CallError, refusal::Refusal};
+use std::sync::{Arc, OnceLock};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -40,3 +41,6 @@ impl From<Reply> for Error {
         reply.unexpected().into()
     }
 }
+
+/// The first failure of a handle's accepted writes. All its later ones fail with it, so none follows a gap.
+pub type Fate = Arc<OnceLock<Error>>;

@@ -2,7 +2,7 @@
 //!
 //! Of a chunk that is kept as shards, one data shard has the range. Failing that, another holder rebuilds it.
 
-use crate::{Shared, cache::Piece};
+use crate::{Shared, piece::Piece};
 use bytes::Bytes;
 use cairn_wire::{
     block::Unreadable,

@@ -3,11 +3,12 @@
 use crate::{
     Result, Shared,
     effects::Effects,
+    error::Fate,
     losses::REPORTING_TIME,
     open_files::{Hold, OpenFile},
     read_ahead::Reading,
     seen::Seen,
-    stream::{BATCH_COST, Fate, Lack, Stream, Then},
+    stream::{BATCH_COST, Lack, Stream, Then},
     tail::attr_with,
     witness::Witness,
 };
@@ -68,8 +69,18 @@ impl File {
             }
             stream.epoch
         };
-        let (fate, last_batch, cut_off, is_writer, is_mapper, reading, seen) = Default::default();
-        File { hold, epoch, fate, last_batch, cut_off, is_writer, is_mapper, reading, seen, witness: None }
+        File {
+            hold,
+            epoch,
+            fate: Fate::default(),
+            last_batch: AtomicU64::new(0),
+            cut_off: OnceLock::new(),
+            is_writer: AtomicBool::new(false),
+            is_mapper: AtomicBool::new(false),
+            reading: Mutex::default(),
+            seen: Mutex::default(),
+            witness: None,
+        }
     }
 
     /// Appends one record of at most [`RECORD_BYTES`](crate::RECORD_BYTES), and returns its offset
@@ -197,7 +208,10 @@ impl File {
     }
 
     pub(crate) fn check_fate(&self) -> Result<()> {
-        self.fate.get().cloned().map_or_else(|| self.guard().map(drop), Err)
+        match self.fate.get() {
+            Some(failure) => Err(failure.clone()),
+            None => self.guard().map(drop),
+        }
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
@@ -275,7 +289,9 @@ impl File {
             }
             let is_news = stream.push(shared, &self.fate, at, data, then);
             self.last_batch.store(stream.last_batch, Relaxed);
-            stream.witnesses.accepted(stream.last_batch, self);
+            if let Some(witness) = &self.witness {
+                stream.witnesses.accepted(stream.last_batch, &self.fate, witness);
+            }
             Effects::note();
             is_news
         };
@@ -290,7 +306,9 @@ impl OpenFile {
     pub async fn attr_now(&self, shared: &Shared, guard: Guard) -> Result<Attr> {
         self.settle(shared).await;
         let (leased, tail) = shared.view_to_end(self.inode, None, guard, false).await?;
-        leased.view.open.iter().for_each(|open| self.note_tail(open.chunk, tail));
+        if let Some(open) = &leased.view.open {
+            self.note_tail(open.chunk, tail);
+        }
         let mut attr = attr_with(&leased.view, tail);
         self.add_revision_to(&mut attr, &leased.view, shared.id);
         Ok(attr)
@@ -299,6 +317,11 @@ impl OpenFile {
 
 #[doc(hidden)]
 impl File {
+    pub fn with_witness(mut self, witness: Arc<dyn Witness>) -> File {
+        self.witness = Some(witness);
+        self
+    }
+
     pub fn inode(&self) -> Inode {
         self.hold.file.inode
     }

@@ -95,7 +95,9 @@ async fn follow_recalls(client: Weak<Shared>, masters: Arc<Masters>, id: cairn_w
         shared.allowances.note_epoch(recall.quota_epoch);
         {
             let mut leases = shared.leases.lock();
-            recall.inodes.iter().for_each(|inode| leases.recall(*inode));
+            for inode in &recall.inodes {
+                leases.recall(*inode);
+            }
             let listings =
                 if recall.all_listings { Directories::Any } else { Directories::These(recall.listings) };
             leases.recall_listings(&listings);

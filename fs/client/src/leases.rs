@@ -1,6 +1,9 @@
 //! What the master has said and promised to recall before it changes.
 
-use crate::listings::{Listing, Listings};
+use crate::{
+    listings::{Listing, Listings},
+    moment::Moment,
+};
 use cairn_wire::{
     ids::Inode,
     limits::LEASE,
@@ -13,19 +16,6 @@ use tokio::time::Instant;
 
 /// What the views may take together. Beyond it, all are let go.
 const MOST_BYTES: usize = 64 << 20;
-
-/// When a question was asked. A lease counts from then, and only if no recall has come since.
-#[derive(Clone, Copy)]
-pub struct Moment {
-    pub time: Instant,
-    recalls: u64,
-}
-
-impl Moment {
-    pub fn is_after(self, asked: Moment) -> bool {
-        self.recalls > asked.recalls
-    }
-}
 
 #[derive(Clone)]
 pub struct Leased {
@@ -180,7 +170,9 @@ impl Leases {
             stale.extend(self.names.remove(to).map(|(_, replaced)| replaced));
             stale.extend((from.parent != to.parent).then_some(from.parent));
         }
-        stale.into_iter().for_each(|inode| self.recall(inode));
+        for inode in stale {
+            self.recall(inode);
+        }
         if let Some(view) = view {
             let place = if let Change::Create { place, .. } = change { Some(place) } else { None };
             self.accept(Moment { recalls: self.recalls, ..asked }, *view, place);

@@ -1,6 +1,6 @@
 //! The directories whose every name this client knows, under a lease. It keeps them in step with its own changes.
 
-use crate::leases::Moment;
+use crate::moment::Moment;
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,

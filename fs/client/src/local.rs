@@ -6,8 +6,8 @@
 
 use crate::{
     Shared,
-    cache::Piece,
     fetch::{Source, Way},
+    piece::Piece,
 };
 use bytes::Bytes;
 use cairn_wire::{

@@ -1,6 +1,6 @@
 //! What the client keeps for each file, whichever handle it is used through.
 
-use crate::{Shared, sender, stream::Stream};
+use crate::{Shared, stream::Stream};
 use cairn_wire::{
     chunk_api::Tail,
     ids::{ChunkId, Inode},
@@ -117,16 +117,6 @@ impl Hold {
         });
         *holds += 1;
         Hold { shared: shared.clone(), file: file.clone() }
-    }
-
-    /// Has a sender look at the stream, and starts one if there is none.
-    pub fn wake_sender(&self) {
-        let has_sender = std::mem::replace(&mut self.file.stream.lock().has_sender, true);
-        if has_sender {
-            self.file.work.notify_one();
-        } else {
-            self.shared.runtime.spawn(sender::send(Hold::new(&self.shared, self.file.inode)));
-        }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use crate::{
     Error, File, Result,
-    cache::Piece,
     fetch::Miss,
     open_files::Hold,
+    piece::Piece,
     read_ahead::{Ahead, PIECE_BYTES},
 };
 use bytes::Bytes;
@@ -121,7 +121,9 @@ impl File {
             if view.open.is_some() && range.end > view.attr.size + u64::from(tail) {
                 let (leased, now) = shared.view_to_end(file.inode, Some(at), guard, false).await?;
                 (view, tail) = (leased.view, now.len);
-                view.open.iter().for_each(|open| file.note_tail(open.chunk, now));
+                if let Some(open) = &view.open {
+                    file.note_tail(open.chunk, now);
+                }
             }
             if view.is_unreadable {
                 return Err(Refusal::Denied.into());

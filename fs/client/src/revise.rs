@@ -2,7 +2,8 @@
 
 use crate::{
     Error, File, Result,
-    draft::{Draft, Turn},
+    draft::Turn,
+    draft_state::Draft,
     effects::Effects,
     open_files::{Hold, OpenFile},
     promises::AWAIT_SPACE,

@@ -2,10 +2,11 @@
 
 use crate::{
     Error, File, Result, Shared,
+    error::Fate,
     packs::{Packed, Packer},
     promises::AWAIT_SPACE,
     spans::{self, Spans},
-    stream::{BATCH_BYTES, Fate, encode},
+    stream::{BATCH_BYTES, encode},
     witness::Witness,
 };
 use bytes::Bytes;
@@ -251,7 +252,9 @@ impl Revision {
             }
         }
         self.sent = Spans::default();
-        joined.into_iter().for_each(|(range, content)| self.sent.insert(range, content));
+        for (range, content) in joined {
+            self.sent.insert(range, content);
+        }
         Ok(())
     }
 

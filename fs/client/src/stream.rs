@@ -1,6 +1,8 @@
 //! Writes that have been accepted and not yet sent: one ordered stream for each file.
 
-use crate::{Error, Shared, carried::Carried, draft::Draft, ranges::Ranges, witness::Witnesses};
+use crate::{
+    Error, Shared, carried::Carried, draft_state::Draft, error::Fate, ranges::Ranges, witness::Witnesses,
+};
 use bytes::Bytes;
 use cairn_wire::{
     block::{self, Origin},
@@ -16,7 +18,7 @@ use futures::{FutureExt, future::BoxFuture};
 use std::{
     collections::{BTreeMap, VecDeque},
     ops::Range,
-    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 use tokio::{sync::oneshot, time::Instant};
@@ -35,9 +37,6 @@ const REST_TIME: Duration = Duration::from_secs(2);
 const ENCODE_HERE_BYTES: usize = 128 << 10;
 /// What a batch is charged beyond its data, which bounds their number.
 pub const BATCH_COST: usize = 512;
-
-/// The first failure of a handle's accepted writes. All its later ones fail with it, so none follows a gap.
-pub type Fate = Arc<OnceLock<Error>>;
 
 /// Writes that travel together, all to the end of the file or all to consecutive offsets.
 pub struct Batch {
@@ -92,7 +91,7 @@ pub struct Stream {
     /// Batches up to this one have landed or failed.
     pub settled: u64,
     backlog: usize,
-    /// How many copies the file has, or 0 until that is known.
+    /// The file's copies or code, which is `UNSET` until it is known.
     pub replicas: Redundancy,
     pub scope: Scope,
     pub has_sender: bool,
@@ -317,6 +316,7 @@ impl Stream {
 
     /// Takes note that the oldest batch has landed or failed.
     pub fn settle(&mut self, shared: &Shared, batch: &Batch) {
+        assert_eq!(batch.number, self.settled + 1, "a file's batches end in the order of their writes");
         (self.settled, self.awaits_space) = (batch.number, None);
         self.witnesses.settled(batch.number);
         self.backlog -= batch.len + BATCH_COST;
@@ -337,7 +337,10 @@ impl Stream {
 
     /// Why what belongs to `epoch` must fail, if it must.
     pub fn check_epoch(&self, epoch: u64) -> Result<(), Error> {
-        self.broken_by.clone().filter(|_| epoch != self.epoch).map_or(Ok(()), Err)
+        match &self.broken_by {
+            Some(why) if epoch != self.epoch => Err(why.clone()),
+            _ => Ok(()),
+        }
     }
 
     /// Given the writer's mark after the chunk of `landed` was sealed: has that been taken back? Later blocks
@@ -371,7 +374,9 @@ pub fn encode(shared: &Shared, data: Bytes, ends: Vec<usize>, raw: bool) -> BoxF
 fn cut(cuts: &mut Vec<usize>, held: usize, len: usize, is_record: bool) {
     let start = cuts.last().copied().unwrap_or(0);
     if is_record {
-        cuts.extend((held > start && held + len - start > BLOCK_BYTES).then_some(held));
+        if held > start && held + len - start > BLOCK_BYTES {
+            cuts.push(held);
+        }
     } else {
         cuts.extend((held.max(start + BLOCK_BYTES)..held + len).step_by(BLOCK_BYTES));
     }

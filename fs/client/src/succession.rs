@@ -1,11 +1,14 @@
 //! Taking up the handles and locks of a client in another process, which has died or is handing them over.
 
-use crate::{Error, File, Result, nodes::Nodes, ranges::Ranges, witness::Position};
 use crate::{
-    draft::{Draft, Lease},
+    Error, File, Result,
+    draft_state::{Draft, Lease},
     losses::REPORTING_TIME,
+    nodes::Nodes,
     packs::{Pack, Packed},
+    ranges::Ranges,
     revision::{Content, Revision},
+    witness::Position,
 };
 use cairn_wire::{
     draft::Piece,
@@ -16,8 +19,11 @@ use cairn_wire::{
     time::Time,
 };
 use futures::{FutureExt, future::join_all};
-use std::{collections::BTreeMap, sync::Arc};
-use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 use tokio::time::timeout;
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! Telling the owner of a handle how far its writes have got, so that it can keep a record that outlives
 //! this process.
 
-use crate::{File, stream::Fate};
+use crate::error::Fate;
 use cairn_wire::ids::ChunkId;
 use std::{collections::VecDeque, sync::Arc};
 
@@ -39,13 +39,12 @@ pub struct Witnesses {
 }
 
 impl Witnesses {
-    /// The file's newest batch has taken a write through this handle.
-    pub fn accepted(&mut self, batch: u64, file: &File) {
-        let Some(witness) = &file.witness else { return };
+    /// The file's newest batch has taken a write through the handle that has this fate.
+    pub fn accepted(&mut self, batch: u64, fate: &Fate, witness: &Arc<dyn Witness>) {
         let mut in_batch = self.awaited.iter().rev().take_while(|awaited| awaited.batch == batch);
-        if !in_batch.any(|awaited| Arc::ptr_eq(&awaited.fate, &file.fate)) {
+        if !in_batch.any(|awaited| Arc::ptr_eq(&awaited.fate, fate)) {
             witness.accepted();
-            self.awaited.push_back(Awaited { batch, fate: file.fate.clone(), witness: witness.clone() });
+            self.awaited.push_back(Awaited { batch, fate: fate.clone(), witness: witness.clone() });
         }
     }
 
@@ -58,13 +57,5 @@ impl Witnesses {
                 Some(_) => awaited.witness.lost(),
             }
         }
-    }
-}
-
-#[doc(hidden)]
-impl File {
-    pub fn with_witness(mut self, witness: Arc<dyn Witness>) -> File {
-        self.witness = Some(witness);
-        self
     }
 }

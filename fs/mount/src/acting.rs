@@ -3,7 +3,10 @@
 //! The kernel would judge each program by its own user, so it is told to check nothing, and the masters do. They do not
 //! know what is open, so the checks that belong to `open` and `access` are made here.
 
-use crate::{Filesystem, Result, errno::Failure};
+use crate::{
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+};
 use cairn_client::{
     Attr, Kind,
     internal::{

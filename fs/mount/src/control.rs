@@ -1,54 +1,23 @@
 //! The calls of `cairn`'s commands. `cairn_wire::control` says how they travel.
 
 use crate::{
-    Filesystem, Result,
     callers::Caller,
-    errno::Failure,
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    tickets::NO_SUCH_TICKET,
     waiting::Call::{Once, Repeatable},
 };
 use cairn_client::{
     Error, Refusal,
     internal::{
         Schedule,
-        control::{self, Answer, Call, Name, Reply, Ticket},
+        control::{self, Answer, Call, Reply},
         ids::Inode,
-        node::Place,
         trash::{Action, Asker},
     },
 };
-use fuser::{Errno, ReplyEmpty, ReplyIoctl, Request};
-use parking_lot::Mutex;
-use std::{collections::VecDeque, sync::Arc};
-
-/// A ticket is used at once. If so many others are issued meanwhile, its holder asks again.
-const MOST_TICKETS: usize = 256;
-const NO_SUCH_TICKET: Failure = Failure::Errno(libc::EAGAIN);
-
-/// Each shows that its holder has reached a node through a mount that can be written.
-#[derive(Default)]
-pub struct Tickets(Mutex<VecDeque<(Inode, Ticket)>>);
-
-impl Tickets {
-    pub fn issue(&self, node: Inode, ticket: &[u8], reply: ReplyEmpty) {
-        let Ok(ticket) = Ticket::try_from(ticket) else { return reply.error(Errno::EINVAL) };
-        let mut tickets = self.0.lock();
-        tickets.truncate(MOST_TICKETS - 1);
-        tickets.push_front((node, ticket));
-        reply.ok();
-    }
-
-    /// Gives the node that it was issued for, once.
-    fn redeem(&self, ticket: Ticket) -> Result<Inode> {
-        let mut tickets = self.0.lock();
-        let found = tickets.iter().position(|(_, issued)| *issued == ticket);
-        let (node, _) = found.and_then(|index| tickets.remove(index)).ok_or(NO_SUCH_TICKET)?;
-        Ok(node)
-    }
-
-    fn redeem_name(&self, Name { directory, name }: Name) -> Result<Place> {
-        Ok(Place { parent: self.redeem(directory)?, name })
-    }
-}
+use fuser::{Errno, ReplyIoctl, Request};
+use std::sync::Arc;
 
 /// The kernel names only the caller's main group.
 fn asker(request: &Request, top: Inode) -> Option<Asker> {

@@ -1,11 +1,12 @@
 //! `READDIRPLUS`: a listing that also answers the lookups which usually follow it.
 
 use crate::{
-    Filesystem, Result,
+    attributes::{file_attr, file_type},
     callers::Caller,
     directories::Listing,
+    errno::Result,
+    filesystem::Filesystem,
     known::Known,
-    stat::{file_attr, file_type},
     trust::{Asking, Lifetimes},
 };
 use cairn_client::{

@@ -6,13 +6,15 @@
 //! The entries in memory only save asking the master again, and serve `seekdir`.
 
 use crate::{
-    Filesystem, Result,
-    errno::Failure,
+    attributes::file_type,
+    errno::{Failure, Result},
     ledger::{CURSOR_BYTES, Slot},
-    stat::file_type,
 };
 use bytes::Bytes;
-use cairn_client::{Entry, Kind, internal::ids::Inode};
+use cairn_client::{
+    Entry, Kind,
+    internal::{Nodes, ids::Inode},
+};
 use fuser::{INodeNo, ReplyDirectory};
 use std::{
     collections::VecDeque,
@@ -93,13 +95,39 @@ impl Listing {
         self.slot.inode()
     }
 
-    /// Call it after `list`.
+    /// Reads on until the listing has the entry at `offset`, or all of them. Offset 0 starts afresh.
+    pub async fn read_to(&mut self, nodes: &Nodes, offset: u64) -> Result<()> {
+        let (inode, window) = (self.slot.inode(), &mut self.window);
+        if offset == 0 {
+            *window = Window::default();
+        } else if !(window.offset..=window.end()).contains(&offset) {
+            let cursor = self.slot.cursor().map_err(|_| Failure::Errno(libc::EIO))?;
+            *window = Window::from_cursor(&cursor, offset).unwrap_or_default();
+        }
+        while !window.is_complete && window.end() <= offset {
+            window.drop_before(offset.saturating_sub(ENTRIES_BEHIND));
+            let page = nodes.list(inode, Bytes::copy_from_slice(window.name_before(window.end()))).await?;
+            if window.end() == 0 {
+                let dots = [(".", inode), ("..", page.parent)];
+                window.entries.extend(dots.map(|(name, inode)| Entry {
+                    name: name.into(),
+                    inode,
+                    kind: Kind::Directory,
+                }));
+            }
+            window.entries.extend(page.entries);
+            window.is_complete = !page.more;
+        }
+        Ok(())
+    }
+
+    /// Call it after `read_to`.
     pub fn entries_from(&self, offset: u64) -> impl Iterator<Item = &Entry> {
         let skipped = usize::try_from(offset - self.window.offset).unwrap_or(usize::MAX);
         self.window.entries.iter().skip(skipped)
     }
 
-    /// Call it after `list`. Passes `add` each entry with the offset that follows it, until that says that the answer is full.
+    /// Call it after `read_to`. Passes `add` each entry with the offset that follows it, until that says that the answer is full.
     pub fn fill(&mut self, offset: u64, mut add: impl FnMut(&Entry, u64) -> bool) -> Result<()> {
         let window = &self.window;
         if offset > window.end() {
@@ -123,7 +151,7 @@ impl Listing {
         self.slot.set_cursor(&cursor).map_err(|_| Failure::Errno(libc::ENOMEM))
     }
 
-    /// Call it after `list`.
+    /// Call it after `read_to`.
     pub fn answer(&mut self, mut reply: ReplyDirectory, offset: u64) {
         let filled = self.fill(offset, |entry, next| {
             reply.add(INodeNo(entry.inode.0), next, file_type(entry.kind), OsStr::from_bytes(&entry.name))
@@ -149,34 +177,5 @@ impl Drop for Listing {
     fn drop(&mut self) {
         self.kept_by_all.fetch_sub(self.kept, Relaxed);
         self.slot.shrink_cursors(self.longest_cursor);
-    }
-}
-
-impl Filesystem {
-    /// Reads on until the listing has the entry at `offset`, or all of them. Offset 0 starts afresh.
-    pub async fn list(&self, listing: &mut Listing, offset: u64) -> Result<()> {
-        let (inode, window) = (listing.slot.inode(), &mut listing.window);
-        if offset == 0 {
-            *window = Window::default();
-        } else if !(window.offset..=window.end()).contains(&offset) {
-            let cursor = listing.slot.cursor().map_err(|_| Failure::Errno(libc::EIO))?;
-            *window = Window::from_cursor(&cursor, offset).unwrap_or_default();
-        }
-        while !window.is_complete && window.end() <= offset {
-            window.drop_before(offset.saturating_sub(ENTRIES_BEHIND));
-            let page =
-                self.nodes.list(inode, Bytes::copy_from_slice(window.name_before(window.end()))).await?;
-            if window.end() == 0 {
-                let dots = [(".", inode), ("..", page.parent)];
-                window.entries.extend(dots.map(|(name, inode)| Entry {
-                    name: name.into(),
-                    inode,
-                    kind: Kind::Directory,
-                }));
-            }
-            window.entries.extend(page.entries);
-            window.is_complete = !page.more;
-        }
-        Ok(())
     }
 }

@@ -1,18 +1,18 @@
 //! The kernel's requests, each handed to the code that deals with it.
 
 use crate::{
-    Filesystem,
+    attributes::kind_of,
     callers::Caller,
-    locks::{self, WHOLE_FILE},
+    edit::Write,
+    filesystem::Filesystem,
+    lock_terms::{self, WHOLE_FILE},
     replay::{self, Switch},
     replies::{attributes, changed_attributes, created, done, entry, space, xattr},
-    stat::kind_of,
     trust::Asking,
     waiting::{
         Call::{self, Once, Persistent, Repeatable},
         first_number, is_asked_again,
     },
-    writes::Write,
 };
 use bytes::Bytes;
 use cairn_client::{
@@ -65,7 +65,9 @@ impl Dispatch {
     }
 
     fn change(&self, req: &Request, change: Change, reply: ReplyEmpty) {
-        change.places_left().iter().for_each(|place| self.0.note_removal_in(place.parent));
+        for place in change.places_left() {
+            self.0.note_removal_in(place.parent);
+        }
         let change = |fs: Arc<Filesystem>| async move { Ok(fs.nodes.change(change).await?) };
         self.0.run(req, Once, reply, self.for_caller(req, change), done);
     }
@@ -271,7 +273,8 @@ impl fuser::Filesystem for Dispatch {
         let (from, to) = (place(parent, name), place(new_parent, new_name));
         let (change, caller) =
             (Change::Rename { from: from.clone(), to: to.clone(), mode }, Caller(req.pid()));
-        [&from, &to].iter().for_each(|place| self.0.note_removal_in(place.parent));
+        self.0.note_removal_in(from.parent);
+        self.0.note_removal_in(to.parent);
         let rename = |fs: Arc<Filesystem>| async move { Ok(fs.nodes.change(change).await?) };
         self.0.run(req, Once, reply, self.for_caller(req, rename), move |reply, _, fs| {
             fs.tell_renamed(&from, &to, mode == RenameMode::Exchange, caller, || reply.ok());
@@ -467,7 +470,7 @@ impl fuser::Filesystem for Dispatch {
         let listing = self.0.handles.lock().directory(fh);
         let list = |fs: Arc<Filesystem>| async move {
             let mut listing = listing?.lock_owned().await;
-            fs.list(&mut listing, offset).await.map(|()| listing)
+            listing.read_to(&fs.nodes, offset).await.map(|()| listing)
         };
         self.0.run(req, Repeatable, reply, list, move |reply, mut listing, _| listing.answer(reply, offset));
     }
@@ -476,7 +479,7 @@ impl fuser::Filesystem for Dispatch {
         let (listing, room) = (self.0.handles.lock().directory(fh), reply.remaining_capacity());
         let list = |fs: Arc<Filesystem>| async move {
             let mut listing = listing?.lock_owned().await;
-            fs.list(&mut listing, offset).await?;
+            listing.read_to(&fs.nodes, offset).await?;
             let described = fs.describe_entries(&listing, offset, room).await?;
             Ok((listing, described))
         };
@@ -593,11 +596,11 @@ impl fuser::Filesystem for Dispatch {
     ) {
         let (handle, lock) = (
             self.0.handles.lock().file(fh),
-            locks::lock(LockFamily::Fcntl, owner.0, first..=last, kind, pid),
+            lock_terms::lock(LockFamily::Fcntl, owner.0, first..=last, kind, pid),
         );
         let ask = |_| async move { handle?.obstacle(lock).await };
         self.0.run(req, Repeatable, reply, ask, move |reply, held, _| match held {
-            Some(held) => reply.locked(held.first, held.last, locks::kind(held.mode), held.pid),
+            Some(held) => reply.locked(held.first, held.last, lock_terms::kind(held.mode), held.pid),
             None => reply.locked(first, last, libc::F_UNLCK, 0),
         });
     }
@@ -615,7 +618,13 @@ impl fuser::Filesystem for Dispatch {
         wait: bool,
         reply: ReplyEmpty,
     ) {
-        self.lock(req, fh, locks::lock(LockFamily::Fcntl, owner.0, first..=last, kind, pid), wait, reply);
+        self.lock(
+            req,
+            fh,
+            lock_terms::lock(LockFamily::Fcntl, owner.0, first..=last, kind, pid),
+            wait,
+            reply,
+        );
     }
 
     fn flock(
@@ -629,6 +638,6 @@ impl fuser::Filesystem for Dispatch {
         wait: bool,
         reply: ReplyEmpty,
     ) {
-        self.lock(req, fh, locks::lock(LockFamily::Flock, owner.0, WHOLE_FILE, kind, pid), wait, reply);
+        self.lock(req, fh, lock_terms::lock(LockFamily::Flock, owner.0, WHOLE_FILE, kind, pid), wait, reply);
     }
 }

@@ -1,18 +1,15 @@
 //! The mount's part in drafts: which handles have one, keeping that in the ledger, and stores through mappings.
 
 use crate::{
-    Filesystem, Result,
-    errno::Failure,
-    handles::Handle,
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    handle::Handle,
     ledger::{Flag, Kind},
     request,
 };
 use cairn_client::internal::{Drafting, ids::Inode};
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::SeqCst},
-    },
+    sync::{Arc, atomic::Ordering::SeqCst},
     thread,
     time::{Duration, Instant},
 };
@@ -20,21 +17,6 @@ use std::{
 /// `munmap` leaves only so many pages to the kernel. Stores that go on for longer come from a mapping that is still there.
 const WRITEBACK_TIME: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(1);
-
-/// The requests in which the kernel has written back a file's mapped pages.
-#[derive(Default)]
-pub struct Stores {
-    begun: AtomicU64,
-    /// Has a clone for each, until it has been answered.
-    unanswered: Arc<()>,
-}
-
-impl Handle {
-    pub fn stop_writing(&self) {
-        self.file.stop_writing();
-        self.opened.draft_record.lock().take_if(|_| !self.file.has_draft());
-    }
-}
 
 impl Filesystem {
     /// Call it when a handle is opened, and when it has emptied its file.
@@ -60,7 +42,9 @@ impl Filesystem {
             *record = None;
         } else if record.is_none() {
             *record = self.ledger.add(Kind::Draft, handle.opened.inode);
-            record.iter().for_each(|slot| slot.set_author(self.nodes.client_id()));
+            if let Some(slot) = record.as_ref() {
+                slot.set_author(self.nodes.client_id());
+            }
         }
     }
 

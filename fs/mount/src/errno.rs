@@ -67,3 +67,5 @@ impl From<Failure> for Errno {
         })
     }
 }
+
+pub type Result<T> = std::result::Result<T, Failure>;

@@ -1,9 +1,9 @@
 //! Passing a mount to another process with nothing lost. The ledger has the handles; this is the rest.
 
 use crate::{
-    Filesystem,
+    filesystem::Filesystem,
     ledger::Flag,
-    locks::{LockOwner, LockWait},
+    lock_terms::{LockOwner, LockWait},
 };
 use cairn_client::internal::{Piece, Time, Unpublished};
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,10 @@
 //! The calls that ask where a file stores bytes: `fallocate`, and `lseek` to data or to a hole.
 
-use crate::{Filesystem, Result, errno::Failure, handles::Handle};
+use crate::{
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    handle::Handle,
+};
 
 const UNSUPPORTED: Failure = Failure::Errno(libc::EOPNOTSUPP);
 const PAST_THE_END: Failure = Failure::Errno(libc::ENXIO);

@@ -1,6 +1,6 @@
 //! What the kernel has been told about each node, and until when it may answer from that.
 
-use crate::{callers::Caller, latecomers::Unconfirmed};
+use crate::{callers::Caller, unconfirmed::Unconfirmed};
 use cairn_client::internal::{ids::Inode, limits::LEASE, node::Place};
 use std::{
     collections::HashMap,

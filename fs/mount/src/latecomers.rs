@@ -4,15 +4,9 @@
 //! to wait long for a processor, the kernel would keep the answer past the lease, when no recall comes any more. So a thread that
 //! does not soon make another request is looked at, and all that a late one was told is taken back.
 
-use crate::{
-    Filesystem,
-    callers::{Caller, Sighting},
-    known::Known,
-    trust::MARGIN,
-};
+use crate::{callers::Caller, filesystem::Filesystem, known::Known, trust::MARGIN, unconfirmed::Answers};
 use cairn_client::internal::{ids::Inode, node::Place};
 use std::{
-    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -22,27 +16,6 @@ use tokio::time::sleep;
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// The rest of the margin is for the kernel's rounding.
 const IN_TIME: Duration = MARGIN.saturating_sub(Duration::from_millis(20));
-
-/// What one thread has been told that the kernel may keep.
-struct Answers {
-    first: Instant,
-    nodes: Vec<Inode>,
-    names: Vec<Place>,
-    /// The thread as it was first seen after them.
-    sighting: Option<Sighting>,
-    /// Whether it has been found to be late, and the attributes have been taken back.
-    is_overdue: bool,
-}
-
-/// The threads that are not known to have taken their last answers.
-#[derive(Default)]
-pub struct Unconfirmed(HashMap<Caller, Answers>);
-
-impl Unconfirmed {
-    pub fn has(&self, thread: Caller) -> bool {
-        self.0.contains_key(&thread)
-    }
-}
 
 impl Filesystem {
     pub fn await_confirmation(&self, known: &mut Known, caller: Caller, inode: Inode, name: Option<Place>) {
@@ -110,7 +83,9 @@ impl Filesystem {
             };
             answers.sighting = Some(sighting);
             if !is_held_up {
-                unconfirmed.remove(&thread).into_iter().for_each(|answers| self.confirm_answers(answers));
+                if let Some(answers) = unconfirmed.remove(&thread) {
+                    self.confirm_answers(answers);
+                }
             } else if answers.first.elapsed() > IN_TIME && !answers.is_overdue {
                 answers.is_overdue = true;
                 // The kernel will then ignore the answers, but for those that are the first that it hears of a node.

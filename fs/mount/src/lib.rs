@@ -6,8 +6,13 @@
 //!
 //! A mount outlives the process that serves it. A keeper makes the [`Connection`] and holds it, and one
 //! process after another serves it as a [`Mount`].
+//!
+//! The files lie in three layers, and none imports from a layer above it. At the bottom are the records that the mount
+//! keeps, such as `handle`, `known` and `waits`. `filesystem` gathers them in one type. The files above that add its
+//! methods, one kind of work each, and `dispatch` calls those.
 
 mod acting;
+mod attributes;
 mod callers;
 mod connection;
 mod control;
@@ -15,19 +20,26 @@ mod described;
 mod directories;
 mod dispatch;
 mod drafts;
+mod edit;
 mod errno;
+mod filesystem;
+mod handle;
 mod handles;
 mod handover;
 mod holes;
 mod intake;
 mod kernel_size;
 mod known;
+mod last_found;
 mod latecomers;
 mod ledger;
 mod locations;
+mod lock_terms;
 mod locks;
 mod names;
 mod notices;
+mod opened;
+mod opening;
 mod overtaken;
 mod page_cache;
 mod permissions;
@@ -42,21 +54,27 @@ mod replies;
 mod request;
 mod snapshots;
 mod sqlite;
+mod sqlite_files;
 mod stat;
 mod suspects;
+mod tickets;
 mod transfers;
 mod trust;
+mod unconfirmed;
 mod waiting;
+mod waits;
 mod writes;
 mod xattrs;
 
 pub use connection::{Access, Connection, Terms};
+pub use filesystem::LeadsToMount;
 pub use handover::Handover;
 pub use notices::Notices;
 
+use crate::filesystem::Filesystem;
 use cairn_client::{
-    Client, Redundancy,
-    internal::{Nodes, Watcher, ids::Inode},
+    Client,
+    internal::{Watcher, ids::Inode},
 };
 use fuser::Session;
 use parking_lot::Mutex;
@@ -66,17 +84,12 @@ use std::{
     path::{Path, PathBuf},
     sync::Arc,
     thread::{self, JoinHandle},
-    time::{Duration, Instant},
+    time::Duration,
 };
 use tokio::{
     runtime::Handle,
     sync::{Notify, watch},
 };
-
-type Result<T> = std::result::Result<T, errno::Failure>;
-
-/// Says whether a name is on the path to something that is mounted inside this mount. It may block.
-pub type LeadsToMount = Box<dyn Fn(&[u8]) -> bool + Send + Sync>;
 
 /// Reading the requests that were handed over takes no waiting, so this is only for a machine that is swamped.
 const REPLAY_TIME: Duration = Duration::from_secs(30);
@@ -90,31 +103,6 @@ pub struct Parts {
     /// Told to `cairn`'s commands, so that a path on the mount is all they need.
     pub cluster_file: PathBuf,
     pub leads_to_mount: LeadsToMount,
-}
-
-struct Filesystem {
-    nodes: Nodes,
-    runtime: Handle,
-    terms: Terms,
-    cluster_file: PathBuf,
-    leads_to_mount: LeadsToMount,
-    ledger: Arc<ledger::Ledger>,
-    handles: Mutex<handles::Handles>,
-    known: Mutex<known::Known>,
-    last_found: overtaken::LastFound,
-    has_unconfirmed: Notify,
-    /// Has a receiver for each name that the kernel is being told to drop.
-    dropping_names: watch::Sender<()>,
-    begun_records: records::BegunRecords,
-    indexes: sqlite::Indexes,
-    waits: waiting::Waits,
-    vigil: polling::Vigil,
-    programs: programs::Programs,
-    tickets: control::Tickets,
-    /// The last code that the cluster was found to have enough chunkds for, and when.
-    last_placeable: Mutex<Option<(Redundancy, Instant)>>,
-    intake: Arc<intake::Intake>,
-    notices: Notices,
 }
 
 impl Watcher for Filesystem {
@@ -159,15 +147,15 @@ impl Mount {
             ledger,
             handles: Mutex::default(),
             known: Mutex::default(),
-            last_found: overtaken::LastFound::default(),
+            last_found: last_found::LastFound::default(),
             has_unconfirmed: Notify::new(),
             dropping_names: watch::Sender::default(),
             begun_records: records::BegunRecords::default(),
-            indexes: sqlite::Indexes::default(),
-            waits: waiting::Waits::default(),
+            indexes: sqlite_files::Indexes::default(),
+            waits: waits::Waits::default(),
             vigil: polling::Vigil::default(),
             programs: programs::Programs::default(),
-            tickets: control::Tickets::default(),
+            tickets: tickets::Tickets::default(),
             last_placeable: Mutex::default(),
             intake: Arc::default(),
             notices: parts.notices,

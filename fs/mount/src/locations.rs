@@ -1,6 +1,6 @@
 //! Where a file's bytes are, as lines of text for `user.cairn.locations` and `user.cairn.shards`.
 
-use crate::{Filesystem, Result};
+use crate::{errno::Result, filesystem::Filesystem};
 use cairn_client::internal::{
     ids::Inode,
     node::{Extent, Location},

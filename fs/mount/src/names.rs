@@ -5,7 +5,12 @@
 //! with `ESTALE` however often it was tried. So the kernel is told to drop the old name first.
 //! It cannot while the directory, or anything below it, is in use; then only a `stat` moves the name.
 
-use crate::{Filesystem, Result, errno::Failure, known::Known, trust::Asking};
+use crate::{
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    known::Known,
+    trust::Asking,
+};
 use cairn_client::{
     Attr, Kind, Refusal,
     internal::{ids::Inode, node::Place},

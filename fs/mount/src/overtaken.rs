@@ -5,23 +5,8 @@
 //! lookup under another name, when that node has left the first, is given `ESTALE`. The kernel then begins the call again, once,
 //! and any call that was not such a `rename` succeeds as it would have.
 
-use crate::{Filesystem, callers::Caller, trust::Asking};
-use cairn_client::internal::{ids::Inode, node::Place};
-use lru::LruCache;
-use parking_lot::Mutex;
-use std::num::NonZero;
-
-/// More threads than are ever between the two lookups of a `rename` at once.
-const MOST_THREADS: NonZero<usize> = NonZero::new(1024).unwrap();
-
-/// What each thread found last.
-pub struct LastFound(Mutex<LruCache<Caller, (Place, Inode)>>);
-
-impl Default for LastFound {
-    fn default() -> LastFound {
-        LastFound(Mutex::new(LruCache::new(MOST_THREADS)))
-    }
-}
+use crate::{filesystem::Filesystem, trust::Asking};
+use cairn_client::internal::ids::Inode;
 
 impl Filesystem {
     /// For a lookup that has found `inode`. It is never true twice in a row for one thread.
@@ -29,7 +14,7 @@ impl Filesystem {
         if !caller.is_visible() {
             return false;
         }
-        let last = self.last_found.0.lock().put(*caller, (place.clone(), inode));
+        let last = self.last_found.note(*caller, place.clone(), inode);
         let Some((former, _)) = last.filter(|(former, found)| *found == inode && former != place) else {
             return false;
         };

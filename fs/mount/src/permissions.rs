@@ -1,6 +1,6 @@
 //! The kernel's rules for modes, for the calls that it passes on without knowing what they do.
 
-use crate::{Filesystem, Result};
+use crate::{errno::Result, filesystem::Filesystem};
 use bytes::Bytes;
 use cairn_client::{
     Attr, Entry, Error, Kind, Refusal,

@@ -2,7 +2,10 @@
 //!
 //! The values are words like `bytes=1024`, with spaces between.
 
-use crate::{Filesystem, Result, errno::Failure};
+use crate::{
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+};
 use cairn_client::internal::{
     Change, Space,
     ids::Inode,

@@ -5,7 +5,7 @@
 //! that page, and the rest. Nothing tells the first of them from a whole write that happens to end there. So the
 //! client holds it back until the file's next write, or until its thread is seen to be doing something else.
 
-use crate::{callers::Caller, handles::Handle};
+use crate::{callers::Caller, handle::Handle};
 use cairn_client::internal::ids::Inode;
 use parking_lot::Mutex;
 use std::{

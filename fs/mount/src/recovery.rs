@@ -1,8 +1,9 @@
 //! Taking up the handles of the process that served the mount before, whether it died or handed them over.
 
 use crate::{
-    Filesystem, Result,
-    handles::Handle,
+    errno::Result,
+    filesystem::Filesystem,
+    handle::Handle,
     handover::{HandleState, Handover, RevisionState},
     ledger::{Flag, Kind, Slot},
 };
@@ -143,7 +144,9 @@ impl Filesystem {
                 file.confirm_draft().await;
                 let mut record = opened.draft_record.lock();
                 record.take_if(|_| !file.has_draft());
-                record.iter().for_each(|slot| slot.set_author(author));
+                if let Some(slot) = record.as_ref() {
+                    slot.set_author(author);
+                }
             });
         }
     }

@@ -2,23 +2,18 @@
 //! and is swapped in whole. The same calls may turn out to fill a hole at the start, as a downloader does.
 
 use crate::{
-    Filesystem, Result, errno::Failure, handles::Handle, handover::ReplacementState, ledger::Flag,
-    writes::Payload,
+    edit::Payload,
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    handle::{Handle, Replacement},
+    handover::ReplacementState,
+    ledger::Flag,
 };
 use cairn_client::{
     Error, File, Refusal,
     internal::{Change, ids::Inode, node::NewNode},
 };
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
-};
-
-pub struct Replacement {
-    pub file: File,
-    written: AtomicU64,
-    old_size: u64,
-}
+use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 /// Copies a file's first `len` bytes to the start of another.
 pub async fn copy_start(from: &File, to: &File, len: u64) -> Result<()> {

@@ -4,7 +4,7 @@
 //! has read. So it first reads from a socket, on which it is sent a copy of the greeting and of each request
 //! that was handed over. The last message there makes it put the real channel in the socket's place.
 
-use crate::{connection::Terms, locks::LockWait};
+use crate::{connection::Terms, lock_terms::LockWait};
 use cairn_client::internal::node::LockFamily;
 use fuser::{INodeNo, InitFlags};
 use std::{

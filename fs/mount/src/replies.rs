@@ -1,10 +1,10 @@
 //! The answers that the kernel is given.
 
 use crate::{
-    Filesystem,
+    attributes::file_attr,
     callers::Caller,
-    handles::Handle,
-    stat::file_attr,
+    filesystem::Filesystem,
+    handle::Handle,
     trust::{Asking, Lifetimes},
 };
 use bytes::Bytes;

@@ -1,7 +1,8 @@
 //! Snapshots and rotations for a user. Each inode here comes from the kernel, which has checked the way to it.
 
 use crate::{
-    Filesystem, Result,
+    errno::Result,
+    filesystem::Filesystem,
     permissions::{is_snapshot, may, owns},
 };
 use cairn_client::{

@@ -13,57 +13,24 @@
 //! database whole. Playing a journal back twice does no harm, so the copy can be swapped in at any point.
 
 use crate::{
-    Filesystem, Result, errno::Failure, handles::Handle, ledger::Flag, locks, replacing::copy_start,
-    writes::Edit,
+    edit::Edit,
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    handle::Handle,
+    ledger::Flag,
+    lock_terms,
+    replacing::copy_start,
+    sqlite_files::{INDEX_SUFFIX, JOURNAL_MAGIC, suffix_for},
 };
 use cairn_client::{
     Attr, File,
     internal::{ids::Inode, node::LockFamily},
 };
-use parking_lot::Mutex;
-use std::collections::VecDeque;
 
-const JOURNAL_MAGIC: [u8; 8] = [0xd9, 0xd5, 0x05, 0xf9, 0x20, 0xa1, 0x63, 0xd7];
-const LOG_MAGICS: [u32; 2] = [0x377f_0682, 0x377f_0683];
-const LOG_HEADER_BYTES: usize = 32;
 const DATABASE_MAGIC: &[u8] = b"SQLite format 3\0";
 const INDEX_PAGE_BYTES: u64 = 32 << 10;
 /// Every process that uses an index has this byte of it locked.
 const INDEX_IN_USE: u64 = 128;
-const INDEX_SUFFIX: &str = "-shm";
-/// The kernel looks a file up just before it opens it, and far fewer indexes are opened at once.
-const MOST_INDEXES: usize = 256;
-
-/// The files that were last looked up under the name of an index.
-#[derive(Default)]
-pub struct Indexes(Mutex<VecDeque<Inode>>);
-
-impl Indexes {
-    pub fn note_name(&self, name: &[u8], inode: Inode) {
-        if name.ends_with(INDEX_SUFFIX.as_bytes()) {
-            let mut indexes = self.0.lock();
-            indexes.retain(|known| *known != inode);
-            indexes.truncate(MOST_INDEXES - 1);
-            indexes.push_front(inode);
-        }
-    }
-
-    fn may_be_one(&self, inode: Inode) -> bool {
-        self.0.lock().contains(&inode)
-    }
-}
-
-/// What SQLite adds to a database's name for the file that starts with `data`, if that is such a header.
-pub fn suffix_for(data: &[u8]) -> Option<&'static str> {
-    let number = |at: usize| Some(u32::from_be_bytes(*data.get(at..)?.first_chunk()?));
-    let is_size = |size: u32| size.is_power_of_two() && (512..=65536).contains(&size);
-    if data.len() == LOG_HEADER_BYTES && LOG_MAGICS.contains(&number(0)?) {
-        return Some("-wal");
-    }
-    // The magic number is zero until the journal is synced. The sizes are those of a sector and a page.
-    let has_sizes = is_size(data.len() as u32) && is_size(number(20)?) && is_size(number(24)?);
-    (has_sizes && (data[..8] == JOURNAL_MAGIC || data[..8] == [0; 8])).then_some("-journal")
-}
 
 impl Handle {
     /// Swaps in what has been played back. It comes before anything that could show or rely on that.
@@ -124,7 +91,7 @@ impl Filesystem {
             return Ok(false);
         };
         let start = self.nodes.open(database.inode).read(0, DATABASE_MAGIC.len()).await?;
-        let lock = locks::lock(LockFamily::Fcntl, 0, INDEX_IN_USE..=INDEX_IN_USE, libc::F_WRLCK, 0);
+        let lock = lock_terms::lock(LockFamily::Fcntl, 0, INDEX_IN_USE..=INDEX_IN_USE, libc::F_WRLCK, 0);
         Ok(start == DATABASE_MAGIC && handle.obstacle(lock).await?.is_none())
     }
 

@@ -1,8 +1,15 @@
 //! The requests that carry a file's bytes, and those that wait until they have landed.
 
 use crate::{
-    Filesystem, Result, callers::Caller, errno::Failure, handles::Handle, ledger::Flag, page_cache::Filling,
-    records, request, waiting::Call, writes::Write,
+    callers::Caller,
+    edit::Write,
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    handle::Handle,
+    ledger::Flag,
+    page_cache::filling::Filling,
+    records, request,
+    waiting::Call,
 };
 use bytes::Bytes;
 use fuser::{FileHandle, ReplyData, ReplyWrite, Request};

@@ -4,8 +4,8 @@
 //! A file's pages need no recall of their own: once the kernel has lost the attributes, it asks before each read.
 
 use crate::{
-    Filesystem,
     callers::Caller,
+    filesystem::Filesystem,
     known::{Known, Node, Restless},
 };
 use cairn_client::{

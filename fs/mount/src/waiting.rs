@@ -1,27 +1,20 @@
 //! Running a request to its end, while the program that made it can still be stopped.
 
-use crate::{Filesystem, Result, callers::Caller, errno::Failure, locks::LockWait, replies::Reply};
+use crate::{callers::Caller, errno::Result, filesystem::Filesystem, replies::Reply};
 use cairn_client::internal::Effects;
 use fuser::{Errno, Request};
-use parking_lot::Mutex;
 use std::{
-    collections::HashMap,
     sync::Arc,
     task::{Context, Poll, Waker},
     time::Duration,
 };
-use tokio::{
-    sync::Notify,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// Programs do not expect `EINTR` from a file, so even Ctrl-C ends only a wait that is out of the ordinary.
 const STALLED: Duration = Duration::from_secs(1);
 /// If `/proc` does not say which signal came, any ends a wait that is longer than a failover.
 const LONG_STALLED: Duration = Duration::from_secs(10);
-/// The most changes that go on after their programs were killed. Further programs stay until theirs end.
-const MOST_ABANDONED: usize = 4096;
 /// `FUSE_UNIQUE_RESEND`, in the number of a request that an earlier process had read.
 const ASKED_AGAIN: u64 = 1 << 63;
 
@@ -45,135 +38,6 @@ pub fn first_number(request: &Request) -> u64 {
 
 pub fn is_asked_again(request: &Request) -> bool {
     request.request_id().0 & ASKED_AGAIN != 0
-}
-
-#[derive(Default)]
-enum Phase {
-    #[default]
-    Working,
-    /// It does nothing until a lock is free, so another process could wait in its stead.
-    Idle(LockWait),
-    /// It has been answered, and its work goes on.
-    Abandoned,
-}
-
-#[derive(Default)]
-struct Wait {
-    phase: Phase,
-    is_interrupted: bool,
-    interrupt: Arc<Notify>,
-}
-
-#[derive(Default)]
-struct State {
-    /// By request. Each has a thread waiting in the kernel, unless it is abandoned.
-    waits: HashMap<u64, Wait>,
-    abandoned: usize,
-    /// While set, an idle request stays idle and unanswered.
-    is_frozen: bool,
-}
-
-/// The requests that could not be answered at once.
-#[derive(Default)]
-pub struct Waits {
-    state: Mutex<State>,
-    thawed: Notify,
-    /// Has a clone for each answer that another thread is sending.
-    sending: Arc<()>,
-}
-
-impl Waits {
-    pub fn interrupt(&self, request: u64) {
-        if let Some(wait) = self.state.lock().waits.get_mut(&request) {
-            wait.is_interrupted = true;
-            wait.interrupt.notify_one();
-        }
-    }
-
-    /// Waits for `until`, unless any signal comes first. Meanwhile the request can be handed over.
-    pub async fn idle(&self, lock: LockWait, until: impl Future<Output = Result<()>>) -> Result<()> {
-        let interrupt = {
-            let mut state = self.state.lock();
-            let wait = state.waits.entry(lock.request).or_default();
-            if wait.is_interrupted {
-                return Err(Failure::Errno(libc::EINTR));
-            }
-            wait.phase = Phase::Idle(lock);
-            wait.interrupt.clone()
-        };
-        let ended = tokio::select! {
-            () = interrupt.notified() => Err(Failure::Errno(libc::EINTR)),
-            ended = until => ended,
-        };
-        self.wake(lock.request).await;
-        ended
-    }
-
-    /// Returns once the request may be worked on.
-    pub async fn wake(&self, request: u64) {
-        loop {
-            let thawed = self.thawed.notified();
-            if self.try_wake(request) {
-                return;
-            }
-            thawed.await;
-        }
-    }
-
-    fn try_wake(&self, request: u64) -> bool {
-        let State { waits, is_frozen, .. } = &mut *self.state.lock();
-        let Some(wait) = waits.get_mut(&request) else { return !*is_frozen };
-        if *is_frozen && !wait.is_interrupted {
-            return false;
-        }
-        if let Phase::Idle(_) = wait.phase {
-            wait.phase = Phase::Working;
-        }
-        true
-    }
-
-    pub fn freeze(&self) {
-        self.state.lock().is_frozen = true;
-    }
-
-    pub fn thaw(&self) {
-        self.state.lock().is_frozen = false;
-        self.thawed.notify_waiters();
-    }
-
-    /// The waits for locks, if nothing else is going on.
-    pub fn only_idle(&self) -> Option<Vec<LockWait>> {
-        let idle = |wait: &Wait| match wait.phase {
-            Phase::Idle(lock) if !wait.is_interrupted => Some(lock),
-            _ => None,
-        };
-        let waits: Option<Vec<LockWait>> = self.state.lock().waits.values().map(idle).collect();
-        waits.filter(|_| Arc::strong_count(&self.sending) == 1)
-    }
-
-    fn is_interrupted(&self, request: u64) -> bool {
-        self.state.lock().waits.get(&request).is_some_and(|wait| wait.is_interrupted)
-    }
-
-    /// Says whether the request may be answered before its work has ended.
-    fn abandon(&self, request: u64) -> bool {
-        let State { waits, abandoned, is_frozen } = &mut *self.state.lock();
-        let Some(wait) = waits.get_mut(&request).filter(|_| !*is_frozen && *abandoned < MOST_ABANDONED)
-        else {
-            return false;
-        };
-        *abandoned += 1;
-        (wait.phase, wait.is_interrupted) = (Phase::Abandoned, true);
-        wait.interrupt.notify_one();
-        true
-    }
-
-    fn end(&self, request: u64) {
-        let mut state = self.state.lock();
-        if let Some(Wait { phase: Phase::Abandoned, .. }) = state.waits.remove(&request) {
-            state.abandoned -= 1;
-        }
-    }
 }
 
 impl Filesystem {
@@ -212,7 +76,7 @@ impl Filesystem {
             return self.intake.linger(Caller(request.pid()));
         }
         let (filesystem, caller, request) = (self.clone(), Caller(request.pid()), request.request_id().0);
-        self.waits.state.lock().waits.entry(request).or_default();
+        self.waits.begin(request);
         self.runtime.spawn(async move {
             let (waits, began) = (&filesystem.waits, Instant::now());
             loop {
@@ -241,7 +105,7 @@ impl Filesystem {
 
     /// For an answer that takes the kernel long to copy, so that other requests do not queue behind it.
     pub fn answer_aside(&self, answer: impl FnOnce() + Send + 'static) {
-        let sending = self.waits.sending.clone();
+        let sending = self.waits.begin_sending();
         self.runtime.spawn_blocking(move || {
             answer();
             drop(sending);

@@ -1,7 +1,14 @@
 //! What comes before and after a write, whichever way it then goes: privileges, the page cache, and refusals.
 
-use crate::{Filesystem, Result, errno::Failure, handles::Handle, ledger::Flag, request, sqlite};
-use cairn_client::{File, Refusal};
+use crate::{
+    edit::{Edit, Payload, Write},
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    handle::Handle,
+    ledger::Flag,
+    request, sqlite_files,
+};
+use cairn_client::Refusal;
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
@@ -10,63 +17,6 @@ use std::{
 /// One `copy_file_range` returns after this many bytes, which fit its answer, or after this long.
 const COPY_BYTES: u64 = 1 << 30;
 const COPY_TIME: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy)]
-pub struct Write {
-    /// `None` appends.
-    pub at: Option<u64>,
-    pub drop_privileges: bool,
-    /// `O_SYNC` or `O_DSYNC`. With direct I/O the kernel sends no `fsync` for them.
-    pub sync: bool,
-    /// Whether the kernel has put the bytes into its page cache as well.
-    pub is_cached: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum Payload<'a> {
-    Bytes(&'a [u8]),
-    /// An append that the kernel may have cut off.
-    StartOfRecord(&'a [u8]),
-    /// Some or all of a range of another file.
-    Copy {
-        from: &'a File,
-        offset: u64,
-        len: u64,
-    },
-}
-
-impl Payload<'_> {
-    /// Returns how many bytes were written.
-    pub async fn put(self, file: &File, at: Option<u64>) -> Result<u64> {
-        match (self, at) {
-            (Payload::Bytes(data), _) => Ok(file.write_from(at, data).await.map(|()| data.len() as u64)?),
-            (Payload::StartOfRecord(data), _) => {
-                Ok(file.begin_record(data).await.map(|()| data.len() as u64)?)
-            }
-            (Payload::Copy { from, offset, len }, Some(at)) => {
-                Ok(file.copy_from(from, offset, at, len).await?)
-            }
-            (Payload::Copy { .. }, None) => Err(Failure::Errno(libc::EBADF)),
-        }
-    }
-}
-
-/// A change to a file's content.
-#[derive(Clone, Copy)]
-pub enum Edit<'a> {
-    Put(Payload<'a>, Option<u64>),
-    Resize(u64),
-}
-
-impl Edit<'_> {
-    /// Returns how many bytes were written.
-    pub async fn apply(self, file: &File) -> Result<u64> {
-        match self {
-            Edit::Put(payload, at) => payload.put(file, at).await,
-            Edit::Resize(size) => Ok(file.truncate(size).await.map(|()| 0)?),
-        }
-    }
-}
 
 impl Handle {
     /// Accepts the write if that takes no waiting, and cannot fail.
@@ -79,7 +29,7 @@ impl Handle {
             || self.slot.has(Flag::RollingBack)
             || write.drop_privileges && self.opened.is_privileged.load(Relaxed)
             || write.at.is_none() && self.opened.draft_record.lock().is_some()
-            || write.at == Some(0) && sqlite::suffix_for(data).is_some()
+            || write.at == Some(0) && sqlite_files::suffix_for(data).is_some()
             || !write.is_cached && !self.opened.page_cache.is_harmless(write.at);
         !must_wait && self.file.try_write(write.at, data) == Ok(true)
     }

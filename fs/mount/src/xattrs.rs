@@ -1,7 +1,11 @@
 //! Extended attributes: the user's own, and those under `user.cairn.` that speak to Cairn.
 //! The latter are not listed, so copies do not carry them.
 
-use crate::{Filesystem, Result, errno::Failure, locations};
+use crate::{
+    errno::{Failure, Result},
+    filesystem::Filesystem,
+    locations,
+};
 use bytes::Bytes;
 use cairn_client::{
     Redundancy,

@@ -100,7 +100,9 @@ impl Sender {
         match self.publish(count, guard).await {
             Ok(ends) => {
                 self.target = None;
-                ends.into_iter().for_each(|end| self.finish_with_attributes(end));
+                for end in ends {
+                    self.finish_with_attributes(end);
+                }
             }
             Err(Error::Refused(Refusal::NoSpace | Refusal::SourceGone | Refusal::NeedsNewer(_)))
                 if !fills_hole =>
@@ -135,7 +137,9 @@ impl Sender {
             Change::Publish { inode: file.inode, pieces: pieces.collect(), right: Right::Vacancy, change };
         let published = self.change(guard, publish).await;
         if published == Err(Refusal::SourceGone.into()) {
-            stored.iter().for_each(|packed| packer.give_up(&packed.pack));
+            for packed in &stored {
+                packer.give_up(&packed.pack);
+            }
         }
         published?;
         Ok(places.iter().map(|(at, len)| at + len).collect())

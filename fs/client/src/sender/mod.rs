@@ -43,6 +43,14 @@ struct Flight {
     misfit: bool,
 }
 
+impl Flight {
+    fn new(batch: Batch, blocks: Vec<u8>) -> Flight {
+        let headers = block::headers(&blocks).expect("this client has just made these blocks");
+        let last_seq = headers.last().map_or(0, |(_, last)| last.origin.seq);
+        Flight { batch, blocks: blocks.into(), last_seq, landed: 0, misfit: false }
+    }
+}
+
 struct Sender {
     hold: Hold,
     /// Oldest first. The first `answers.len()` have been sent to `target`.
@@ -55,8 +63,20 @@ struct Sender {
     may_inline: bool,
 }
 
+impl Hold {
+    /// Has a sender look at the stream, and starts one if there is none.
+    pub fn wake_sender(&self) {
+        let has_sender = std::mem::replace(&mut self.file.stream.lock().has_sender, true);
+        if has_sender {
+            self.file.work.notify_one();
+        } else {
+            self.shared.runtime.spawn(send(Hold::new(&self.shared, self.file.inode)));
+        }
+    }
+}
+
 /// Runs until the stream is empty.
-pub async fn send(hold: Hold) {
+async fn send(hold: Hold) {
     let (shared, file) = (hold.shared.clone(), hold.file.clone());
     let target = file.stream.lock().target.clone();
     let (flights, answers) = (VecDeque::new(), FuturesOrdered::new());
@@ -86,9 +106,9 @@ pub async fn send(hold: Hold) {
             biased;
             Some(answer) = sender.answers.next() => sender.take_answer(answer).await,
             Some(blocks) = OptionFuture::from(encoding.as_mut().map(|(_, blocks)| blocks)) => {
-                let last = block::headers(&blocks).ok().and_then(|headers| headers.last().map(|(_, last)| last.origin.seq));
-                let flight = |(batch, _)| Flight { batch, blocks: blocks.into(), last_seq: last.unwrap_or(0), landed: 0, misfit: false };
-                sender.flights.extend(encoding.take().map(flight));
+                if let Some((batch, _)) = encoding.take() {
+                    sender.flights.push_back(Flight::new(batch, blocks));
+                }
             }
             () = file.work.notified() => {}
             Some(()) = OptionFuture::from(due.map(sleep_until)) => {}
@@ -163,10 +183,16 @@ impl Sender {
         let Some(Flight { mut batch, .. }) = self.flights.pop_front() else { return };
         let mut stream = self.hold.file.stream.lock();
         match end {
-            Ok(end) => _ = batch.report_end.take().map(|report| report.send(end)),
+            Ok(end) => {
+                if let Some(report) = batch.report_end.take() {
+                    _ = report.send(end);
+                }
+            }
             Err(error) => {
                 tracing::warn!("a write to inode {} failed: {error}", self.hold.file.inode);
-                batch.handles.iter().for_each(|fate| drop(fate.set(error.clone())));
+                for fate in &batch.handles {
+                    fate.get_or_init(|| error.clone());
+                }
                 stream.end = None;
                 stream.has_untold_loss |= error != Refusal::Rebuilt.into();
             }
@@ -286,7 +312,11 @@ impl Sender {
                 self.hold.file.progress.notify_waiters();
                 sleep(AWAIT_SPACE).await;
             }
-            Err(error) => (0..self.flights.len()).for_each(|_| self.finish(Err(error.clone()))),
+            Err(error) => {
+                while !self.flights.is_empty() {
+                    self.finish(Err(error.clone()));
+                }
+            }
         }
     }
 
