@@ -23,6 +23,17 @@ const GROWING_BLOCKS: usize = 4 << 20;
 
 type Answer = BoxFuture<'static, Result<(Reply, Bytes), Fault>>;
 
+/// What one replica tells the next about some blocks.
+pub struct Link {
+    /// The replicas that have yet to get them.
+    pub chain: Vec<Peer>,
+    /// Where in the chunk they start.
+    pub at: u32,
+    /// How many replicas have them.
+    pub hop: u8,
+    pub sync: bool,
+}
+
 impl Chunkd {
     pub(crate) fn append(
         &self,
@@ -37,35 +48,28 @@ impl Chunkd {
         // Held until the blocks are queued for the next replica, so that it gets them in this order.
         let _in_order = live.relaying.lock();
         let (at, blocks) = live.order(&self.store, blocks, order)?;
-        Ok(self.relay(&live, blocks, chain, (at, 1), sync, began))
+        Ok(self.relay(&live, blocks, Link { chain, at, hop: 1, sync }, began))
     }
 
     pub(crate) fn forward(
         &self,
         chunk: ChunkId,
         blocks: Bytes,
-        chain: Vec<Peer>,
-        (at, hop): (u32, u8),
-        sync: bool,
+        link: Link,
+        from_neighbour: bool,
     ) -> Result<Answer, Fault> {
         let began = Instant::now();
         let live = self.store.live(chunk).ok_or(Fault::Closed)?;
         let _in_order = live.relaying.lock();
-        live.follow(&self.store, &blocks, at)?;
-        Ok(self.relay(&live, blocks, chain, (at, hop.saturating_add(1)), sync, began))
+        live.follow(&self.store, &blocks, link.at, from_neighbour)?;
+        Ok(self.relay(&live, blocks, Link { hop: link.hop.saturating_add(1), ..link }, began))
     }
 
-    fn relay(
-        &self,
-        live: &Arc<Live>,
-        blocks: Bytes,
-        chain: Vec<Peer>,
-        (at, hop): (u32, u8),
-        sync: bool,
-        began: Instant,
-    ) -> Answer {
+    fn relay(&self, live: &Arc<Live>, blocks: Bytes, link: Link, began: Instant) -> Answer {
+        let Link { chain, at, hop, sync } = link;
         let rest = chain.split_first().map(|(next, chain)| {
-            let op = Op::Forward { chain: chain.to_vec(), at, sync, hop };
+            let from_neighbour = next.is_beside(&self.config.address);
+            let op = Op::Forward { chain: chain.to_vec(), at, sync, hop, from_neighbour };
             chunk_api::call(&self.pool, next, live.chunk, op, blocks)
         });
         if !sync {

@@ -31,6 +31,9 @@ const SMALL_SYNC: (u32, u32) = (32 << 10, 4);
 const AHEAD_BYTES: std::ops::RangeInclusive<u32> = 16 << 10..=256 << 10;
 /// With less room than this, zeros would take space that writers have been promised.
 const ROOM_FOR_ZEROS: u64 = 64 << 20;
+/// A replica whose neighbour has the same bytes in memory gives its own pages back whenever this much more is
+/// stable. What is written then takes the machine's memory once, and not once for each replica.
+const SPARE_BYTES: u32 = 1 << 20;
 /// A sync that takes longer has failed. Far above what a busy disk needs for one chunk.
 const SYNC_SECONDS: u32 = 30;
 
@@ -64,9 +67,24 @@ struct State {
     sync_begun_at: u32,
     synced: u32,
     unsynced: Unsynced,
+    /// Whether an earlier replica of the chain is on this machine. Readers go to that one.
+    is_cached_nearby: bool,
+    /// The file's length when its pages were last given back for that reason.
+    given_back_to: u32,
     frozen: bool,
     /// A write or sync failed. The file is never synced again: success would prove nothing.
     failed: bool,
+}
+
+impl State {
+    /// Whether it is time to give the pages back, after a sync of the file at this length.
+    fn take_spare_pages(&mut self, file_len: u32) -> bool {
+        let is_due = self.is_cached_nearby && file_len >= self.given_back_to + SPARE_BYTES;
+        if is_due {
+            self.given_back_to = file_len;
+        }
+        is_due
+    }
 }
 
 /// Whether there are writes to sync, and how to learn if the kernel has failed to write them back.
@@ -201,12 +219,13 @@ impl Live {
     }
 
     /// Further down the chain: writes blocks that the primary placed from `at` on.
-    pub fn follow(&self, store: &Store, blocks: &[u8], at: u32) -> Result<(), Fault> {
+    pub fn follow(&self, store: &Store, blocks: &[u8], at: u32, from_neighbour: bool) -> Result<(), Fault> {
         let headers = block::headers(blocks)?;
         let mut state = self.state.lock();
         if state.frozen || at != state.index.end() {
             return Err(Fault::Closed);
         }
+        state.is_cached_nearby = from_neighbour;
         store.check_room(blocks.len() as u64, self.overdraw)?;
         self.write(&mut state, store, blocks, &headers)
     }
@@ -313,6 +332,7 @@ impl Live {
             )
         };
         let (chunk, shared) = (self.chunk, store.clone());
+        let has_spare_pages = self.state.lock().take_spare_pages(file_len);
         let sync = move || {
             let file = match file.map_or_else(|| shared.live_file(chunk), Ok) {
                 Err(error) if is_shortage(&error) => return Err(SyncError::Passing(error)),
@@ -343,6 +363,10 @@ impl Live {
             }
             if let Some(from) = closed_from {
                 read_back(chunk, &*file, from..file_len)?;
+            }
+            if has_spare_pages {
+                // The first page and the last are about to be written again.
+                file.forget_range(HEAD_BYTES as u64..file_len.into());
             }
             Ok(record(len, index_at)?)
         };

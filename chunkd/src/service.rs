@@ -1,6 +1,6 @@
 //! Turns calls into work.
 
-use crate::{Chunkd, fill::Sources, live::Order};
+use crate::{Chunkd, chain::Link, fill::Sources, live::Order};
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
     chunk_api::{Fault, Op, Reply, Request, ShardCall},
@@ -37,8 +37,8 @@ impl Service for Chunkd {
                 self.append(chunk, payload, chain, Order::Strict { after, at }, sync)
             }
             Op::Pack { chain } => self.append(chunk, payload, chain, Order::Any, true),
-            Op::Forward { chain, at, sync, hop } => {
-                self.forward(chunk, payload.freeze(), chain, (at, hop), sync)
+            Op::Forward { chain, at, sync, hop, from_neighbour } => {
+                self.forward(chunk, payload.freeze(), Link { chain, at, hop, sync }, from_neighbour)
             }
             Op::Kept(call) => Ok(async move { self.keep(call, payload.freeze()).await }.boxed()),
             op => Ok(self.perform(chunk, op).boxed()),

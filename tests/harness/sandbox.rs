@@ -34,7 +34,16 @@ impl Sandbox {
 
     /// For a test that is meant to take longer than others may.
     pub fn lasting(lifetime: Duration) -> Sandbox {
-        let root = tempfile::Builder::new().prefix("cairn-test-").tempdir().unwrap().keep();
+        Sandbox::below(&env::temp_dir(), lifetime)
+    }
+
+    /// For a test of the page cache. `/tmp` may be a tmpfs, whose files never leave it.
+    pub fn on_a_disk() -> Sandbox {
+        Sandbox::below(Path::new("/var/tmp"), LIFETIME)
+    }
+
+    fn below(directory: &Path, lifetime: Duration) -> Sandbox {
+        let root = tempfile::Builder::new().prefix("cairn-test-").tempdir_in(directory).unwrap().keep();
         let root = root.canonicalize().unwrap();
         // Some tests act as a second user.
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();

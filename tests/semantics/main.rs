@@ -17,6 +17,7 @@ mod inner_mounts;
 mod locks;
 mod losses;
 mod mappings;
+mod memory;
 mod model;
 mod mounts;
 mod names;

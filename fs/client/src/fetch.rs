@@ -106,12 +106,19 @@ impl Shared {
         }
         let mut live: Vec<&Location> = extent.locations().filter(|replica| replica.up).collect();
         let turn = self.id.0.wrapping_add(extent.chunk.0) as usize % live.len().max(1);
-        live.rotate_left(turn);
+        let mut spread = live.clone();
+        spread.rotate_left(turn);
+        // Of several replicas on one host, the first is the one that is kept in memory. Shards all differ.
+        let is_as_good = |a: &Location, b: &Location| match extent.stripe {
+            Some(_) => a.server == b.server,
+            None => a.host == b.host,
+        };
         live.sort_by_key(|replica| {
             (
                 near.avoided.contains_key(&replica.server),
                 replica.host != self.host_name,
                 near.rack.as_ref() != Some(&replica.rack),
+                spread.iter().position(|other| is_as_good(replica, other)),
             )
         });
         live

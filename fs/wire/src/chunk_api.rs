@@ -24,6 +24,16 @@ pub struct Peer {
     pub address: String,
 }
 
+impl Peer {
+    /// Whether its address differs from this one only in the port.
+    pub fn is_beside(&self, address: &str) -> bool {
+        match (self.address.rsplit_once(':'), address.rsplit_once(':')) {
+            (Some((host, _)), Some((other_host, _))) => host == other_host,
+            _ => false,
+        }
+    }
+}
+
 impl From<&Location> for Peer {
     fn from(location: &Location) -> Peer {
         Peer { server: location.server, address: location.address.clone() }
@@ -60,7 +70,15 @@ pub enum Op {
     /// As `Append` with `sync`, for blocks whose order does not matter and which may land twice.
     Pack { chain: Vec<Peer> },
     /// Down the chain: placed blocks, which start at `at`.
-    Forward { chain: Vec<Peer>, at: u32, sync: bool, hop: u8 },
+    Forward {
+        chain: Vec<Peer>,
+        at: u32,
+        sync: bool,
+        hop: u8,
+        /// Whether the sender is on the same machine, and so has the blocks in the same memory.
+        #[serde(default)]
+        from_neighbour: bool,
+    },
     /// Answers with the blocks that overlap the range. They may stop short, and are not checked.
     Read { range: Range<u32> },
     /// Answers `Located`, for a client on the same machine.

@@ -53,6 +53,9 @@ pub trait DiskFile: Send + Sync {
     /// Lets go of cached pages, so that the next read sees what the disk really holds.
     fn forget_cached(&self) {}
 
+    /// Advises that the pages which lie wholly in this range will not be read soon.
+    fn forget_range(&self, _range: std::ops::Range<u64>) {}
+
     /// Has the disk set space aside for this range, and grows the file to its end. What the range holds
     /// afterwards is of no use.
     fn allocate(&self, range: std::ops::Range<u64>) -> io::Result<()> {

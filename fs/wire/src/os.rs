@@ -288,6 +288,14 @@ impl DiskFile for File {
         Ok(bytes)
     }
 
+    fn forget_range(&self, range: std::ops::Range<u64>) {
+        let page = PAGE_BYTES as u64;
+        let (start, end) = (range.start.next_multiple_of(page), range.end / page * page);
+        if let Some(len) = std::num::NonZero::new(end.saturating_sub(start)) {
+            let _advice_only = rustix::fs::fadvise(self, start, Some(len), rustix::fs::Advice::DontNeed);
+        }
+    }
+
     fn forget_cached(&self) {
         let _advice_only = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
     }

@@ -58,7 +58,11 @@ pub fn calls() -> Vec<(Request, Vec<u8>)> {
     let calls = [
         (CHUNK, Op::Create { overdraw: false }, vec![]),
         (CHUNK, Op::Append { chain: vec![], after: None, at: Some(0), sync: true }, wire::blocks()),
-        (CHUNK, Op::Forward { chain: vec![peer()], at: LEN, sync: false, hop: 1 }, vec![]),
+        (
+            CHUNK,
+            Op::Forward { chain: vec![peer()], at: LEN, sync: false, hop: 1, from_neighbour: true },
+            vec![],
+        ),
         (CHUNK, Op::Read { range: 3..LEN }, vec![]),
         (CHUNK, Op::Freeze { verify: false }, vec![]),
         (
