@@ -17,7 +17,19 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
-use workloads::{Bench, Figure, WORKLOADS};
+use workloads::{Bench, Figure};
+
+type Workload = fn(&Bench) -> Result<Vec<Figure>>;
+
+const WORKLOADS: [(&str, Workload); 7] = [
+    ("large files", workloads::large_files),
+    ("small reads", workloads::small_reads),
+    ("eight readers", workloads::eight_readers),
+    ("one appender", workloads::one_appender),
+    ("shared appends", workloads::shared_appends),
+    ("small files", trees::small_files),
+    ("photos", trees::photos),
+];
 
 const LEAST_BYTES: u64 = 1 << 20;
 

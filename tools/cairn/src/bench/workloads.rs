@@ -1,9 +1,6 @@
 //! The timed work. Whatever is written is read back and compared.
 
-use super::{
-    data::{PIECE_BYTES, Stream},
-    trees::{photos, small_files},
-};
+use super::data::{PIECE_BYTES, Stream};
 use anyhow::{Result, anyhow, ensure};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde::Serialize;
@@ -23,18 +20,6 @@ const READERS: u64 = 8;
 const UNSYNCED_FACTOR: u64 = 20;
 /// How much of a large file is read a page at a time.
 const PAGED_BYTES: u64 = 64 << 20;
-
-type Workload = fn(&Bench) -> Result<Vec<Figure>>;
-
-pub const WORKLOADS: [(&str, Workload); 7] = [
-    ("large files", large_files),
-    ("small reads", small_reads),
-    ("eight readers", eight_readers),
-    ("one appender", one_appender),
-    ("shared appends", shared_appends),
-    ("small files", small_files),
-    ("photos", photos),
-];
 
 pub struct Bench<'a> {
     pub writing: &'a Path,
@@ -162,7 +147,7 @@ fn side_by_side(threads: u64, work: impl Fn(u64) -> Result<()> + Sync) -> Result
     })
 }
 
-fn large_files(bench: &Bench) -> Result<Vec<Figure>> {
+pub fn large_files(bench: &Bench) -> Result<Vec<Figure>> {
     let (size, mut figures) = (bench.size, Vec::new());
     for (name, data, writing, readings) in [
         ("text", bench.text, "write text + fsync", &["read text", "read a file again"][..]),
@@ -181,7 +166,7 @@ fn large_files(bench: &Bench) -> Result<Vec<Figure>> {
 }
 
 /// Each has a file of its own, which no cache has seen.
-fn small_reads(bench: &Bench) -> Result<Vec<Figure>> {
+pub fn small_reads(bench: &Bench) -> Result<Vec<Figure>> {
     let paged = bench.size.min(PAGED_BYTES);
     bench.write_large("paged", bench.text, paged)?;
     let file = bench.open_cold("paged")?;
@@ -202,7 +187,7 @@ fn small_reads(bench: &Bench) -> Result<Vec<Figure>> {
     Ok(vec![in_order, at_random])
 }
 
-fn eight_readers(bench: &Bench) -> Result<Vec<Figure>> {
+pub fn eight_readers(bench: &Bench) -> Result<Vec<Figure>> {
     let (size, mut files) = (bench.size / READERS, Vec::new());
     let names: Vec<String> = (0..READERS).map(|reader| format!("part-{reader}")).collect();
     for name in &names {
@@ -220,7 +205,7 @@ fn eight_readers(bench: &Bench) -> Result<Vec<Figure>> {
     Ok(vec![figure])
 }
 
-fn one_appender(bench: &Bench) -> Result<Vec<Figure>> {
+pub fn one_appender(bench: &Bench) -> Result<Vec<Figure>> {
     let (few, many, path) = (bench.count, bench.count * UNSYNCED_FACTOR, |name| bench.writing.join(name));
     let reopen = |number| Ok(open_to_append(&path("reopened"))?.write_all(record(0, number).as_bytes())?);
     let figures = vec![
@@ -236,7 +221,7 @@ fn one_appender(bench: &Bench) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-fn shared_appends(bench: &Bench) -> Result<Vec<Figure>> {
+pub fn shared_appends(bench: &Bench) -> Result<Vec<Figure>> {
     let paths = [bench.writing, bench.reading].map(|directory| directory.join("shared"));
     for path in &paths {
         open_to_append(path)?;
