@@ -170,7 +170,10 @@ fn a_mount_that_hung_while_the_keys_were_replaced_keeps_its_writes() {
     let cluster = Cluster::start(&[]);
     let point = cluster.mount("b", &[]);
     let (mount, writer) = hang_with_a_write(&cluster, "b");
-    run(&cluster, "cairn down --dir data; cairn rekey --dir data; cairn up a --dir data");
+    run(
+        &cluster,
+        "cairn down --dir data; cairn rekey --dir data; cairn rekey --force --dir data; cairn up a --dir data",
+    );
     mount.resume();
     wait_until("the mount to be refused", || cluster.mount_log(&point).contains("calls and writes wait"));
     run(&cluster, "cairn down --dir data; mv data/cluster.toml.old data/cluster.toml; cairn up a --dir data");

@@ -21,6 +21,8 @@ use tokio::{
 
 /// A mount that ends waits no longer to say so. If no master hears it, it is listed as silent for a while.
 const WITHDRAWING_TIME: Duration = Duration::from_millis(300);
+/// No file can leave the grant of a mount that counts as silent, so a granted mount waits out an election.
+const GRANTED_WITHDRAWING_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Announcer {
@@ -84,6 +86,7 @@ impl Client {
         let Some((task, mount)) = self.0.announcer.running.lock().take() else { return };
         task.abort();
         let request = Request::Mounted { client: self.0.id, mount: MountStatus { has_ended: true, ..mount } };
-        drop(timeout(WITHDRAWING_TIME, self.0.masters.call(&request)).await);
+        let patience = if self.0.grant.is_some() { GRANTED_WITHDRAWING_TIME } else { WITHDRAWING_TIME };
+        drop(timeout(patience, self.0.masters.call(&request)).await);
     }
 }

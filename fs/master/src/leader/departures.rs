@@ -17,7 +17,7 @@ use cairn_wire::{
     ids::{GrantId, Inode},
     limits::KEEP_ALIVE,
     master_api::Change,
-    node::Place,
+    node::{Place, RenameMode},
     refusal::Refusal,
 };
 use futures::{FutureExt, StreamExt, stream};
@@ -110,6 +110,10 @@ impl Departure {
 pub fn departures(state: &State, change: &Change) -> Vec<Departure> {
     if state.meta.sharing.grants == 0 {
         return Vec::new();
+    }
+    // If the new name is taken, such a rename fails and the node there stays.
+    if let Change::Rename { from, to, mode: RenameMode::NoReplace } = change {
+        return Vec::from_iter(Departure::of(state, from, Some(to)));
     }
     change.rules().names_left.into_iter().filter_map(|(from, to)| Departure::of(state, from, to)).collect()
 }

@@ -84,12 +84,14 @@ impl Leader {
         };
         let Some(grant) = grant.filter(|grant| !grant.read_only) else { return Ok(()) };
         if mount.has_ended {
-            return self.forget_records(vec![(client, slot.into())]).await;
+            self.forget_records(vec![(client, slot.into())]).await?;
+            self.holders.landed.send_modify(|landed| _ = landed.remove(&client));
+            return Ok(());
         }
         let is_new = row.is_none() && !self.holders.mounts.lock().contains_key(&client);
         if is_new {
             // The last process at this mount point has crashed, or its machine has restarted. If it does still run,
-            // its next announcement gives it a new record.
+            // its reports count until its next announcement gives it a new record.
             let mut replaced = self.records_of(&grant).await;
             replaced.retain(|(_, other)| *other == u64::from(slot));
             self.forget_records(replaced).await?;
@@ -114,12 +116,7 @@ impl Leader {
         if records.is_empty() {
             return Ok(());
         }
-        self.commit(Command::ForgetSlots { slots: records.clone() }).await?;
-        self.holders.landed.send_modify(|landed| {
-            for (client, _) in &records {
-                landed.remove(client);
-            }
-        });
+        self.commit(Command::ForgetSlots { slots: records }).await?;
         Ok(())
     }
 

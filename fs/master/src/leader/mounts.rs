@@ -1,4 +1,4 @@
-//! The mounts that are running, for `cairn status`. Nothing else depends on this list.
+//! The mounts that are running, for `cairn status`. `holders` has its own records of those that must outlast a leader.
 
 use super::{Leader, TICK, ticks};
 use crate::state::State;

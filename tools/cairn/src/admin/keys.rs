@@ -4,6 +4,7 @@ use super::{Target, clients};
 use crate::output::say;
 use anyhow::{Context, Result, bail};
 use cairn_wire::cluster::Cluster;
+use std::{fs, io, path::Path};
 
 /// Give a stopped cluster a new token and certificate
 ///
@@ -33,6 +34,18 @@ async fn check_no_clients(cluster: &Cluster) -> Result<()> {
     Ok(())
 }
 
+/// Gives the file a second name, so that its owner and mode stay. The keys that an earlier run kept stay too.
+fn keep_old_file(file: &Path) -> io::Result<()> {
+    let (mut name, mut number) = (file.with_added_extension("old"), 1);
+    loop {
+        match fs::hard_link(file, &name) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => number += 1,
+            linked => return linked,
+        }
+        name = file.with_added_extension(format!("old.{number}"));
+    }
+}
+
 impl Rekey {
     pub async fn run(self) -> Result<()> {
         let admin = self.target.connect()?;
@@ -46,8 +59,7 @@ impl Rekey {
             check_no_clients(&admin.cluster).await?;
         }
         // A mount that hangs or is cut off has not been heard, and only these keys can let it store its writes.
-        let old = admin.file.with_added_extension("old");
-        admin.cluster.save(&old).with_context(|| format!("cannot write {}", old.display()))?;
+        keep_old_file(&admin.file).with_context(|| format!("cannot keep the old keys beside {file}"))?;
         rekeyed.save(&admin.file).with_context(|| format!("cannot write {file}"))?;
         say!(
             "Wrote new keys to {file}. Copy it to every server before you start any, and make each grant again."
