@@ -4,8 +4,8 @@ set -euo pipefail
 
 # Cargo calls this script again, in place of rustc, for each crate of the workspace.
 if [[ ${1:-} == *rustc ]]; then
-    # A build script is not linked with libFuzzer.
-    [[ ${CARGO_CRATE_NAME:-} != build_script_* ]] || exec "$@"
+    # A build script is not linked with libFuzzer, and nor is the crate that only build scripts use.
+    [[ ${CARGO_CRATE_NAME:-} != build_script_* && ${CARGO_CRATE_NAME:-} != cairn_protogen ]] || exec "$@"
     exec "$@" -C opt-level=1 -C debug-assertions -C overflow-checks -C passes=sancov-module \
         -Cllvm-args=-sanitizer-coverage-{level=3,inline-8bit-counters,pc-table,trace-compares}
 fi

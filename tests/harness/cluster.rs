@@ -1,10 +1,11 @@
 //! A cluster made by `cairn up`, in a sandbox.
 
-use super::{Pid, Sandbox, succeed, wait_for};
+use super::{Pid, Sandbox, ports, succeed, wait_for};
 use serde_json::Value;
 use std::{
     fs,
     ops::Deref,
+    os::unix::net::UnixDatagram,
     path::{Path, PathBuf},
 };
 
@@ -16,6 +17,8 @@ pub struct Cluster {
     pub data: PathBuf,
     /// The cluster file.
     pub file: PathBuf,
+    /// So that no other cluster takes the port of a master while that is down.
+    _ports: Vec<UnixDatagram>,
 }
 
 impl Deref for Cluster {
@@ -37,7 +40,11 @@ impl Cluster {
     pub fn start_in(sandbox: Sandbox, flags: &[&str]) -> Cluster {
         let (mnt, data) = (sandbox.path("a"), sandbox.path("data"));
         succeed(sandbox.cairn(&["up"]).arg(&mnt).arg("--dir").arg(&data).args(flags));
-        Cluster { sandbox, mnt, file: data.join("cluster.toml"), data }
+        let file = data.join("cluster.toml");
+        let masters = cairn_wire::cluster::Cluster::load(&file).unwrap().masters;
+        let port_of = |address: &String| address.rsplit_once(':').unwrap().1.parse().unwrap();
+        let _ports = masters.iter().map(port_of).filter_map(ports::claim).collect();
+        Cluster { sandbox, mnt, data, file, _ports }
     }
 
     /// Runs `cairn up` again, which starts whatever is not running.

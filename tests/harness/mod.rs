@@ -8,13 +8,15 @@
 
 mod cluster;
 mod metrics;
+mod ports;
 mod process;
 mod sandbox;
 mod service;
 mod transcript;
 
 pub use cluster::Cluster;
-pub use metrics::{free_ports, metrics, sum_of};
+pub use metrics::{metrics, sum_of};
+pub use ports::free_ports;
 pub use process::{Pid, succeed};
 pub use sandbox::Sandbox;
 pub use service::{Service, endpoints};

@@ -8,6 +8,10 @@ use std::{
     io::Write,
     net::TcpListener,
     ops::Range,
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixDatagram},
+    },
     path::PathBuf,
 };
 
@@ -129,7 +133,7 @@ impl Settings {
     pub fn free_port(&self) -> Result<u16> {
         let ours = |port: &u16| self.master_ports.contains(port) || self.chunkd_ports.contains(port);
         let mut tries = std::iter::repeat_with(|| rand::random_range(PORTS)).take(PORT_TRIES);
-        let found = tries.find(|port| !ours(port) && self.is_free(*port));
+        let found = tries.find(|port| !ours(port) && claim(*port) && self.is_free(*port));
         found.with_context(|| format!("cannot listen on any port of {}; is the interface up?", self.host()))
     }
 
@@ -139,5 +143,28 @@ impl Settings {
 
     pub fn chunkd_names(&self) -> impl Iterator<Item = String> + use<> {
         (1..=self.chunkd_ports.len()).map(|number| format!("chunkd-{number}"))
+    }
+}
+
+/// Keeps any other `cairn up` from choosing the port until this one has ended, by which time its server listens there.
+fn claim(port: u16) -> bool {
+    let name = SocketAddr::from_abstract_name(format!("cairn-port-{port}"));
+    match name.and_then(|name| UnixDatagram::bind_addr(&name)) {
+        Ok(claim) => {
+            std::mem::forget(claim);
+            true
+        }
+        Err(_) => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_that_has_been_chosen_is_not_chosen_again_before_its_server_starts() {
+        let port = Settings::new().free_port().unwrap();
+        assert!(!claim(port));
     }
 }
