@@ -6,8 +6,9 @@ use crate::{
 };
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
-    chunk_api::{self, Fault, Op, Peer, Reply},
+    chunk_api::{self, Fault, Op, Reply},
     ids::ChunkId,
+    location::Peer,
 };
 use futures::{FutureExt, StreamExt, future::BoxFuture};
 use std::{sync::Arc, time::Duration};

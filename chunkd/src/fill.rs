@@ -11,10 +11,11 @@ use crate::{
 use bytes::Bytes;
 use cairn_wire::{
     block::{self, Header},
-    chunk_api::{self, Fault, Holding, Op, Peer, Reply, Summary},
+    chunk_api::{self, Fault, Holding, Op, Reply, Summary},
     host::offload,
     ids::ChunkId,
     index::Index,
+    location::Peer,
     stripe::Stripe,
 };
 use std::{collections::BTreeMap, ops::Range};

@@ -4,11 +4,12 @@ use crate::Chunkd;
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
     block::{self, Header},
-    chunk_api::{Fault, Op, Peer, Reply, Request, ShardCall},
+    chunk_api::{Fault, Op, Reply, Request, ShardCall},
     grant::LIST_LIFE,
     ids::{ChunkId, GrantId},
     index::Index,
     limits::{DESCRIBED, HEARTBEAT},
+    location::Peer,
     pass::{Pass, hash_of_chain},
     rpc::Service,
 };

@@ -5,11 +5,12 @@ use bytes::Bytes;
 use cairn_wire::{
     backup::BackupChange,
     block::{self, Origin},
-    chunk_api::{self, Fault, Op, Peer, ShardCall},
+    chunk_api::{self, Fault, Op, ShardCall},
     cluster,
     draft::{Piece, Right},
     grant::marked_id,
     ids::{ChunkId, ClientId, Inode, SessionId},
+    location::Peer,
     master_api::{Change, Detail, Question, Reply, Request, RequestId},
     masters::{CallError, Masters},
     node::{AttrChange, Extent, NewNode, Place, RenameMode, View},

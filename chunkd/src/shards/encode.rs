@@ -7,11 +7,12 @@ use crate::{
 };
 use bytes::Bytes;
 use cairn_wire::{
-    chunk_api::{self, Encoding, Fault, Op, Peer, Reply, ShardCall},
+    chunk_api::{self, Encoding, Fault, Op, Reply, ShardCall},
     host::compute,
     ids::ChunkId,
     index::Index,
     limits::CHUNK_BYTES,
+    location::Peer,
     redundancy::Code,
     rpc::frame::MAX_PAYLOAD,
     stripe::{BODY_AT, Body, Manifest},

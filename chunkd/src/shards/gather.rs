@@ -7,9 +7,10 @@ use super::parity::Recipes;
 use crate::Chunkd;
 use bytes::Bytes;
 use cairn_wire::{
-    chunk_api::{self, Fault, Op, Peer, ShardCall},
+    chunk_api::{self, Fault, Op, ShardCall},
     host::compute,
     ids::ChunkId,
+    location::Peer,
     stripe::{Manifest, PAGE_BYTES, Stripe},
 };
 use futures::{StreamExt, stream::FuturesUnordered};

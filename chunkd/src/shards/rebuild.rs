@@ -11,10 +11,11 @@ use crate::{
 use bytes::Bytes;
 use cairn_wire::{
     block::Header,
-    chunk_api::{Fault, Peer, Reply},
+    chunk_api::{Fault, Reply},
     host::offload,
     ids::ChunkId,
     limits::RECORD_BYTES,
+    location::Peer,
     stripe::{BODY_AT, Manifest, PAGE_BYTES, Stripe},
 };
 use std::ops::Range;

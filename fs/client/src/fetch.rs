@@ -9,8 +9,9 @@ use cairn_wire::{
     chunk_api::{self, Fault, Op, Reply, ShardCall},
     host::compute,
     ids::{ChunkId, ServerId},
+    location::Location,
     master_api::Request,
-    node::{Extent, Location},
+    node::Extent,
     refusal::Refusal,
     stripe::Stripe,
 };

@@ -96,7 +96,7 @@ pub mod internal {
     pub use cairn_wire::{
         control,
         draft::Piece,
-        grant, ids, limits,
+        grant, ids, limits, location,
         master_api::Change,
         node, quota, rotation,
         status::{Schedule, Space},

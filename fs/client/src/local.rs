@@ -11,11 +11,12 @@ use crate::{
 };
 use bytes::Bytes;
 use cairn_wire::{
-    chunk_api::{self, Op, Peer, Reply, ShardCall},
+    chunk_api::{self, Op, Reply, ShardCall},
     disk::DiskFile,
     host::offload,
     ids::ChunkId,
     index::Index,
+    location::Peer,
     node::Extent,
 };
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};

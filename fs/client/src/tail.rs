@@ -3,9 +3,10 @@
 use crate::{Error, Result, Shared, leases::Leased, open_files::OpenFile};
 use bytes::Bytes;
 use cairn_wire::{
-    chunk_api::{self, Fault, Op, Peer, Tail},
+    chunk_api::{self, Fault, Op, Tail},
     ids::{ChunkId, Inode},
     limits::LEASE,
+    location::Peer,
     master_api::{Guard, Mark, Reply, Request},
     node::{Attr, Extent, View},
     refusal::Refusal,

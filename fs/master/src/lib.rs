@@ -177,7 +177,7 @@ impl Master {
         let machine = Machine::new(host.clone(), database, reserve.clone(), gauge.clone())?;
         machine.check_reaches(content.purged).await?;
         let settings = openraft::Config {
-            heartbeat_interval: election::HEARTBEAT.as_millis() as u64,
+            heartbeat_interval: raft::network::HEARTBEAT.as_millis() as u64,
             election_timeout_min: election::LOYALTY_MS,
             election_timeout_max: election::LOYALTY_MS + 1,
             enable_elect: false,

@@ -1,10 +1,7 @@
 //! Where a file's bytes are, as lines of text for `user.cairn.locations` and `user.cairn.shards`.
 
 use crate::{errno::Result, filesystem::Filesystem};
-use cairn_client::internal::{
-    ids::Inode,
-    node::{Extent, Location},
-};
+use cairn_client::internal::{ids::Inode, location::Location, node::Extent};
 use std::ops::Range;
 
 /// The kernel's limit on a value.

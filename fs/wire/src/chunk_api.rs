@@ -3,7 +3,7 @@
 use crate::{
     ids::{ChunkId, ClientId, ServerId},
     kept::{self, Shelf},
-    node::Location,
+    location::Peer,
     pass::Pass,
     redundancy::Code,
     rpc::{Pool, RpcError},
@@ -16,29 +16,6 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
-
-/// One chunkd, as another is told to reach it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Peer {
-    pub server: ServerId,
-    pub address: String,
-}
-
-impl Peer {
-    /// Whether its address differs from this one only in the port.
-    pub fn is_beside(&self, address: &str) -> bool {
-        match (self.address.rsplit_once(':'), address.rsplit_once(':')) {
-            (Some((host, _)), Some((other_host, _))) => host == other_host,
-            _ => false,
-        }
-    }
-}
-
-impl From<&Location> for Peer {
-    fn from(location: &Location) -> Peer {
-        Peer { server: location.server, address: location.address.clone() }
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {

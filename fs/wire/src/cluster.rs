@@ -1,6 +1,6 @@
 //! The cluster file: where the masters are, and the secrets that admit a process.
 
-use crate::{grant::User, ids::GrantId, redundancy::Redundancy};
+use crate::{grant::User, ids::GrantId, redundancy::Redundancy, tls::Tls};
 use serde::{Deserialize, Serialize};
 use std::{
     fs,
@@ -84,7 +84,7 @@ impl Cluster {
     /// The file of a new grant, which works once the masters have recorded it.
     pub fn with_grant(&self, name: &str, read_only: bool, user: Option<User>) -> io::Result<Cluster> {
         self.check_is_operators()?;
-        let (certificate, private_key) = crate::tls::issue(self, name)?;
+        let (certificate, private_key) = crate::tls::issue(&self.private_key, name)?;
         let grant = Some(OwnGrant { name: name.into(), certificate, read_only, user });
         Ok(Cluster { version: GRANT_VERSION, token: String::new(), private_key, grant, ..self.clone() })
     }
@@ -155,6 +155,11 @@ impl Cluster {
         fs::File::open(path.parent().unwrap_or(&path))?.sync_all()
     }
 
+    pub(crate) fn tls(&self) -> io::Result<Tls> {
+        let grant_certificate = self.grant.as_ref().map(|grant| grant.certificate.as_str());
+        Tls::new(&self.certificate, &self.private_key, grant_certificate)
+    }
+
     fn validate(&self) -> Result<(), String> {
         if self.masters.is_empty() {
             return Err("masters is empty; list at least one HOST:PORT".into());
@@ -178,6 +183,6 @@ impl Cluster {
         if self.token.len() < 32 && self.grant.is_none() {
             return Err("token is shorter than 32 characters".into());
         }
-        crate::tls::Tls::new(self).map(drop).map_err(|error| error.to_string())
+        self.tls().map(drop).map_err(|error| error.to_string())
     }
 }

@@ -20,6 +20,7 @@ pub mod kept;
 pub mod latency;
 mod lenient;
 pub mod limits;
+pub mod location;
 pub mod master_api;
 pub mod masters;
 pub mod node;

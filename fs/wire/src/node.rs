@@ -2,8 +2,9 @@
 
 use crate::{
     draft::DraftLease,
-    ids::{ChunkId, Inode, ServerId, SessionId},
+    ids::{ChunkId, Inode, SessionId},
     limits::NAME_BYTES,
+    location::Location,
     pass::Pass,
     quota::Scope,
     redundancy::Redundancy,
@@ -165,17 +166,6 @@ pub enum RenameMode {
     Replace,
     NoReplace,
     Exchange,
-}
-
-/// Where a replica is.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Location {
-    pub server: ServerId,
-    pub address: String,
-    pub host: String,
-    pub rack: String,
-    /// False only if the master knows the chunkd to be dead.
-    pub up: bool,
 }
 
 /// A slice of a chunk, and its place in a file.

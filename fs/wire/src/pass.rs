@@ -4,8 +4,8 @@
 //! signed with BLAKE3's keyed hash under a key that only servers have. A pass lasts as long as its grant.
 
 use crate::{
-    chunk_api::Peer,
     ids::{ChunkId, GrantId, ServerId},
+    location::Peer,
 };
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};

@@ -9,7 +9,7 @@ use crate::{
     ids::ChunkId,
     index::Index,
     limits::CHUNK_BYTES,
-    node::Location,
+    location::Location,
     redundancy::Code,
 };
 use bytes::Bytes;

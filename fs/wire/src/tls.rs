@@ -5,7 +5,7 @@
 //! A granted client has no token. It shows a certificate of its own, which the cluster's key has signed for
 //! clients only, so it cannot pass for a server.
 
-use crate::{cluster::Cluster, codec::invalid, host::Socket, ids::GrantId};
+use crate::{codec::invalid, host::Socket, ids::GrantId};
 use bytes::Buf;
 use rcgen::{CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, Issuer, KeyPair};
 use std::{io, sync::Arc, time::Duration};
@@ -34,10 +34,9 @@ pub fn generate() -> io::Result<(String, String)> {
 }
 
 /// The same for a grant.
-pub fn issue(cluster: &Cluster, name: &str) -> io::Result<(String, String)> {
+pub fn issue(private_key: &str, name: &str) -> io::Result<(String, String)> {
     let issue = || {
-        let issuer =
-            Issuer::new(CertificateParams::new([NAME.to_owned()])?, KeyPair::from_pem(&cluster.private_key)?);
+        let issuer = Issuer::new(CertificateParams::new([NAME.to_owned()])?, KeyPair::from_pem(private_key)?);
         let (mut params, key) = (CertificateParams::default(), KeyPair::generate()?);
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::CommonName, format!("grant {name}"));
@@ -80,12 +79,13 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub fn new(cluster: &Cluster) -> io::Result<Tls> {
+    /// All are PEM. With a grant's certificate, the key is that grant's.
+    pub fn new(certificate: &str, private_key: &str, grant_certificate: Option<&str>) -> io::Result<Tls> {
         let unusable =
             |field, cause: &dyn std::fmt::Display| invalid(format!("{field} is unusable: {cause}"));
-        let certificate = CertificateDer::from_pem_slice(cluster.certificate.as_bytes())
+        let certificate = CertificateDer::from_pem_slice(certificate.as_bytes())
             .map_err(|cause| unusable("certificate", &cause))?;
-        let key = PrivateKeyDer::from_pem_slice(cluster.private_key.as_bytes())
+        let key = PrivateKeyDer::from_pem_slice(private_key.as_bytes())
             .map_err(|cause| unusable("private_key", &cause))?;
         let mut roots = RootCertStore::empty();
         roots.add(certificate.clone()).map_err(|cause| unusable("certificate", &cause))?;
@@ -96,8 +96,8 @@ impl Tls {
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_root_certificates(roots.clone());
-        if let Some(grant) = &cluster.grant {
-            let own = CertificateDer::from_pem_slice(grant.certificate.as_bytes())
+        if let Some(grant_certificate) = grant_certificate {
+            let own = CertificateDer::from_pem_slice(grant_certificate.as_bytes())
                 .map_err(|cause| unusable("the grant's certificate", &cause))?;
             let client = client
                 .with_client_auth_cert(vec![own], key)

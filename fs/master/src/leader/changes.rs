@@ -1,7 +1,7 @@
 //! A client's change: seal what it needs sealed, recall the leases that it breaks, and log it.
 
 use super::{
-    Leader, Result,
+    Leader, Result, SEALS_AT_ONCE,
     departures::{Pause, departures},
     leases::Subject,
 };
@@ -21,8 +21,6 @@ use cairn_wire::{
 };
 use futures::{StreamExt, stream};
 use tokio::sync::{MutexGuard, RwLockWriteGuard};
-
-pub(super) const SEALS_AT_ONCE: usize = 32;
 
 /// Some files stay without an open chunk until it is dropped.
 pub struct Still<'a> {

@@ -5,8 +5,7 @@
 //! what is appended, so that chunk is sealed after the change.
 
 use super::{
-    Leader, Result,
-    changes::SEALS_AT_ONCE,
+    Leader, Result, SEALS_AT_ONCE,
     holders::{Laggard, SILENT_TICKS},
     ticks,
     usage::open_chunks_in,

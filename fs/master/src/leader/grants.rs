@@ -5,10 +5,10 @@ use crate::state::{Rights, State};
 use bytes::Bytes;
 use cairn_wire::{
     backup::BackupReply,
-    chunk_api::Peer,
     grant::{Grant, ListedGrant},
     ids::{GrantId, Inode},
     limits::CHUNK_BYTES,
+    location::Peer,
     master_api::{Answer, Heartbeat, Question, Reply, Request},
     node::{Extent, Kind, Place, View},
     pass::{PassKey, hash_of_chain},

@@ -187,7 +187,8 @@ impl Leader {
                 (TICK * SILENT_TICKS as u32).as_secs()
             ),
             Laggard::Silent(_) => format!(
-                "{who} is silent, and may hold writes; bring it back, or give its writes up with `cairn revoke {}`",
+                "{who} is silent, and may hold writes; bring it back or, if it has died, mount it again at the same \
+                 path. If it is gone for good, give its writes up with `cairn revoke {}`",
                 grant.name
             ),
             Laggard::TooOld(_) => {

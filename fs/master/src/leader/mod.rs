@@ -84,6 +84,8 @@ type Result<T> = std::result::Result<T, Failure>;
 const TICK: Duration = Duration::from_millis(500);
 /// Rows read before other work gets a turn.
 const PAGE_ROWS: usize = 1000;
+/// For a change that needs many files sealed.
+const SEALS_AT_ONCE: usize = 32;
 
 const fn ticks(time: Duration) -> u64 {
     (time.as_millis() / TICK.as_millis()) as u64

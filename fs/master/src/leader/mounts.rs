@@ -21,16 +21,23 @@ const FORGOTTEN_AFTER: u64 = ticks(Duration::from_secs(300));
 /// So that the status fits in a message, even if every mount point has the longest path.
 const LISTED: usize = 2000;
 
-/// Each mount, and the tick at which it was last heard from.
+/// A process that serves a mount.
+struct Process {
+    mount: MountStatus,
+    /// The ticks at which it was first and last heard from.
+    began: u64,
+    heard: u64,
+}
+
 #[derive(Default)]
-pub struct Mounts(BTreeMap<ClientId, (MountStatus, u64)>);
+pub struct Mounts(BTreeMap<ClientId, Process>);
 
 impl Mounts {
     fn forget_gone(&mut self, now: u64) {
         // A mount of an earlier release does not say when it ends, so its silence means nothing. And those that
         // are silent must not keep out one that runs.
         let is_crowded = self.0.len() >= LISTED;
-        self.0.retain(|_, (mount, heard)| {
+        self.0.retain(|_, Process { mount, heard, .. }| {
             let is_missed = mount.activity.is_some() && !is_crowded;
             now < *heard + if is_missed { FORGOTTEN_AFTER } else { SILENT_AFTER }
         });
@@ -39,14 +46,42 @@ impl Mounts {
     /// The silence of a mount whose grant is gone is no news.
     fn forget_revoked(&mut self, state: &State) {
         let granted: BTreeSet<u64> = state.grants().map(|grant| grant.id.mark()).collect();
-        self.0.retain(|client, (mount, _)| mount.grant.is_none() || granted.contains(&mark_of(client.0)));
+        self.0.retain(|client, Process { mount, .. }| {
+            mount.grant.is_none() || granted.contains(&mark_of(client.0))
+        });
     }
 
     /// Forgets the silent processes that served the same mount before.
     fn forget_replaced(&mut self, by: &MountStatus, now: u64) {
-        self.0.retain(|_, (mount, heard)| {
+        self.0.retain(|_, Process { mount, heard, .. }| {
             now < *heard + SILENT_AFTER || (&mount.host, &mount.point) != (&by.host, &by.point)
         });
+    }
+
+    fn listed(&self, now: u64) -> Vec<MountStatus> {
+        let mut listed = Vec::new();
+        for Process { mount, began, heard } in self.0.values() {
+            let silence = now.saturating_sub(*heard);
+            let silent = silence >= SILENT_AFTER;
+            let mount = MountStatus {
+                last_contact_seconds: (TICK * silence as u32).as_secs(),
+                silent,
+                activity: if silent { None } else { mount.activity },
+                ..mount.clone()
+            };
+            listed.push((mount, *began));
+        }
+        listed.sort_by(|(a, _), (b, _)| {
+            (&a.host, &a.point, a.last_contact_seconds).cmp(&(&b.host, &b.point, b.last_contact_seconds))
+        });
+        // A process that has crashed falls silent only after the next has taken its place. But one that was
+        // unmounted lazily can outlast the next.
+        listed.dedup_by(|(quiet, quiet_began), (other, other_began)| {
+            quiet.silent
+                && quiet_began <= other_began
+                && (&quiet.host, &quiet.point) == (&other.host, &other.point)
+        });
+        listed.into_iter().map(|(mount, _)| mount).collect()
     }
 }
 
@@ -59,13 +94,13 @@ impl Leader {
 
     fn list_mount(&self, client: ClientId, mount: MountStatus) {
         let (mut mounts, now) = (self.mounts.lock(), self.tick());
-        let is_known = mounts.0.remove(&client).is_some();
-        if !is_known || mount.has_ended {
+        let began = mounts.0.remove(&client).map(|known| known.began);
+        if began.is_none() || mount.has_ended {
             mounts.forget_gone(now);
             mounts.forget_replaced(&mount, now);
         }
         if !mount.has_ended && mounts.0.len() < LISTED {
-            mounts.0.insert(client, (mount, now));
+            mounts.0.insert(client, Process { mount, began: began.unwrap_or(now), heard: now });
         }
     }
 
@@ -73,22 +108,25 @@ impl Leader {
         let (mut mounts, now) = (self.mounts.lock(), self.tick());
         mounts.forget_gone(now);
         mounts.forget_revoked(state);
-        let mut listed = Vec::new();
-        for (mount, heard) in mounts.0.values() {
-            let silence = now.saturating_sub(*heard);
-            let silent = silence >= SILENT_AFTER;
-            listed.push(MountStatus {
-                last_contact_seconds: (TICK * silence as u32).as_secs(),
-                silent,
-                activity: if silent { None } else { mount.activity },
-                ..mount.clone()
-            });
-        }
-        listed.sort_by(|a, b| {
-            (&a.host, &a.point, a.last_contact_seconds).cmp(&(&b.host, &b.point, b.last_contact_seconds))
-        });
-        // A process that has crashed falls silent only after the next has taken its place.
-        listed.dedup_by(|old, new| old.silent && (&old.host, &old.point) == (&new.host, &new.point));
-        listed
+        mounts.listed(now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_process_is_listed_unless_a_later_one_has_its_place() {
+        let listed = |silent_began, live_began| {
+            let process = |pid, began, heard| {
+                let mount = MountStatus { pid, ..MountStatus::default() };
+                (ClientId(pid.into()), Process { mount, began, heard })
+            };
+            let mounts = Mounts([process(1, silent_began, 10), process(2, live_began, 100)].into());
+            Vec::from_iter(mounts.listed(100).iter().map(|mount| (mount.pid, mount.silent)))
+        };
+        assert_eq!(listed(0, 5), [(2, false)]);
+        assert_eq!(listed(5, 0), [(2, false), (1, true)]);
     }
 }

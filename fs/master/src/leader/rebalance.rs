@@ -2,7 +2,7 @@
 
 use super::{Leader, PAGE_ROWS, Result};
 use crate::{
-    plan::{balance, repair::Step},
+    plan::{balance, step::Step},
     state::rows::{CHUNKS, Chunk, GARBAGE, HOLDS},
 };
 use cairn_wire::ids::{ChunkId, ServerId};

@@ -4,7 +4,8 @@ use super::{Leader, Result, TICK, pacing::Setbacks};
 use crate::{
     plan::{
         fleet::Fleet,
-        repair::{Step, next_step},
+        repair::next_step,
+        step::Step,
         survey::{Backlog, Survey},
     },
     state::{
@@ -15,6 +16,7 @@ use crate::{
 use cairn_wire::{
     chunk_api::{self, Fault, Op},
     ids::{ChunkId, ServerId},
+    location::Peer,
     master_api::Failure,
     refusal::Refusal,
 };
@@ -198,13 +200,7 @@ impl Leader {
     }
 
     /// Says whether the replica is then whole.
-    async fn copy(
-        &self,
-        chunk: ChunkId,
-        len: u32,
-        sources: Vec<chunk_api::Peer>,
-        to: ServerId,
-    ) -> Result<bool> {
+    async fn copy(&self, chunk: ChunkId, len: u32, sources: Vec<Peer>, to: ServerId) -> Result<bool> {
         match self.call(to, chunk, Op::Fill { len, sources, verify: true, sealed: true, stripe: None }).await
         {
             Ok(chunk_api::Reply::Filled { whole, .. }) => Ok(whole),

@@ -162,8 +162,9 @@ impl Leader {
         let Status { notes, problems, chunks, .. } = status;
         for master in status.masters.iter().filter(|master| !master.up) {
             problems.push(format!(
-                "master {} is down; start it with cairn up, or with its cairn master command. Only if it is \
-                 gone for good, replace it with cairn add-master",
+                "master {} is down; start it with cairn up, or with its cairn master command. If it runs, \
+                 check that it has the present cluster file. Only if it is gone for good, replace it \
+                 with cairn add-master",
                 master.address
             ));
         }

@@ -4,7 +4,7 @@
 use super::{
     fleet::{Crowding, Fleet, Member},
     placement,
-    repair::Step,
+    step::Step,
 };
 use crate::state::rows::Chunk;
 use cairn_wire::{ids::ServerId, redundancy::Code};

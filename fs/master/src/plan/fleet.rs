@@ -1,12 +1,11 @@
 //! The chunkds, as the leader knows them.
 
-use super::slowness::Verdict;
+use super::verdict::Verdict;
 use crate::state::rows::{Server, Shard, Shards};
 use cairn_wire::{
-    chunk_api::Peer,
     ids::ServerId,
+    location::{Location, Peer},
     master_api::{Load, Role},
-    node::Location,
     redundancy::Code,
     status::{ChunkdLatencies, Pace, Space},
     stripe::{self, Stripe},

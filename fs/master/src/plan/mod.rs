@@ -11,5 +11,7 @@ pub mod repack;
 pub mod repair;
 pub mod room;
 pub mod slowness;
+pub mod step;
 pub mod stripes;
 pub mod survey;
+pub mod verdict;

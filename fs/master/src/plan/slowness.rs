@@ -1,6 +1,9 @@
 //! Which of a group of disks, servers or clients are slow.
 
-use super::fleet::{Fleet, Member};
+use super::{
+    fleet::{Fleet, Member},
+    verdict::Verdict,
+};
 use cairn_wire::{
     latency::NOTICEABLE_MICROS,
     status::{Pace, Slow},
@@ -10,9 +13,6 @@ use cairn_wire::{
 const SLOWER: u64 = 5;
 /// A disk or a leader that takes this long is slow even if there is no faster one.
 pub const ALWAYS_SLOW_MICROS: u64 = 200_000;
-/// A chunkd counts as slow after 5 s of it, and as well again after 10 s, so that a burst of work moves no chunks.
-const ONSET_TICKS: u64 = 10;
-const RECOVERY_TICKS: u64 = 20;
 
 /// The typical times of a group.
 pub struct Peers {
@@ -63,23 +63,6 @@ impl Group {
     }
 }
 
-/// What a chunkd counts as, which follows what it seems to be only once that has lasted.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Verdict {
-    pub slow: Option<Slow>,
-    contrary_ticks: u64,
-}
-
-impl Verdict {
-    fn weigh(&mut self, seems: Option<Slow>) {
-        self.contrary_ticks += 1;
-        let needed = if seems.is_some() { ONSET_TICKS } else { RECOVERY_TICKS };
-        if seems.is_some() == self.slow.is_some() || self.contrary_ticks >= needed {
-            *self = Verdict { slow: seems, contrary_ticks: 0 };
-        }
-    }
-}
-
 /// Call it once a tick.
 pub fn judge_chunkds(fleet: &mut Fleet) {
     let live = fleet.0.values().filter(|member| !member.is_dead());
@@ -96,6 +79,7 @@ pub fn judge_chunkds(fleet: &mut Fleet) {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::verdict::{ONSET_TICKS, RECOVERY_TICKS};
 
     fn slow_disks(millis: &[u64]) -> Vec<u64> {
         let pace = |millis: &u64| Pace { sync_micros: Some(millis * 1000), delay_micros: None };

@@ -3,7 +3,7 @@
 
 use super::{
     fleet::{Fleet, Member},
-    repair::Step,
+    step::Step,
 };
 use crate::state::rows::{Chunk, Shard, Shards};
 use cairn_wire::{ids::ServerId, master_api::Role};

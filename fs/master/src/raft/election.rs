@@ -13,7 +13,7 @@
 use super::{
     LogStore, Raft,
     message::{Candidacy, Message, Voted},
-    network::Network,
+    network::{HEARTBEAT, Network},
 };
 use crate::storage::log::{Ballot, Members, Point};
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
@@ -23,8 +23,6 @@ use serde::de::DeserializeOwned;
 use std::{collections::BTreeSet, io, ops::Range, time::Duration};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-/// How often a leader makes itself heard.
-pub const HEARTBEAT: Duration = Duration::from_millis(150);
 /// A master stands for election after a draw from this range without a word from a leader.
 const SILENCE_MS: Range<u64> = 900..1500;
 /// For this long after a word from its leader, a master votes for no other. It is also the time that

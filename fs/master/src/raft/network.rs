@@ -2,7 +2,6 @@
 
 use super::{
     Types,
-    election::HEARTBEAT,
     message::{Append, Appended, Envelope, Message, Voted},
 };
 use crate::{
@@ -33,6 +32,8 @@ use std::{
 };
 use tokio::{sync::Mutex, time::sleep};
 
+/// How often a leader makes itself heard.
+pub const HEARTBEAT: Duration = Duration::from_millis(150);
 const PAGE_BYTES: usize = 2 << 20;
 /// Well below an election's timeout, so that a master that restarts hears from the leader in time.
 const RETRY_AFTER: Duration = Duration::from_millis(200);

@@ -5,9 +5,10 @@
 
 use bytes::{Bytes, BytesMut};
 use cairn_wire::{
-    chunk_api::{self, Fault, Op, Peer},
+    chunk_api::{self, Fault, Op},
     ids::{ChunkId, ServerId},
     kept::{Call, Shelf},
+    location::Peer,
     master_api::{Answer, Failure, Request},
     rpc::{Pool, Service},
 };

@@ -9,16 +9,16 @@ mod replay;
 use crate::{
     Config,
     directory::{self, Identity},
-    state::history::IDS_PER_GENERATION,
+    state::steps::IDS_PER_GENERATION,
     storage::log::{Ballot, Log, Members, Point, Record},
 };
 use cairn_wire::{
-    chunk_api::Peer,
     cluster::Cluster,
     disk::Disk,
     host::{Host, Listener, offload},
     ids::ServerId,
     kept::{Call, KeptCopy, Position},
+    location::Peer,
     rpc::{self, Credentials, Pool},
     time::Time,
     version::Level,

@@ -17,12 +17,12 @@ use crate::{
 };
 use bytes::{Buf, BytesMut};
 use cairn_wire::{
-    chunk_api::Peer,
     codec::{self, invalid},
     disk::{self, Disk},
     host::{Host, offload},
     ids::ServerId,
     kept::{self, Call, Frame, HEAD_BYTES, KeptCopy},
+    location::Peer,
     master_api::Role,
 };
 use std::{io, sync::Arc};

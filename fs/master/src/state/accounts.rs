@@ -163,7 +163,7 @@ impl State {
     fn open_account(&mut self, node: &Node) {
         let mut account = Account::default();
         if is_directory(node) {
-            account.totals = Totals::of(node, 0);
+            account.totals = node.totals(0);
         } else if node.stored_len() > node.inline_len() {
             account.slice_bytes =
                 self.slices(node.attr.inode, 0).map(|(_, slice)| self.stored_size(slice)).sum();
@@ -183,7 +183,7 @@ impl State {
                 let len = |id| self.kv.get(INLINE, &id).map_or(0, |blocks| blocks.len() as u64);
                 account.inline = inline.map(|id| (id, len(id)));
             }
-            let totals = Totals::of(node, account.slice_bytes + account.inline.map_or(0, |(_, len)| len));
+            let totals = node.totals(account.slice_bytes + account.inline.map_or(0, |(_, len)| len));
             if totals != account.totals {
                 let mut difference = totals;
                 difference.add(&account.totals, -1);

@@ -2,7 +2,7 @@
 
 use super::{
     Result, State,
-    content::check_nothing_lost,
+    checks::check_nothing_lost,
     names::check_not_snapshot,
     rows::{Node, XATTRS},
 };

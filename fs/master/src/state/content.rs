@@ -3,7 +3,7 @@
 use super::{
     Result, State,
     accounts::SliceChange,
-    drafts::check_no_other_draft,
+    checks::{check_no_open_chunk, check_no_other_draft, check_nothing_lost},
     moves::{TINY_BYTES, TINY_RUN},
     rows::{
         Authors, CHUNKS, Chunk, FRAGMENTED, HELD_INLINE, INLINE, INLINE_SHARERS, Inline, MARKS, NODES, Node,
@@ -29,16 +29,6 @@ use cairn_wire::{
 const CUTS: usize = 64;
 /// A deleted file with more slices than this loses them in later steps.
 const SLICES_AT_ONCE: usize = 16;
-
-/// The leader seals first, so this refuses only a change that raced with a rename.
-pub(super) fn check_no_open_chunk(node: &Node) -> Result<()> {
-    if node.open.is_some() { Err(Refusal::Later("the file is being written".into())) } else { Ok(()) }
-}
-
-/// A shell never hears that a write was lost, so the step that takes its file for finished must fail.
-pub(super) fn check_nothing_lost(node: &Node) -> Result<()> {
-    if node.attr.lost_write { Err(Refusal::LostWrite) } else { Ok(()) }
-}
 
 /// How much data a run of inline blocks holds.
 fn inline_len(blocks: &[u8]) -> Option<u32> {

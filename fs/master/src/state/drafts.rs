@@ -2,7 +2,7 @@
 
 use super::{
     Result, State,
-    content::check_no_open_chunk,
+    checks::{check_no_open_chunk, check_no_other_draft},
     moves::TINY_BYTES,
     rows::{Authors, Node, ORPHANS, Slice},
     slices::{Placed, start_of, within},
@@ -17,16 +17,6 @@ use cairn_wire::{
     refusal::Refusal,
     version::Level,
 };
-
-/// The leader ends the draft first, so this refuses only a change that raced with a claim.
-pub fn check_no_other_draft(node: &Node, writer: Option<ClientId>) -> Result<()> {
-    match node.draft {
-        Some(lease) if lease.excludes(writer) => {
-            Err(Refusal::Later("the file is another mount's draft".into()))
-        }
-        _ => Ok(()),
-    }
-}
 
 fn check_pieces(pieces: &[Piece]) -> Result<()> {
     if pieces.last().is_some_and(|last| last.end() > FILE_BYTES) {

@@ -5,6 +5,7 @@
 
 mod accounts;
 mod attributes;
+mod checks;
 mod chunks;
 mod clock;
 pub mod command;
@@ -26,13 +27,14 @@ pub mod rows;
 mod schedules;
 mod slices;
 mod snapshots;
+pub mod steps;
 mod stripes;
 mod totals;
 mod trash;
 mod walk;
 mod whole_snapshots;
 
-pub use drafts::check_no_other_draft;
+pub use checks::check_no_other_draft;
 pub use fences::Quotas;
 pub use gains::Shift;
 pub use moves::{TINY_BYTES, TINY_RUN};

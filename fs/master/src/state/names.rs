@@ -2,7 +2,7 @@
 
 use super::{
     Result, State,
-    content::{check_no_open_chunk, check_nothing_lost},
+    checks::{check_no_open_chunk, check_nothing_lost},
     rows::{NAMES, Node, ORPHANS},
 };
 use bytes::Bytes;

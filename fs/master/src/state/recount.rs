@@ -35,7 +35,7 @@ struct Game {
 fn recount(state: &State, inode: Inode) -> Totals {
     let node = state.node(inode).unwrap();
     if is_directory(&node) {
-        let mut totals = Totals::of(&node, 0);
+        let mut totals = node.totals(0);
         for (_, (below, _)) in state.kv.under(NAMES, inode, Bytes::new()) {
             totals.add(&recount(state, below), 1);
         }
@@ -43,7 +43,7 @@ fn recount(state: &State, inode: Inode) -> Totals {
         return totals;
     }
     let inline = node.inline.map_or(0, |inline| state.kv.get(INLINE, &inline.id).unwrap().len() as u64);
-    Totals::of(&node, inline + state.slices(inode, 0).map(|(_, slice)| state.stored_size(slice)).sum::<u64>())
+    node.totals(inline + state.slices(inode, 0).map(|(_, slice)| state.stored_size(slice)).sum::<u64>())
 }
 
 impl Game {

@@ -254,6 +254,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// What it weighs, if a copy of its bytes takes `stored`.
+    pub fn totals(&self, stored: u64) -> Totals {
+        Totals::of(&self.attr, self.stored_len(), self.open.is_some(), stored)
+    }
+
     /// Whether only open handles can still reach it.
     pub fn is_abandoned(&self) -> bool {
         self.attr.links == 0 && self.trash_items == 0

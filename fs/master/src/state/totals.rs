@@ -1,7 +1,9 @@
 //! What a file weighs, and what a directory has below it. These types are a stored format.
 
-use super::rows::Node;
-use cairn_wire::{node::Mutability, redundancy::Redundancy};
+use cairn_wire::{
+    node::{Attr, Mutability},
+    redundancy::Redundancy,
+};
 use serde::{Deserialize, Serialize};
 
 /// An amount, times the replicas of each file that it is in. The state does not know the cluster's default.
@@ -65,12 +67,12 @@ pub struct Totals {
 }
 
 impl Totals {
-    /// Of one node, a copy of whose bytes takes `stored`.
-    pub fn of(node: &Node, stored: u64) -> Totals {
-        let (bytes, replicas) = (node.stored_len(), node.attr.replicas);
+    /// Of one node that has so many `bytes`, a copy of which takes `stored`.
+    pub fn of(attr: &Attr, bytes: u64, is_open: bool, stored: u64) -> Totals {
+        let replicas = attr.replicas;
         let (written, stored) =
             (Copies::of(bytes, replicas, as_written), Copies::of(stored, replicas, Redundancy::space));
-        if node.attr.mutability == Mutability::Snapshot {
+        if attr.mutability == Mutability::Snapshot {
             return Totals {
                 snapshot_files: 1,
                 snapshot_written: written,
@@ -78,7 +80,7 @@ impl Totals {
                 ..Totals::default()
             };
         }
-        let open_chunks = Copies::of(node.open.is_some().into(), replicas, as_written);
+        let open_chunks = Copies::of(is_open.into(), replicas, as_written);
         Totals { files: 1, bytes, written, stored, open_chunks, ..Totals::default() }
     }
 

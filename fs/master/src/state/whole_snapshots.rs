@@ -3,7 +3,7 @@
 
 use super::{
     Result, State,
-    content::check_no_open_chunk,
+    checks::check_no_open_chunk,
     names::is_directory,
     rows::{NAMES, NODE_BYTES, Node, ORPHANS, XATTRS},
     snapshots::is_snapshot,

@@ -71,7 +71,7 @@ impl Backend {
 
 impl fmt::Debug for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(super::database::FILE)
+        f.write_str("Backend")
     }
 }
 

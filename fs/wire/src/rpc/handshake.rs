@@ -83,7 +83,7 @@ impl Credentials {
             key: blake3::derive_key(KEY_CONTEXT, cluster.token.as_bytes()),
             passes: PassKey::new(&cluster.token),
             is_granted: cluster.grant.is_some(),
-            tls: Tls::new(cluster)?,
+            tls: cluster.tls()?,
             tls_on_loopback: cluster.tls_on_loopback,
         }))
     }

@@ -12,10 +12,10 @@ use crate::{
 use bytes::Bytes;
 use cairn_simulation::disk::SimDisk;
 use cairn_wire::{
-    chunk_api::{self, Encoding, Fault, Op, Part, Peer, Reply, Request, ShardCall},
+    chunk_api::{self, Encoding, Fault, Op, Part, Reply, Request, ShardCall},
     codec::{self, checksum},
     ids::{ChunkId, ServerId},
-    node::Location,
+    location::{Location, Peer},
     redundancy::Code,
     rpc::Pool,
     stripe::{BODY_AT, Shard, Stripe},

@@ -2,7 +2,8 @@
 
 use super::{
     Admin, Target,
-    verify::{Finding, Harm, Verifier},
+    harm::Harm,
+    verify::{Finding, Verifier},
 };
 use crate::{
     output::{count, printable, progress, say},

@@ -2,7 +2,7 @@
 
 use super::{Admin, Target};
 use crate::{
-    output::{Table, say, warn},
+    output::{Table, printable, say, warn},
     units,
 };
 use anyhow::{Context, Result, bail};
@@ -101,7 +101,11 @@ impl Give {
         }
         let access = if self.read_only { "read" } else { "read and write" };
         let user = self.user.map_or("any user".into(), |User { uid, gid }| format!("user {uid}:{gid}"));
-        say!("{} may {access} {}, as {user}.", self.name, Path::new("/").join(&self.path).display());
+        say!(
+            "{} may {access} {}, as {user}.",
+            self.name,
+            printable(Path::new("/").join(&self.path).display().to_string())
+        );
         say!("Wrote {file}. Keep it private, and mount with: cairn mount MOUNT --cluster {file}");
         Ok(())
     }

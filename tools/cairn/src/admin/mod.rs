@@ -3,6 +3,7 @@
 mod clients;
 pub mod fsck;
 pub mod grants;
+mod harm;
 pub mod keys;
 pub mod leaderless;
 pub mod members;

@@ -9,9 +9,10 @@ use crate::{
 use anyhow::{Result, bail};
 use bytes::Bytes;
 use cairn_wire::{
-    chunk_api::{self, Op, Peer},
+    chunk_api::{self, Op},
     ids::ChunkId,
     latency::BOUNDS_MICROS,
+    location::Peer,
     master_api::Role,
     status::Status,
 };

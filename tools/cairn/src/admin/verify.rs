@@ -2,16 +2,17 @@
 
 use super::{
     Admin,
+    harm::{Harm, ask, harm_of},
     verify_stripes::{Flaw, Stripes},
 };
 use anyhow::Result;
-use bytes::Bytes;
 use cairn_wire::{
     block,
-    chunk_api::{self, Fault, Op, Peer, Reply as ChunkReply},
+    chunk_api::{Fault, Op, Reply as ChunkReply},
     ids::{ChunkId, ClientId, Inode, ServerId},
+    location::{Location, Peer},
     master_api::{Question, Reply, Request},
-    node::{Extent, INLINE_CHUNK, Location, View},
+    node::{Extent, INLINE_CHUNK, View},
     turns::Turns,
     version::Level,
 };
@@ -30,19 +31,6 @@ const CHUNKS_AT_ONCE: usize = 8;
 const SEALING_TIME: Duration = Duration::from_secs(10);
 /// How often a chunk is followed to its new place when it moves during its check.
 const MOVES: usize = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Harm {
-    /// No replica that answers has these bytes, or too few shards do.
-    Lost,
-    /// One replica or shard lacks them.
-    Damaged,
-    /// One replica, or the end of the file, could not be looked at.
-    Unchecked,
-    /// What is stored may be sound, but a write to the file was lost.
-    Incomplete,
-}
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -232,33 +220,6 @@ impl<'a> Verifier<'a> {
     }
 }
 
-pub async fn ask(
-    admin: &Admin,
-    holder: &Location,
-    chunk: ChunkId,
-    op: Op,
-) -> Result<(ChunkReply, Bytes), Fault> {
-    if !holder.up {
-        return Err(Fault::Failed("the chunkd is down".into()));
-    }
-    chunk_api::call(&admin.pool, &holder.into(), chunk, op, Bytes::new()).await
-}
-
-/// What a fault says of a replica or a shard. A chunkd reports damage by itself, but cannot know what it should have had.
-pub async fn harm_of(
-    admin: &Admin,
-    fault: &Fault,
-    holder: &Location,
-    chunk: ChunkId,
-    shard: Option<ChunkId>,
-) -> Harm {
-    if !matches!(fault, Fault::Missing | Fault::Damaged) {
-        return Harm::Unchecked;
-    }
-    drop(admin.call(&Request::Suspect { chunk, server: holder.server, passes: Vec::new(), shard }).await);
-    Harm::Damaged
-}
-
 /// Checks the blocks that the master keeps of a small file.
 fn check_inline(view: &View) -> Option<Finding> {
     let (mut at, mut end) = (0, 0);
@@ -297,6 +258,7 @@ fn gaps(mut ranges: Vec<Range<u32>>, within: &Range<u32>) -> Vec<Range<u32>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use bytes::Bytes;
     use cairn_wire::node::Attr;
 
     #[test]

@@ -2,12 +2,12 @@
 
 use super::{
     Admin,
-    verify::{Harm, ask, harm_of},
+    harm::{Harm, ask, harm_of},
 };
 use cairn_wire::{
     chunk_api::{Fault, Op, Reply, ShardCall},
     ids::ChunkId,
-    node::Location,
+    location::Location,
     stripe::{Manifest, Stripe},
 };
 use futures::future::join_all;
