@@ -11,6 +11,7 @@ use rustix::fs::{FlockOperation, flock};
 use std::{
     fs,
     os::unix::process::ExitStatusExt,
+    process::Stdio,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
     time::Duration,
@@ -195,4 +196,33 @@ signal.setitimer(signal.ITIMER_REAL, 0)";
     let mounts = Mounts::start();
     crate::harness::succeed(mounts.command("python3").args(["-c", program]));
     assert_eq!(text(&mounts.b.join("log")), (0..100).map(|n| format!("{n:3}\n")).collect::<String>());
+}
+
+#[test]
+fn a_hung_mount_keeps_its_revision_under_a_new_leader_that_has_heard_from_no_chunkd() {
+    // If the test had the files open, each process that it starts would wait for the mount.
+    const PROGRAM: &str = "
+import os
+deleted, draft = os.open('b/deleted', os.O_CREAT | os.O_RDWR), os.open('b/draft', os.O_CREAT | os.O_RDWR)
+os.unlink('b/deleted')
+os.write(draft, bytes(1 << 20))
+os.fsync(draft)
+os.pwrite(draft, open('revised', 'rb').read(), 0)
+os.read(0, 1)
+os.fsync(draft)";
+    let mounts = Mounts::without_trash();
+    let revised = noise(1, MIB);
+    fs::write(mounts.path("revised"), &revised).unwrap();
+    let mut author = mounts.command("python3").args(["-c", PROGRAM]).stdin(Stdio::piped()).spawn().unwrap();
+    wait_until("the revision to be in a pack", || mounts.stored_bytes() > 3 * MIB);
+    let hung = [vec![mounts.mount_pid(&mounts.b)], mounts.chunkds()].concat();
+    hung.iter().for_each(|process| process.pause());
+    let nodes = mounts.status()["space"]["inodes"].as_u64();
+    mounts.leader().crash();
+    mounts
+        .wait_for_status("the deleted file to be freed", |status| status["space"]["inodes"].as_u64() < nodes);
+
+    hung.iter().for_each(|process| process.resume());
+    assert!(author.wait().unwrap().success());
+    assert_holds(&mounts.a.join("draft"), &revised);
 }

@@ -13,6 +13,7 @@ use cairn_wire::{
     location::Peer,
     master_api::{Change, Detail, Question, Reply, Request, RequestId},
     masters::{CallError, Masters},
+    mount_record::Birth,
     node::{AttrChange, Extent, NewNode, Place, RenameMode, View},
     os::OsHost,
     quota::{Claim, Quota},
@@ -374,14 +375,35 @@ async fn no_file_leaves_a_grant_while_it_has_a_mount_that_is_too_old_to_report_i
     let mount = MountStatus { host: "old".into(), point: "/lab".into(), version, ..MountStatus::default() };
     let keep_alive =
         Request::KeepAlive { client, session: None, open: Vec::new(), as_of: Default::default() };
-    holder.call(Request::Mounted { client, mount: mount.clone() }).await.unwrap();
+    holder.call(Request::Mounted { client, mount: mount.clone(), birth: None }).await.unwrap();
     holder.call(keep_alive).await.unwrap();
     run(
         &cluster,
         "fails 'resource busy' 'mv a/lab/log a/'; grep '/lab on old is older than 0.7.0' data/logs/mount.log",
     );
-    holder.call(Request::Mounted { client, mount: MountStatus { has_ended: true, ..mount } }).await.unwrap();
+    let mount = MountStatus { has_ended: true, ..mount };
+    holder.call(Request::Mounted { client, mount, birth: None }).await.unwrap();
     run(&cluster, "mv a/lab/log a/");
+}
+
+#[tokio::test]
+async fn a_holder_hears_of_no_mount_outside_its_grant_and_cannot_report_one_dead() {
+    let cluster = two_teams();
+    run(&cluster, "cairn grant other other.toml --dir data");
+    let [first, second, other] =
+        ["lab.toml", "lab.toml", "other.toml"].map(|file| Holder::new(&cluster, file));
+    let announce = async |holder: &Holder| {
+        let mount = MountStatus { host: "shared".into(), version: Version::own(), ..MountStatus::default() };
+        match holder.call(Request::Mounted { client: holder.id, mount, birth: Birth::own() }).await {
+            Ok(Reply::Suspects(suspects)) => Vec::from_iter(suspects.into_iter().map(|(client, _)| client)),
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(announce(&other).await, []);
+    assert_eq!(announce(&first).await, []);
+    assert_eq!(announce(&second).await, [first.id]);
+    let refused = second.call(Request::MountsDied { clients: vec![first.id, other.id] }).await;
+    assert_eq!(refused.err(), Some(Refusal::NotGranted));
 }
 
 #[tokio::test]

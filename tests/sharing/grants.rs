@@ -321,9 +321,9 @@ fn a_file_stays_in_its_grant_while_a_mount_that_hangs_may_hold_writes_even_under
 }
 
 #[test]
-fn a_mount_keeps_no_file_in_its_grant_once_it_is_unmounted_replaced_or_revoked() {
+fn a_mount_keeps_no_file_in_its_grant_once_it_is_unmounted_found_dead_or_revoked() {
     let cluster = Cluster::start(&[]);
-    run(&cluster, "mkdir a/lab; touch a/lab/{1,2,3}");
+    run(&cluster, "mkdir a/lab; touch a/lab/{1,2,3,4}");
     mount_grant(&cluster, "lab", "--path /lab");
     mount_grant(&cluster, "reader", "--path /lab --read-only");
     wait_for_mounts(&cluster, 3);
@@ -346,8 +346,36 @@ fn a_mount_keeps_no_file_in_its_grant_once_it_is_unmounted_replaced_or_revoked()
     mount_again();
     run(&cluster, "mv a/lab/2 a/");
 
+    // The operator's mount is on the same machine.
     cluster.kill_mount(&point);
-    run(&cluster, "fails 'resource busy' 'mv a/lab/3 a/'; cairn revoke lab --dir data; mv a/lab/3 a/");
+    wait_until("the move to work", || fs::rename(cluster.path("a/lab/3"), cluster.path("a/3")).is_ok());
+
+    cluster.unmount(&point);
+    mount_again();
+    let mount = cluster.mount_pid(&point);
+    mount.pause();
+    run(&cluster, "fails 'resource busy' 'mv a/lab/4 a/'; cairn revoke lab --dir data; mv a/lab/4 a/");
+    mount.resume();
+}
+
+#[test]
+fn a_new_mount_at_the_path_of_one_that_hangs_does_not_give_up_its_writes() {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir a/lab");
+    mount_grant(&cluster, "lab", "--path /lab");
+    wait_for_mounts(&cluster, 2);
+    let (mount, writer) = hang_with_a_write(&cluster, "lab");
+    run(
+        &cluster,
+        "umount --lazy --no-canonicalize $PWD/lab; cairn mount lab --cluster lab.toml --log lab.log",
+    );
+    wait_for_mounts(&cluster, 3);
+    run(&cluster, "fails 'resource busy' 'mv a/lab/log a/'");
+
+    mount.resume();
+    wait_until("the move to work", || fs::rename(cluster.path("a/lab/log"), cluster.path("a/log")).is_ok());
+    assert_eq!(run(&cluster, "cat a/log; mv a/log a/lab/"), "1\n2\n");
+    writer.sync_and_end();
 }
 
 #[test]

@@ -1,10 +1,14 @@
-//! Keeps a mount in the list that `cairn status` shows, with what it reads and writes.
+//! Keeps a mount in the list that `cairn status` shows, with what it reads and writes. It also tells the masters
+//! which other mounts on its machine have died.
 
 use crate::{Client, nodes::Nodes};
 use cairn_wire::{
+    ids::ClientId,
     latency::Recent,
     limits::KEEP_ALIVE,
-    master_api::Request,
+    master_api::{Reply, Request},
+    masters::Masters,
+    mount_record::{Birth, MountRecord},
     status::{Activity, MountStatus},
     version::Version,
 };
@@ -19,7 +23,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-/// A mount that ends waits no longer to say so. If no master hears it, it is listed as silent for a while.
+/// A mount that ends waits no longer to say so. If no master hears it, it counts as silent.
 const WITHDRAWING_TIME: Duration = Duration::from_millis(300);
 /// No file can leave the grant of a mount that counts as silent, so a granted mount waits out an election.
 const GRANTED_WITHDRAWING_TIME: Duration = Duration::from_secs(3);
@@ -42,6 +46,14 @@ impl Nodes {
     }
 }
 
+async fn report_dead(masters: &Masters, own: &MountRecord, mut suspects: Vec<(ClientId, MountRecord)>) {
+    suspects.retain(|(_, other)| own.has_outlived(other));
+    if !suspects.is_empty() {
+        let clients = suspects.into_iter().map(|(client, _)| client).collect();
+        drop(masters.call(&Request::MountsDied { clients }).await);
+    }
+}
+
 impl Client {
     /// Tells the masters, for as long as this client lives, that it serves a mount at `point`.
     #[doc(hidden)]
@@ -55,7 +67,7 @@ impl Client {
             ..MountStatus::default()
         };
         let (masters, announcer, client) = (shared.masters.clone(), shared.announcer.clone(), shared.id);
-        let described = mount.clone();
+        let (described, own) = (mount.clone(), MountRecord::new(&mount, Birth::own()));
         let announce = async move {
             let (mut delays, mut counted) = (Recent::default(), Instant::now());
             let mut due = counted;
@@ -69,9 +81,12 @@ impl Client {
                 };
                 counted = Instant::now();
                 let mount = MountStatus { activity: Some(activity), ..described.clone() };
-                drop(masters.call(&Request::Mounted { client, mount }).await);
+                let reply = masters.call(&Request::Mounted { client, mount, birth: own.birth.clone() }).await;
                 // From when it was due, so that a process that gets no processor shows as well as a slow network.
                 delays.record(due.elapsed());
+                if let Ok(Reply::Suspects(suspects)) = reply {
+                    report_dead(&masters, &own, suspects).await;
+                }
                 due = Instant::now() + KEEP_ALIVE;
                 sleep(KEEP_ALIVE).await;
             }
@@ -85,7 +100,8 @@ impl Client {
     pub async fn withdraw_mount(&self) {
         let Some((task, mount)) = self.0.announcer.running.lock().take() else { return };
         task.abort();
-        let request = Request::Mounted { client: self.0.id, mount: MountStatus { has_ended: true, ..mount } };
+        let mount = MountStatus { has_ended: true, ..mount };
+        let request = Request::Mounted { client: self.0.id, mount, birth: None };
         let patience = if self.0.grant.is_some() { GRANTED_WITHDRAWING_TIME } else { WITHDRAWING_TIME };
         drop(timeout(patience, self.0.masters.call(&request)).await);
     }

@@ -23,6 +23,7 @@ pub mod limits;
 pub mod location;
 pub mod master_api;
 pub mod masters;
+pub mod mount_record;
 pub mod node;
 pub mod os;
 pub mod pass;

@@ -23,7 +23,7 @@ use tokio::{
     runtime::{Builder, Runtime},
 };
 
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+pub(crate) const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// The user and group that this process acts as.
 pub fn owner() -> (u32, u32) {

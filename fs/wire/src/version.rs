@@ -24,8 +24,10 @@ impl Level {
     pub const SHARING: Level = Level(5);
     /// Chunks that are kept as shards.
     pub const CODING: Level = Level(6);
+    /// The records of mounts.
+    pub const MOUNTS: Level = Level(7);
     /// The highest that this program has.
-    pub const OWN: Level = Level::CODING;
+    pub const OWN: Level = Level::MOUNTS;
 
     /// Why a server whose level is `self` cannot be in a cluster of this level, if it cannot.
     pub fn check_joining(self, cluster: Level) -> Result<(), String> {

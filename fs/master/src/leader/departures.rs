@@ -6,7 +6,7 @@
 
 use super::{
     Leader, Result, SEALS_AT_ONCE,
-    holders::{Laggard, SILENT_TICKS},
+    holders::{Lag, SILENT_TICKS},
     ticks,
     usage::open_chunks_in,
 };
@@ -163,16 +163,15 @@ impl Leader {
         epoch: u64,
         deadline: u64,
     ) -> std::result::Result<(), String> {
-        let records = self.records_of(grant).await;
         let mut reports = self.holders.landed.subscribe();
         loop {
-            let laggards = self.laggards(&*self.state().await, grant, &records, epoch);
+            let laggards = self.laggards(&*self.state().await, grant, epoch);
             let Some(first) = laggards.first() else { return Ok(()) };
-            if let Some(hopeless) = laggards.iter().find(|laggard| !matches!(laggard, Laggard::Busy(_))) {
-                return Err(self.describe_laggard(hopeless, grant));
+            if let Some(hopeless) = laggards.iter().find(|laggard| laggard.lag != Lag::Busy) {
+                return Err(hopeless.describe(grant));
             }
             if self.tick() >= deadline {
-                return Err(self.describe_laggard(first, grant));
+                return Err(first.describe(grant));
             }
             drop(timeout(LOOK_EVERY, reports.changed()).await);
         }

@@ -146,7 +146,8 @@ impl Fitting<'_> {
                 | Reply::Trash(_)
                 | Reply::Usage(_)
                 | Reply::Held(_)
-                | Reply::Limits(_),
+                | Reply::Limits(_)
+                | Reply::Suspects(_),
                 _,
             ) => {}
             _ => return Err(Refusal::NotGranted.into()),

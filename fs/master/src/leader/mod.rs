@@ -21,6 +21,7 @@ mod leases;
 mod listings;
 mod members;
 mod merge;
+mod mount_records;
 mod mounts;
 mod pacing;
 mod questions;
@@ -106,6 +107,7 @@ pub struct Leader {
     leases: leases::Leases,
     fleet: Mutex<Fleet>,
     mounts: Mutex<mounts::Mounts>,
+    mount_records: mount_records::MountRecords,
     chunks_made: AtomicU64,
     /// Recent chunks that only one client has been given to write to.
     sole_writers: Mutex<BTreeMap<ChunkId, ClientId>>,
@@ -187,6 +189,7 @@ impl Leader {
             leases: leases::Leases::new(state.meta.era, began, is_first_era),
             fleet: Mutex::new(Fleet(members.collect())),
             mounts: Mutex::default(),
+            mount_records: mount_records::MountRecords::default(),
             chunks_made: AtomicU64::new(0),
             sole_writers: Mutex::default(),
             files: Turns::default(),

@@ -1,12 +1,9 @@
-//! The mounts that are running, for `cairn status`. `holders` has its own records of those that must outlast a leader.
+//! The mounts that are running, for `cairn status`. What must outlast a leader is in `mount_records`.
 
 use super::{Leader, TICK, ticks};
 use crate::state::State;
 use cairn_wire::{
-    grant::mark_of,
-    ids::ClientId,
-    limits::KEEP_ALIVE,
-    master_api::{Answer, Reply},
+    grant::mark_of, ids::ClientId, limits::KEEP_ALIVE, master_api::Answer, mount_record::Birth,
     status::MountStatus,
 };
 use std::{
@@ -86,10 +83,9 @@ impl Mounts {
 }
 
 impl Leader {
-    pub async fn note_mount(&self, client: ClientId, mount: MountStatus) -> Answer {
+    pub async fn note_mount(&self, client: ClientId, mount: MountStatus, birth: Option<Birth>) -> Answer {
         self.list_mount(client, mount.clone());
-        self.record_mount(client, mount).await?;
-        Ok(Reply::Done)
+        self.record_mount(client, mount, birth).await
     }
 
     fn list_mount(&self, client: ClientId, mount: MountStatus) {

@@ -172,6 +172,15 @@ impl Leader {
         // This also forgets the clients that are gone, so it is called whether or not space is short.
         let all_listed = self.orphans.lock().all_listed(now);
         let all_listed = is_short.then_some(all_listed);
+        if self.mount_records.is_any_quiet() {
+            self.orphans.lock().keep_packs(now);
+        }
+        // While chunkds are away or a master's disk is full, nothing can be written, but freeing packs would not help.
+        if is_short
+            && (self.disk_is_full.load(Relaxed) || self.check_room_is_known(self.default_replicas()).is_err())
+        {
+            self.orphans.lock().claim_packs(now);
+        }
         let (mut doomed, mut seen, mut swept) = (Vec::new(), 0, now);
         self.for_each(ORPHANS, Inode(0), |state, inode, ()| {
             let is_pack = || state.node(inode).is_ok_and(|node| node.is_pack);

@@ -30,8 +30,7 @@ const AUDIT_TICKS: u64 = ticks(Duration::from_secs(3600));
 const HOT_EXTRA: (u8, u64) = (2, ticks(Duration::from_secs(30)));
 /// The most chunks that count as hot at a time: 4 TiB of them, if they are full.
 const HOT_CHUNKS: usize = 1 << 16;
-/// A client that is cut off for longer than this might have its last change applied twice, and a granted mount no
-/// longer keeps files in its grant.
+/// A client that is cut off for longer than this might have its last change applied twice.
 const SLOT_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// For each open chunk, the tick of the last look and its length then.
@@ -191,7 +190,8 @@ impl Leader {
     /// Forgets clients and chunkds that are gone.
     pub(super) async fn tidy(&self, next_slots: &mut u64) -> Result<usize> {
         self.leases.tidy();
-        self.tidy_holders().await;
+        self.tidy_holders();
+        self.review_mount_records().await?;
         let mut forgotten = 0;
         if self.tick() >= *next_slots {
             *next_slots = self.tick() + AUDIT_TICKS;

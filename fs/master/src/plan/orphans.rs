@@ -10,6 +10,8 @@ use std::collections::BTreeMap;
 const SILENT_TICKS: u64 = 40;
 /// A pack may hold a draft's revisions, which a mount that was cut off can still publish when it is back.
 const PACK_TICKS: u64 = 1200;
+/// A week, after which a quiet mount is forgotten.
+const MOST_PACK_TICKS: u64 = 7 * 24 * 7200;
 /// A client may open a file on what it was told under a lease, so a list says nothing until that has ended.
 const LEASE_TICKS: u64 = 3;
 
@@ -18,8 +20,7 @@ struct Orphan {
     claimed: u64,
     /// At this time it was open, or still had a name.
     needed: u64,
-    /// For how long after that it is kept, unless space is short.
-    kept_for: u64,
+    is_pack: bool,
     /// Whether it is being freed.
     is_doomed: bool,
 }
@@ -37,12 +38,23 @@ pub struct Orphans {
     all_known_at: u64,
     /// When the last look at all the files began. One that it did not see had a name then.
     looked: u64,
+    /// When a mount was last known to be quiet. Any pack that nobody claims may be that mount's.
+    packs_kept: u64,
+    /// Every pack counts as claimed at this time.
+    packs_claimed: u64,
 }
 
 impl Orphans {
     pub fn new(is_first_era: bool) -> Orphans {
         let all_known_at = if is_first_era { 0 } else { SILENT_TICKS };
-        Orphans { files: BTreeMap::new(), clients: BTreeMap::new(), all_known_at, looked: 0 }
+        Orphans {
+            files: BTreeMap::new(),
+            clients: BTreeMap::new(),
+            all_known_at,
+            looked: 0,
+            packs_kept: 0,
+            packs_claimed: 0,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -75,6 +87,16 @@ impl Orphans {
         !orphan.is_doomed
     }
 
+    /// Starts the time of every pack afresh. A shortage of space still frees them.
+    pub fn keep_packs(&mut self, now: u64) {
+        self.packs_kept = now;
+    }
+
+    /// Keeps every pack, even from a shortage of space.
+    pub fn claim_packs(&mut self, now: u64) {
+        self.packs_claimed = now;
+    }
+
     /// If the file loses its name again, its time starts afresh.
     pub fn forget(&mut self, inode: Inode) {
         self.files.remove(&inode);
@@ -103,12 +125,21 @@ impl Orphans {
         all_listed: Option<u64>,
         now: u64,
     ) -> Option<u64> {
-        let orphan = self.files.entry(inode).or_insert_with(|| {
-            let kept_for = if is_pack() { PACK_TICKS } else { SILENT_TICKS };
-            Orphan { claimed: now, needed: self.looked, kept_for, is_doomed: false }
+        let orphan = self.files.entry(inode).or_insert_with(|| Orphan {
+            claimed: now,
+            needed: self.looked,
+            is_pack: is_pack(),
+            is_doomed: false,
         });
-        orphan.is_doomed = now >= orphan.claimed + orphan.kept_for
-            || all_listed.is_some_and(|listed| listed >= orphan.claimed + LEASE_TICKS);
+        let kept_until = if orphan.is_pack {
+            orphan.claimed = orphan.claimed.max(self.packs_claimed);
+            orphan.needed = orphan.needed.max(self.packs_claimed);
+            (orphan.claimed.max(self.packs_kept) + PACK_TICKS).min(orphan.claimed + MOST_PACK_TICKS)
+        } else {
+            orphan.claimed + SILENT_TICKS
+        };
+        orphan.is_doomed =
+            now >= kept_until || all_listed.is_some_and(|listed| listed >= orphan.claimed + LEASE_TICKS);
         (!orphan.is_doomed).then_some(orphan.needed)
     }
 }
@@ -140,6 +171,20 @@ mod tests {
         assert!(orphans.judge(FILE, || false, None, 12).is_some(), "there is no hurry");
         assert!(is_freed_early(&mut orphans, 12));
         assert!(!orphans.claim(FILE, 12));
+    }
+
+    #[test]
+    fn a_pack_outlasts_a_quiet_mount_unless_space_is_short() {
+        let (mut orphans, pack, late) = (Orphans::new(true), Inode(8), 100 * PACK_TICKS);
+        assert!(orphans.judge(pack, || true, None, 0).is_some());
+        assert!(orphans.judge(FILE, || false, None, 0).is_some());
+        orphans.keep_packs(late);
+        assert!(orphans.judge(FILE, || false, None, late).is_none());
+        assert!(orphans.judge(pack, || true, None, late + PACK_TICKS - 1).is_some());
+        assert!(orphans.judge(pack, || true, Some(late), late).is_none());
+        assert!(orphans.judge(pack, || true, None, late + PACK_TICKS).is_none());
+        orphans.keep_packs(MOST_PACK_TICKS);
+        assert!(orphans.judge(pack, || true, None, MOST_PACK_TICKS).is_none());
     }
 
     #[test]

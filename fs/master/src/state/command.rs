@@ -4,8 +4,9 @@ use super::rows::{Server, Shard, Shards, Slice};
 use bytes::Bytes;
 use cairn_wire::{
     chunk_api::Summary,
-    ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    ids::{ChunkId, ClientId, Era, GrantId, Inode, ServerId, SessionId},
     master_api::{Change, Changed, Guard, RequestId},
+    mount_record::MountRecord,
     node::Place,
     redundancy::Redundancy,
     refusal::Refusal,
@@ -172,6 +173,15 @@ pub enum Command {
         id: ChunkId,
         shard: Shard,
     },
+    /// Makes or renews a mount's record.
+    RecordMount {
+        client: ClientId,
+        grant: Option<GrantId>,
+        record: MountRecord,
+    },
+    ForgetMounts {
+        clients: Vec<ClientId>,
+    },
 }
 
 /// A sealed chunk that `replicas` hold stably.
@@ -224,6 +234,7 @@ impl Command {
             Command::Purge { .. } | Command::BeginHiddenCopy { .. } => Level::RECOVERY,
             Command::CountNames => Level::SHARING,
             Command::Encoded { .. } | Command::Decoded { .. } | Command::Rebuilt { .. } => Level::CODING,
+            Command::RecordMount { .. } | Command::ForgetMounts { .. } => Level::MOUNTS,
         }
     }
 }

@@ -56,7 +56,10 @@ use cairn_wire::{
     version::Level,
 };
 use command::{Applied, Command, Outcome};
-use rows::{FRAGMENTED, GARBAGE, HOLDS, META, Meta, NODES, Node, SERVERS, SLOTS, Server, Slot, Unfinished};
+use rows::{
+    FRAGMENTED, GARBAGE, HOLDS, META, MOUNTS, Meta, MountRow, NODES, Node, SERVERS, SLOTS, Server, Slot,
+    Unfinished,
+};
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -217,6 +220,14 @@ impl State {
             Command::ForgetSlots { slots } => {
                 for slot in &slots {
                     self.kv.remove(SLOTS, slot);
+                }
+            }
+            Command::RecordMount { client, grant, record } => {
+                self.kv.put(MOUNTS, &client, &MountRow { record, grant, renewed: self.meta.clock.now() });
+            }
+            Command::ForgetMounts { clients } => {
+                for client in &clients {
+                    self.kv.remove(MOUNTS, client);
                 }
             }
         }

@@ -199,10 +199,11 @@ impl Rights<'_> {
                 }
                 Ok(())
             }
-            Request::Mounted { client, mount } => {
+            Request::Mounted { client, mount, .. } => {
                 mount.grant = Some(self.grant.name.clone());
                 self.own_id(client.0)
             }
+            Request::MountsDied { clients } => clients.iter().try_for_each(|client| self.own_id(client.0)),
             // The leader checks these, against what only it has.
             Request::DraftAnswer { .. } | Request::Suspect { .. } => Ok(()),
             Request::Heartbeat(_)

@@ -12,6 +12,7 @@ use cairn_wire::{
     grant::Grant,
     ids::{ChunkId, ClientId, Era, GrantId, Inode, ServerId, SessionId},
     master_api::{Changed, Mark, RequestId, Role},
+    mount_record::MountRecord,
     node::{Attr, Kind, Lock, Place},
     quota::Quota,
     redundancy::{Code, Redundancy},
@@ -60,7 +61,6 @@ pub const SESSIONS: Table<SessionId, bool> = Table::new(17);
 pub const LOCKS: Table<Inode, Vec<Lock>> = Table::new(18);
 /// Index of `LOCKS`: the files on which each session has any.
 pub const LOCKED: Table<(SessionId, Inode), ()> = Table::new(19);
-/// It also has the records of granted mounts: see `leader/holders.rs`.
 pub const SLOTS: Table<(ClientId, u64), Slot> = Table::new(20);
 /// By the directory that they fill.
 pub const SCHEDULES: Table<Inode, Schedule> = Table::new(21);
@@ -101,6 +101,8 @@ pub const GRANTS: Table<u64, Grant> = Table::new(62);
 pub const ROTATIONS: Table<(Inode, u64), (Inode, u64)> = Table::new(70);
 /// Index of `CHUNKS`: those that await conversion, each with the step since which it has.
 pub const TO_CONVERT: Table<ChunkId, u64> = Table::new(80);
+/// The mounts that may hold writes.
+pub const MOUNTS: Table<ClientId, MountRow> = Table::new(90);
 
 pub type UserKey = (u64, (Inode, u64));
 
@@ -435,6 +437,14 @@ pub struct Server {
     pub rack: String,
     pub dir: String,
     pub role: Role,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MountRow {
+    pub record: MountRecord,
+    pub grant: Option<GrantId>,
+    /// By `Meta::clock`.
+    pub renewed: Time,
 }
 
 /// The last change that a client made in one of its slots.

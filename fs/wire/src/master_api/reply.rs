@@ -5,8 +5,9 @@ use crate::{
     backup::BackupReply,
     draft::DraftCall,
     grant::ListedGrant,
-    ids::{ChunkId, Era, GrantId, Inode},
+    ids::{ChunkId, ClientId, Era, GrantId, Inode},
     kept::Position,
+    mount_record::MountRecord,
     node::{Entry, Extent, Lock, Place, View},
     quota::{Held, Limits, Scope, Usage},
     refusal::Refusal,
@@ -141,6 +142,8 @@ pub enum Reply {
     Held(Held),
     Limits(Limits),
     Grants(Vec<ListedGrant>),
+    /// Other mounts on the asker's host, which may have died.
+    Suspects(Vec<(ClientId, MountRecord)>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

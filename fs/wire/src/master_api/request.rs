@@ -4,6 +4,7 @@ use super::{Change, Heartbeat};
 use crate::{
     backup::BackupQuestion,
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
+    mount_record::Birth,
     node::{Lock, Place},
     pass::Pass,
     quota::Claim,
@@ -115,10 +116,12 @@ pub enum Request {
         dir: String,
     },
     Status,
-    /// Keeps a mount in the status, and keeps files from leaving its grant while it may hold writes.
+    /// Keeps a mount in the status, and keeps its record. One that gives its `birth` may get `Reply::Suspects`.
     Mounted {
         client: ClientId,
         mount: MountStatus,
+        #[serde(default)]
+        birth: Option<Birth>,
     },
     /// Makes a master a member, in place of any other at its address.
     AddMaster {
@@ -134,6 +137,10 @@ pub enum Request {
     /// From another master, with a Raft message as the payload.
     Raft {
         to: u64,
+    },
+    /// A mount has found that the processes of these are gone.
+    MountsDied {
+        clients: Vec<ClientId>,
     },
 }
 

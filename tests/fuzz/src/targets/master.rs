@@ -14,9 +14,10 @@ use cairn_wire::{
     ids::{ChunkId, ClientId, Era, Inode, ServerId, SessionId},
     master_api::{Answer, Change, Detail, Heartbeat, Load, Question, Reply, Request, RequestId, Role, Wish},
     masters::Masters,
+    mount_record::Birth,
     node::{AttrChange, INLINE_CHUNK, Kind, Lock, LockFamily, LockMode, NewNode, Place, RenameMode},
     redundancy::Redundancy,
-    status::Schedule,
+    status::{MountStatus, Schedule},
     trash::{Action, Asker, ItemId, Listing, Restoring},
     version::Level,
 };
@@ -71,6 +72,7 @@ pub fn stories() -> Vec<Vec<Request>> {
     let load = Load { free_bytes: 1 << 30, used_bytes: 1 << 20, ..Load::default() };
     let beat = Heartbeat { server: ServerId(8), address: CHUNKD.into(), load, ..Heartbeat::default() };
     let schedule = Some(Schedule { source: inode, every_seconds: 1, keep: 1 });
+    let birth = || Birth { machine: Some(1), boot: 2, namespaces: 3, ticks: 4 };
     let pack = Inode(4);
     let publish = |right, at, from| Change::Publish {
         inode,
@@ -203,6 +205,15 @@ pub fn stories() -> Vec<Vec<Request>> {
             }]))),
             change(Change::Unlink { place: place("g") }),
             change(trash(Action::Discard(vec![item(3)]))),
+        ],
+        vec![
+            Request::Mounted { client: CLIENT, mount: MountStatus::default(), birth: Some(birth()) },
+            Request::Mounted {
+                client: ClientId(CLIENT.0 + 1),
+                mount: MountStatus::default(),
+                birth: Some(birth()),
+            },
+            Request::MountsDied { clients: vec![CLIENT] },
         ],
         vec![
             Request::Identify,

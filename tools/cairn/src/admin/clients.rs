@@ -44,7 +44,7 @@ impl Service for Listener {
     type Reply = Answer;
 
     fn start(self: Arc<Self>, request: Request, _: BytesMut) -> BoxFuture<'static, (Answer, Bytes)> {
-        if let Request::Mounted { client, mount } = request {
+        if let Request::Mounted { client, mount, .. } = request {
             self.heard.lock().insert(client, Some(format!("the mount at {} on {}", mount.point, mount.host)));
         } else if let Request::KeepAlive { client, .. } = request {
             self.heard.lock().entry(client).or_default();
