@@ -107,16 +107,21 @@ impl Credentials {
             // Something may be forwarding the port, as `ssh -L` does. TLS is safe through that.
             link = host.connect(address).await?;
         }
-        let socket = self.tls.connect(link.socket).await.map_err(explain_tls)?;
+        let socket = self
+            .tls
+            .connect(link.socket)
+            .await
+            .map_err(|error| explain_tls(error, "use its present cluster file"))?;
         let stream = self.introduce(Box::new(socket), Channel::Tls).await?;
         stream.ok_or_else(|| denied("the token in the cluster file is wrong"))
     }
 
     async fn dial_as_granted(&self, link: Link) -> io::Result<Stream> {
         let name = self.hash_of_name(link.loopback.as_deref());
-        let mut tunnel = self.tls.connect(link.socket).await.map_err(explain_tls)?;
+        let explain = |error| explain_tls(error, "ask for a new grant");
+        let mut tunnel = self.tls.connect(link.socket).await.map_err(explain)?;
         send(&mut tunnel, &[&self.greeting, &name]).await?;
-        let socket: Box<dyn Socket> = match tunnel.read_u8().await.map_err(explain_tls)? {
+        let socket: Box<dyn Socket> = match tunnel.read_u8().await.map_err(explain)? {
             GRANTED => Box::new(tunnel),
             GRANTED_WITHOUT_TLS => tunnel.into_inner().0,
             WELCOME => return Err(denied("its Cairn is too old for grants")),
@@ -228,11 +233,11 @@ async fn turn_away<T>(mut stream: impl AsyncWrite + Unpin, verdict: u8) -> io::R
     Err(refusal(verdict))
 }
 
-fn explain_tls(error: io::Error) -> io::Error {
+fn explain_tls(error: io::Error, remedy: &str) -> io::Error {
     match error.kind() {
-        io::ErrorKind::InvalidData => {
-            denied(&format!("it belongs to another cluster, or its keys have been replaced ({error})"))
-        }
+        io::ErrorKind::InvalidData => denied(&format!(
+            "it belongs to another cluster, or its keys have been replaced ({error}); {remedy}"
+        )),
         _ => error,
     }
 }

@@ -4,7 +4,7 @@ use super::Node;
 use crate::{
     control::{self, ticket_for},
     moment,
-    output::{Table, say},
+    output::{Table, printable, say},
     units::{self, show_duration},
 };
 use anyhow::{Context, Result, bail};
@@ -142,7 +142,7 @@ fn schedule(src: &Path, dst: &Path, every: Duration, keep: u32) -> Result<()> {
     }
     say!(
         "A snapshot goes into {} every {}, and the last {keep} are kept.",
-        dst.display(),
+        printable(dst.as_os_str().as_encoded_bytes()),
         show_duration(every)
     );
     Ok(())

@@ -19,7 +19,7 @@ use crate::{
     daemon::{self, Daemon},
     layout::{Layout, user_directory},
     mount_table,
-    output::say,
+    output::{printable, say},
     process,
     units::{self, show_duration},
 };
@@ -99,7 +99,10 @@ impl Args {
             match mount_table::at(&point)?.filter(|mounted| mounted.is_cairn() && !mounted.is_dead()) {
                 Some(mounted) => {
                     swap::ask(&mounted, settings, swap::When::Always).await?;
-                    say!("The mount at {} is now served by this executable.", point.display());
+                    say!(
+                        "The mount at {} is now served by this executable.",
+                        printable(point.as_os_str().as_encoded_bytes())
+                    );
                     Ok(())
                 }
                 None => self.start(settings.cluster_file.as_ref(), &point).await,
@@ -140,7 +143,7 @@ impl Args {
         };
         let mut daemon = Daemon::start_attached(command, &log)?;
         await_mount(&mut daemon, point).await.inspect_err(|_| daemon.abandon())?;
-        say!("Mounted at {}. The log is {}.", point.display(), log.display());
+        say!("{}", printable(format!("Mounted at {}. The log is {}.", point.display(), log.display())));
         Ok(())
     }
 
