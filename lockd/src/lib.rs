@@ -30,6 +30,12 @@ mod store;
 #[doc(hidden)]
 pub use cli::{command, main};
 
+/// What the fuzzer calls. It may change in any release.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::store::{Caller, Store, encode};
+}
+
 pub use cairn_edge::grpc::{ClientConfig, Tls};
 pub use cairn_edge::peers::Account;
 pub use client::{

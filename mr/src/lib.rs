@@ -55,7 +55,10 @@ pub use cli::{command, main};
 #[doc(hidden)]
 pub mod parsers {
     pub use crate::input::list;
+    pub use crate::job::schedule::{Chooser, abandoned};
+    pub use crate::job::{Plan, State};
     pub use crate::meter::Meter;
     pub use crate::shuffle::run::{Cursor, RunWriter, spans};
+    pub use crate::streaming::{Aggregate, Config, KeyFields, Selection, split_command};
     pub use crate::table::{Clock, Decimal, Number, Period, ReadOptions, Table, View};
 }

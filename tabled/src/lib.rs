@@ -40,11 +40,14 @@ pub use cli::{command, main};
 /// What the fuzzer calls. It may change in any release.
 #[doc(hidden)]
 pub mod parsers {
-    pub use cairn_tabled_client::hql::{Statement, Tokens, is_complete, show_create, statements};
+    pub use cairn_tabled_client::binary::{from_field, to_field};
+    pub use cairn_tabled_client::filter::Filter;
+    pub use cairn_tabled_client::hql::{Pending, Statement, Tokens, show_create, statements};
     pub use cairn_tabled_client::order::{Change, Order};
     pub use cairn_tabled_client::pattern::{anywhere, compile, literal};
-    pub use cairn_tabled_client::proto::{Family, FileRef, Range, Table};
+    pub use cairn_tabled_client::proto::{Family, FileRef, Range, Table, filter};
 
+    pub use crate::server::{Record, Tablet as ServedTablet};
     pub use crate::store::files::{Files, name as file_name};
     pub use crate::store::item::{Action, Entry, Item, Span};
     pub use crate::store::sstable::Builder;

@@ -140,6 +140,16 @@ fn changing_one_option_of_a_family_keeps_the_others() {
 }
 
 #[test]
+fn a_piped_statement_may_have_very_many_lines_with_semicolons_in_their_text() {
+    let script = r#"
+        { echo "create table t (f); insert into t values (r, f, 'it''s"; seq -f 'line %g;' 200000; echo "'), -- not yet;"
+          echo "(s, f, last)"; echo ';'; echo 'select * from t keys_only;'; } | $T shell --json | wc -l
+        hql 'select * from t' --json | grep -o 'line [0-9]*;' | wc -l
+    "#;
+    expect(script, "2\n200000");
+}
+
+#[test]
 fn errors_point_at_the_place_and_stop_a_script() {
     let script = r#"
         printf 'create table t (f);\r\n\r\nselect *\r\n form t;\r\ndrop table t;' | status $T shell

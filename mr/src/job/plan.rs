@@ -1,10 +1,11 @@
 //! What a job is to do. It is fixed at submission, and is the first record of the job's log.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::input::{Piece, Split};
 use crate::program::JobSpec;
+use crate::shuffle::MAX_PARTITIONS;
 
 const MAGIC: &[u8] = b"cairn-mr ";
 /// Of the plan, the events that follow it, and the scratch files.
@@ -39,7 +40,9 @@ impl Plan {
                 version.escape_ascii()
             );
         }
-        Ok(serde_json::from_slice(json)?)
+        let plan: Plan = serde_json::from_slice(json)?;
+        ensure!(plan.settings.reducers <= MAX_PARTITIONS, "it has more than {MAX_PARTITIONS} reducers");
+        Ok(plan)
     }
 }
 

@@ -81,7 +81,7 @@ impl Chooser<'_> {
 
     fn speed(&self, id: AttemptId) -> f64 {
         let progress = self.state.attempt(id).map(|attempt| &attempt.progress);
-        progress.map_or(0.0, |progress| (progress.bytes + 1) as f64 / (progress.millis + 1) as f64)
+        progress.map_or(0.0, |progress| (progress.bytes as f64 + 1.0) / (progress.millis as f64 + 1.0))
     }
 }
 

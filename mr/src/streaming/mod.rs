@@ -22,11 +22,14 @@ use crate::shuffle::{Combining, Merge, Sorted, Sorter};
 use crate::task::{Part, Task};
 use crate::work::Work;
 use command::Pipe;
-use config::Config;
 use keys::{Cut, Keys};
-use selection::Selection;
 
+pub use aggregate::Aggregate;
 pub use args::{Args, respell};
+pub use command::split as split_command;
+pub use config::Config;
+pub use key_fields::KeyFields;
+pub use selection::Selection;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Stage {
@@ -141,7 +144,7 @@ impl Streaming {
                 records(&mut |key, value| selection.emit(&[key, selection.separator, value].concat(), emit))
             }
             Stage::Aggregate => {
-                let mut aggregate = aggregate::Aggregate::new(combining);
+                let mut aggregate = Aggregate::new(combining);
                 records(&mut |key, value| aggregate.add(key, value, emit))?;
                 aggregate.close(emit)
             }

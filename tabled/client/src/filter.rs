@@ -153,7 +153,8 @@ impl Filter {
         })
     }
 
-    fn has(&self, test: fn(&Filter) -> bool) -> bool {
+    /// Whether it or any filter within it passes the test.
+    pub fn has(&self, test: fn(&Filter) -> bool) -> bool {
         let parts = match self {
             Filter::Chain(parts) | Filter::Interleave(parts) => &parts[..],
             Filter::Condition(parts) => &parts[..],

@@ -5,7 +5,8 @@
 
 #[doc(hidden)]
 pub mod access;
-mod binary;
+#[doc(hidden)]
+pub mod binary;
 #[doc(hidden)]
 pub mod cache;
 mod client;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use cairn_tabled_client::Client;
-use cairn_tabled_client::hql::{Session, is_complete};
+use cairn_tabled_client::hql::{Pending, Session};
 use rustyline::error::ReadlineError;
 
 pub async fn run(client: Client, given: Vec<String>, json: bool) -> Result<()> {
@@ -21,20 +21,19 @@ pub async fn run(client: Client, given: Vec<String>, json: bool) -> Result<()> {
 
 /// Runs each statement of standard input as soon as it has come.
 async fn follow(session: &mut Session) -> Result<()> {
-    let (mut pending, mut first_line) = (String::new(), 1);
+    let (mut pending, mut first_line) = (Pending::default(), 1);
     for (line, number) in io::stdin().lines().zip(1..) {
         let line = line.with_context(|| format!("cannot read line {number}"))?;
-        pending.extend([&line, "\n"]);
-        if line.contains(';') && is_complete(&pending) {
-            session
-                .run(&std::mem::take(&mut pending), std::mem::replace(&mut first_line, number + 1))
-                .await?;
+        pending.add_line(&line);
+        if pending.is_complete() {
+            session.run(&pending.take(), first_line).await?;
+            first_line = number + 1;
         }
         if session.has_quit {
             break;
         }
     }
-    session.run(&pending, first_line).await
+    session.run(&pending.take(), first_line).await
 }
 
 fn history_file() -> Option<PathBuf> {
@@ -45,26 +44,26 @@ fn history_file() -> Option<PathBuf> {
 
 async fn converse(session: &mut Session) -> Result<()> {
     let (mut editor, history, mut pending) =
-        (rustyline::DefaultEditor::new()?, history_file(), String::new());
+        (rustyline::DefaultEditor::new()?, history_file(), Pending::default());
     if let Some(file) = &history {
         let _ = editor.load_history(file);
     }
     while !session.has_quit {
-        let prompt = match (pending.is_empty(), session.in_transaction()) {
+        let prompt = match (pending.text.is_empty(), session.in_transaction()) {
             (true, false) => "tabled> ",
             (true, true) => "tabled*> ",
             (false, _) => "     -> ",
         };
         match editor.readline(prompt) {
-            Ok(line) => pending.extend([&line, "\n"]),
-            Err(ReadlineError::Interrupted) => pending.clear(),
+            Ok(line) => pending.add_line(&line),
+            Err(ReadlineError::Interrupted) => pending = Pending::default(),
             Err(ReadlineError::Eof) => break,
             Err(error) => return Err(error.into()),
         }
-        if is_complete(&pending)
-            || ["help", "quit", "exit"].iter().any(|word| pending.trim().eq_ignore_ascii_case(word))
+        if pending.is_complete()
+            || ["help", "quit", "exit"].iter().any(|word| pending.text.trim().eq_ignore_ascii_case(word))
         {
-            let statements = std::mem::take(&mut pending);
+            let statements = pending.take();
             editor.add_history_entry(statements.trim())?;
             if let Some(file) = &history {
                 let _ = editor.append_history(file);

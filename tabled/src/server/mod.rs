@@ -38,6 +38,8 @@ use crate::master::{self, Office};
 use crate::node::{AFTER_ERROR, Node};
 use tenure::Tenure;
 
+pub use tablet::{Record, Tablet};
+
 /// A dead server's tablets wait this long, and two seconds more if the embedded lockd died with it.
 const LEASE: Duration = Duration::from_secs(4);
 /// How long a stop may take to store the memtables. What is left is in the commit log.

@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub use definition::show_create;
 pub use select::split_column;
 pub use statement::{Statement, statements};
-pub use tokens::{Tokens, is_complete, parse_time};
+pub use tokens::{Pending, Tokens, parse_time};
 
 use crate::order::{Change, Order};
 use crate::proto::{self, Table, aggregate, kind};

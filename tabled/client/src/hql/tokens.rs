@@ -14,7 +14,9 @@ pub enum Token {
     Text(Vec<u8>),
     Pattern(Vec<u8>),
     Symbol(&'static str),
-    /// A quote that is not closed, or a character that means nothing.
+    /// The quote of a text or a pattern that does not end.
+    Unclosed(char),
+    /// A character that means nothing.
     Stray(&'static str),
     End,
 }
@@ -58,7 +60,7 @@ fn split(source: &str) -> Vec<(usize, Token)> {
                 Some((text, len)) => {
                     (if first == '/' { Token::Pattern(text) } else { Token::Text(text) }, len + 1)
                 }
-                None => (Token::Stray("a quote that is not closed"), rest.len()),
+                None => (Token::Unclosed(first), rest.len()),
             },
             (_, Some(symbol)) => (Token::Symbol(symbol), symbol.len()),
             ('‘' | '“', _) => (Token::Stray("a curly quote; use ' or \""), first.len_utf8()),
@@ -72,9 +74,34 @@ fn split(source: &str) -> Vec<(usize, Token)> {
     tokens
 }
 
-/// Whether the text ends with the end of a statement, or has none begun.
-pub fn is_complete(source: &str) -> bool {
-    matches!(&split(source)[..], [_] | [.., (_, Token::Symbol(";")), _])
+/// The lines that a shell has read and not yet run. Each is looked at once, however long a statement grows.
+#[derive(Default)]
+pub struct Pending {
+    pub text: String,
+    last_token: Option<Token>,
+}
+
+impl Pending {
+    pub fn add_line(&mut self, line: &str) {
+        self.text.extend([line, "\n"]);
+        let mut tokens = match self.last_token {
+            Some(Token::Unclosed(quote)) => split(&format!("{quote}{line}\n")),
+            _ => split(line),
+        };
+        tokens.retain(|(_, token)| *token != Token::End);
+        if let Some((_, last)) = tokens.pop() {
+            self.last_token = Some(last);
+        }
+    }
+
+    /// Whether the text ends with the end of a statement, or has none begun.
+    pub fn is_complete(&self) -> bool {
+        matches!(self.last_token, None | Some(Token::Symbol(";")))
+    }
+
+    pub fn take(&mut self) -> String {
+        std::mem::take(self).text
+    }
 }
 
 /// Microseconds since 1970. A time with no offset is in this machine's zone.
@@ -133,6 +160,7 @@ impl<'a> Tokens<'a> {
             Token::Word(word) => format!("{word:?}"),
             Token::Symbol(symbol) => format!("{symbol:?}"),
             Token::Text(_) | Token::Pattern(_) => "this text".to_owned(),
+            Token::Unclosed(_) => "a quote that is not closed".to_owned(),
             Token::Stray(what) => (*what).to_owned(),
             Token::End => "the end".to_owned(),
         };

@@ -1,11 +1,14 @@
 //! What is fuzzed.
 
 mod backup;
+mod cells;
 pub mod chunkd;
 pub mod client;
 mod edge;
+mod jobs;
 mod journal;
 mod kept;
+mod lockd;
 pub mod master;
 mod master_files;
 mod mr;
@@ -48,16 +51,23 @@ pub static ALL: &[(Target, usize)] = &[
     (backup::TREE, 1500),
     (edge::AUTHORITY, 5000),
     (edge::USERS, 1000),
+    (lockd::CALLS, 3000),
+    (lockd::JOURNAL, 3000),
     (records::READ, 500),
     (records::CUT, 2000),
     (records::WRITTEN, 3000),
     (tabled::HQL, 3000),
     (tabled::PATTERNS, 1000),
     (tabled::SSTABLE, 1000),
+    (cells::FILTER, 2000),
+    (cells::LOG, 3000),
+    (cells::FIELDS, 3000),
     (mr::WHERE, 300),
     (mr::ROWS, 300),
     (mr::VALUES, 2000),
     (mr::RUNS, 1000),
+    (jobs::LOG, 2000),
+    (jobs::STREAMING, 2000),
     (topic::SEGMENTS, 500),
     (search::QUERY, 2000),
     (search::POSTINGS, 3000),

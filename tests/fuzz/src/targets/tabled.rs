@@ -4,8 +4,8 @@ use super::{pair, scratch, split_once, texts, word};
 use crate::target::{ALLOWANCE, Target};
 use bytes::Bytes;
 use cairn_tabled::parsers::{
-    Action, Builder, Change, Entry, Family, FileRef, Files, Item, Order, Range, Span, Statement, Table,
-    Tokens, anywhere, compile, file_name, is_complete, literal, show_create, statements,
+    Action, Builder, Change, Entry, Family, FileRef, Files, Item, Order, Pending, Range, Span, Statement,
+    Table, Tokens, anywhere, compile, file_name, literal, show_create, statements,
 };
 use std::{fs, io};
 
@@ -43,7 +43,11 @@ pub const HQL: Target = Target {
         let source = String::from_utf8_lossy(input);
         let mut tokens = Tokens::new(&source, 1);
         let Ok(parsed) = statements(&mut tokens) else { return false };
-        assert!(is_complete(&format!("{source}\n;")), "the shell would wait for more");
+        let mut pending = Pending::default();
+        for line in source.split('\n').chain([";"]) {
+            pending.add_line(line);
+        }
+        assert!(pending.is_complete(), "the shell would wait for more");
         for (offset, statement) in &parsed {
             assert!(tokens.point(*offset, "why").ends_with('^'));
             if let Statement::Select(select) = statement {
