@@ -10,6 +10,14 @@ use std::{
     process::{Child, Stdio},
 };
 
+/// The empty directory `a/lab` is granted, and mounted at `lab`.
+fn cluster_with_lab() -> Cluster {
+    let cluster = Cluster::start(&[]);
+    run(&cluster, "mkdir a/lab");
+    mount_grant(&cluster, "lab", "--path /lab");
+    cluster
+}
+
 #[test]
 fn a_mount_shows_the_grants_directory_as_its_root_and_works_as_any_other() {
     let cluster = Cluster::start(&[]);
@@ -201,9 +209,7 @@ fn the_trash_of_an_earlier_directory_at_the_same_path_is_not_the_holders() {
 
 #[test]
 fn a_draft_that_is_moved_out_holds_up_no_other_writer() {
-    let cluster = Cluster::start(&[]);
-    run(&cluster, "mkdir a/lab");
-    mount_grant(&cluster, "lab", "--path /lab");
+    let cluster = cluster_with_lab();
     run(
         &cluster,
         r#"
@@ -223,9 +229,7 @@ END
 
 #[test]
 fn every_write_that_returned_is_in_a_log_that_is_moved_out() {
-    let cluster = Cluster::start(&[]);
-    run(&cluster, "mkdir a/lab");
-    mount_grant(&cluster, "lab", "--path /lab");
+    let cluster = cluster_with_lab();
     run(
         &cluster,
         r#"
@@ -360,9 +364,7 @@ fn a_mount_keeps_no_file_in_its_grant_once_it_is_unmounted_found_dead_or_revoked
 
 #[test]
 fn a_new_mount_at_the_path_of_one_that_hangs_does_not_give_up_its_writes() {
-    let cluster = Cluster::start(&[]);
-    run(&cluster, "mkdir a/lab");
-    mount_grant(&cluster, "lab", "--path /lab");
+    let cluster = cluster_with_lab();
     wait_for_mounts(&cluster, 2);
     let (mount, writer) = hang_with_a_write(&cluster, "lab");
     run(
@@ -380,9 +382,7 @@ fn a_new_mount_at_the_path_of_one_that_hangs_does_not_give_up_its_writes() {
 
 #[test]
 fn every_write_that_returned_is_in_a_directory_that_is_moved_out_under_its_writers() {
-    let cluster = Cluster::start(&[]);
-    run(&cluster, "mkdir a/lab");
-    mount_grant(&cluster, "lab", "--path /lab");
+    let cluster = cluster_with_lab();
     run(
         &cluster,
         r#"
