@@ -379,7 +379,7 @@ async fn no_file_leaves_a_grant_while_it_has_a_mount_that_is_too_old_to_report_i
     holder.call(keep_alive).await.unwrap();
     run(
         &cluster,
-        "fails 'resource busy' 'mv a/lab/log a/'; grep '/lab on old is older than 0.7.0' data/logs/mount.log",
+        "fails 'resource busy' 'mv a/lab/log a/'; grep '/lab on old .* is older than 0.7.0' data/logs/mount.log",
     );
     let mount = MountStatus { has_ended: true, ..mount };
     holder.call(Request::Mounted { client, mount, birth: None }).await.unwrap();

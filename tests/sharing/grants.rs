@@ -371,8 +371,11 @@ fn a_new_mount_at_the_path_of_one_that_hangs_does_not_give_up_its_writes() {
         &cluster,
         "umount --lazy --no-canonicalize $PWD/lab; cairn mount lab --cluster lab.toml --log lab.log",
     );
-    wait_for_mounts(&cluster, 3);
     run(&cluster, "fails 'resource busy' 'mv a/lab/log a/'");
+    let named = format!("(process {}) is silent", mount.0);
+    cluster.wait_for_status("a warning of the hung mount", |status| {
+        status["warnings"].to_string().contains(&named)
+    });
 
     mount.resume();
     wait_until("the move to work", || fs::rename(cluster.path("a/lab/log"), cluster.path("a/log")).is_ok());

@@ -3,13 +3,14 @@
 //! Each such client reports its landings, and the leader keeps those reports in memory. It knows of the mounts that
 //! report nothing from their records: see `mount_records`.
 
-use super::{Leader, TICK, mount_records::records_of, ticks};
+use super::{Leader, TICK, mount_records::records_of, ticks, warnings::MOUNTS_NAMED};
 use crate::state::State;
 use cairn_wire::{
     grant::Grant,
     ids::ClientId,
     master_api::{Answer, Reply},
     mount_record::MountRecord,
+    status::{MountStatus, Status},
     version::Level,
 };
 use std::{collections::BTreeMap, time::Duration};
@@ -27,6 +28,20 @@ pub struct Holders {
 }
 
 impl Holders {
+    /// A report that it sent earlier may still come, and must not make it a holder again.
+    pub fn note_ended(&self, client: ClientId) {
+        self.note_landed(client, u64::MAX);
+    }
+
+    pub fn note_landed(&self, client: ClientId, epoch: u64) {
+        self.landed.send_modify(|landed| {
+            if landed.len() < MOST_HOLDERS || landed.contains_key(&client) {
+                let known = landed.entry(client).or_default();
+                *known = epoch.max(*known);
+            }
+        });
+    }
+
     pub fn forget(&self, clients: &[ClientId]) {
         self.landed.send_modify(|landed| {
             for client in clients {
@@ -56,7 +71,9 @@ impl Laggard {
     /// Who it is, why it is behind, and what the operator can do about that.
     pub fn describe(&self, grant: &Grant) -> String {
         let who = match &self.mount {
-            Some(MountRecord { host, point, .. }) => format!("the mount at {point} on {host}"),
+            Some(MountRecord { host, point, pid, .. }) => {
+                format!("the mount at {point} on {host} (process {pid})")
+            }
             None => "one of its clients".to_owned(),
         };
         match self.lag {
@@ -78,11 +95,7 @@ impl Laggard {
 
 impl Leader {
     pub fn note_landed(&self, client: ClientId, epoch: u64) -> Answer {
-        self.holders.landed.send_modify(|landed| {
-            if landed.len() < MOST_HOLDERS || landed.contains_key(&client) {
-                landed.insert(client, epoch);
-            }
-        });
+        self.holders.note_landed(client, epoch);
         Ok(Reply::Done)
     }
 
@@ -120,6 +133,22 @@ impl Leader {
             }
         }
         laggards
+    }
+
+    /// Names the silent mounts that keep files in their grants, unless the status lists them anyway.
+    pub(super) fn report_silent_holders(&self, state: &State, status: &mut Status) {
+        let mut quiet = self.mount_records.quiet();
+        quiet.retain(|(client, row)| {
+            let is_it = |listed: &MountStatus| listed.pid == row.record.pid && listed.host == row.record.host;
+            row.grant.is_some()
+                && self.silent_ticks(*client) >= SILENT_TICKS
+                && !status.mounts.iter().any(is_it)
+        });
+        for (_, row) in quiet.into_iter().take(MOUNTS_NAMED) {
+            let Some(grant) = row.grant.and_then(|grant| state.grant(grant)) else { continue };
+            let why = Laggard { lag: Lag::Silent, mount: Some(row.record) }.describe(&grant);
+            status.warnings.push(format!("no file can leave grant {}: {why}", grant.name));
+        }
     }
 
     /// Forgets the reports of silent clients.

@@ -42,6 +42,10 @@ pub struct MountRecords {
 }
 
 impl MountRecords {
+    pub fn quiet(&self) -> Rows {
+        self.quiet.lock().clone()
+    }
+
     pub fn is_any_quiet(&self) -> bool {
         !self.quiet.lock().is_empty()
     }
@@ -76,7 +80,9 @@ impl Leader {
     ) -> Answer {
         let _turn = self.mount_records.recording.take(client).await;
         if mount.has_ended {
-            return self.forget_mounts(vec![client]).await;
+            self.forget_mounts(vec![client]).await?;
+            self.holders.note_ended(client);
+            return Ok(Reply::Done);
         }
         let (grant, row, now) = {
             let state = self.state().await;

@@ -112,6 +112,7 @@ impl Leader {
         self.report_filling(&mut status);
         self.report_coding(&mut status);
         self.report_slowness(&mut status);
+        self.report_silent_holders(&state, &mut status);
         self.report_kept(state.meta.history.position, &mut status);
         Ok(Reply::Status(Box::new(status)))
     }

@@ -13,7 +13,7 @@ use cairn_wire::{
 /// A master with less room is nearly full however small its state is: another program is filling its disk.
 const LITTLE_ROOM_BYTES: u64 = 128 << 20;
 /// Further mounts with the same trouble are only counted.
-const MOUNTS_NAMED: usize = 10;
+pub const MOUNTS_NAMED: usize = 10;
 
 /// What is wrong with a slow server, and where to look.
 fn describe(server: &str, slow: Slow, pace: Pace) -> String {
