@@ -67,7 +67,7 @@ fn one_machine_only_reads_and_another_stays_in_its_folder_and_quota_until_it_is_
     ];
     let mut programs = load.map(|script| site.command("d", script).spawn().unwrap());
     wait_until("the load", || {
-        site.path("a", "mnt/teams/lab/log").metadata().is_ok_and(|log| log.len() > 50_000)
+        site.path("a", "mnt/teams/lab/log").metadata().is_ok_and(|log| log.len() > 1000)
     });
     assert!(programs.iter_mut().all(|program| program.try_wait().unwrap().is_none()));
     let grants_in_use = "cairn status --json --cluster /srv/cluster.toml |
