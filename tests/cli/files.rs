@@ -8,7 +8,9 @@ use crate::{
 #[test]
 fn a_snapshot_copies_no_data_and_goes_only_by_delete() {
     let (cluster, other) = (Cluster::start(&[]), Cluster::start(&["--chunkds", "1", "--replicas", "1"]));
-    cluster.sh("mkdir a/tree; seq 100000 > a/tree/file; cd a; cairn snapshot tree copy; cairn snapshot tree/file one");
+    // In one write, since a slow writer's file would get a second chunk.
+    cluster.sh("mkdir a/tree; seq 100000 | dd of=a/tree/file bs=1M iflag=fullblock status=none");
+    cluster.sh("cd a; cairn snapshot tree copy; cairn snapshot tree/file one");
     assert_eq!(cluster.replicas().len(), 3);
     refused(&cluster, "echo more >> a/copy/file", "Read-only file system");
     refused(&cluster, "rm a/copy/file", "Read-only file system");

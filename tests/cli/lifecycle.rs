@@ -11,7 +11,8 @@ fn the_default_cluster_keeps_its_data_private_and_through_down_and_up() {
     let sandbox = Sandbox::new();
     let said = sandbox.sh("cairn up 'new/my files'");
     assert!(said.contains("xdg/cairn. Replicas on one disk do not survive that disk"), "{said}");
-    sandbox.sh("seq 100000 > 'new/my files/numbers'; cairn fsck");
+    // In one write, since a slow writer's file would get a second chunk.
+    sandbox.sh("seq 100000 | dd of='new/my files/numbers' bs=1M iflag=fullblock status=none; cairn fsck");
     assert_eq!(sandbox.sh("find xdg/cairn -perm /077"), "");
 
     let status = json(&sandbox.sh("cairn status --json"));
