@@ -29,10 +29,9 @@ fn a_code_that_cannot_be_placed_or_is_none_is_refused_with_the_reason() {
 #[test]
 fn a_tree_with_a_snapshot_becomes_shards_then_other_shards_and_copies_again() {
     let cluster = Cluster::start(&["--chunkds", "6"]);
-    cluster.sh(
-        "mkdir source; head -c 6M /dev/urandom > source/file; cp -r source a/d; cairn snapshot a/d a/before
-        cairn replicas a/d 4+2 --recursive",
-    );
+    cluster.sh("mkdir source; head -c 6M /dev/urandom > source/file; mkdir a/d
+        dd if=source/file of=a/d/file bs=1M status=none; cairn snapshot a/d a/before
+        cairn replicas a/d 4+2 --recursive");
     await_shards(&cluster);
     assert!(shard_bytes(&cluster) < 6 * MIB * 16 / 10);
     assert_same(&cluster, "before");

@@ -16,7 +16,9 @@ use std::{
 /// A cluster under 4+2 whose only chunk is that of `a/d/file`, which equals `source/file`.
 fn one_stripe(chunkds: &str, grace: &str) -> (Cluster, Vec<Chunkd>) {
     let cluster = Cluster::start(&["--replicas", "4+2", "--chunkds", chunkds, "--grace", grace]);
-    cluster.sh("mkdir source; head -c 4M /dev/urandom > source/file; cp -r source a/d; cairn seal a/d/file");
+    cluster.sh("mkdir source; head -c 4M /dev/urandom > source/file; mkdir a/d");
+    // In large writes, since a slow writer would put the start of the file into a pack.
+    cluster.sh("dd if=source/file of=a/d/file bs=1M status=none; cairn seal a/d/file");
     await_shards(&cluster);
     let holders = holders(&cluster, "a/d/file");
     (cluster, holders)

@@ -14,8 +14,8 @@ fn cached_bytes(cluster: &Cluster) -> usize {
     succeed(&mut fincore).split_whitespace().map(|bytes| bytes.parse::<usize>().unwrap()).sum()
 }
 
-#[test]
-fn what_is_written_and_read_on_one_machine_is_cached_once_and_not_for_each_replica() {
+/// Writes files on a new cluster, and says whether reading them back left the other replicas out of the cache.
+fn reads_use_the_cached_replica() -> bool {
     let cluster = Cluster::start_in(Sandbox::on_a_disk(), &[]);
     let (a, b) = (cluster.path("a"), cluster.mount("b", &[]));
     // Large files have chunks of their own, and small ones share a pack.
@@ -27,8 +27,17 @@ fn what_is_written_and_read_on_one_machine_is_cached_once_and_not_for_each_repli
     }
     assert!(cluster.stored_bytes() >= 3 * written);
     wait_until("the spare pages to be given back", || cached_bytes(&cluster) < written * 3 / 2);
+    let before = cached_bytes(&cluster).max(written);
     for (number, content) in files.iter().enumerate() {
         assert_holds(&b.join(number.to_string()), content);
     }
-    assert!(cached_bytes(&cluster) < written * 3 / 2, "the reads went to other replicas");
+    // That is less than any one chunk.
+    cached_bytes(&cluster) < before + 5 * MIB
+}
+
+#[test]
+fn what_is_written_and_read_on_one_machine_is_cached_once_and_not_for_each_replica() {
+    // A reader rightly goes round a replica that a busy machine has held up. One that chose among them at random
+    // would get all five chunks right in only one try of 243.
+    assert!((0..4).any(|_| reads_use_the_cached_replica()), "the reads went to other replicas");
 }

@@ -40,7 +40,11 @@ fn every_write_that_returned_lands_as_several_writers_fill_the_cluster() {
         assert_holds(path, accepted);
     }
     let written: usize = accepted.iter().map(Vec::len).sum();
-    assert!(written <= promised && written > promised * 3 / 4, "df said {promised}, and {written} fitted");
+    // The master counts from reports that may be late, so writers can get some of the margin that `df` leaves out.
+    assert!(
+        written <= promised + MIB / 2 && written > promised * 3 / 4,
+        "df said {promised}, and {written} fitted"
+    );
     let status = mounts.wait_for_status("the cluster to be called full", |status| {
         status["problems"].to_string().contains("the cluster is full")
     });

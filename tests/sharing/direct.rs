@@ -514,7 +514,9 @@ async fn a_holder_gets_only_its_own_bytes_from_shards_whether_they_are_read_or_r
     let cluster = Cluster::start(&["--replicas", "2+1"]);
     run(
         &cluster,
-        "mkdir a/lab a/other; head -c 1M /dev/urandom > noise; cp noise a/other/all; cairn seal a/other/all
+        "mkdir a/lab a/other; head -c 1M /dev/urandom > noise
+        # In one write, since a slow writer would put the start of the file into a pack.
+        dd if=noise of=a/other/all bs=1M status=none; cairn seal a/other/all
         python3 -c 'import os; os.copy_file_range(os.open(\"a/other/all\", 0), os.open(\"a/lab/own\", 65), 300000, 1000)'
         cairn grant lab lab.toml --path /lab --dir data",
     );
