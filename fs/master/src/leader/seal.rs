@@ -98,7 +98,7 @@ impl Leader {
         let needed = self.needed(row.wanted);
         let mut verify = !row.damaged.is_empty();
         let (mut last_is_frozen, mut in_doubt) = (false, false);
-        let (summary, replicas, whole) = loop {
+        let (summary, mut replicas, whole) = loop {
             let frozen = self.freeze(chunk, row, verify).await;
             last_is_frozen |= frozen.answers.iter().any(|(server, _)| Some(server) == row.replicas.last());
             let (holdings, complete): (Vec<_>, _) =
@@ -141,6 +141,10 @@ impl Leader {
         // Clients take the length from the last replica. One that missed the freeze would go on giving it.
         let misled = if last_is_frozen { Vec::new() } else { vec![Subject::Node(row.inode)] };
         let _bar = self.leases.recall(misled, None).await;
+        // They stay in the order of the chain, since readers prefer the first on a host, which has the data in memory.
+        replicas.sort_by_key(|server| {
+            row.replicas.iter().position(|known| known == server).unwrap_or(usize::MAX)
+        });
         self.commit(Command::Seal { chunk, summary, replicas, whole, in_doubt }).await.map(drop)
     }
 
