@@ -130,14 +130,15 @@ impl fuser::Filesystem for Dispatch {
 
     /// With a handle, it comes before a read from the page cache.
     fn getattr(&self, req: &Request, ino: INodeNo, fh: Option<FileHandle>, reply: ReplyAttr) {
+        let caller = Caller(req.pid());
         let reader =
             fh.and_then(|fh| self.0.handles.lock().file(fh).ok()).filter(|handle| handle.is_cached());
         if let Some(reader) = &reader {
-            reader.note_thread(Caller(req.pid()));
+            reader.note_thread(caller);
         }
         let stat = |fs: Arc<Filesystem>| async move {
             if let Some(reader) = &reader {
-                reader.opened.page_cache.make_way_for_writers().await;
+                reader.opened.page_cache.make_way_for_writers(caller).await;
             }
             let found = fs.stat(Inode(ino.0)).await?;
             if let Some(reader) = reader {
@@ -145,7 +146,7 @@ impl fuser::Filesystem for Dispatch {
             }
             Ok(found)
         };
-        self.0.run(req, Repeatable, reply, stat, attributes(Caller(req.pid())));
+        self.0.run(req, Repeatable, reply, stat, attributes(caller));
     }
 
     fn setattr(

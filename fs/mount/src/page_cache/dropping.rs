@@ -60,7 +60,7 @@ impl Filesystem {
         let began = Instant::now();
         let suspects = {
             let mut state = opened.page_cache.state.lock();
-            state.is_dropping = true;
+            state.begin_dropping(began);
             state.short_at.take_if(|short_at| *short_at >= from);
             if state.filling == 0 {
                 state.filled_to = state.filled_to.min(from);
@@ -94,7 +94,7 @@ impl Filesystem {
         let _turn = cache.take_turn(0).await;
         let Some(from) = cache.state.lock().stale_from(at) else { return };
         self.drop_pages(opened, from, None).await;
-        cache.state.lock().rest.note_wait(began);
+        cache.state.lock().rest.note_wait(request::caller(), began);
     }
 
     /// Call it with the turn. Drops the pages that a file with these attributes no longer has.

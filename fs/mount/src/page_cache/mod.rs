@@ -75,18 +75,26 @@ struct Reader {
 struct Rest {
     /// When a write last had to wait for pages to be dropped.
     write_waited: Option<Instant>,
+    /// The thread that made that write.
+    writer: Option<Caller>,
     until: Option<Instant>,
 }
 
 impl Rest {
-    /// A write has waited from `began` until now.
-    fn note_wait(&mut self, began: Instant) {
+    /// A thread's write has waited from `began` until now.
+    fn note_wait(&mut self, writer: Caller, began: Instant) {
+        self.writer = Some(writer).filter(|writer| writer.is_visible());
         let now = Instant::now();
         let rest = ((now - began) * REST.0).min(REST.1);
         if self.write_waited.replace(now).is_some_and(|last| began.saturating_duration_since(last) < 2 * rest)
         {
             self.until = Some(now + rest);
         }
+    }
+
+    /// Until when a reader rests. The writer gains nothing if its own reads are held back.
+    fn end_for(&self, reader: Caller) -> Option<Instant> {
+        self.until.filter(|until| Instant::now() < *until && self.writer != Some(reader))
     }
 }
 
@@ -105,6 +113,12 @@ impl State {
             known: self.readers.values().flat_map(|reader| reader.threads.all().iter().copied()).collect(),
             holders_of: Some(inode).filter(|_| self.trusted_until.is_some() && self.has_cached_reader()),
         }
+    }
+
+    /// The kernel is about to be told to drop pages, which makes it forget the attributes too.
+    fn begin_dropping(&mut self, now: Instant) {
+        self.is_dropping = true;
+        self.trusted_until = self.trusted_until.map(|until| until.min(now));
     }
 
     /// The suspects as they were at that time have moved on.
@@ -179,8 +193,8 @@ impl PageCache {
     }
 
     /// Call it before a reader is told what the file is like now.
-    pub async fn make_way_for_writers(&self) {
-        let until = self.state.lock().rest.until.filter(|until| Instant::now() < *until);
+    pub async fn make_way_for_writers(&self, reader: Caller) {
+        let until = self.state.lock().rest.end_for(reader);
         if let Some(until) = until {
             sleep_until(until.into()).await;
         }
@@ -261,5 +275,39 @@ impl PageCache {
     pub fn is_harmless(&self, at: Option<u64>) -> bool {
         let state = self.state.lock();
         state.stale_from(at).is_none() && !state.size.is_retry_awaited() && self.turn.try_lock().is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_holders_of_a_trusted_file_are_suspects_at_its_first_drop_and_not_at_the_next() {
+        let (cache, inode) = (PageCache::default(), Inode(7));
+        cache.add_reader(1, true);
+        let drop_pages = || {
+            let (mut state, now) = (cache.state.lock(), Instant::now());
+            state.begin_dropping(now);
+            let suspects = state.suspects(inode);
+            state.clear_suspects(now);
+            suspects.holders_of
+        };
+        for _ in 0..2 {
+            cache.note_trusted(&Attr::default(), Instant::now() + Duration::from_secs(100));
+            assert_eq!([drop_pages(), drop_pages()], [Some(inode), None]);
+        }
+    }
+
+    #[test]
+    fn a_follower_rests_for_a_busy_writer_unless_it_is_that_writer() {
+        let (writer, unseen) = (Caller(5), Caller(0));
+        let mut rest = Rest { until: Some(Instant::now() + Duration::from_secs(100)), ..Rest::default() };
+        rest.note_wait(writer, Instant::now());
+        assert!(rest.end_for(Caller(6)).is_some() && rest.end_for(writer).is_none());
+
+        rest.write_waited = None;
+        rest.note_wait(unseen, Instant::now());
+        assert!(rest.end_for(unseen).is_some());
     }
 }
