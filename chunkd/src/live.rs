@@ -34,6 +34,9 @@ const ROOM_FOR_ZEROS: u64 = 64 << 20;
 /// A replica whose neighbour has the same bytes in memory gives its own pages back whenever this much more is
 /// stable. What is written then takes the machine's memory once, and not once for each replica.
 const SPARE_BYTES: u32 = 1 << 20;
+/// A chunk is full once it has so many blocks of at most this size on average. They are slow to read, and are merged
+/// only after the seal.
+const MOST_TINY_BLOCKS: (usize, usize) = (16_384, 512);
 /// A sync that takes longer has failed. Far above what a busy disk needs for one chunk.
 const SYNC_SECONDS: u32 = 30;
 
@@ -77,6 +80,11 @@ struct State {
 }
 
 impl State {
+    fn is_full_of_tiny_blocks(&self) -> bool {
+        let ((most, average), blocks) = (MOST_TINY_BLOCKS, self.index.blocks());
+        blocks >= most && self.index.end() as usize <= blocks * average
+    }
+
     /// Whether it is time to give the pages back, after a sync of the file at this length.
     fn take_spare_pages(&mut self, file_len: u32) -> bool {
         let is_due = self.is_cached_nearby && file_len >= self.given_back_to + SPARE_BYTES;
@@ -200,7 +208,8 @@ impl Live {
         };
         let len: u64 = headers.iter().map(|(_, header)| u64::from(header.raw_len)).sum();
         let fits = u64::from(start) + len <= CHUNK_BYTES.into()
-            && state.index.blocks() + headers.len() <= CHUNK_BLOCKS;
+            && state.index.blocks() + headers.len() <= CHUNK_BLOCKS
+            && (headers.is_empty() || !state.is_full_of_tiny_blocks());
         if state.frozen || !follows || !fits {
             return Err(Fault::Closed);
         }

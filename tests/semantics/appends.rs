@@ -14,7 +14,7 @@ use std::{
     os::unix::fs::FileExt,
     path::Path,
     thread,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 /// Runs writers side by side, on the two mounts in turn, and gives the file that both then show.
@@ -45,6 +45,28 @@ fn the_largest_records_cross_a_chunk_boundary_without_padding() {
     let bytes = write_together(4, |path, writer| append_records(path, writer, 35, &lens));
     assert!(bytes.len() > 64 * MIB);
     assert_eq!(count_records(&bytes, 4, &lens), [35; 4]);
+}
+
+#[test]
+fn a_log_of_single_lines_is_packed_while_it_is_still_being_written() {
+    const LINES: usize = 17_000;
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("log");
+    let (file, mut expected) = (open(&a, O_WRONLY | O_CREAT | O_APPEND), Vec::new());
+    let mut echo = |number: usize| {
+        let line = format!("{number} GET /index.html 200\n");
+        write(&file, line.as_bytes()).unwrap();
+        close(file.try_clone().unwrap()).unwrap();
+        expected.extend(line.bytes());
+    };
+    (0..LINES).for_each(&mut echo);
+    // The headers of so many blocks alone would take 3.7 MiB on the three replicas.
+    wait_until("the first lines to be packed", || {
+        echo(LINES);
+        thread::sleep(Duration::from_millis(100));
+        mounts.stored_bytes() < 2 * MIB
+    });
+    assert_holds(&b, &expected);
 }
 
 /// Copies each part to where it starts on a page's last byte, so that it touches as many pages as it can.
