@@ -19,6 +19,8 @@ use tokio::{
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// Raft reports several times for each commit, and looking at every report would slow the commits.
+const REPORTS_GATHER: Duration = Duration::from_millis(10);
 const IDENTIFY_TIME: Duration = Duration::from_secs(1);
 /// A leader that has not heard from a majority for this long sends its callers elsewhere.
 const CUT_OFF_MS: u64 = 2000;
@@ -45,6 +47,7 @@ async fn deposed(metrics: &mut watch::Receiver<Metrics>, term: u64) -> bool {
         if !still_leads {
             return false;
         }
+        sleep(REPORTS_GATHER).await;
         match timeout(STUCK_AFTER, metrics.changed()).await {
             Ok(Ok(())) => {}
             Err(_) if alone => {}

@@ -26,6 +26,8 @@ const TERM: Duration = LEASE.saturating_add(Duration::from_millis(20));
 const POLL_TIME: Duration = Duration::from_secs(30);
 /// About 64 MiB of them. A client that is granted none asks the master each time.
 const MOST_LEASES: usize = 1 << 18;
+/// Forgetting this many takes a few milliseconds. Each grant forgets a few more.
+const FORGOTTEN_AT_ONCE: usize = 8192;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
@@ -76,6 +78,18 @@ struct Book {
     recalls: u64,
 }
 
+impl Book {
+    /// Forgets up to so many of the leases that have run out.
+    fn forget_ended(&mut self, now: Instant, most: usize) {
+        for _ in 0..most {
+            let Some((_, key)) = self.by_age.pop_front_if(|(until, _)| *until <= now) else { return };
+            if self.out.get(&key).is_some_and(|lease| lease.until <= now) {
+                self.out.remove(&key);
+            }
+        }
+    }
+}
+
 pub struct Leases {
     era: Era,
     earlier_ones_end: Instant,
@@ -120,17 +134,13 @@ impl Leases {
 
     /// The same, but only for a client that has that lease already.
     pub fn renew_entries(&self, client: ClientId, directory: Inode) -> bool {
-        let has_it = self.book.lock().out.contains_key(&(Subject::Entries(directory), client));
-        has_it && self.grant_entries(client, directory)
+        let lease = self.book.lock().out.get(&(Subject::Entries(directory), client)).copied();
+        lease.is_some_and(|lease| Instant::now() < lease.until) && self.grant_entries(client, directory)
     }
 
     fn grant_all(&self, client: ClientId, subjects: Vec<Subject>, inode: Inode, directory: bool) -> bool {
         let (mut book, now) = (self.book.lock(), Instant::now());
-        while let Some((_, key)) = book.by_age.pop_front_if(|(until, _)| *until <= now) {
-            if book.out.get(&key).is_some_and(|lease| lease.until <= now) {
-                book.out.remove(&key);
-            }
-        }
+        book.forget_ended(now, 2 * subjects.len());
         if book.by_age.len() >= MOST_LEASES
             || subjects.iter().any(|subject| book.barred.contains_key(subject))
         {
@@ -193,11 +203,12 @@ impl Leases {
         mailbox
     }
 
-    /// Forgets the recalls of leases that have run out, which a client may never acknowledge, and the
-    /// clients that have gone.
+    /// Forgets the leases that have run out, with their recalls, which a client may never acknowledge. It also forgets
+    /// the clients that have gone.
     pub fn tidy(&self) {
-        let now = Instant::now();
-        self.book.lock().mailboxes.retain(|_, mailbox| {
+        let (mut book, now) = (self.book.lock(), Instant::now());
+        book.forget_ended(now, FORGOTTEN_AT_ONCE);
+        book.mailboxes.retain(|_, mailbox| {
             mailbox.send_if_modified(|recalls| {
                 recalls.extract_if(.., |(_, _, lease)| lease.until <= now).count() > 0
             });
@@ -242,6 +253,19 @@ impl Leader {
 mod tests {
     use super::*;
     use futures::FutureExt;
+
+    #[tokio::test(start_paused = true)]
+    async fn leases_that_have_run_out_go_a_few_with_each_grant_and_the_rest_when_tidied() {
+        let (leases, attr) = (Leases::new(Era(1), Instant::now(), true), Attr::default());
+        for client in 0..100 {
+            assert!(leases.grant(ClientId(client), &attr, None));
+        }
+        tokio::time::advance(TERM).await;
+        assert!(leases.grant(ClientId(100), &attr, None));
+        assert_eq!(leases.book.lock().out.len(), 99);
+        leases.tidy();
+        assert_eq!(leases.book.lock().out.len(), 1);
+    }
 
     #[tokio::test(start_paused = true)]
     async fn recalls_do_not_pile_up_for_a_client_that_never_answers() {

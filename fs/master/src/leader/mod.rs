@@ -249,6 +249,7 @@ impl Leader {
             sleep(TICK).await;
             self.tick.fetch_add(1, Relaxed);
             self.judge_silence();
+            self.leases.tidy();
             slowness::judge_chunkds(&mut self.fleet.lock());
         }
     }

@@ -13,13 +13,18 @@ use crate::state::{
 };
 use bytes::Bytes;
 use cairn_wire::trash::{ItemId, TrashStatus};
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::{task::yield_now, time::sleep};
 
 /// The trash keeps this many of a path's oldest versions and as many of its newest. The oldest are what is
 /// left of a good file after a program has gone on writing bad ones.
 const VERSIONS_AT_EACH_END: usize = 32;
 /// A count is followed by a tick of rest for each so many rows that it read, which takes a few milliseconds.
 const ROWS_PER_TICK: u64 = 2000;
+/// While changes are being made, a count pauses this long after each step. It does so at most so many times, as `df`
+/// and the thinning wait for its end.
+const PAUSE: Duration = Duration::from_millis(5);
+const MOST_PAUSES: u32 = 1000;
 /// While no item comes or goes, a count is made again after this long if the state has changed at all.
 const RECOUNT_TICKS: u64 = ticks(Duration::from_secs(5));
 /// The surplus versions that one count collects. The next finds the rest.
@@ -103,9 +108,16 @@ impl Leader {
             return Ok(0);
         }
         let (mut count, mut next) = (Count::default(), Some(Bytes::new()));
+        let (mut commits, mut pauses) = (self.master.commits.load(Relaxed), 0);
         while let Some(from) = next {
             next = count.add_some(&*self.state().await, from);
-            tokio::task::yield_now().await;
+            let before = std::mem::replace(&mut commits, self.master.commits.load(Relaxed));
+            if commits > before && pauses < MOST_PAUSES {
+                pauses += 1;
+                sleep(PAUSE).await;
+            } else {
+                yield_now().await;
+            }
         }
         *self.trash_size.lock() = count.size;
         *last = Counted { items, applied, ended: self.tick(), rest: count.rows / ROWS_PER_TICK };

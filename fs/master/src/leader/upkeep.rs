@@ -189,7 +189,6 @@ impl Leader {
 
     /// Forgets clients and chunkds that are gone.
     pub(super) async fn tidy(&self, next_slots: &mut u64) -> Result<usize> {
-        self.leases.tidy();
         self.tidy_holders();
         self.review_mount_records().await?;
         let mut forgotten = 0;

@@ -6,7 +6,7 @@ use super::{
     checks::{check_no_open_chunk, check_no_other_draft, check_nothing_lost},
     moves::{TINY_BYTES, TINY_RUN},
     rows::{
-        Authors, CHUNKS, Chunk, FRAGMENTED, HELD_INLINE, INLINE, INLINE_SHARERS, Inline, MARKS, NODES, Node,
+        Authors, CHUNKS, Chunk, FRAGMENTED, HELD_INLINE, INLINE, INLINE_SHARERS, Inline, MARKS, Node,
         ORPHANS, SCHEDULES, TO_DISMANTLE, XATTRS,
     },
     slices::Placed,
@@ -312,8 +312,6 @@ impl State {
         if node.attr.kind == Kind::Directory {
             self.kv.remove(SCHEDULES, &inode);
         }
-        self.kv.remove(NODES, &inode);
-        self.note_node(inode);
-        self.meta.nodes -= 1;
+        self.remove_node(inode);
     }
 }

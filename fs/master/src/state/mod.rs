@@ -10,6 +10,7 @@ mod chunks;
 mod clock;
 pub mod command;
 mod content;
+mod decoded;
 mod drafts;
 mod fences;
 mod gains;
@@ -70,6 +71,7 @@ pub struct State {
     now: Time,
     tally: slices::Tally,
     books: accounts::Books,
+    decoded_nodes: decoded::DecodedNodes,
     /// Whose change is being applied, if what it takes away goes to the trash.
     deleter: Option<u64>,
 }
@@ -86,12 +88,20 @@ impl State {
             now: Time::default(),
             tally: slices::Tally::new(),
             books: accounts::Books::default(),
+            decoded_nodes: decoded::DecodedNodes::default(),
             deleter: None,
         }
     }
 
     pub fn node(&self, inode: Inode) -> Result<Node> {
-        self.kv.get(NODES, &inode).ok_or(Refusal::NotFound)
+        if let Some(node) = self.decoded_nodes.get(inode) {
+            return Ok(node);
+        }
+        let node = self.kv.get(NODES, &inode).ok_or(Refusal::NotFound)?;
+        if node.attr.kind == Kind::Directory {
+            self.decoded_nodes.keep(&node);
+        }
+        Ok(node)
     }
 
     /// Stops the master before it stores a state that would corrupt data. A row that the disk has damaged reads as
@@ -103,7 +113,15 @@ impl State {
 
     fn put(&mut self, node: &Node) {
         self.kv.put(NODES, &node.attr.inode, node);
+        self.decoded_nodes.keep(node);
         self.note_node(node.attr.inode);
+    }
+
+    fn remove_node(&mut self, inode: Inode) {
+        self.kv.remove(NODES, &inode);
+        self.decoded_nodes.forget(inode);
+        self.note_node(inode);
+        self.meta.nodes -= 1;
     }
 
     /// Stores a node that has changed just now.
@@ -269,10 +287,10 @@ impl State {
         outcome.map(|changed| Applied { changed, affected })
     }
 
+    /// The request must have none yet.
     fn remember_outcome(&mut self, id: Option<RequestId>, outcome: &Result<Changed>) {
         if let Some(id) = id
             && !matches!(outcome, Err(Refusal::Later(_)))
-            && self.earlier_outcome(id).is_none()
         {
             let slot = Slot { seq: id.seq, time: self.meta.clock.now(), outcome: outcome.clone() };
             self.kv.put(SLOTS, &(id.client, id.slot.into()), &slot);

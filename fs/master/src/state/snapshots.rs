@@ -147,7 +147,7 @@ impl State {
                 Err(refusal)
             }
         };
-        self.remember_outcome(copying.id, &outcome);
+        self.remember_outcome(copying.id.filter(|id| self.earlier_outcome(*id).is_none()), &outcome);
         self.clear_up_after_snapshot();
         outcome
     }
