@@ -168,6 +168,8 @@ struct Shared {
     look_ahead: Mutex<look_ahead::LookAhead>,
     /// The directories that are being listed.
     listing: Turns<Inode>,
+    /// Held while names are being asked about in the background.
+    staying_ahead: Arc<tokio::sync::Mutex<()>>,
     files: Mutex<open_files::OpenFiles>,
     cache: Mutex<cache::Cache>,
     readers: read_ahead::Readers,
@@ -219,6 +221,7 @@ impl Client {
             leases: Mutex::default(),
             look_ahead: Mutex::default(),
             listing: Turns::default(),
+            staying_ahead: Arc::default(),
             files: Mutex::default(),
             cache: Mutex::new(cache::Cache::new(options.cache_bytes)),
             readers: read_ahead::Readers::new(options.cache_bytes),

@@ -26,6 +26,9 @@ const SKIPPED: usize = 4;
 /// A directory is listed unasked once this many of its names have been asked about one by one within a lease.
 const MISSES_TO_LIST: u32 = 4;
 const LIST_AGAIN: Duration = Duration::from_secs(5);
+/// A walk is fast if it looks up this many leased names within that time. It then uses those that are asked for ahead
+/// before their leases end.
+const FAST_WALK: (u32, Duration) = (16, Duration::from_millis(50));
 const COUNTED_DIRECTORIES: NonZero<usize> = NonZero::new(256).unwrap();
 
 #[derive(Default)]
@@ -54,14 +57,27 @@ pub struct LookAhead {
     listed_at: Option<Instant>,
     read_in_order: Option<Instant>,
     misses: LruCache<Inode, Misses>,
+    /// The lookups of leased names since a time.
+    hits: (u32, Instant),
 }
 
 impl Default for LookAhead {
     fn default() -> LookAhead {
         let (by_name, by_inode, by_age, looked_up, read, listed, listed_at, read_in_order) =
             Default::default();
-        let misses = LruCache::new(COUNTED_DIRECTORIES);
-        LookAhead { by_name, by_inode, by_age, looked_up, read, listed, listed_at, read_in_order, misses }
+        let (misses, hits) = (LruCache::new(COUNTED_DIRECTORIES), (0, Instant::now()));
+        LookAhead {
+            by_name,
+            by_inode,
+            by_age,
+            looked_up,
+            read,
+            listed,
+            listed_at,
+            read_in_order,
+            misses,
+            hits,
+        }
     }
 }
 
@@ -120,7 +136,17 @@ impl LookAhead {
         }
     }
 
-    /// The same for a file whose start is being read.
+    /// The same for a name that is leased, but only now and then, and only in a fast walk.
+    pub fn to_stay_ahead_of(&mut self, place: &Place, most: usize) -> Vec<(Place, Inode)> {
+        self.hits.0 += 1;
+        if self.hits.0 < FAST_WALK.0 {
+            return Vec::new();
+        }
+        let (_, since) = std::mem::replace(&mut self.hits, (0, Instant::now()));
+        if since.elapsed() < FAST_WALK.1 { self.to_look_up(place, most) } else { Vec::new() }
+    }
+
+    /// As `to_look_up`, for a file whose start is being read.
     pub fn note_read(&mut self, inode: Inode, most: usize) -> Vec<(Place, Inode)> {
         let walk = match self.by_inode.get(&inode) {
             Some(place) => self.walk_from(place, inode, &self.read, most),
@@ -194,6 +220,19 @@ mod tests {
             assert!(!ahead.note_miss(Inode(1)));
         }
         assert_eq!((0..100).filter(|_| ahead.note_miss(Inode(1))).count(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_fast_walk_is_stayed_ahead_of() {
+        for (pause, expected) in [(Duration::from_millis(1), 6), (Duration::from_millis(10), 0)] {
+            let (mut ahead, mut looks) = (listed(), 0);
+            for name in 0..100 {
+                tokio::time::advance(pause).await;
+                looks += u32::from(!ahead.to_stay_ahead_of(&Place::new(Inode(1), [name]), 3).is_empty());
+                ahead.note_lookup(inode_of(name));
+            }
+            assert_eq!(looks, expected);
+        }
     }
 
     #[test]

@@ -116,9 +116,12 @@ impl Shared {
     }
 
     /// As `lookup`, for a name that a program has asked for.
-    pub async fn look_up_in_walk(&self, place: &Place) -> Result<Leased> {
+    pub async fn look_up_in_walk(self: &Arc<Self>, place: &Place) -> Result<Leased> {
         let found = match self.leased_lookup(place) {
-            Some(known) => known,
+            Some(known) => {
+                self.stay_ahead_of_lookups(place);
+                known
+            }
             None => {
                 Box::pin(self.run_ahead_of_lookup(place)).await;
                 self.lookup(place).await
@@ -127,8 +130,29 @@ impl Shared {
         found.inspect(|found| self.look_ahead.lock().note_lookup(found.view.attr.inode))
     }
 
+    /// Asks about the next names in the background, while a fast walk still has leases on some.
+    fn stay_ahead_of_lookups(self: &Arc<Self>, place: &Place) {
+        let walk = self.look_ahead.lock().to_stay_ahead_of(place, 2 * AHEAD_NAMES);
+        let is_unknown = |(place, _): &(Place, Inode)| self.leased_lookup(place).is_none();
+        let Some(known) = walk.iter().take(AHEAD_NAMES).position(is_unknown) else { return };
+        let Ok(alone) = self.staying_ahead.clone().try_lock_owned() else { return };
+        let places = walk.into_iter().skip(known).take(AHEAD_NAMES).map(|(place, _)| place).collect();
+        let shared = self.clone();
+        self.runtime.spawn(async move {
+            drop(timeout(LEASE, shared.lease_all(places)).await);
+            drop(alone);
+        });
+    }
+
     async fn run_ahead_of_lookup(&self, place: &Place) {
         let mut walk = self.look_ahead.lock().to_look_up(place, AHEAD_NAMES);
+        if !walk.is_empty() {
+            // The name may be on its way.
+            drop(timeout(LEASE / 4, self.staying_ahead.lock()).await);
+            if self.leased_lookup(place).is_some() {
+                return;
+            }
+        }
         if walk.is_empty() && self.look_ahead.lock().note_miss(place.parent) {
             drop(self.list(place.parent, Bytes::new(), false).await);
             walk = self.look_ahead.lock().to_look_up(place, AHEAD_NAMES);

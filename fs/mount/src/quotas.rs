@@ -35,7 +35,7 @@ fn parse_quota(text: &[u8]) -> Result<Quota> {
 
 impl Filesystem {
     pub async fn space_at(&self, inode: Inode) -> Result<(Space, Limits)> {
-        Ok((self.nodes.space().await?, self.nodes.limits(inode).await?))
+        Ok(tokio::try_join!(self.nodes.space(), self.nodes.limits(inode))?)
     }
 
     pub async fn describe_quota(&self, inode: Inode) -> Result<String> {
