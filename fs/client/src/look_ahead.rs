@@ -137,7 +137,7 @@ impl LookAhead {
     }
 
     /// The same for a name that is leased, but only now and then, and only in a fast walk.
-    pub fn to_stay_ahead_of(&mut self, place: &Place, most: usize) -> Vec<(Place, Inode)> {
+    pub fn note_hit(&mut self, place: &Place, most: usize) -> Vec<(Place, Inode)> {
         self.hits.0 += 1;
         if self.hits.0 < FAST_WALK.0 {
             return Vec::new();
@@ -228,7 +228,7 @@ mod tests {
             let (mut ahead, mut looks) = (listed(), 0);
             for name in 0..100 {
                 tokio::time::advance(pause).await;
-                looks += u32::from(!ahead.to_stay_ahead_of(&Place::new(Inode(1), [name]), 3).is_empty());
+                looks += u32::from(!ahead.note_hit(&Place::new(Inode(1), [name]), 3).is_empty());
                 ahead.note_lookup(inode_of(name));
             }
             assert_eq!(looks, expected);

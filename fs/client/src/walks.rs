@@ -132,7 +132,7 @@ impl Shared {
 
     /// Asks about the next names in the background, while a fast walk still has leases on some.
     fn stay_ahead_of_lookups(self: &Arc<Self>, place: &Place) {
-        let walk = self.look_ahead.lock().to_stay_ahead_of(place, 2 * AHEAD_NAMES);
+        let walk = self.look_ahead.lock().note_hit(place, 2 * AHEAD_NAMES);
         let is_unknown = |(place, _): &(Place, Inode)| self.leased_lookup(place).is_none();
         let Some(known) = walk.iter().take(AHEAD_NAMES).position(is_unknown) else { return };
         let Ok(alone) = self.staying_ahead.clone().try_lock_owned() else { return };
