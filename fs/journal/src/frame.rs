@@ -14,6 +14,7 @@ use memchr::memmem::Finder;
 const MAGIC: &[u8; 4] = b"CRNJ";
 pub(crate) const VERSION: u8 = 1;
 pub(crate) const HEADER: usize = 36;
+const SPARE_AT: usize = 7;
 /// The most that Cairn appends atomically.
 pub(crate) const MAX_FRAME: usize = 512 << 10;
 const MAX_PAYLOAD: usize = MAX_FRAME - HEADER;
@@ -141,7 +142,38 @@ pub(crate) fn encode(out: &mut Vec<u8>, stamp: Stamp, payload: &[u8], first: boo
     out.extend_from_slice(&stamp.epoch.0.to_le_bytes());
     out.extend_from_slice(&stamp.writer.0.to_le_bytes());
     out.extend_from_slice(&crc32fast::hash(payload).to_le_bytes());
-    let checksum = crc32fast::hash(&out[start..]);
-    out.extend_from_slice(&checksum.to_le_bytes());
+    out.extend_from_slice(&[0; 4]);
     out.extend_from_slice(payload);
+    finish_header(&mut out[start..]);
+}
+
+/// Fills in the checksum. Its last bytes could make another header with the start of the payload, so the spare byte
+/// is changed until they do not.
+fn finish_header(frame: &mut [u8]) {
+    for spare in 0..=u8::MAX {
+        frame[SPARE_AT] = spare;
+        let checksum = crc32fast::hash(&frame[..32]);
+        frame[32..HEADER].copy_from_slice(&checksum.to_le_bytes());
+        if find_header(&frame[1..frame.len().min(2 * HEADER - 1)]).is_none() {
+            return;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_header_starts_inside_a_frame_whatever_its_checksum() {
+        let stamp = |writer| Stamp { kind: kind::DATA, epoch: Epoch(0), writer: WriterId(writer) };
+        let mut inner = Vec::new();
+        encode(&mut inner, stamp(0), b"inner", true, true);
+        for writer in 0..4096 {
+            let mut frame = Vec::new();
+            encode(&mut frame, stamp(writer), &inner[1..], false, true);
+            assert!(Header::parse(&frame).is_some());
+            assert_eq!(find_header(&frame[1..]), None, "writer {writer}");
+        }
+    }
 }

@@ -95,6 +95,10 @@ impl Reader {
                         return Ok(Some(record));
                     }
                 }
+                // A whole frame can look like this too, until all of it has been read.
+                Next::Torn { length: ..HEADER } if !at_end && self.filled - self.start < MAX_FRAME => {
+                    at_end = !self.fill()?;
+                }
                 Next::Torn { length } => self.advance(length),
                 Next::Overlapped { borrowed } => {
                     self.buffer.splice(self.start..self.start, borrowed.iter().copied());

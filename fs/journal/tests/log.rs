@@ -54,6 +54,24 @@ fn a_write_cut_at_any_byte_hides_only_itself() {
     }
 }
 
+/// Releases up to 0.8.0 wrote one such frame in 256.
+#[test]
+fn a_long_frame_whose_header_ends_in_the_start_of_another_is_read_whole() {
+    let inner = encoded(&[&[7; 400_000]]);
+    let mut bytes = encoded(&[&inner]);
+    // The first frame ends after the inner header's first byte.
+    let header = &mut bytes[37..73];
+    let flags = header[6];
+    let ends_in_magic = |unused: u16| {
+        header[6..8].copy_from_slice(&(unused << 2 | u16::from(flags)).to_le_bytes());
+        let checksum = crc32fast::hash(&header[..32]);
+        header[32..].copy_from_slice(&checksum.to_le_bytes());
+        header[35] == b'C'
+    };
+    assert!((0..1 << 14).any(ends_in_magic));
+    assert!(decoded(&bytes).unwrap() == [inner]);
+}
+
 #[test]
 fn a_record_may_hold_a_log() {
     let inner = encoded(&[b"a", b"", b"b"]);
