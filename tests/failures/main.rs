@@ -9,6 +9,7 @@ mod harness;
 mod damage;
 mod descriptors;
 mod failover;
+mod head_start;
 mod lost_master;
 mod master_disk;
 mod placement;
@@ -73,6 +74,8 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing lost_master::no_commit_waits_for_the_chunkds,
     Nothing lost_master::the_kept_state_stays_small_under_churn,
     Nothing lost_master::up_rebuilds_three_masters_that_are_all_lost,
+    Nothing head_start::an_entry_reaches_a_follower_before_the_leaders_disk_and_outlives_that_leader,
+    Nothing head_start::a_removal_that_the_leader_loses_does_not_leave_the_masters_without_a_leader,
     Nothing slowness::masters_whose_disks_sync_slowly_serve,
     Nothing slowness::a_leader_whose_disk_hangs_is_replaced,
     Nothing slowness::masters_that_are_far_apart_serve,

@@ -186,15 +186,11 @@ impl Master {
             max_in_snapshot_log_to_keep: u64::MAX,
             ..openraft::Config::default()
         };
-        let log_start = Arc::new(AtomicU64::new(0));
-        let network = Network {
-            host: host.clone(),
-            pool: pool.clone(),
-            level: machine.level.clone(),
-            log_start: log_start.clone(),
-        };
+        let network = Network::new(host.clone(), pool.clone(), machine.level.clone());
+        let log_start = network.log_start.clone();
         let stored_through = machine.stored_through.subscribe();
-        let log = LogStore::new(host.clone(), log, content, stored_through, reserve.clone(), gauge.clone());
+        let log =
+            LogStore::new(network.clone(), log, content, stored_through, reserve.clone(), gauge.clone());
         let timings = log.timings.clone();
         let raft = Raft::new(id, Arc::new(settings), network.clone(), log.clone(), machine.clone())
             .await

@@ -1,10 +1,13 @@
 //! The log as openraft sees it: written through to the disk, and read from memory.
 
-use super::{Entry, StorageError, Types, from_stored, storage_error, to_stored};
+use super::{
+    Entry, StorageError, Types, from_stored, head_start::End, message::Append, network::Network,
+    storage_error, to_stored,
+};
 use crate::{
     room::Gauge,
     storage::{
-        log::{Content, Log, Payload, Point, Record},
+        log::{Ballot, Content, Log, Payload, Point, Record},
         reserve::Reserve,
     },
     timings::Timings,
@@ -38,8 +41,11 @@ const MARK_END_AFTER: Duration = Duration::from_millis(10);
 #[derive(Clone)]
 pub struct LogStore {
     host: Arc<dyn Host>,
+    network: Network,
     log: Arc<Mutex<Log>>,
     content: Arc<Mutex<Content>>,
+    /// The last entry that this run knows to be committed.
+    committed: Arc<Mutex<Option<Point>>>,
     /// The writes since the log's end was last marked.
     unmarked: Arc<AtomicU64>,
     /// See `Machine::stored_through`.
@@ -51,7 +57,7 @@ pub struct LogStore {
 
 impl LogStore {
     pub fn new(
-        host: Arc<dyn Host>,
+        network: Network,
         log: Log,
         content: Content,
         stored_through: watch::Receiver<Option<u64>>,
@@ -60,7 +66,9 @@ impl LogStore {
     ) -> LogStore {
         gauge.update(|usage| (usage.log_bytes, usage.log_file_bytes) = (content.bytes, log.file_bytes()));
         LogStore {
-            host,
+            host: network.host.clone(),
+            network,
+            committed: Arc::default(),
             log: Arc::new(Mutex::new(log)),
             content: Arc::new(Mutex::new(content)),
             unmarked: Arc::default(),
@@ -102,6 +110,34 @@ impl LogStore {
             }
         }
         Ok(entries)
+    }
+
+    /// If this master leads, sends its new entries to the followers that have all before them.
+    async fn give_head_start(&self, entries: &[(Point, Payload)]) -> Result<(), StorageError> {
+        // A master that alone held its own removal could neither stand nor vote for the shorter log of another.
+        if entries.iter().any(|(_, payload)| matches!(payload, Payload::Members(_))) {
+            return Ok(());
+        }
+        let (stored, after) = {
+            let content = self.content.lock();
+            (content.vote, content.last())
+        };
+        let Some(stored) = stored else { return Ok(()) };
+        let ballot = Ballot { won: true, ..stored };
+        // Only a leader has followers that answer to its ballot.
+        let followers = self.network.followers_at(End { ballot, last: after });
+        if followers.is_empty() {
+            return Ok(());
+        }
+        // With a ballot that it has won, a master that restarts would go on leading in the same term.
+        if stored.won {
+            self.write(Record::Vote(Ballot { won: false, ..stored })).await?;
+        }
+        let append = Append { ballot, after, entries: entries.to_vec(), committed: *self.committed.lock() };
+        for (follower, address) in followers {
+            self.network.send_ahead(follower, &address, append.clone());
+        }
+        Ok(())
     }
 
     /// An error stops Raft, and with it the master.
@@ -184,7 +220,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> Result<LogState<Types>, StorageError> {
         let content = self.content.lock();
-        let last = content.entries.last_key_value().map(|(_, (point, _))| *point).or(content.purged);
+        let last = content.last();
         Ok(LogState { last_purged_log_id: content.purged.map(Into::into), last_log_id: last.map(Into::into) })
     }
 
@@ -200,12 +236,19 @@ impl RaftLogStorage<Types> for LogStore {
         Ok(self.content.lock().vote.map(Into::into))
     }
 
+    async fn save_committed(&mut self, committed: Option<LogId<u64>>) -> Result<(), StorageError> {
+        *self.committed.lock() = committed.map(Point::from);
+        Ok(())
+    }
+
     async fn append<I>(&mut self, entries: I, flushed: LogFlushed<Types>) -> Result<(), StorageError>
     where
         I: IntoIterator<Item = Entry> + Send,
         I::IntoIter: Send,
     {
-        self.write(Record::Entries(entries.into_iter().map(to_stored).collect())).await?;
+        let entries: Vec<(Point, Payload)> = entries.into_iter().map(to_stored).collect();
+        self.give_head_start(&entries).await?;
+        self.write(Record::Entries(entries)).await?;
         flushed.log_io_completed(Ok(()));
         Ok(())
     }

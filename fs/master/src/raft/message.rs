@@ -33,7 +33,7 @@ pub enum Message {
     Install { transfer: u64, ballot: Ballot, covers: Coverage },
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Append {
     pub ballot: Ballot,
     pub after: Option<Point>,
@@ -70,6 +70,13 @@ pub struct Coverage {
     through: Option<Point>,
     members_since: Option<Point>,
     members: Members,
+}
+
+impl Append {
+    /// The last entry that a follower has once it has taken this.
+    pub fn last(&self) -> Option<Point> {
+        self.entries.last().map(|(point, _)| *point).or(self.after)
+    }
 }
 
 impl From<AppendEntriesRequest<Types>> for Append {

@@ -1,6 +1,7 @@
 //! openraft, fitted to our log, state and transport. Its types stay in here and off the disk and the wire.
 
 pub mod election;
+mod head_start;
 pub mod inbox;
 mod intake;
 mod log_store;

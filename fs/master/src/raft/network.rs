@@ -2,6 +2,7 @@
 
 use super::{
     Types,
+    head_start::{End, HeadStarts, Sent},
     message::{Append, Appended, Envelope, Message, Voted},
 };
 use crate::{
@@ -16,11 +17,12 @@ use cairn_wire::{
 };
 use futures::future::BoxFuture;
 use openraft::{
-    BasicNode, LogId, RaftNetwork, RaftNetworkFactory, Snapshot, Vote,
+    BasicNode, RaftNetwork, RaftNetworkFactory, Snapshot, Vote,
     error::{Fatal, RPCError, RaftError, ReplicationClosed, StreamingError, Unreachable},
     network::{Backoff, RPCOption},
     raft::{AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse},
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::{
     io,
@@ -30,7 +32,7 @@ use std::{
     },
     time::Duration,
 };
-use tokio::{sync::Mutex, time::sleep};
+use tokio::time::sleep;
 
 /// How often a leader makes itself heard.
 pub const HEARTBEAT: Duration = Duration::from_millis(150);
@@ -49,9 +51,30 @@ pub struct Network {
     pub level: KnownLevel,
     /// The first entry that the log is to keep.
     pub log_start: Arc<AtomicU64>,
+    head_starts: Arc<Mutex<HeadStarts>>,
 }
 
 impl Network {
+    pub fn new(host: Arc<dyn Host>, pool: Arc<Pool>, level: KnownLevel) -> Network {
+        Network { host, pool, level, log_start: Arc::default(), head_starts: Arc::default() }
+    }
+
+    /// The ids and addresses of the followers that can take a leader's next entry now.
+    pub(super) fn followers_at(&self, end: End) -> Vec<(u64, String)> {
+        self.head_starts.lock().followers_at(end)
+    }
+
+    /// Sends entries that openraft has yet to send. See `head_start`.
+    pub(super) fn send_ahead(&self, to: u64, address: &str, append: Append) {
+        let sent = self.send_entries(to, address, append);
+        self.head_starts.lock().keep(to, sent);
+    }
+
+    fn send_entries(&self, to: u64, address: &str, append: Append) -> Sent {
+        let (after, last) = (End { ballot: append.ballot, last: append.after }, append.last());
+        Sent { after, last, answer: self.send(to, address, Message::Append(append)).into() }
+    }
+
     /// Queues a message at once, and returns its answer later.
     pub(super) fn send<R: DeserializeOwned>(
         &self,
@@ -85,15 +108,6 @@ pub struct Line {
     unanswered: Option<Sent>,
 }
 
-/// Entries on their way to a follower.
-struct Sent {
-    vote: Vote<u64>,
-    after: Option<LogId<u64>>,
-    last: Option<LogId<u64>>,
-    /// The lock is never taken: it only lets a `Line` be shared.
-    answer: Mutex<BoxFuture<'static, io::Result<Appended>>>,
-}
-
 impl RaftNetworkFactory<Types> for Network {
     type Network = Line;
 
@@ -105,6 +119,16 @@ impl RaftNetworkFactory<Types> for Network {
 impl Line {
     fn send<R: DeserializeOwned>(&self, message: Message) -> BoxFuture<'static, io::Result<R>> {
         self.network.send(self.to, &self.address, message)
+    }
+
+    /// A message that starts where this one does, and whose answer openraft has not had.
+    fn already_sent(&mut self, append: &Append) -> Option<Sent> {
+        let after = End { ballot: append.ballot, last: append.after };
+        let unanswered = self.unanswered.take().filter(|sent| sent.after == after);
+        if unanswered.is_some() || append.entries.is_empty() {
+            return unanswered;
+        }
+        self.network.head_starts.lock().take(self.to, after)
     }
 
     /// openraft sends no heartbeats beside a checkpoint. Without these, the follower would stand for election
@@ -150,22 +174,24 @@ impl RaftNetwork<Types> for Line {
         if request.entries.first().is_some_and(|first| first.log_id.index < log_start) {
             return Err(Unreachable::new(&io::Error::other("it is too far behind for the log")).into());
         }
-        let (vote, after) = (request.vote, request.prev_log_id);
-        let last = request.entries.last().map(|entry| entry.log_id).or(after);
-        let earlier = self.unanswered.take().filter(|sent| (sent.vote, sent.after) == (vote, after));
-        let sent = earlier.unwrap_or_else(|| Sent {
-            vote,
-            after,
-            last,
-            answer: self.send(Message::Append(request.into())).into(),
-        });
+        let append = Append::from(request);
+        let (ballot, last) = (append.ballot, append.last());
+        let sent = match self.already_sent(&append) {
+            Some(sent) => sent,
+            None => self.network.send_entries(self.to, &self.address, append),
+        };
         let through = sent.last;
         let answer = self.unanswered.insert(sent).answer.get_mut().await;
         self.unanswered = None;
-        match answer.map_err(|error| Unreachable::new(&error))? {
-            Appended::All if through < last => Ok(AppendEntriesResponse::PartialSuccess(through)),
-            answer => Ok(answer.into()),
+        let answer = answer.map_err(|error| Unreachable::new(&error))?;
+        if !matches!(answer, Appended::All) {
+            return Ok(answer.into());
         }
+        self.network.head_starts.lock().note_reached(self.to, &self.address, End { ballot, last: through });
+        if through.map(|point| point.index) < last.map(|point| point.index) {
+            return Ok(Appended::Through(through).into());
+        }
+        Ok(AppendEntriesResponse::Success)
     }
 
     async fn vote(

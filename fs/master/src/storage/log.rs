@@ -41,6 +41,7 @@ pub struct Point {
 pub struct Ballot {
     pub term: u64,
     pub candidate: u64,
+    /// A leader that has followers stores its own ballot without this. See `raft::head_start`.
     pub won: bool,
 }
 
@@ -94,6 +95,10 @@ pub struct Content {
 }
 
 impl Content {
+    pub fn last(&self) -> Option<Point> {
+        self.entries.last_key_value().map(|(_, (point, _))| *point).or(self.purged)
+    }
+
     pub fn take(&mut self, record: Record) {
         match record {
             Record::Entries(entries) => {
