@@ -207,16 +207,22 @@ pub fn a_snapshot_that_does_not_fit_is_refused() {
 pub fn a_leader_with_no_reserve_left_makes_way() {
     let site = site_with_disks(3, "200m");
     let (a, leader) = (site.mount("a").dir.clone(), site.leader());
+    let followers: Vec<_> = site.masters.iter().filter(|master| master.name != leader.name).collect();
+    let [behind, current] = followers[..] else { panic!("there are two followers") };
+    let logged = |words: &str| site.sh(&format!("cat {}.log", leader.name)).matches(words).count();
+    behind.kill();
     fs::write(a.join("file"), "").unwrap();
-    // A master that led when all stopped leads again when they start.
-    site.masters.iter().for_each(|master| master.pid().pause());
-    site.masters.iter().for_each(|master| master.kill());
+    current.kill();
+    leader.kill();
     site.sh(&format!("cd {}; rm reserve; ! cat /dev/zero > filler; truncate -s -1M filler", leader.name));
+
+    // Of these two, only the one with the longer log can be elected.
+    let eras = logged("leading, in era");
     site.start(&leader);
-    for master in site.masters.iter().filter(|master| !master.is_on()) {
-        site.start(master);
-    }
+    site.start(behind);
+    wait_until("the full master to lead", || logged("leading, in era") > eras);
+    site.start(current);
+    wait_until("it to make way", || logged("makes way") > 0);
     fs::remove_file(a.join("file")).unwrap();
     assert_ne!(site.leader().name, leader.name);
-    assert!(site.sh(&format!("cat {}.log", leader.name)).contains("makes way"));
 }

@@ -86,7 +86,7 @@ impl Upgrade {
             if release == wanted {
                 return;
             }
-            // One that is back before the others have missed it would go on leading.
+            // One that is back before the others have missed it could be elected again.
             leader.kill();
             self.site.leader();
             self.start(&leader, &release);
