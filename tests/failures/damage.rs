@@ -283,12 +283,7 @@ pub fn a_file_that_is_slow_to_seal_holds_back_no_other_lapsed_lock() {
     wait_until("both locks", || site.path("first-holds").exists() && site.path("second-holds").exists());
     // A seal writes the replica's index, and here waits a minute for that.
     let (chunk, holders) = site.only_chunk();
-    site.sh(&format!(
-        "strace -f -p {} -P {} -o /dev/null -e trace=pwrite64 -e inject=pwrite64:delay_enter=600s &> strace.log &
-        until grep -q attached strace.log; do jobs %1; sleep 0.1; done",
-        holders[0].pid().0,
-        holders[0].replica(&chunk).display()
-    ));
+    site.delay_calls(&holders[0], "pwrite64", Some(&holders[0].replica(&chunk)), "600s");
     first.signal(libc::SIGSTOP);
     std::thread::sleep(Duration::from_secs(4));
     second.signal(libc::SIGSTOP);

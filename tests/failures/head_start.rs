@@ -4,37 +4,22 @@ use crate::{
     harness::wait_until,
     rig::{Machine, Plan, Site},
 };
-use std::{fs, rc::Rc, thread, time::Duration};
+use std::{fs, thread, time::Duration};
 
 /// How often a kind of entry is named in a master's log files.
 fn logged(master: &Machine, kind: &str) -> usize {
     let mut count = 0;
-    for entry in fs::read_dir(&master.dir).unwrap().map(Result::unwrap) {
-        if entry.file_name().to_string_lossy().starts_with("log-") {
-            let bytes = fs::read(entry.path()).unwrap_or_default();
-            count += bytes.windows(kind.len()).filter(|word| *word == kind.as_bytes()).count();
-        }
+    for segment in master.segments() {
+        let bytes = fs::read(segment).unwrap_or_default();
+        count += bytes.windows(kind.len()).filter(|word| *word == kind.as_bytes()).count();
     }
     count
 }
 
-fn followers(site: &Site, leader: &Machine) -> Vec<Rc<Machine>> {
-    site.masters.iter().filter(|master| master.name != leader.name).cloned().collect()
-}
-
-fn delay_writes(site: &Site, master: &Machine, delay: &str) {
-    site.sh(&format!(
-        "strace -f -p {} -o /dev/null -e trace=pwrite64 -e inject=pwrite64:delay_enter={delay} &> strace.log &
-        echo $! > strace.pid
-        until grep -q attached strace.log; do jobs %1; sleep 0.1; done",
-        master.pid().0
-    ));
-}
-
 /// The master dies first, so that the write which is being delayed never happens.
-fn kill_delayed(site: &Site, master: &Machine) {
+fn kill_delayed(site: &Site, master: &Machine, tracer: u32) {
     master.signal(libc::SIGKILL);
-    site.sh("kill -9 $(<strace.pid) || true");
+    site.sh(&format!("kill -9 {tracer} || true"));
     wait_until("the master to end", || master.exit_status().is_some());
 }
 
@@ -44,17 +29,17 @@ pub fn an_entry_reaches_a_follower_before_the_leaders_disk_and_outlives_that_lea
     let site = Site::new(Plan { masters: 3, ..Plan::SMALL });
     site.mount("a");
     let leader = site.leader();
-    let [follower, absent] = &followers(&site, &leader)[..] else { panic!("there are two followers") };
+    let [follower, absent] = site.masters_besides(&leader)[..] else { panic!("there are two followers") };
     // From here on, only the leader can give the follower an entry or a vote.
     absent.kill();
     site.sh("mkdir a/before");
     assert_eq!(site.leader().name, leader.name);
 
-    delay_writes(&site, &leader, "600s");
+    let tracer = site.delay_calls(&leader, "pwrite64", None, "600s");
     site.sh("(mkdir a/during; echo $? > outcome) &> mkdir.log &");
     let is_ahead = || logged(follower, "Commands") > logged(&leader, "Commands");
     wait_until("the follower to get ahead", is_ahead);
-    kill_delayed(&site, &leader);
+    kill_delayed(&site, &leader, tracer);
     assert!(is_ahead());
 
     site.start(&leader);
@@ -73,16 +58,16 @@ pub fn a_removal_that_the_leader_loses_does_not_leave_the_masters_without_a_lead
     site.mount("a");
     site.sh("mkdir a/before");
     let leader = site.leader();
-    let follower = &followers(&site, &leader)[0];
+    let follower = site.masters_besides(&leader)[0];
     let before = logged(follower, "Members");
 
-    delay_writes(&site, &leader, "1s");
+    let tracer = site.delay_calls(&leader, "pwrite64", None, "1s");
     site.sh(&format!("cairn remove-master {} --cluster cluster.toml &> remove.log &", follower.address));
     wait_until("the first entry", || {
-        [&leader, follower].iter().all(|master| logged(master, "Members") > before)
+        [&*leader, follower].iter().all(|master| logged(master, "Members") > before)
     });
     thread::sleep(Duration::from_millis(300));
-    kill_delayed(&site, &leader);
+    kill_delayed(&site, &leader, tracer);
 
     site.start(&leader);
     site.wait_for_status("the removal to end", |status| status["masters"].as_array().unwrap().len() == 1);

@@ -46,15 +46,13 @@ fn is_out_of_space(outcome: io::Result<()>) -> bool {
 }
 
 fn log_file_bytes(master: &Machine) -> u64 {
-    let files = fs::read_dir(&master.dir).unwrap().map(Result::unwrap);
-    let segments = files.filter(|file| file.file_name().to_string_lossy().starts_with("log-"));
-    segments.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+    master.segments().iter().filter_map(|path| path.metadata().ok()).map(|metadata| metadata.len()).sum()
 }
 
 pub fn the_log_stays_small_while_a_follower_hangs() {
     let site = Site::new(Plan { masters: 3, chunkds: 2, ..Plan::SMALL });
     let (file, leader) = (site.mount("a").dir.join("file"), site.leader());
-    let others: Vec<_> = site.masters.iter().filter(|master| master.name != leader.name).collect();
+    let others = site.masters_besides(&leader);
     fs::write(&file, "").unwrap();
     others[0].pid().pause();
     let (before, mut value) = (leader.pid().memory("VmHWM"), noise(0, VALUE_BYTES));
@@ -132,7 +130,7 @@ pub fn masters_go_on_when_another_program_takes_the_last_byte() {
     (0..40).for_each(|number| burden(&a.join(format!("file-{number}"))).unwrap());
     let fill = |master: &Machine| site.sh(&format!("! cat /dev/zero >> {}/filler", master.name));
 
-    let follower = site.masters.iter().find(|master| master.name != leader.name).unwrap();
+    let follower = site.masters_besides(&leader)[0];
     fill(follower);
     wait_until("a follower's full disk to stop growth", || {
         is_out_of_space(fs::create_dir(a.join("probe")).and_then(|()| fs::remove_dir(a.join("probe"))))
@@ -164,7 +162,7 @@ pub fn masters_go_on_when_another_program_takes_the_last_byte() {
 pub fn a_follower_with_no_room_to_catch_up_waits_for_some() {
     let site = site_with_disks(3, "200m");
     let (a, leader) = (site.mount("a").dir.clone(), site.leader());
-    let others: Vec<_> = site.masters.iter().filter(|master| master.name != leader.name).collect();
+    let others = site.masters_besides(&leader);
     let (behind, name) = (others[0], &others[0].name);
     let await_report = |words: String| wait_until(&words, || site.try_admin("status").1.contains(&words));
 
@@ -207,8 +205,7 @@ pub fn a_snapshot_that_does_not_fit_is_refused() {
 pub fn a_leader_with_no_reserve_left_makes_way() {
     let site = site_with_disks(3, "200m");
     let (a, leader) = (site.mount("a").dir.clone(), site.leader());
-    let followers: Vec<_> = site.masters.iter().filter(|master| master.name != leader.name).collect();
-    let [behind, current] = followers[..] else { panic!("there are two followers") };
+    let [behind, current] = site.masters_besides(&leader)[..] else { panic!("there are two followers") };
     let logged = |words: &str| site.sh(&format!("cat {}.log", leader.name)).matches(words).count();
     behind.kill();
     fs::write(a.join("file"), "").unwrap();

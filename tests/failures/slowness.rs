@@ -56,11 +56,7 @@ pub fn a_leader_whose_disk_hangs_is_replaced() {
         site.mount(mount);
     }
     let leader = site.leader();
-    site.sh(&format!(
-        "strace -f -p {} -o /dev/null -e trace=fdatasync -e inject=fdatasync:delay_enter=600s &> strace.log &
-        until grep -q attached strace.log; do jobs %1; sleep 0.1; done",
-        leader.pid().0
-    ));
+    site.delay_calls(&leader, "fdatasync", None, "600s");
     assert_serves(&site, "meanwhile");
     assert_ne!(site.leader().name, leader.name);
 }

@@ -117,10 +117,7 @@ impl Upgrade {
     /// Has the others write a checkpoint and cut their logs while `absent` is down.
     fn leave_behind(&self, absent: &Machine) {
         absent.kill();
-        let newest_segment = |master: &Machine| {
-            let files = fs::read_dir(&master.dir).unwrap().flatten().map(|entry| entry.path());
-            files.filter(|path| path.file_name().unwrap().to_str().unwrap().starts_with("log-")).max()
-        };
+        let newest_segment = |master: &Machine| master.segments().into_iter().max();
         let others = self.site.masters.iter().filter(|master| master.is_on());
         let needed: Vec<PathBuf> = others.map(|master| newest_segment(master).unwrap()).collect();
         let ballast = self.site.path("a/ballast");

@@ -9,6 +9,7 @@ mod ledger;
 mod network;
 mod replicas;
 mod site;
+mod slow_calls;
 mod worker;
 
 pub use distance::delay;

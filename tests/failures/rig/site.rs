@@ -5,6 +5,7 @@ use crate::harness::{Pid, Sandbox, succeed, wait_for};
 use serde_json::Value;
 use std::{
     cell::{Cell, RefCell},
+    fs,
     fs::File,
     ops::Deref,
     path::PathBuf,
@@ -51,6 +52,13 @@ impl Machine {
 
     pub fn is_on(&self) -> bool {
         self.process.borrow().is_some()
+    }
+
+    /// The files of a master's log.
+    pub fn segments(&self) -> Vec<PathBuf> {
+        let files = fs::read_dir(&self.dir).unwrap().map(Result::unwrap);
+        let segments = files.filter(|file| file.file_name().to_string_lossy().starts_with("log-"));
+        segments.map(|file| file.path()).collect()
     }
 
     /// `kill -9`. Fails if the process had already ended by itself.
@@ -257,6 +265,10 @@ impl Site {
     #[track_caller]
     pub fn leader(&self) -> Rc<Machine> {
         self.leader_in(&self.status()).unwrap()
+    }
+
+    pub fn masters_besides(&self, one: &Machine) -> Vec<&Machine> {
+        self.masters.iter().map(Rc::as_ref).filter(|master| master.name != one.name).collect()
     }
 
     fn leader_in(&self, status: &Value) -> Option<Rc<Machine>> {
