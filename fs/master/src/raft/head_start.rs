@@ -6,7 +6,7 @@
 //! A follower may now have an entry that its leader has lost in a crash. That leader must not go on in the same term, or
 //! it would make another entry of the same name. `LogStore::give_head_start` sees to that.
 
-use super::message::Appended;
+use super::message::{Append, Appended};
 use crate::storage::log::{Ballot, Point};
 use futures::future::BoxFuture;
 use std::{collections::BTreeMap, io};
@@ -16,6 +16,13 @@ use std::{collections::BTreeMap, io};
 pub struct End {
     pub ballot: Ballot,
     pub last: Option<Point>,
+}
+
+impl End {
+    /// What a follower must have to take these entries.
+    pub fn before(append: &Append) -> End {
+        End { ballot: append.ballot, last: append.after }
+    }
 }
 
 /// Entries on their way to a follower.

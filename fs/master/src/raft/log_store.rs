@@ -40,7 +40,6 @@ const MARK_END_AFTER: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct LogStore {
-    host: Arc<dyn Host>,
     network: Network,
     log: Arc<Mutex<Log>>,
     content: Arc<Mutex<Content>>,
@@ -66,7 +65,6 @@ impl LogStore {
     ) -> LogStore {
         gauge.update(|usage| (usage.log_bytes, usage.log_file_bytes) = (content.bytes, log.file_bytes()));
         LogStore {
-            host: network.host.clone(),
             network,
             committed: Arc::default(),
             log: Arc::new(Mutex::new(log)),
@@ -155,7 +153,7 @@ impl LogStore {
             Ok(record)
         };
         let began = Instant::now();
-        let record = offload(&self.host, write).await.map_err(storage_error)?;
+        let record = offload(&self.network.host, write).await.map_err(storage_error)?;
         self.timings.record_sync(began.elapsed());
         self.mark_end_soon();
         let mut content = self.content.lock();
@@ -168,7 +166,8 @@ impl LogStore {
         if self.unmarked.fetch_add(1, SeqCst) > 0 {
             return;
         }
-        let (host, log, unmarked) = (self.host.clone(), Arc::downgrade(&self.log), self.unmarked.clone());
+        let (host, log, unmarked) =
+            (self.network.host.clone(), Arc::downgrade(&self.log), self.unmarked.clone());
         tokio::spawn(async move {
             loop {
                 let before = unmarked.load(SeqCst);
@@ -185,7 +184,7 @@ impl LogStore {
 
     /// For a master that is about to stop.
     pub async fn mark_end(&self) {
-        mark_end(&self.host, self.log.clone()).await;
+        mark_end(&self.network.host, self.log.clone()).await;
     }
 }
 

@@ -71,7 +71,7 @@ impl Network {
     }
 
     fn send_entries(&self, to: u64, address: &str, append: Append) -> Sent {
-        let (after, last) = (End { ballot: append.ballot, last: append.after }, append.last());
+        let (after, last) = (End::before(&append), append.last());
         Sent { after, last, answer: self.send(to, address, Message::Append(append)).into() }
     }
 
@@ -123,7 +123,7 @@ impl Line {
 
     /// A message that starts where this one does, and whose answer openraft has not had.
     fn already_sent(&mut self, append: &Append) -> Option<Sent> {
-        let after = End { ballot: append.ballot, last: append.after };
+        let after = End::before(append);
         let unanswered = self.unanswered.take().filter(|sent| sent.after == after);
         if unanswered.is_some() || append.entries.is_empty() {
             return unanswered;
