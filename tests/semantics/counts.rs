@@ -195,6 +195,21 @@ fn a_long_listing_takes_a_call_for_many_names() {
     });
 }
 
+/// `du` reads all the names before it looks at any. Before Linux 6.16 the kernel takes only a page of them at a time.
+#[test]
+fn du_gets_a_thousand_files_attributes_with_their_names() {
+    let counted = Counted::start();
+    let takes_long_answers = "printf '%s\\n' 6.16 $(uname -r) | sort -VC && echo yes || echo no";
+    let most = if counted.mounts.sh(takes_long_answers) == "yes\n" { 8 } else { 30 };
+    counted.eventually("1,000 files to be summed with few calls", |_, b| {
+        let name = b.file_name().unwrap().to_str().unwrap();
+        counted.mounts.sh(&format!("cd a/{name}; seq 1000 | xargs truncate -s 3"));
+        thread::sleep(Duration::from_millis(1100));
+        let sizes = format!("du -ab b/{name} | grep -c '^3\\s'");
+        counted.during(|| assert_eq!(counted.mounts.sh(&sizes), "1000\n")).questions <= most
+    });
+}
+
 #[test]
 fn untarring_a_small_file_takes_two_commits_as_root_too() {
     let counted = Counted::start();

@@ -1,15 +1,16 @@
 //! Serving a program that goes through a directory with few calls: one answer describes many files, and one
 //! read brings the small ones that lie side by side in a chunk. `look_ahead` says which files come next.
 
-use crate::{Result, Shared, leases::Leased, read::SMALL_FILE_BYTES};
+use crate::{Result, Shared, leases::Leased, moment::Moment, read::SMALL_FILE_BYTES};
 use bytes::Bytes;
 use cairn_wire::{
     ids::Inode,
-    limits::{LEASE, PAGE_ENTRIES},
+    limits::{DESCRIBED, LEASE, PAGE_ENTRIES},
     master_api::{Detail, Question, Reply, Request},
     node::{Entry, Extent, Kind, Place},
     version::Level,
 };
+use futures::future::join_all;
 use std::sync::Arc;
 use tokio::time::timeout;
 
@@ -106,9 +107,10 @@ impl Shared {
             places.retain(|place| !leases.lookup(place).is_some_and(is_enough));
             leases.now()
         };
-        if places.is_empty() {
-            return;
-        }
+        join_all(places.chunks(DESCRIBED).map(|some| self.describe(asked, some.to_vec(), detail))).await;
+    }
+
+    async fn describe(&self, asked: Moment, places: Vec<Place>, detail: Detail) {
         let question = Question::Describe { places, lease: self.id, detail };
         if let Ok(Reply::Described(described)) = self.masters.call(&Request::Ask(question)).await {
             self.leases.lock().accept_described(asked, described);

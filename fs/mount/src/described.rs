@@ -9,15 +9,15 @@ use crate::{
     known::Known,
     trust::{Asking, Lifetimes},
 };
-use cairn_client::{
-    Attr, Entry, Kind,
-    internal::{limits::DESCRIBED, node::Place},
-};
+use cairn_client::{Attr, Entry, Kind, internal::node::Place};
 use fuser::{FileAttr, Generation, INodeNo, ReplyDirectoryPlus};
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
 /// What an entry takes in the answer, but for its name.
 const ENTRY_BYTES: usize = 152;
+/// The kernel asks for attributes only in its first request, unless the program looks at files between requests. `du` and
+/// `find` do not, so each further name costs them a lookup. A program that wants only the names pays for this many.
+const MOST_DESCRIBED: usize = 1024;
 
 /// The entries of one answer, each with its attributes if the kernel may be given them.
 pub struct Described(Vec<(Place, Option<Attr>)>);
@@ -46,7 +46,7 @@ impl Filesystem {
         mut room: usize,
     ) -> Result<Described> {
         let (mut places, mut inodes) = (Vec::new(), Vec::new());
-        for entry in listing.entries_from(offset).take(DESCRIBED) {
+        for entry in listing.entries_from(offset).take(MOST_DESCRIBED) {
             let Some(left) = room.checked_sub((ENTRY_BYTES + entry.name.len()).next_multiple_of(8)) else {
                 break;
             };
