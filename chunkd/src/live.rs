@@ -10,7 +10,7 @@ use cairn_wire::{
     block::{self, Header},
     chunk_api::{Fault, Holding, LastBlock, Summary, Tail},
     disk::{DiskFile, is_full},
-    host::offload,
+    host::run_errand,
     ids::ChunkId,
     index::Index,
     limits::{CHUNK_BLOCKS, CHUNK_BYTES},
@@ -383,7 +383,7 @@ impl Live {
             let admitted = store.descriptors.admit_sync().await;
             let began = Instant::now();
             // The thread keeps the permit, since one that hangs outlasts this future.
-            let synced = offload(&store.host, move || {
+            let synced = run_errand(&store.host, move || {
                 let _admitted = admitted;
                 sync()
             });

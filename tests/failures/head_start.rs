@@ -6,16 +6,6 @@ use crate::{
 };
 use std::{fs, thread, time::Duration};
 
-/// How often a kind of entry is named in a master's log files.
-fn logged(master: &Machine, kind: &str) -> usize {
-    let mut count = 0;
-    for segment in master.segments() {
-        let bytes = fs::read(segment).unwrap_or_default();
-        count += bytes.windows(kind.len()).filter(|word| *word == kind.as_bytes()).count();
-    }
-    count
-}
-
 /// The master dies first, so that the write which is being delayed never happens.
 fn kill_delayed(site: &Site, master: &Machine, tracer: u32) {
     master.signal(libc::SIGKILL);
@@ -37,7 +27,7 @@ pub fn an_entry_reaches_a_follower_before_the_leaders_disk_and_outlives_that_lea
 
     let tracer = site.delay_calls(&leader, "pwrite64", None, "600s");
     site.sh("(mkdir a/during; echo $? > outcome) &> mkdir.log &");
-    let is_ahead = || logged(follower, "Commands") > logged(&leader, "Commands");
+    let is_ahead = || follower.logged("Commands") > leader.logged("Commands");
     wait_until("the follower to get ahead", is_ahead);
     kill_delayed(&site, &leader, tracer);
     assert!(is_ahead());
@@ -59,17 +49,38 @@ pub fn a_removal_that_the_leader_loses_does_not_leave_the_masters_without_a_lead
     site.sh("mkdir a/before");
     let leader = site.leader();
     let follower = site.masters_besides(&leader)[0];
-    let before = logged(follower, "Members");
+    let before = follower.logged("Members");
 
     let tracer = site.delay_calls(&leader, "pwrite64", None, "1s");
     site.sh(&format!("cairn remove-master {} --cluster cluster.toml &> remove.log &", follower.address));
     wait_until("the first entry", || {
-        [&*leader, follower].iter().all(|master| logged(master, "Members") > before)
+        [&*leader, follower].iter().all(|master| master.logged("Members") > before)
     });
     thread::sleep(Duration::from_millis(300));
     kill_delayed(&site, &leader, tracer);
 
     site.start(&leader);
     site.wait_for_status("the removal to end", |status| status["masters"].as_array().unwrap().len() == 1);
+    assert_eq!(site.sh("mkdir a/after; ls a"), "after\nbefore\n");
+}
+
+/// The leader has stored the second entry, and so is no member. The follower lacks it, and so needs the leader's vote.
+pub fn a_leader_that_alone_has_its_own_removal_lets_the_other_master_lead() {
+    let site = Site::new(Plan { masters: 2, ..Plan::SMALL });
+    site.mount("a");
+    site.sh("mkdir a/before");
+    let leader = site.leader();
+    let follower = site.masters_besides(&leader)[0];
+    let before = leader.logged("Members");
+
+    let tracer = site.delay_calls(&leader, "fdatasync", None, "1s");
+    site.sh(&format!("cairn remove-master {} --cluster cluster.toml &> remove.log &", leader.address));
+    wait_until("the second entry", || leader.logged("Members") == before + 2);
+    kill_delayed(&site, &leader, tracer);
+    assert_eq!(follower.logged("Members"), before + 1);
+
+    site.start(&leader);
+    site.wait_for_status("the removal to end", |status| status["masters"].as_array().unwrap().len() == 1);
+    assert_eq!(site.leader().name, follower.name);
     assert_eq!(site.sh("mkdir a/after; ls a"), "after\nbefore\n");
 }

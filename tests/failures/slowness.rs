@@ -1,10 +1,10 @@
 //! Masters that are far apart, or whose disks are slow, elect a leader, keep it, and serve. One whose disk hangs is replaced.
 
 use crate::{
-    harness::{Sandbox, succeed},
+    harness::{Sandbox, succeed, wait_until},
     rig::{Plan, Site, delay},
 };
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 /// Changes and reads through two mounts, each of which needs the masters.
 fn assert_serves(site: &Site, round: &str) {
@@ -59,4 +59,21 @@ pub fn a_leader_whose_disk_hangs_is_replaced() {
     site.delay_calls(&leader, "fdatasync", None, "600s");
     assert_serves(&site, "meanwhile");
     assert_ne!(site.leader().name, leader.name);
+}
+
+/// The sync that hangs is on the thread that runs the master's event loop, unless the master has just been busy.
+pub fn a_lone_master_whose_disk_hangs_answers_questions() {
+    let site = Site::new(Plan::SMALL);
+    for mount in ["a", "b"] {
+        site.mount(mount);
+    }
+    site.sh("mkdir a/old a/new; touch a/old/{1..30}");
+    let master = site.leader();
+    let tracer = site.delay_calls(&master, "fdatasync", None, "600s");
+    site.sh("(mkdir a/new/stuck; echo $? > outcome) &> mkdir.log &");
+    wait_until("the change to be written", || master.logged("stuck") > 0);
+
+    assert_eq!(site.sh("ls b/old | wc -l; ls b/old/30; test ! -e outcome"), "30\nb/old/30\n");
+    site.sh(&format!("kill -9 {tracer}"));
+    wait_until("mkdir to return", || fs::read(site.path("outcome")).is_ok_and(|outcome| outcome == b"0\n"));
 }

@@ -2,7 +2,8 @@
 
 use crate::{
     disk::{Disk, DiskFile, PAGE_BYTES},
-    host::{Host, Link, Listener, Work},
+    event_loop,
+    host::{Errand, Host, Link, Listener, Work},
     time::Time,
 };
 use futures::{FutureExt, future::BoxFuture};
@@ -87,6 +88,12 @@ impl Host for OsHost {
 
     fn start_computing(&self, work: Work) {
         PROCESSORS.spawn_blocking(work);
+    }
+
+    fn start_errand(&self, errand: Errand) {
+        if let Err(errand) = event_loop::offer(errand) {
+            self.start_blocking(Box::new(move || errand()()));
+        }
     }
 }
 

@@ -61,6 +61,16 @@ impl Machine {
         segments.map(|file| file.path()).collect()
     }
 
+    /// How often a word is in a master's log files, such as the name of a kind of entry.
+    pub fn logged(&self, word: &str) -> usize {
+        let mut count = 0;
+        for segment in self.segments() {
+            let bytes = fs::read(segment).unwrap_or_default();
+            count += bytes.windows(word.len()).filter(|found| *found == word.as_bytes()).count();
+        }
+        count
+    }
+
     /// `kill -9`. Fails if the process had already ended by itself.
     #[track_caller]
     pub fn kill(&self) {

@@ -40,6 +40,13 @@ impl Ballot {
     }
 }
 
+impl Point {
+    /// A master votes only for a log that ends in an entry of at least the rank of its own last.
+    fn rank(&self) -> (u64, u64, u64) {
+        (self.term, self.leader, self.index)
+    }
+}
+
 impl Members {
     fn is_majority(&self, ids: &BTreeSet<u64>) -> bool {
         self.voters.iter().all(|set| 2 * set.iter().filter(|id| ids.contains(id)).count() > set.len())
@@ -142,6 +149,35 @@ impl Elections {
         Ok(stored)
     }
 
+    /// Answers a candidate.
+    ///
+    /// A leader that stored its own removal may have died before anyone else had it. It cannot stand, and the others may
+    /// need its vote. So it judges them by its log before that entry. That is safe, since its copies of that entry and of
+    /// later ones have counted for nothing.
+    pub async fn vote(&self, mut candidacy: Candidacy) -> io::Result<Voted> {
+        if let Some(removal) = self.own_removal()
+            && candidacy
+                .last
+                .is_some_and(|last| last.rank() >= (removal.term, removal.leader, removal.index - 1))
+        {
+            candidacy.last =
+                [candidacy.last, self.last_entry().await?].into_iter().flatten().max_by_key(Point::rank);
+        }
+        Ok(self.raft.vote(candidacy.into()).await.map_err(io::Error::other)?.into())
+    }
+
+    /// The last change of members in the log, if this master made it and is no voter in it.
+    fn own_removal(&self) -> Option<Point> {
+        let members = self.raft.metrics().borrow().membership_config.clone();
+        let entry = Point::from((*members.log_id())?);
+        (entry.leader == self.id && members.voter_ids().all(|id| id != self.id)).then_some(entry)
+    }
+
+    async fn last_entry(&self) -> io::Result<Option<Point>> {
+        let log = self.log.clone().get_log_state().await.map_err(io::Error::other)?;
+        Ok(log.last_log_id.map(Point::from))
+    }
+
     /// Canvasses, and calls an election if that is won. Returns the ballot that this master then holds.
     async fn stand(&self, held: Ballot, members: &Members) -> io::Result<Ballot> {
         let ballot = Ballot { term: held.term + 1, candidate: self.id, won: false };
@@ -155,8 +191,7 @@ impl Elections {
     }
 
     async fn canvass(&self, ballot: Ballot, members: &Members) -> io::Result<bool> {
-        let log = self.log.clone().get_log_state().await.map_err(io::Error::other)?;
-        let last = log.last_log_id.map(Point::from);
+        let last = self.last_entry().await?;
         let mut answers = self.ask_others::<Voted>(members, || Message::Vote(Candidacy { ballot, last }));
         let mut granted = BTreeSet::from([self.id]);
         while !members.is_majority(&granted) {

@@ -5,7 +5,7 @@ use super::{
     election::Elections,
     intake,
     machine::{Checkpoint, Machine},
-    message::{Appended, Envelope, Message, Voted},
+    message::{Appended, Envelope, Message},
 };
 use crate::{room::Gauge, storage::log::Ballot};
 use cairn_wire::codec::{self, encode_message};
@@ -33,10 +33,7 @@ impl Inbox {
                 let response = intake::append(&self.raft, &self.gauge, append.into()).await?;
                 encode_message(&Appended::from(response))
             }
-            Message::Vote(candidacy) => {
-                let response = self.raft.vote(candidacy.into()).await.map_err(io::Error::other)?;
-                encode_message(&Voted::from(response))
-            }
+            Message::Vote(candidacy) => encode_message(&self.elections.vote(candidacy).await?),
             Message::Pulse { ballot } => encode_message(&self.elections.feel(ballot).await?),
             Message::Page { transfer, first, rows } => {
                 let mut present = self.transfer.lock().await;

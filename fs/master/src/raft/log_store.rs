@@ -12,7 +12,7 @@ use crate::{
     },
     timings::Timings,
 };
-use cairn_wire::host::{Host, offload};
+use cairn_wire::host::{Host, offload, run_errand};
 use openraft::{
     LogId, LogState, RaftLogReader, Vote,
     storage::{LogFlushed, RaftLogStorage},
@@ -153,7 +153,7 @@ impl LogStore {
             Ok(record)
         };
         let began = Instant::now();
-        let record = offload(&self.network.host, write).await.map_err(storage_error)?;
+        let record = run_errand(&self.network.host, write).await.map_err(storage_error)?;
         self.timings.record_sync(began.elapsed());
         self.mark_end_soon();
         let mut content = self.content.lock();
