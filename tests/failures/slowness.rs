@@ -61,7 +61,6 @@ pub fn a_leader_whose_disk_hangs_is_replaced() {
     assert_ne!(site.leader().name, leader.name);
 }
 
-/// The sync that hangs is on the thread that runs the master's event loop, unless the master has just been busy.
 pub fn a_lone_master_whose_disk_hangs_answers_questions() {
     let site = Site::new(Plan::SMALL);
     for mount in ["a", "b"] {

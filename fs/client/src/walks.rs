@@ -107,7 +107,10 @@ impl Shared {
             places.retain(|place| !leases.lookup(place).is_some_and(is_enough));
             leases.now()
         };
-        join_all(places.chunks(DESCRIBED).map(|some| self.describe(asked, some.to_vec(), detail))).await;
+        // The content of later files might not be read within its lease.
+        let details = std::iter::once(detail).chain(std::iter::repeat(Detail::Attributes));
+        let calls = places.chunks(DESCRIBED).zip(details);
+        join_all(calls.map(|(some, detail)| self.describe(asked, some.to_vec(), detail))).await;
     }
 
     async fn describe(&self, asked: Moment, places: Vec<Place>, detail: Detail) {

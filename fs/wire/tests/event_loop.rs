@@ -1,4 +1,4 @@
-//! An errand runs on the event loop's own thread, and holds up nothing.
+//! An errand runs on the event loop's own thread, and the loop goes on meanwhile.
 
 use cairn_wire::{
     event_loop,
@@ -15,6 +15,7 @@ use std::{
 };
 use tokio::{net::TcpListener, runtime::Handle, task::JoinHandle};
 
+const MOMENT: Duration = Duration::from_millis(5);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A loop that echoes what is sent on `caller`.
@@ -25,11 +26,11 @@ struct Server {
 }
 
 impl Server {
-    fn start() -> Server {
+    fn start(longest_unattended: Duration) -> Server {
         static STARTING: Mutex<()> = Mutex::new(());
         let runtime = {
             let _alone = STARTING.lock().unwrap();
-            event_loop::start().unwrap()
+            event_loop::start_with(longest_unattended).unwrap()
         };
         let _inside = runtime.enter();
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -79,10 +80,21 @@ fn outcome<T: Send + 'static>(task: JoinHandle<T>) -> T {
 }
 
 #[test]
-fn calls_timers_and_other_errands_go_on_during_an_errand() {
-    let server = Server::start();
-    let others: [&dyn Fn(); 3] = [
-        &|| server.assert_echoes(1),
+fn a_call_alone_brings_in_the_deputy() {
+    let server = Server::start(100 * PATIENCE);
+    server.assert_echoes(0);
+    for number in 1..=3 {
+        let (release, errand) = server.send_away();
+        server.assert_echoes(number);
+        release.send(number).unwrap();
+        assert_eq!(outcome(errand), number);
+    }
+}
+
+#[test]
+fn timers_and_other_errands_go_on_during_an_errand() {
+    let server = Server::start(MOMENT);
+    let others: [&dyn Fn(); 2] = [
         &|| outcome(server.runtime.spawn(async { tokio::time::sleep(Duration::from_millis(20)).await })),
         &|| assert_eq!(outcome(server.errand(|| 2)), 2),
     ];
@@ -97,7 +109,7 @@ fn calls_timers_and_other_errands_go_on_during_an_errand() {
 
 #[test]
 fn nothing_is_lost_while_the_loop_keeps_changing_hands() {
-    let server = Server::start();
+    let server = Server::start(MOMENT);
     let host = server.host.clone();
     let errands = server.runtime.spawn(async move {
         let mut sum = 0;

@@ -112,7 +112,7 @@ impl LogStore {
 
     /// If this master leads, sends its new entries to the followers that have all before them.
     async fn give_head_start(&self, entries: &[(Point, Payload)]) -> Result<(), StorageError> {
-        // A master that alone held its own removal could neither stand nor vote for the shorter log of another.
+        // A follower that alone held its own removal could neither stand nor vote for the shorter log of another.
         if entries.iter().any(|(_, payload)| matches!(payload, Payload::Members(_))) {
             return Ok(());
         }
