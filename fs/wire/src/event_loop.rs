@@ -1,21 +1,19 @@
 //! A server's event loop, whose thread runs errands when it has nothing else to do.
 //!
 //! Handing a sync to another thread and getting its outcome back takes two wake-ups, which is much beside a sync on a
-//! fast disk. So the loop's own thread does it. If a socket needs attention meanwhile, the kernel wakes a *deputy*, which
-//! runs the loop until the first thread is back.
+//! fast disk. So the loop's own thread does it. If a call arrives meanwhile, the kernel wakes a *deputy*, which runs the
+//! loop until the first thread is back.
 
 use crate::host::{Errand, Work};
 use rustix::{
-    event::epoll::{self, EventData, EventFlags},
+    event::epoll::{self, CreateFlags, EventData, EventFlags},
     io::retry_on_intr,
     time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec},
 };
 use std::{
     cell::{Cell, OnceCell},
-    collections::BTreeSet,
-    fs, io,
-    os::fd::{BorrowedFd, OwnedFd, RawFd},
-    path::Path,
+    io,
+    os::fd::{AsFd, OwnedFd},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -28,44 +26,34 @@ use tokio::{
     sync::{mpsc, watch},
 };
 
-/// The kernel knows nothing of the loop's timers, of what other threads have finished, or of a call that was noticed just as
-/// the loop's thread left. So the deputy also steps in after this long.
+/// The deputy also steps in after this long, for timers and all else that is no call. An answer from another server does
+/// not wake it sooner, because that is as a rule of no use before the sync has ended.
 const LONGEST_UNATTENDED: Duration = Duration::from_millis(5);
 /// When the deputy had to step in, the server is busy or its disk is slow. So many errands then go to other threads.
 const DECLINED_AFTER_COVER: u32 = 8;
 /// As much as a main thread has.
 const STACK_BYTES: usize = 8 << 20;
-const DESCRIPTORS: &str = "/proc/self/fd";
+/// The deputy need not know what has woken it.
+const NO_DATA: EventData = EventData::new_u64(0);
 
 thread_local! {
-    /// Only a loop's own thread has this.
+    /// Both threads of a loop have this.
+    static CURRENT: OnceCell<Arc<EventLoop>> = const { OnceCell::new() };
+    /// Only its own thread has this.
     static ERRANDS: OnceCell<mpsc::Sender<Errand>> = const { OnceCell::new() };
     static TO_DECLINE: Cell<u32> = const { Cell::new(0) };
 }
 
-/// Starts a loop that runs for the life of the process. No other thread may make or close an epoll meanwhile.
+/// Starts a loop that runs for the life of the process.
 pub fn start() -> io::Result<Handle> {
     start_with(LONGEST_UNATTENDED)
 }
 
 pub fn start_with(longest_unattended: Duration) -> io::Result<Handle> {
-    let named = |name: &str| thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
-    // Tokio does not say which descriptor is a runtime's epoll.
-    let before = epolls();
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    let handle = runtime.handle().clone();
-    let Some(sockets) = epolls().difference(&before).next().copied() else {
-        tracing::info!("cannot read {DESCRIPTORS}, so every sync goes to another thread");
-        named("event-loop").spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-        return Ok(handle);
-    };
-    // SAFETY: the runtime keeps the descriptor open.
-    let sockets = unsafe { BorrowedFd::borrow_raw(sockets) }.try_clone_to_owned()?;
-    let own = Arc::new(EventLoop::new(runtime, sockets, longest_unattended)?);
-    let deputy = own.clone();
-    named("deputy").spawn(move || deputy.stand_by())?;
-    named("event-loop").spawn(move || own.run())?;
-    Ok(handle)
+    let event_loop = Arc::new(EventLoop::new(longest_unattended)?);
+    event_loop.start_thread("deputy", EventLoop::stand_by)?;
+    event_loop.start_thread("event-loop", EventLoop::run)?;
+    Ok(event_loop.runtime.handle().clone())
 }
 
 /// Gives the errand back unless this is a loop's own thread, and that will run it.
@@ -80,38 +68,46 @@ pub(crate) fn offer(errand: Errand) -> Result<(), Errand> {
     })
 }
 
-/// This process's epoll descriptors. A process whose `/proc` is that of another namespace finds none.
-fn epolls() -> BTreeSet<RawFd> {
-    let mut found = BTreeSet::new();
-    for entry in fs::read_dir(DESCRIPTORS).into_iter().flatten().flatten() {
-        if fs::read_link(entry.path()).is_ok_and(|target| target == Path::new("anon_inode:[eventpoll]")) {
-            found.extend(entry.file_name().to_string_lossy().parse::<RawFd>());
-        }
+/// If this thread runs a loop, calls on the socket will wake its deputy, until the socket is closed.
+pub(crate) fn watch_for_calls(socket: impl AsFd) {
+    if let Some(event_loop) = CURRENT.with(|current| current.get().cloned()) {
+        let _the_timer_still_serves = epoll::add(&event_loop.callers, socket, NO_DATA, EventFlags::IN);
     }
-    found
 }
 
 struct EventLoop {
     runtime: Runtime,
-    /// The runtime's epoll, which is readable when one of its sockets needs attention.
-    sockets: OwnedFd,
+    /// An epoll that is readable while a caller's socket is.
+    callers: OwnedFd,
     timer: OwnedFd,
     longest_unattended: Timespec,
-    /// The epoll that the deputy waits on. It has `sockets` and `timer`.
+    /// The epoll that the deputy waits on. It has `callers` and `timer`.
     alarm: OwnedFd,
     is_away: watch::Sender<bool>,
     was_covered: AtomicBool,
 }
 
 impl EventLoop {
-    fn new(runtime: Runtime, sockets: OwnedFd, longest_unattended: Duration) -> io::Result<EventLoop> {
-        let longest_unattended = Timespec::try_from(longest_unattended).map_err(io::Error::other)?;
+    fn new(longest_unattended: Duration) -> io::Result<EventLoop> {
+        let (callers, alarm) = (epoll::create(CreateFlags::CLOEXEC)?, epoll::create(CreateFlags::CLOEXEC)?);
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?;
-        let alarm = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-        epoll::add(&alarm, &sockets, EventData::new_u64(0), EventFlags::empty())?;
-        epoll::add(&alarm, &timer, EventData::new_u64(0), EventFlags::IN | EventFlags::ET)?;
-        let (is_away, was_covered) = (watch::Sender::new(false), AtomicBool::new(false));
-        Ok(EventLoop { runtime, sockets, timer, longest_unattended, alarm, is_away, was_covered })
+        epoll::add(&alarm, &callers, NO_DATA, EventFlags::empty())?;
+        epoll::add(&alarm, &timer, NO_DATA, EventFlags::IN | EventFlags::ET)?;
+        Ok(EventLoop {
+            runtime: Builder::new_current_thread().enable_all().build()?,
+            callers,
+            timer,
+            longest_unattended: Timespec::try_from(longest_unattended).map_err(io::Error::other)?,
+            alarm,
+            is_away: watch::Sender::new(false),
+            was_covered: AtomicBool::new(false),
+        })
+    }
+
+    fn start_thread(self: &Arc<Self>, name: &str, work: fn(&EventLoop)) -> io::Result<()> {
+        let event_loop = self.clone();
+        let work = move || CURRENT.with(|current| work(current.get_or_init(|| event_loop)));
+        thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(work).map(drop)
     }
 
     fn run(&self) {
@@ -121,10 +117,7 @@ impl EventLoop {
         loop {
             let errand = self.runtime.block_on(async {
                 report();
-                let errand = errands.recv().await.expect("this thread keeps the sender");
-                // For the calls that came while the tasks ran, one of which has offered the errand.
-                tokio::task::yield_now().await;
-                errand
+                errands.recv().await.expect("this thread keeps the sender")
             });
             report = self.while_away(errand);
             if self.was_covered.swap(false, Relaxed) {
@@ -135,24 +128,23 @@ impl EventLoop {
 
     fn while_away(&self, errand: Errand) -> Work {
         self.is_away.send_replace(true);
-        self.watch_sockets(EventFlags::IN | EventFlags::ONESHOT);
+        self.watch_callers(EventFlags::IN | EventFlags::ONESHOT);
         let once = Itimerspec { it_interval: Timespec::default(), it_value: self.longest_unattended };
         rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
             .expect("the timer and the time are valid");
         let report = errand();
-        self.watch_sockets(EventFlags::empty());
+        self.watch_callers(EventFlags::empty());
         self.is_away.send_replace(false);
         report
     }
 
-    fn watch_sockets(&self, events: EventFlags) {
-        epoll::modify(&self.alarm, &self.sockets, EventData::new_u64(0), events)
-            .expect("the alarm has the sockets");
+    fn watch_callers(&self, events: EventFlags) {
+        epoll::modify(&self.alarm, &self.callers, NO_DATA, events).expect("the alarm has the callers");
     }
 
     fn stand_by(&self) {
         let mut is_away = self.is_away.subscribe();
-        let mut events = [epoll::Event { flags: EventFlags::empty(), data: EventData::new_u64(0) }; 2];
+        let mut events = [epoll::Event { flags: EventFlags::empty(), data: NO_DATA }; 2];
         loop {
             retry_on_intr(|| epoll::wait(&self.alarm, &mut events, None)).expect("the alarm is an epoll");
             if *is_away.borrow() {

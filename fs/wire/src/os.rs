@@ -108,6 +108,7 @@ impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Link>> {
         async move {
             let (stream, caller) = TcpListener::accept(self).await?;
+            event_loop::watch_for_calls(&stream);
             link(caller, stream.local_addr()?, stream)
         }
         .boxed()

@@ -2,14 +2,14 @@
 
 use cairn_wire::{
     event_loop,
-    host::{Host, run_errand},
+    host::{Host, Listener, run_errand},
     os::OsHost,
 };
 use futures::executor::block_on;
 use std::{
     io::{Read, Write},
     net::TcpStream,
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, mpsc},
     thread,
     time::Duration,
 };
@@ -27,17 +27,13 @@ struct Server {
 
 impl Server {
     fn start(longest_unattended: Duration) -> Server {
-        static STARTING: Mutex<()> = Mutex::new(());
-        let runtime = {
-            let _alone = STARTING.lock().unwrap();
-            event_loop::start_with(longest_unattended).unwrap()
-        };
+        let runtime = event_loop::start_with(longest_unattended).unwrap();
         let _inside = runtime.enter();
-        let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let mut listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         caller.set_read_timeout(Some(PATIENCE)).unwrap();
         runtime.spawn(async move {
-            let (mut from, mut to) = listener.accept().await.unwrap().0.into_split();
+            let (mut from, mut to) = tokio::io::split(Listener::accept(&mut listener).await.unwrap().socket);
             drop(tokio::io::copy(&mut from, &mut to).await);
         });
         Server { runtime: runtime.clone(), host: OsHost::shared(None).unwrap(), caller }
