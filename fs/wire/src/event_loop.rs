@@ -1,4 +1,4 @@
-//! A server's event loop, whose thread runs errands when it has nothing else to do.
+//! A server's event loop, whose thread runs errands between two rounds of tasks.
 //!
 //! Handing a sync to another thread and getting its outcome back takes two wake-ups, which is much beside a sync on a
 //! fast disk. So the loop's own thread does it. If a call arrives meanwhile, the kernel wakes a *deputy*, which runs the

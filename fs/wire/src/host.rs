@@ -72,7 +72,10 @@ pub fn compute<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
     outcome_of(result)
 }
 
-/// As `offload`, for a sync.
+/// A sync of more is no errand. Its bytes may be on their way to another server too, and no socket is written during an errand.
+pub const ERRAND_BYTES: u64 = 32 << 10;
+
+/// As `offload`, for a small sync that a caller is waiting for.
 pub fn run_errand<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
     host: &Arc<dyn Host>,
     work: W,

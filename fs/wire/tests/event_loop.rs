@@ -59,7 +59,7 @@ impl Server {
                 tell_thread.send(thread::current()).unwrap();
                 released.recv().unwrap()
             });
-            if thread.recv_timeout(PATIENCE).unwrap().name() == Some("event-loop") {
+            if is_loops_own(&thread.recv_timeout(PATIENCE).unwrap()) {
                 return (release, errand);
             }
             release.send(0).unwrap();
@@ -67,6 +67,10 @@ impl Server {
         }
         panic!("the loop's own thread takes no errands");
     }
+}
+
+fn is_loops_own(thread: &thread::Thread) -> bool {
+    thread.name() == Some("event-loop")
 }
 
 fn outcome<T: Send + 'static>(task: JoinHandle<T>) -> T {
@@ -97,7 +101,6 @@ fn timers_and_other_errands_go_on_during_an_errand() {
     for (number, other) in (1..).zip(others) {
         let (release, errand) = server.send_away();
         other();
-        assert!(!errand.is_finished());
         release.send(number).unwrap();
         assert_eq!(outcome(errand), number);
     }
@@ -108,18 +111,23 @@ fn nothing_is_lost_while_the_loop_keeps_changing_hands() {
     let server = Server::start(MOMENT);
     let host = server.host.clone();
     let errands = server.runtime.spawn(async move {
-        let mut sum = 0;
+        let mut ran_here = Vec::new();
         for number in 0..5000 {
             let work = move || {
                 thread::sleep(Duration::from_micros(number % 100));
-                number
+                (number, is_loops_own(&thread::current()))
             };
-            sum += run_errand(&host, work).await;
+            let (returned, is_own) = run_errand(&host, work).await;
+            assert_eq!(returned, number);
+            ran_here.push(is_own);
         }
-        sum
+        ran_here
     });
     for byte in (0..=u8::MAX).cycle().take(20_000) {
         server.assert_echoes(byte);
     }
-    assert_eq!(outcome(errands), (0..5000).sum::<u64>());
+    // The errands come one at a time, so one goes to another thread only after the deputy has stepped in.
+    let ran_here = outcome(errands);
+    assert!(ran_here.windows(2).any(|pair| pair == [true, false]));
+    assert!(ran_here.windows(2).any(|pair| pair == [false, true]));
 }
