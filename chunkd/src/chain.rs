@@ -99,7 +99,7 @@ impl Chunkd {
                 .for_each_concurrent(SYNCS_AT_ONCE, |live| async move {
                     if live.is_unsynced() {
                         // A failure freezes the replica, so the next append brings on a seal.
-                        drop(live.sync_unasked(&self.store).await);
+                        drop(live.sync(&self.store, live.tail().len).await);
                     }
                 })
                 .await;

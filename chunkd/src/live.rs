@@ -10,7 +10,7 @@ use cairn_wire::{
     block::{self, Header},
     chunk_api::{Fault, Holding, LastBlock, Summary, Tail},
     disk::{DiskFile, is_full},
-    host::{ERRAND_BYTES, offload, run_errand},
+    host::offload,
     ids::ChunkId,
     index::Index,
     limits::{CHUNK_BLOCKS, CHUNK_BYTES},
@@ -301,43 +301,29 @@ impl Live {
         if state.file_len - state.sync_begun_at >= EARLY_SYNC_BYTES && self.syncing.try_lock().is_ok() {
             state.sync_begun_at = state.file_len;
             let (live, store) = (self.clone(), store.clone());
-            tokio::spawn(async move { live.sync_unasked(&store).await });
+            tokio::spawn(async move { live.sync(&store, live.tail().len).await });
         }
     }
 
     /// Returns once the first `len` bytes are stable.
     pub async fn sync(&self, store: &Arc<Store>, len: u32) -> Result<(), Fault> {
-        self.sync_to(store, len, true).await
-    }
-
-    /// Syncs all that it has now, with no caller waiting.
-    pub async fn sync_unasked(&self, store: &Arc<Store>) -> Result<(), Fault> {
-        self.sync_to(store, self.tail().len, false).await
-    }
-
-    async fn sync_to(&self, store: &Arc<Store>, len: u32, is_awaited: bool) -> Result<(), Fault> {
         let _alone = self.syncing.lock().await;
         if self.state.lock().synced >= len {
             return Ok(());
         }
-        self.sync_all(store, None, is_awaited).await
+        self.sync_all(store, None).await
     }
 
     /// Adds the index to a frozen replica, and syncs it.
     pub async fn seal(&self, store: &Arc<Store>) -> Result<Summary, Fault> {
         let _alone = self.syncing.lock().await;
         let index = self.state.lock().index.encode(self.chunk);
-        self.sync_all(store, Some(index), false).await?;
+        self.sync_all(store, Some(index)).await?;
         store.settle(self.chunk);
         Ok(self.state.lock().summary.clone())
     }
 
-    async fn sync_all(
-        &self,
-        store: &Arc<Store>,
-        index: Option<Vec<u8>>,
-        is_awaited: bool,
-    ) -> Result<(), Fault> {
+    async fn sync_all(&self, store: &Arc<Store>, index: Option<Vec<u8>>) -> Result<(), Fault> {
         let (file, closed_from, before, len, file_len, zeroed_to) = {
             let mut state = self.state.lock();
             if state.failed {
@@ -397,16 +383,11 @@ impl Live {
             let admitted = store.descriptors.admit_sync().await;
             let began = Instant::now();
             // The thread keeps the permit, since one that hangs outlasts this future.
-            let sync = move || {
+            let synced = offload(&store.host, move || {
                 let _admitted = admitted;
                 sync()
-            };
-            let synced = if is_awaited && u64::from(len - before) <= ERRAND_BYTES {
-                run_errand(&store.host, sync).await
-            } else {
-                offload(&store.host, sync).await
-            };
-            synced.inspect(|()| store.timings.record_sync(began.elapsed(), len - before))
+            });
+            synced.await.inspect(|()| store.timings.record_sync(began.elapsed(), len - before))
         });
         let synced = synced.await;
         let mut state = self.state.lock();

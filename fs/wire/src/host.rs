@@ -25,8 +25,6 @@ pub trait Listener: Send {
 }
 
 pub type Work = Box<dyn FnOnce() + Send>;
-/// Work that may block. What it returns reports the outcome, and does not block.
-pub type Errand = Box<dyn FnOnce() -> Work + Send>;
 
 pub trait Host: Send + Sync {
     /// Names the machine, for placing replicas and finding the nearest.
@@ -45,10 +43,6 @@ pub trait Host: Send + Sync {
     /// The same for work that only computes. It waits for a free processor, so that the oldest ends first.
     fn start_computing(&self, work: Work) {
         self.start_blocking(work);
-    }
-    /// The same for a sync, which is often over so soon that waking a thread for it would not pay. See `event_loop`.
-    fn start_errand(&self, errand: Errand) {
-        self.start_blocking(Box::new(move || errand()()));
     }
 }
 
@@ -69,22 +63,6 @@ pub fn compute<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
 ) -> impl Future<Output = T> + use<T, W> {
     let (done, result) = oneshot::channel();
     host.start_computing(Box::new(move || drop(done.send(work()))));
-    outcome_of(result)
-}
-
-/// A sync of more is no errand. Its bytes may be on their way to another server too, and no socket is written during an errand.
-pub const ERRAND_BYTES: u64 = 32 << 10;
-
-/// As `offload`, for a small sync that a caller is waiting for.
-pub fn run_errand<T: Send + 'static, W: FnOnce() -> T + Send + 'static>(
-    host: &Arc<dyn Host>,
-    work: W,
-) -> impl Future<Output = T> + use<T, W> {
-    let (done, result) = oneshot::channel();
-    host.start_errand(Box::new(move || {
-        let outcome = work();
-        Box::new(move || drop(done.send(outcome)))
-    }));
     outcome_of(result)
 }
 

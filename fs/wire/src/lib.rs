@@ -11,7 +11,6 @@ pub mod codec;
 pub mod control;
 pub mod disk;
 pub mod draft;
-pub mod event_loop;
 pub mod grant;
 mod heartbeat;
 pub mod host;

@@ -2,8 +2,7 @@
 
 use crate::{
     disk::{Disk, DiskFile, PAGE_BYTES},
-    event_loop,
-    host::{Errand, Host, Link, Listener, Work},
+    host::{Host, Link, Listener, Work},
     time::Time,
 };
 use futures::{FutureExt, future::BoxFuture};
@@ -89,12 +88,6 @@ impl Host for OsHost {
     fn start_computing(&self, work: Work) {
         PROCESSORS.spawn_blocking(work);
     }
-
-    fn start_errand(&self, errand: Errand) {
-        if let Err(errand) = event_loop::offer(errand) {
-            self.start_blocking(Box::new(move || errand()()));
-        }
-    }
 }
 
 /// Only its pool of threads is used, which has one for each processor and takes work in order.
@@ -108,7 +101,6 @@ impl Listener for TcpListener {
     fn accept(&mut self) -> BoxFuture<'_, io::Result<Link>> {
         async move {
             let (stream, caller) = TcpListener::accept(self).await?;
-            event_loop::watch_for_calls(&stream);
             link(caller, stream.local_addr()?, stream)
         }
         .boxed()

@@ -12,7 +12,7 @@ use crate::{
     },
     timings::Timings,
 };
-use cairn_wire::host::{ERRAND_BYTES, Host, offload, run_errand};
+use cairn_wire::host::{Host, offload};
 use openraft::{
     LogId, LogState, RaftLogReader, Vote,
     storage::{LogFlushed, RaftLogStorage},
@@ -140,12 +140,6 @@ impl LogStore {
 
     /// An error stops Raft, and with it the master.
     async fn write(&self, record: Record) -> Result<(), StorageError> {
-        let is_errand = match &record {
-            Record::Entries(entries) => {
-                entries.iter().map(|(_, payload)| payload.bytes()).sum::<u64>() <= ERRAND_BYTES
-            }
-            Record::Truncate(_) | Record::Purge(_) | Record::Vote(_) | Record::End => false,
-        };
         let (log, reserve, gauge) = (self.log.clone(), self.reserve.clone(), self.gauge.clone());
         let write = move || {
             let mut log = log.lock();
@@ -159,9 +153,7 @@ impl LogStore {
             Ok(record)
         };
         let began = Instant::now();
-        let host = &self.network.host;
-        let written = if is_errand { run_errand(host, write).await } else { offload(host, write).await };
-        let record = written.map_err(storage_error)?;
+        let record = offload(&self.network.host, write).await.map_err(storage_error)?;
         self.timings.record_sync(began.elapsed());
         self.mark_end_soon();
         let mut content = self.content.lock();

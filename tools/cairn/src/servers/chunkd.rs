@@ -7,7 +7,7 @@ use super::{
 use crate::{failure::Kind, process, units};
 use anyhow::{Context, Result, bail};
 use cairn_chunkd::{Chunkd, Config};
-use cairn_wire::{cluster::Cluster, event_loop, masters::CallError, os::OsHost};
+use cairn_wire::{cluster::Cluster, masters::CallError, os::OsHost};
 use futures::{StreamExt, stream::FuturesUnordered};
 use maud::Markup;
 use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
@@ -119,12 +119,20 @@ impl Args {
         config.hot_bytes = self.hot_bytes.unwrap_or(config.hot_bytes);
         let (dir, address, name, cluster) =
             (config.dir.clone(), config.address.clone(), self.host.clone(), cluster.clone());
-        let runtime = event_loop::start()?;
+        let runtime = start_thread()?;
         let chunkd =
             runtime.spawn(async move { Chunkd::open(OsHost::shared(name)?, disk, &cluster, config).await });
         let chunkd = chunkd.await?.with_context(|| format!("cannot use {dir}"))?;
         Ok(Opened { dir, address, chunkd, listener, runtime })
     }
+}
+
+/// A runtime on a thread of its own, for the life of the process.
+fn start_thread() -> Result<Handle> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(handle)
 }
 
 struct Opened {

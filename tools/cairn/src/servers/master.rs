@@ -13,7 +13,7 @@ use crate::{
 };
 use anyhow::{Context, Result, anyhow, bail};
 use cairn_master::{Config, Master};
-use cairn_wire::{event_loop, os::OsHost};
+use cairn_wire::os::OsHost;
 use maud::Markup;
 use parking_lot::Mutex;
 use std::{
@@ -61,10 +61,6 @@ impl Args {
     pub async fn run(self) -> Result<()> {
         let stop = process::stop_requested()?;
         process::become_server(None);
-        event_loop::start()?.spawn(self.serve(stop)).await?
-    }
-
-    async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
         let admin = Admin::open(&self.cluster)?;
         let address = self.advertise.unwrap_or(self.listen.clone());
         if let (host, port) = units::split(&address)
