@@ -58,10 +58,9 @@ use cairn_wire::{
 };
 use command::{Applied, Command, Outcome};
 use rows::{
-    FRAGMENTED, GARBAGE, HOLDS, META, MOUNTS, Meta, MountRow, NODES, Node, SERVERS, SLOT_HEADS, SLOTS,
-    Server, Slot, Unfinished,
+    FRAGMENTED, GARBAGE, HOLDS, META, MOUNTS, Meta, MountRow, NODES, Node, SERVERS, SLOTS, Server, Slot,
+    Unfinished,
 };
-use std::cmp::Ordering;
 
 type Result<T> = std::result::Result<T, Refusal>;
 
@@ -263,12 +262,12 @@ impl State {
 
     /// What came of a request, if it has been applied.
     pub fn earlier_outcome(&self, id: RequestId) -> Option<Result<Changed>> {
-        let key = (id.client, id.slot.into());
-        match self.kv.get(SLOT_HEADS, &key)?.seq.cmp(&id.seq) {
-            Ordering::Less => None,
-            Ordering::Equal => Some(self.kv.get(SLOTS, &key)?.outcome),
-            Ordering::Greater => Some(Err(Refusal::Invalid("the request is stale".into()))),
-        }
+        let slot = self.kv.get(SLOTS, &(id.client, id.slot.into())).filter(|slot| slot.seq >= id.seq)?;
+        Some(if slot.seq == id.seq {
+            slot.outcome
+        } else {
+            Err(Refusal::Invalid("the request is stale".into()))
+        })
     }
 
     fn change_once(

@@ -62,8 +62,6 @@ pub const LOCKS: Table<Inode, Vec<Lock>> = Table::new(18);
 /// Index of `LOCKS`: the files on which each session has any.
 pub const LOCKED: Table<(SessionId, Inode), ()> = Table::new(19);
 pub const SLOTS: Table<(ClientId, u64), Slot> = Table::new(20);
-/// The same rows. Most changes need only their first field, to see that they are new.
-pub const SLOT_HEADS: Table<(ClientId, u64), SlotHead> = Table::new(20);
 /// By the directory that they fill.
 pub const SCHEDULES: Table<Inode, Schedule> = Table::new(21);
 /// Index of `SLICES`, but for its `Whole` rows: each slice's length, by its chunk and offset, and its key there.
@@ -456,9 +454,4 @@ pub struct Slot {
     /// By `Meta::clock`.
     pub time: Time,
     pub outcome: Result<Changed, Refusal>,
-}
-
-#[derive(Deserialize)]
-pub struct SlotHead {
-    pub seq: u64,
 }
