@@ -17,7 +17,7 @@ use super::{
 };
 use crate::storage::log::{Ballot, Members, Point};
 use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use openraft::{ServerState, storage::RaftLogStorage};
+use openraft::{LogId, ServerState, raft::VoteRequest, storage::RaftLogStorage};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use std::{collections::BTreeSet, io, ops::Range, time::Duration};
@@ -37,13 +37,6 @@ impl Ballot {
     /// A master never votes below the rank that it last voted for.
     fn rank(&self) -> (u64, u64) {
         (self.term, self.candidate)
-    }
-}
-
-impl Point {
-    /// A master votes only for a log that ends in an entry of at least the rank of its own last.
-    fn rank(&self) -> (u64, u64, u64) {
-        (self.term, self.leader, self.index)
     }
 }
 
@@ -154,28 +147,25 @@ impl Elections {
     /// A leader that stored its own removal may have died before anyone else had it. It cannot stand, and the others may
     /// need its vote. So it judges them by its log before that entry. That is safe, since its copies of that entry and of
     /// later ones have counted for nothing.
-    pub async fn vote(&self, mut candidacy: Candidacy) -> io::Result<Voted> {
+    pub async fn vote(&self, candidacy: Candidacy) -> io::Result<Voted> {
+        let mut request = VoteRequest::from(candidacy);
         if let Some(removal) = self.own_removal()
-            && candidacy
-                .last
-                .is_some_and(|last| last.rank() >= (removal.term, removal.leader, removal.index - 1))
+            && request.last_log_id >= Some(LogId { index: removal.index - 1, ..removal })
         {
-            candidacy.last =
-                [candidacy.last, self.last_entry().await?].into_iter().flatten().max_by_key(Point::rank);
+            request.last_log_id = request.last_log_id.max(self.last_entry().await?);
         }
-        Ok(self.raft.vote(candidacy.into()).await.map_err(io::Error::other)?.into())
+        Ok(self.raft.vote(request).await.map_err(io::Error::other)?.into())
     }
 
     /// The last change of members in the log, if this master made it and is no voter in it.
-    fn own_removal(&self) -> Option<Point> {
+    fn own_removal(&self) -> Option<LogId<u64>> {
         let members = self.raft.metrics().borrow().membership_config.clone();
-        let entry = Point::from((*members.log_id())?);
-        (entry.leader == self.id && members.voter_ids().all(|id| id != self.id)).then_some(entry)
+        let entry = (*members.log_id())?;
+        (entry.leader_id.node_id == self.id && members.voter_ids().all(|id| id != self.id)).then_some(entry)
     }
 
-    async fn last_entry(&self) -> io::Result<Option<Point>> {
-        let log = self.log.clone().get_log_state().await.map_err(io::Error::other)?;
-        Ok(log.last_log_id.map(Point::from))
+    async fn last_entry(&self) -> io::Result<Option<LogId<u64>>> {
+        Ok(self.log.clone().get_log_state().await.map_err(io::Error::other)?.last_log_id)
     }
 
     /// Canvasses, and calls an election if that is won. Returns the ballot that this master then holds.
@@ -191,7 +181,7 @@ impl Elections {
     }
 
     async fn canvass(&self, ballot: Ballot, members: &Members) -> io::Result<bool> {
-        let last = self.last_entry().await?;
+        let last = self.last_entry().await?.map(Point::from);
         let mut answers = self.ask_others::<Voted>(members, || Message::Vote(Candidacy { ballot, last }));
         let mut granted = BTreeSet::from([self.id]);
         while !members.is_majority(&granted) {
