@@ -13,15 +13,29 @@ const REST_PER_COMPACTION: u32 = 4;
 /// Once one part in this many of the database is deleted, it serves only as long as that took.
 const MUCH_SHED: u64 = 16;
 
+/// The most of the log that is kept, up to a checkpoint.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Cut {
+    checkpoint: u64,
+    kept_entries: u64,
+    kept_bytes: u64,
+}
+
 impl Master {
     /// Returns only if the disk fails.
     pub(crate) async fn keep_house(&self) -> io::Result<()> {
         let mut changes = self.gauge.watch();
         let (mut compacted, mut compacting_took) = (Instant::now(), Duration::ZERO);
         let mut next_small_checkpoint = Instant::now();
+        let mut last_cut = None;
         loop {
             let checkpoint = self.checkpoint_index();
-            self.cut_log(checkpoint).await;
+            // Finding the place takes a walk over the log, and the same cut would find nothing more.
+            if let Some(cut) = checkpoint.map(|checkpoint| self.cut_behind(checkpoint))
+                && last_cut.replace(cut) != Some(cut)
+            {
+                self.cut_log(cut).await;
+            }
             self.measure_disk().await?;
             let (usage, now) = (*changes.borrow_and_update(), Instant::now());
             if usage.storing.is_some() {
@@ -74,13 +88,16 @@ impl Master {
     }
 
     /// A follower that is further behind than what is kept is sent the checkpoint.
-    async fn cut_log(&self, checkpoint: Option<u64>) {
-        let Some(checkpoint) = checkpoint else { return };
+    fn cut_behind(&self, checkpoint: u64) -> Cut {
         // What the chunkds have yet to be sent stays too, but only within the same bytes.
         let unsent = self.leader.borrow().as_ref().and_then(|leader| leader.keeping.next_entry());
         let unsent = unsent.map_or(0, |next| (checkpoint + 1).saturating_sub(next));
-        let (entries, bytes) = (unsent.max(self.config.log_entries / 2), self.gauge.read().log_allowance());
-        if let Some(index) = self.log.last_to_drop(checkpoint, entries, bytes) {
+        let kept_entries = unsent.max(self.config.log_entries / 2);
+        Cut { checkpoint, kept_entries, kept_bytes: self.gauge.read().log_allowance() }
+    }
+
+    async fn cut_log(&self, cut: Cut) {
+        if let Some(index) = self.log.last_to_drop(cut.checkpoint, cut.kept_entries, cut.kept_bytes) {
             drop(self.raft.trigger().purge_log(index).await);
             self.log_start.fetch_max(index + 1, Relaxed);
         }
