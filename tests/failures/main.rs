@@ -12,6 +12,7 @@ mod failover;
 mod head_start;
 mod lost_master;
 mod master_disk;
+mod members;
 mod placement;
 mod repair;
 mod rig;
@@ -77,6 +78,7 @@ const TESTS: &[(&str, Needs, fn())] = tests![
     Nothing head_start::an_entry_reaches_a_follower_before_the_leaders_disk_and_outlives_that_leader,
     Nothing head_start::a_removal_that_the_leader_loses_does_not_leave_the_masters_without_a_leader,
     Nothing head_start::a_leader_that_alone_has_its_own_removal_lets_the_other_master_lead,
+    Nothing members::removed_masters_that_go_on_running_keep_nobody_from_the_leader,
     Nothing slowness::masters_whose_disks_sync_slowly_serve,
     Nothing slowness::a_leader_whose_disk_hangs_is_replaced,
     Nothing slowness::a_lone_master_whose_disk_hangs_answers_questions,

@@ -38,6 +38,10 @@ impl Leader {
 
     /// Call it with `changing_members`.
     async fn change_members(&self, change: ChangeMembers<u64, BasicNode>) -> Result<()> {
+        // A leader that has removed itself still leads until Raft's next tick, but Raft allows it no further change.
+        if !self.members().await.addresses.contains_key(&self.master.id) {
+            return Err(Failure::NotLeader(None));
+        }
         self.alone.store(false, Relaxed);
         self.master.raft.change_membership(change, false).await.map_err(|_| Failure::NotLeader(None))?;
         self.alone.store(self.members().await.voters == [[self.master.id]], Relaxed);

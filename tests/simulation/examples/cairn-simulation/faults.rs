@@ -72,6 +72,10 @@ impl Faults {
         self.kinds.contains(&FullDisk) || self.kinds.contains(&TornWrite)
     }
 
+    pub fn may_lose_a_disk(&self) -> bool {
+        self.kinds.contains(&LostDisk)
+    }
+
     /// Whether a client that lives may go unheard for long enough to lose a draft.
     pub fn may_silence_a_client(&self) -> bool {
         [Pause, Isolation, Partition].iter().any(|kind| self.kinds.contains(kind))

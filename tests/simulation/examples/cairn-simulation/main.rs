@@ -6,6 +6,7 @@ mod cluster;
 mod entropy;
 mod faults;
 mod loss;
+mod members;
 mod operator;
 mod run;
 mod shards;

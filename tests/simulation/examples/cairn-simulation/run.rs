@@ -7,7 +7,7 @@ use crate::{
     entropy,
     faults::Faults,
     history::History,
-    loss,
+    loss, members,
     operator::Operator,
     record, transcript,
 };
@@ -68,6 +68,10 @@ pub fn run(seed: u64, print: bool) -> Result<(u64, Tally), String> {
     if sim.cluster.replicas.code().is_some() && !dice.one_in(4) {
         strike_conversions(&mut sim, &mut faults, &mut dice, &mut tally);
     }
+    // A group of one or two cannot bear the loss of a disk.
+    if sim.masters.len() > 1 && !faults.may_lose_a_disk() && dice.one_in(2) {
+        members::strike_changes(&mut sim, &mut faults, &mut dice, &mut tally);
+    }
     let awaits_tidiness = dice.one_in(16);
     let status = heal(&mut sim, &mut dice, awaits_tidiness)?;
     tally.insert("runs that ended with no space wasted".into(), awaits_tidiness.into());
@@ -125,7 +129,7 @@ fn strike_conversions(sim: &mut Sim, faults: &mut Faults, dice: &mut Dice, tally
     }
 }
 
-fn give(sim: &mut Sim, cue: Cue) {
+pub fn give(sim: &mut Sim, cue: Cue) {
     sim.world.announce(format_args!("cue: {cue:?}"));
     sim.stage.cue.send_replace(cue);
     sim.clients.iter().for_each(|client| sim.world.wake(*client));
