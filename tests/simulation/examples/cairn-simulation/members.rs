@@ -23,6 +23,9 @@ use tokio::{sync::oneshot, time::timeout};
 /// The operator gives a command up after this long. It may still take effect.
 const PATIENCE: Duration = Duration::from_secs(8);
 
+/// A removal writes and syncs one entry, and then writes another. A leader that crashes next is alone in having that.
+const UNTIL_LAST_SYNC: usize = 3;
+
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Remove,
@@ -40,7 +43,7 @@ pub fn strike_changes(sim: &mut Sim, faults: &mut Faults, dice: &mut Dice, tally
             Some(leader) if !dice.one_in(3) => (Step::Remove, leader),
             _ => (Step::Remove, dice.pick(&members)),
         };
-        if dice.one_in(2) {
+        if dice.one_in(3) {
             give(sim, Cue::Act);
         }
         let mut outcome = begin(sim, step, master);
@@ -60,9 +63,12 @@ pub fn strike_changes(sim: &mut Sim, faults: &mut Faults, dice: &mut Dice, tally
 
 /// Mostly it stops the leader within its next few writes, which are those of the change.
 fn strike(sim: &mut Sim, faults: &mut Faults, dice: &mut Dice, tally: &mut Tally) {
-    match (dice.below(4), sim.leader()) {
+    match (dice.below(6), sim.leader()) {
         (0, _) => {}
         (1 | 2, Some(leader)) => {
+            sim.world.stop_after(UNTIL_LAST_SYNC, leader, Outage::Crash, dice.millis(20..3000));
+        }
+        (3 | 4, Some(leader)) => {
             let outage = dice.pick(&[Outage::Crash, Outage::PowerLoss]);
             sim.world.stop_after(dice.below(10), leader, outage, dice.millis(20..3000));
         }
