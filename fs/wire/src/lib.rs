@@ -18,6 +18,7 @@ pub mod ids;
 pub mod index;
 pub mod kept;
 pub mod latency;
+mod leader_search;
 mod lenient;
 pub mod limits;
 pub mod location;

@@ -2,6 +2,7 @@
 
 use crate::{
     codec,
+    leader_search::Search,
     master_api::{Answer, Failure, Reply, Request},
     refusal::Refusal,
     rpc::{Pool, RpcError},
@@ -15,7 +16,7 @@ use std::{
     },
     time::Duration,
 };
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 /// Pauses between tries grow to this, which is short beside an election.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -33,6 +34,7 @@ pub enum CallError {
 struct Known {
     addresses: Vec<String>,
     leader: usize,
+    search: Search,
     trouble: String,
 }
 
@@ -42,39 +44,6 @@ impl Known {
             self.addresses.push(address.to_owned());
             self.addresses.len() - 1
         })
-    }
-}
-
-/// One call's search for the leader.
-///
-/// A master that was removed or is cut off goes on naming the last leader that it knew. So hints may lead in a circle, and
-/// between them the search takes every master in turn, wherever they have led.
-#[derive(Default)]
-struct Search {
-    /// The last master that was asked in its turn, and not on a hint.
-    turn: Option<usize>,
-    hints_since: usize,
-}
-
-impl Search {
-    /// Which of so many masters to ask next.
-    fn next(&mut self, asked: usize, hint: Option<usize>, masters: usize) -> usize {
-        let turn = self.turn.get_or_insert(asked);
-        match hint {
-            Some(hint) if hint == asked => asked,
-            Some(hint) if self.hints_since < masters => {
-                self.hints_since += 1;
-                hint
-            }
-            _ => {
-                self.hints_since = 0;
-                *turn = (*turn + 1) % masters;
-                if *turn == asked {
-                    *turn = (*turn + 1) % masters;
-                }
-                *turn
-            }
-        }
     }
 }
 
@@ -90,7 +59,8 @@ pub struct Masters {
 
 impl Masters {
     pub fn new(pool: Arc<Pool>, addresses: Vec<String>) -> Masters {
-        let known = Mutex::new(Known { addresses, leader: 0, trouble: "no answer yet".into() });
+        let known =
+            Mutex::new(Known { addresses, leader: 0, search: Search::Idle, trouble: "no answer yet".into() });
         Masters {
             pool,
             known,
@@ -161,7 +131,7 @@ impl Masters {
     /// The payload is the generation that the caller knew when the call began. Masters that have been rebuilt since
     /// refuse it, because a write may rest on earlier ones that they lack.
     pub async fn call(&self, request: &Request) -> Result<Reply, CallError> {
-        let (mut search, mut tries, mut denials) = (Search::default(), 0u32, 0);
+        let (mut tries, mut denials) = (0u32, 0);
         let mut generation = *self.generation.lock();
         loop {
             let (asked, address) = {
@@ -171,6 +141,7 @@ impl Masters {
             let payload = generation.map_or(Bytes::new(), |known| codec::encode(&known).into());
             let answer = self.pool.call::<Answer, _>(&address, 0, request, payload).await;
             if let Ok((Ok(_) | Err(Failure::Refused(_)), payload)) = &answer {
+                self.known.lock().search = Search::Idle;
                 let present = self.learn_generation(payload);
                 if !matches!(
                     request,
@@ -211,7 +182,8 @@ impl Masters {
                 // Another call may have found the leader meanwhile.
                 if known.leader == asked {
                     let hint = hint.map(|address| known.learn(&address));
-                    known.leader = search.next(asked, hint, known.addresses.len());
+                    let masters = known.addresses.len();
+                    known.leader = known.search.next(asked, hint, masters, Instant::now());
                 }
                 known.trouble = trouble;
                 known.addresses.len() as u32
@@ -221,43 +193,5 @@ impl Masters {
                 sleep((Duration::from_millis(10) * tries).min(LONGEST_PAUSE)).await;
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const MASTERS: usize = 5;
-    const LEADER: usize = 0;
-
-    /// The masters that a search asks, if each always gives the same hint.
-    fn walk(first: usize, hints: [Option<usize>; MASTERS]) -> impl Iterator<Item = usize> {
-        let mut search = Search::default();
-        std::iter::successors(Some(first), move |asked| Some(search.next(*asked, hints[*asked], MASTERS)))
-    }
-
-    #[test]
-    fn the_leader_is_found_whatever_the_others_say() {
-        for case in 0..MASTERS.pow(MASTERS as u32) {
-            let hints = std::array::from_fn(|master| {
-                Some(case / MASTERS.pow(master as u32) % MASTERS).filter(|hint| *hint != master)
-            });
-            for first in 0..MASTERS {
-                let mut asked = walk(first, hints).take(MASTERS * MASTERS);
-                assert!(asked.any(|master| master == LEADER), "from {first}, with {hints:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn a_hint_is_followed_at_once_and_without_one_the_masters_are_asked_in_order() {
-        assert!(walk(3, [None; MASTERS]).take(6).eq([3, 4, 0, 1, 2, 3]));
-        assert!(walk(1, [Some(LEADER); MASTERS]).take(2).eq([1, LEADER]));
-    }
-
-    #[test]
-    fn a_master_that_names_itself_keeps_the_caller() {
-        assert!(walk(2, [Some(2); MASTERS]).take(100).all(|master| master == 2));
     }
 }
