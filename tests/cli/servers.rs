@@ -80,6 +80,31 @@ fn the_group_of_masters_cannot_be_changed_into_one_that_cannot_lead() {
 }
 
 #[test]
+fn up_does_not_count_a_removed_master_and_brings_it_back_when_asked_for_more() {
+    let cluster = Cluster::start(&["--masters", "3"]);
+    for _ in 0..2 {
+        let status = cluster.status();
+        let leader = status["masters"].as_array().unwrap().iter().find(|master| master["leader"] == true);
+        let after = cluster.sh(&format!(
+            "cairn remove-master {} --dir data >/dev/null; cairn status --json --dir data",
+            leader.unwrap()["address"]
+        ));
+        let after: serde_json::Value = serde_json::from_str(&after).unwrap();
+        assert!(
+            after["masters"].as_array().unwrap().iter().any(|master| master["leader"] == true),
+            "{after}"
+        );
+    }
+    for (flags, masters) in [("", 1), ("--masters 1", 1), ("--masters 2", 2), ("", 2), ("--masters 4", 4)] {
+        cluster.sh(&format!("cairn up a --dir data {flags}; echo more >> a/file"));
+        assert_eq!(cluster.masters().len(), masters, "{flags}");
+    }
+    refused(&cluster, "cairn up a --dir data --masters 3", "fewer than the 4");
+    let chunkd = &cluster.status()["chunkds"][0]["address"];
+    refused(&cluster, &format!("cairn add-master {chunkd} --dir data"), "is not a master");
+}
+
+#[test]
 fn drain_and_give_up_refuse_what_would_stop_writes_or_drop_a_live_chunkd() {
     let cluster = Cluster::start(&[]);
     cluster.sh("seq 100000 > a/numbers");

@@ -79,12 +79,16 @@ impl Master {
         }
     }
 
-    /// The address of another master that is thought to lead.
+    /// The address of another master that is thought to lead. A leader that has removed itself names one that stayed.
     pub(crate) fn leader_hint(&self) -> Option<String> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow();
-        let leader = metrics.current_leader.filter(|leader| *leader != self.id)?;
-        metrics.membership_config.membership().get_node(&leader).map(|node| node.addr.clone())
+        let members = metrics.membership_config.membership();
+        let other = match metrics.current_leader.filter(|leader| *leader != self.id) {
+            None if members.get_node(&self.id).is_none() => members.voter_ids().next()?,
+            leader => leader?,
+        };
+        members.get_node(&other).map(|node| node.addr.clone())
     }
 
     /// Returns only when the master cannot go on.

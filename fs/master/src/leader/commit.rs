@@ -90,6 +90,7 @@ impl Leader {
         let state = self.state().await;
         let last = state.meta.applied?;
         let is_ours = state.meta.era == self.era && last.leader == self.master.id;
-        is_ours.then_some(Ballot { term: last.term, candidate: last.leader, won: true })
+        let is_member = state.meta.members.1.addresses.contains_key(&self.master.id);
+        (is_ours && is_member).then_some(Ballot { term: last.term, candidate: last.leader, won: true })
     }
 }

@@ -1,6 +1,6 @@
 //! Adding, replacing, moving and removing masters.
 
-use super::{Leader, Result};
+use super::{Leader, Result, status::REPORTS_LOOK_EVERY};
 use crate::storage::log::Members;
 use cairn_wire::{
     master_api::{Answer, Failure, Reply},
@@ -13,6 +13,7 @@ use std::{
     sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
+use tokio::time::sleep;
 
 /// A master that has not caught up by now is asked after again.
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
@@ -95,7 +96,19 @@ impl Leader {
 
     pub async fn remove_master(&self, address: String) -> Answer {
         let _alone = self.changing_members.lock().await;
+        self.spread_addresses().await;
         self.set_members(&address, None).await
+    }
+
+    /// Returns once the live chunkds and clients have been told of every master. One that knew only the master that is
+    /// about to leave would never find the others.
+    async fn spread_addresses(&self) {
+        self.members_changed.notify_waiters();
+        // A whole tick lies between now and then, so the answer to an earlier report has had time to arrive too.
+        let due = self.tick() + 2;
+        while self.fleet.lock().count(|chunkd| !chunkd.is_dead() && chunkd.heard < due) > 0 {
+            sleep(REPORTS_LOOK_EVERY).await;
+        }
     }
 
     /// Leaves `voter` as the only member at `address`.
@@ -105,6 +118,9 @@ impl Leader {
         let leaving = members.addresses.iter().filter(|(id, known)| *known == address && Some(**id) != voter);
         let leaving: BTreeSet<u64> = leaving.map(|(id, _)| *id).collect();
         let voters: BTreeSet<u64> = members.voters().difference(&leaving).copied().chain(voter).collect();
+        if voters.is_empty() {
+            return Err(invalid("it is the last master".into()));
+        }
         let places = members.addresses.iter().filter(|(id, _)| voters.contains(id));
         let is_up = async |(id, address): (&u64, &String)| {
             self.master.identify(address).await.is_some_and(|found| found.id == *id)

@@ -18,8 +18,8 @@ use cairn_wire::{
 use futures::future::join_all;
 use std::time::Duration;
 
-/// How soon `df` notices that the last chunkd has reported to a new leader.
-const REPORTS_LOOK_EVERY: Duration = Duration::from_millis(20);
+/// How soon a call that waits for the chunkds' reports notices the last one.
+pub(super) const REPORTS_LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// Advice names this before giving up, which cannot be taken back.
 const START_CHUNKD: &str = "start it with cairn up, or with its chunkd command";

@@ -36,7 +36,8 @@ fn advice(masters: &[MasterStatus]) -> Option<String> {
     if running >= needed {
         return Some(format!(
             "no leader answers, although enough masters run ({running} of {all}). An election takes seconds; if \
-             this lasts, read the masters' logs, and check that they can reach each other"
+             this lasts, read the masters' logs, and check that they can reach each other. If masters have been \
+             removed, check that this is the present cluster file"
         ));
     }
     Some(format!(

@@ -23,7 +23,7 @@ use cairn_wire::{
     master_api::{Answer, Change, Identity, Reply, Request, RequestId},
     masters::{CallError, Masters},
     os::OsHost,
-    rpc::{Credentials, Pool},
+    rpc::{Credentials, Pool, RpcError},
     status::Status,
 };
 use futures::future::join_all;
@@ -196,9 +196,10 @@ impl Admin {
 
     /// Asks one master, leader or not, who it is.
     pub async fn identify(&self, address: &str) -> Result<Identity> {
-        match self.pool.call::<Answer, _>(address, 0, &Request::Identify, Bytes::new()).await?.0 {
-            Ok(Reply::Identity(identity)) => Ok(identity),
-            _ => bail!("{address} is not a master"),
+        match self.pool.call::<Answer, _>(address, 0, &Request::Identify, Bytes::new()).await {
+            Ok((Ok(Reply::Identity(identity)), _)) => Ok(identity),
+            Ok(_) | Err(RpcError::UnknownAnswer(_)) => bail!("{address} is not a master"),
+            Err(error) => Err(error.into()),
         }
     }
 }

@@ -63,6 +63,8 @@ pub struct Launch<'a> {
     is_new: bool,
     /// The servers whose disks are new.
     replace: &'a [String],
+    /// How many of this machine's masters were asked to be in the group.
+    masters: Option<u8>,
     mount: Option<Daemon>,
     /// Whether the servers stay after a failure, because the last mount needs them for its writes.
     keeps_servers: bool,
@@ -74,6 +76,7 @@ impl<'a> Launch<'a> {
         settings: Settings,
         is_new: bool,
         replace: &'a [String],
+        masters: Option<u8>,
     ) -> Result<Launch<'a>> {
         Ok(Launch {
             admin: Admin::open(&layout.cluster_file())?,
@@ -81,6 +84,7 @@ impl<'a> Launch<'a> {
             settings,
             is_new,
             replace,
+            masters,
             mount: None,
             keeps_servers: false,
         })
@@ -344,8 +348,10 @@ impl<'a> Launch<'a> {
         self.is_new || (too_few && self.settings.servers.advertise.is_none())
     }
 
-    /// Brings into the group the masters that are new, are being replaced, or have moved.
+    /// Brings into the group the masters that are new, are being replaced, or have moved. One that was removed comes back
+    /// only if it is needed to make up the number that was asked for.
     async fn enrol_masters(&mut self, servers: &[Server], status: &Status) -> Result<()> {
+        let mut spare = self.settings.master_ports.len() - usize::from(self.masters.unwrap_or(0));
         for server in servers.iter().filter(|server| !server.is_chunkd && !server.has_failed()) {
             let (port, name) = (self.port(server), &server.name);
             let address = self.settings.address(port);
@@ -373,14 +379,14 @@ impl<'a> Launch<'a> {
                     "going on without {name}: its directory was empty; mount its disk or, if that is lost for good, \
                      run `cairn up --replace {name}`"
                 ));
+            } else if identity.joined && member.is_none() && spare > 0 && !self.replace.contains(name) {
+                spare -= 1;
+                supervisor::stop(self.layout, name).await?;
             } else if !identity.joined
-                || member.is_some_and(|member| member.address != address || !member.voter)
+                || member.is_none_or(|member| member.address != address || !member.voter)
             {
                 let request = Request::AddMaster { id: identity.id, address };
                 members::change(&self.admin, &request).await.with_context(|| format!("cannot add {name}"))?;
-            } else if member.is_none() {
-                // It was removed from the group, and has no more to do.
-                supervisor::stop(self.layout, name).await?;
             }
         }
         members::record(&self.admin).await.map(drop)

@@ -94,7 +94,7 @@ impl Args {
         if is_new || must_restart {
             cluster.save(&layout.cluster_file()).context("cannot write the cluster file")?;
         }
-        Launch::new(&layout, settings.clone(), is_new, &self.replace)?.run(!is_mounted).await?;
+        Launch::new(&layout, settings.clone(), is_new, &self.replace, self.masters)?.run(!is_mounted).await?;
         if is_mounted {
             crate::mounting::refresh(&point, &layout.cluster_file(), settings.allow_other).await?;
         }
@@ -123,7 +123,10 @@ impl Args {
             Some(saved) if !is_new => saved,
             _ => Settings::new(),
         };
-        let mut settings = self.amend(saved.clone())?;
+        // A master that was removed keeps its port and its directory, but does not count.
+        let members = if is_new { Vec::new() } else { Cluster::load(&layout.cluster_file())?.masters };
+        let is_member = |port: &&u16| members.contains(&saved.address(**port));
+        let mut settings = self.amend(saved.clone(), saved.master_ports.iter().filter(is_member).count())?;
         settings.mount = point.to_owned();
         for name in &self.replace {
             if !saved.master_names().chain(saved.chunkd_names()).any(|known| known == *name) {
@@ -157,8 +160,8 @@ impl Args {
         Ok(Plan { must_restart: settings.servers != saved.servers, settings, cluster, is_new, is_mounted })
     }
 
-    /// The settings with this run's flags laid over them.
-    fn amend(&self, mut settings: Settings) -> Result<Settings> {
+    /// The settings with this run's flags laid over them. So many of their masters are `members` of the group.
+    fn amend(&self, mut settings: Settings, members: usize) -> Result<Settings> {
         if let Some(host) = &self.advertise {
             ensure!(!units::is_wildcard(host), "--advertise {host} is no address that others can call");
             TcpListener::bind(format!("{host}:0"))
@@ -170,7 +173,7 @@ impl Args {
         servers.http = self.http.or(servers.http).filter(|port| *port != 0);
         servers.capacity = self.capacity.or(servers.capacity);
         servers.grace = self.grace.map(units::show_duration).or(servers.grace.take());
-        let masters = wanted(self.masters, settings.master_ports.len(), 1, "master", "remove-master")?;
+        let masters = wanted(self.masters, members, 1, "master", "remove-master")?;
         while settings.master_ports.len() < masters {
             settings.master_ports.push(settings.free_port()?);
         }
