@@ -105,6 +105,26 @@ fn up_does_not_count_a_removed_master_and_brings_it_back_when_asked_for_more() {
 }
 
 #[test]
+fn up_goes_on_without_a_master_from_before_a_recovery_and_takes_no_more_than_it_was_asked_for() {
+    let cluster = Cluster::start(&["--masters", "3"]);
+    cluster.sh("echo kept > a/file");
+    let arguments = cluster.leader().arguments();
+    let value = |flag: &str| arguments.iter().skip_while(|word| *word != flag).nth(1).unwrap();
+    let (address, dir) = (value("--listen"), value("--dir"));
+    cluster.down();
+    cluster.sh(&format!("cairn recover-master {address} --cluster data/cluster.toml --dir {dir}"));
+    let said = cluster.sh("cairn up a --dir data --masters 3 2>&1");
+    assert!(said.contains("before the last rebuild") && said.contains("with 1 master"), "{said}");
+
+    cluster.down();
+    cluster.sh(&format!("mv {dir} kept; rm -r data/master-*; mv kept {dir}"));
+    for _ in 0..2 {
+        assert!(cluster.sh("cairn up a --dir data --masters 2").contains("with 2 masters"));
+    }
+    assert_eq!(cluster.sh("cat a/file"), "kept\n");
+}
+
+#[test]
 fn drain_and_give_up_refuse_what_would_stop_writes_or_drop_a_live_chunkd() {
     let cluster = Cluster::start(&[]);
     cluster.sh("seq 100000 > a/numbers");

@@ -46,5 +46,6 @@ pub fn a_leader_that_removed_itself_sends_callers_with_an_old_file_on() {
     site.start(&new);
     site.admin(&format!("add-master {}", new.address));
     site.admin(&format!("remove-master {}", old.address));
-    assert!(site.sh("cairn status --cluster old.toml").contains(&new.address));
+    let status = serde_json::from_str(&site.sh("cairn status --json --cluster old.toml")).unwrap();
+    assert_eq!(new.status_in(&status)["leader"], true);
 }

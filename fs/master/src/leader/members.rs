@@ -100,8 +100,8 @@ impl Leader {
         self.set_members(&address, None).await
     }
 
-    /// Returns once the live chunkds and clients have been told of every master. One that knew only the master that is
-    /// about to leave would never find the others.
+    /// Tells the clients of every master, and waits until the live chunkds have been told too. One that knew only the
+    /// master that is about to leave would never find the others.
     async fn spread_addresses(&self) {
         self.members_changed.notify_waiters();
         // A whole tick lies between now and then, so the answer to an earlier report has had time to arrive too.

@@ -11,7 +11,7 @@ use crate::{
     process::stop_requested,
     units::{self, show_duration},
 };
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use cairn_wire::{
     master_api::{Change, Request, Role},
     os::OsHost,
@@ -348,10 +348,13 @@ impl<'a> Launch<'a> {
         self.is_new || (too_few && self.settings.servers.advertise.is_none())
     }
 
-    /// Brings into the group the masters that are new, are being replaced, or have moved. One that was removed comes back
-    /// only if it is needed to make up the number that was asked for.
+    /// Brings into the group the masters that are new, are being replaced, or have moved. If a number was asked for, it
+    /// takes as many from outside the group as make that up, those that were removed too.
     async fn enrol_masters(&mut self, servers: &[Server], status: &Status) -> Result<()> {
-        let mut spare = self.settings.master_ports.len() - usize::from(self.masters.unwrap_or(0));
+        let is_in =
+            |port: &&u16| status.masters.iter().any(|member| units::split(&member.address).1 == **port);
+        let present = self.settings.master_ports.iter().filter(is_in).count();
+        let mut missing = self.masters.map(|asked| usize::from(asked).saturating_sub(present));
         for server in servers.iter().filter(|server| !server.is_chunkd && !server.has_failed()) {
             let (port, name) = (self.port(server), &server.name);
             let address = self.settings.address(port);
@@ -379,14 +382,29 @@ impl<'a> Launch<'a> {
                     "going on without {name}: its directory was empty; mount its disk or, if that is lost for good, \
                      run `cairn up --replace {name}`"
                 ));
-            } else if identity.joined && member.is_none() && spare > 0 && !self.replace.contains(name) {
-                spare -= 1;
-                supervisor::stop(self.layout, name).await?;
-            } else if !identity.joined
-                || member.is_none_or(|member| member.address != address || !member.voter)
-            {
-                let request = Request::AddMaster { id: identity.id, address };
-                members::change(&self.admin, &request).await.with_context(|| format!("cannot add {name}"))?;
+                continue;
+            }
+            let is_due = match member {
+                Some(member) => !identity.joined || member.address != address || !member.voter,
+                None => {
+                    self.replace.contains(name) || missing.map_or(!identity.joined, |missing| missing > 0)
+                }
+            };
+            if !is_due {
+                if member.is_none() {
+                    supervisor::stop(self.layout, name).await?;
+                }
+                continue;
+            }
+            match members::change(&self.admin, &Request::AddMaster { id: identity.id, address }).await {
+                Ok(()) if member.is_none() => missing = missing.map(|missing| missing.saturating_sub(1)),
+                Ok(()) => {}
+                // The cluster has done without it since it was removed.
+                Err(error) if member.is_none() && identity.joined => {
+                    supervisor::stop(self.layout, name).await?;
+                    warn(format!("going on without {name}: {error:#}"));
+                }
+                Err(error) => return Err(error.context(format!("cannot add {name}"))),
             }
         }
         members::record(&self.admin).await.map(drop)
