@@ -193,6 +193,8 @@ struct State {
     content: Content,
     /// How many more changes the process lives to make.
     fuse: Option<usize>,
+    /// A word that no write has held since it was named.
+    awaited: Option<&'static [u8]>,
     /// The content when the fuse blew. What the process does afterwards comes to nothing.
     at_death: Option<Content>,
     due: Option<Mishap>,
@@ -258,6 +260,15 @@ impl SimDisk {
     /// Has the process die after this many more writes, syncs and changes of name.
     pub fn light_fuse(&self, changes: usize) {
         self.0.lock().fuse = Some(changes);
+    }
+
+    /// `is_awaiting` then says whether this word has yet to be written.
+    pub fn await_word(&self, word: &'static [u8]) {
+        self.0.lock().awaited = Some(word);
+    }
+
+    pub fn is_awaiting(&self) -> bool {
+        self.0.lock().awaited.is_some()
     }
 
     pub fn has_blown(&self) -> bool {
@@ -422,6 +433,7 @@ impl DiskFile for Handle {
 
     fn write_at(&self, at: u64, bytes: &[u8]) -> io::Result<()> {
         let mut state = self.0.change();
+        state.awaited.take_if(|word| bytes.windows(word.len()).any(|part| part == *word));
         let wanted = if state.strikes(Mishap::Full) { bytes.len() / 2 } else { bytes.len() };
         let fitting = state.content.take(self.1, at + wanted as u64).saturating_sub(at) as usize;
         if fitting > 0 {

@@ -23,8 +23,8 @@ use tokio::{sync::oneshot, time::timeout};
 /// The operator gives a command up after this long. It may still take effect.
 const PATIENCE: Duration = Duration::from_secs(8);
 
-/// A removal writes and syncs one entry, and then writes another. A leader that crashes next is alone in having that.
-const UNTIL_LAST_SYNC: usize = 3;
+/// An entry of the log that changes the members holds this.
+const MEMBERS: &[u8] = b"Members";
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -61,16 +61,20 @@ pub fn strike_changes(sim: &mut Sim, faults: &mut Faults, dice: &mut Dice, tally
     }
 }
 
-/// Mostly it stops the leader within its next few writes, which are those of the change.
+/// Waits for the change's first entry. Mostly it then stops the leader within its next few writes.
 fn strike(sim: &mut Sim, faults: &mut Faults, dice: &mut Dice, tally: &mut Tally) {
+    if let Some(leader) = sim.leader() {
+        let disk = sim.world.disk(leader).clone();
+        disk.await_word(MEMBERS);
+        sim.world.run_while(PATIENCE, |_| disk.is_awaiting());
+    }
     match (dice.below(6), sim.leader()) {
         (0, _) => {}
-        (1 | 2, Some(leader)) => {
-            sim.world.stop_after(UNTIL_LAST_SYNC, leader, Outage::Crash, dice.millis(20..3000));
-        }
+        // The leader is then alone in having the next entry.
+        (1 | 2, Some(leader)) => sim.world.stop_after(1, leader, Outage::Crash, dice.millis(20..3000)),
         (3 | 4, Some(leader)) => {
             let outage = dice.pick(&[Outage::Crash, Outage::PowerLoss]);
-            sim.world.stop_after(dice.below(10), leader, outage, dice.millis(20..3000));
+            sim.world.stop_after(dice.below(8), leader, outage, dice.millis(20..3000));
         }
         _ => {
             let events = dice.scale(1..128);
