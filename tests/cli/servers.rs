@@ -6,6 +6,11 @@ use crate::{
     refused,
 };
 
+fn address_and_dir(master: &Pid) -> (String, String) {
+    let value = |flag: &str| master.arguments().into_iter().skip_while(|word| word != flag).nth(1).unwrap();
+    (value("--listen"), value("--dir"))
+}
+
 #[test]
 fn a_server_refuses_a_directory_or_an_address_that_is_not_its_own() {
     let (cluster, port) = (Cluster::start(&[]), free_ports(2));
@@ -108,9 +113,7 @@ fn up_does_not_count_a_removed_master_and_brings_it_back_when_asked_for_more() {
 fn up_goes_on_without_a_master_from_before_a_recovery_and_takes_no_more_than_it_was_asked_for() {
     let cluster = Cluster::start(&["--masters", "3"]);
     cluster.sh("echo kept > a/file");
-    let arguments = cluster.leader().arguments();
-    let value = |flag: &str| arguments.iter().skip_while(|word| *word != flag).nth(1).unwrap();
-    let (address, dir) = (value("--listen"), value("--dir"));
+    let (address, dir) = address_and_dir(&cluster.leader());
     cluster.down();
     cluster.sh(&format!("cairn recover-master {address} --cluster data/cluster.toml --dir {dir}"));
     let said = cluster.sh("cairn up a --dir data --masters 3 2>&1");
@@ -145,8 +148,7 @@ fn one_master_of_three_is_enough_to_recover_from_once_the_others_have_stopped() 
     cluster.sh("seq 100000 > a/large; echo small > a/small");
     // The leader is sure to have every change.
     let (leader, masters) = (cluster.leader(), cluster.masters());
-    let value = |flag: &str| leader.arguments().into_iter().skip_while(|word| word != flag).nth(1).unwrap();
-    let (address, dir) = (value("--listen"), value("--dir"));
+    let (address, dir) = address_and_dir(&leader);
     let recover = |address: &str, dir: &str| {
         format!("cairn recover-master {address} --cluster data/cluster.toml --dir {dir}")
     };

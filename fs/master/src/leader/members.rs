@@ -1,6 +1,6 @@
 //! Adding, replacing, moving and removing masters.
 
-use super::{Leader, Result, status::REPORTS_LOOK_EVERY};
+use super::{Leader, Result};
 use crate::storage::log::Members;
 use cairn_wire::{
     master_api::{Answer, Failure, Reply},
@@ -13,7 +13,6 @@ use std::{
     sync::atomic::Ordering::Relaxed,
     time::Duration,
 };
-use tokio::time::sleep;
 
 /// A master that has not caught up by now is asked after again.
 const CATCH_UP_TIME: Duration = Duration::from_secs(10);
@@ -106,9 +105,7 @@ impl Leader {
         self.members_changed.notify_waiters();
         // A whole tick lies between now and then, so the answer to an earlier report has had time to arrive too.
         let due = self.tick() + 2;
-        while self.fleet.lock().count(|chunkd| !chunkd.is_dead() && chunkd.heard < due) > 0 {
-            sleep(REPORTS_LOOK_EVERY).await;
-        }
+        self.await_chunkds(|chunkd| !chunkd.is_dead() && chunkd.heard < due).await;
     }
 
     /// Leaves `voter` as the only member at `address`.

@@ -19,7 +19,7 @@ use futures::future::join_all;
 use std::time::Duration;
 
 /// How soon a call that waits for the chunkds' reports notices the last one.
-pub(super) const REPORTS_LOOK_EVERY: Duration = Duration::from_millis(20);
+const REPORTS_LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// Advice names this before giving up, which cannot be taken back.
 const START_CHUNKD: &str = "start it with cairn up, or with its chunkd command";
@@ -31,7 +31,12 @@ fn chunks_have(count: u64) -> String {
 impl Leader {
     /// Returns once every chunkd has reported to this leader or counts as dead, which takes seconds at most.
     pub(super) async fn await_reports(&self) {
-        while self.fleet.lock().count(Member::is_unknown) > 0 {
+        self.await_chunkds(Member::is_unknown).await;
+    }
+
+    /// Returns once no chunkd `is_awaited`.
+    pub(super) async fn await_chunkds(&self, is_awaited: impl Fn(&Member) -> bool) {
+        while self.fleet.lock().count(&is_awaited) > 0 {
             tokio::time::sleep(REPORTS_LOOK_EVERY).await;
         }
     }

@@ -4,7 +4,7 @@ use crate::{
     actors::Cue,
     cluster::Sim,
     faults::Faults,
-    operator::Result,
+    operator::{Result, add_master},
     run::{Tally, give},
 };
 use cairn_simulation::{
@@ -13,7 +13,7 @@ use cairn_simulation::{
 };
 use cairn_wire::{
     cluster::Cluster,
-    master_api::{Answer, Reply, Request},
+    master_api::Request,
     masters::Masters,
     rpc::{Credentials, Pool},
 };
@@ -99,14 +99,9 @@ fn begin(sim: &mut Sim, step: Step, master: Machine) -> oneshot::Receiver<bool> 
 
 async fn command(host: SimHost, cluster: &Cluster, step: Step, address: String) -> Result<()> {
     let pool = Pool::new(Arc::new(host), Credentials::new(cluster)?);
-    let request = match step {
-        Step::Remove => Request::RemoveMaster { address },
-        Step::Add => match pool.call::<Answer, _>(&address, 0, &Request::Identify, Default::default()).await?
-        {
-            (Ok(Reply::Identity(identity)), _) => Request::AddMaster { id: identity.id, address },
-            _ => return Err("the master does not say who it is".into()),
-        },
-    };
-    Masters::new(pool, cluster.masters.clone()).call(&request).await?;
-    Ok(())
+    let masters = Masters::new(pool.clone(), cluster.masters.clone());
+    match step {
+        Step::Remove => Ok(masters.call(&Request::RemoveMaster { address }).await.map(drop)?),
+        Step::Add => add_master(&pool, &masters, address).await,
+    }
 }

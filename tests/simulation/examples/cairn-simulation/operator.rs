@@ -128,11 +128,7 @@ impl Operator {
             }
         }
         for address in self.masters_that_are_out(status) {
-            let identity = pool.call::<Answer, _>(&address, 0, &Request::Identify, Default::default()).await;
-            if let Ok((Ok(Reply::Identity(identity)), _)) = identity {
-                let _tried_again_if_need_be =
-                    masters.call(&Request::AddMaster { id: identity.id, address }).await;
-            }
+            let _tried_again_if_need_be = add_master(pool, masters, address).await;
         }
         Ok(())
     }
@@ -192,6 +188,14 @@ impl Operator {
         }
         note_files(history, &contents, moment)
     }
+}
+
+/// As `cairn add-master`.
+pub async fn add_master(pool: &Pool, masters: &Masters, address: String) -> Result<()> {
+    let (answer, _) = pool.call::<Answer, _>(&address, 0, &Request::Identify, Default::default()).await?;
+    let Ok(Reply::Identity(identity)) = answer else { return Err("it is not a master".into()) };
+    masters.call(&Request::AddMaster { id: identity.id, address }).await?;
+    Ok(())
 }
 
 /// Adds the last read of each file that is not a log to the history.

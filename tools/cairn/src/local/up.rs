@@ -123,8 +123,9 @@ impl Args {
             Some(saved) if !is_new => saved,
             _ => Settings::new(),
         };
+        let cluster = if is_new { None } else { Some(self.saved_cluster(layout)?) };
         // A master that was removed keeps its port and its directory, but does not count.
-        let members = if is_new { Vec::new() } else { Cluster::load(&layout.cluster_file())?.masters };
+        let members = cluster.as_ref().map_or(&[][..], |cluster| &cluster.masters);
         let is_member = |port: &&u16| members.contains(&saved.address(**port));
         let mut settings = self.amend(saved.clone(), saved.master_ports.iter().filter(is_member).count())?;
         settings.mount = point.to_owned();
@@ -136,7 +137,10 @@ impl Args {
                 bail!("cannot replace {name}: {} is not empty", layout.root.join(name).display());
             }
         }
-        let mut cluster = if is_new { self.new_cluster(&settings)? } else { self.saved_cluster(layout)? };
+        let mut cluster = match cluster {
+            Some(cluster) => cluster,
+            None => self.new_cluster(&settings)?,
+        };
         for address in &mut cluster.masters {
             if let Some(port) = saved.master_ports.iter().find(|port| saved.address(**port) == *address) {
                 *address = settings.address(*port);
