@@ -9,8 +9,9 @@ use crate::{
     mounts::Mounts,
 };
 use std::{
-    fs,
-    os::unix::fs::MetadataExt,
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
     thread,
     time::Duration,
@@ -25,6 +26,7 @@ struct Counted {
 struct Calls {
     questions: u64,
     commits: u64,
+    appends: u64,
     reads: u64,
     read_bytes: u64,
 }
@@ -40,7 +42,9 @@ impl Counted {
         let [questions, commits, reads, read_bytes] =
             ["master_questions", "master_commits", "chunkd_reads", "chunkd_read_bytes"]
                 .map(|name| sum_of(&all, &format!("cairn_{name}_total")));
-        Calls { questions, commits, reads, read_bytes }
+        let of_appends: Vec<&str> = all.lines().filter(|line| line.contains(r#"call="append""#)).collect();
+        let appends = sum_of(&of_appends.join("\n"), "cairn_chunkd_call_seconds_count");
+        Calls { questions, commits, appends, reads, read_bytes }
     }
 
     fn during(&self, work: impl FnOnce()) -> Calls {
@@ -50,6 +54,7 @@ impl Counted {
         let calls = Calls {
             questions: after.questions - before.questions,
             commits: after.commits - before.commits,
+            appends: after.appends - before.appends,
             reads: after.reads - before.reads,
             read_bytes: after.read_bytes - before.read_bytes,
         };
@@ -234,4 +239,39 @@ fn a_directorys_maker_need_not_ask_whether_its_names_are_free() {
     counted.eventually("twenty files to be made with few questions", |a, _| {
         counted.during(|| make_tree(&a, 1, 20)).questions <= 5
     });
+}
+
+/// A handle that has synced after each of its writes.
+fn journal(path: &Path) -> File {
+    let mut file = File::options().create(true).read(true).append(true).open(path).unwrap();
+    for _ in 0..4 {
+        file.write_all(b"entry\n").unwrap();
+        file.sync_data().unwrap();
+    }
+    file
+}
+
+#[test]
+fn a_journals_write_goes_ahead_of_its_sync() {
+    let counted = Counted::start();
+    counted.eventually("a sync to find its work done", |a, _| {
+        let mut file = journal(&a.join("log"));
+        file.write_all(b"entry\n").unwrap();
+        assert_eq!(file.metadata().unwrap().len(), 30);
+        counted.during(|| file.sync_data().unwrap()).appends == 0
+    });
+}
+
+#[test]
+fn a_journals_sync_covers_what_was_read_after_its_write() {
+    let counted = Counted::start();
+    let (a, b) = counted.mounts.both("log");
+    let mut file = journal(&a);
+    file.write_all(b"entry\n").unwrap();
+    assert_eq!(file.metadata().unwrap().len(), 30);
+    File::options().append(true).open(b).unwrap().write_all(b"other\n").unwrap();
+    let mut line = [0; 6];
+    file.read_exact_at(&mut line, 30).unwrap();
+    assert_eq!(&line, b"other\n");
+    assert!(counted.during(|| file.sync_data().unwrap()).appends > 0);
 }

@@ -7,6 +7,7 @@ use crate::{
     losses::REPORTING_TIME,
     open_files::{Hold, OpenFile},
     read_ahead::Reading,
+    rhythm::Rhythm,
     seen::Seen,
     stream::{BATCH_COST, Lack, Stream, Then},
     tail::attr_with,
@@ -46,6 +47,7 @@ pub struct File {
     pub(crate) is_mapper: AtomicBool,
     pub(crate) reading: Mutex<Reading>,
     pub(crate) seen: Mutex<Seen>,
+    pub(crate) rhythm: Mutex<Rhythm>,
     pub(crate) witness: Option<Arc<dyn Witness>>,
 }
 
@@ -79,6 +81,7 @@ impl File {
             is_mapper: AtomicBool::new(false),
             reading: Mutex::default(),
             seen: Mutex::default(),
+            rhythm: Mutex::default(),
             witness: None,
         }
     }
@@ -142,11 +145,7 @@ impl File {
     pub async fn sync_stream(&self) -> Result<()> {
         let Hold { shared, file } = &self.hold;
         let seen = self.seen.lock().clone();
-        let by_last_batch = {
-            let mut stream = file.stream.lock();
-            stream.is_filled_by(&self.fate) && stream.close(shared, |batch| batch.sync = true)
-        };
-        file.work.notify_one();
+        let by_last_batch = self.rhythm.lock().note_sync() || self.sync_with_filling_batch();
         self.writing(file.settle(shared).map(|()| self.check_fate())).await?;
         // The last batch made all before it in its own chunk stable, if that is where it went.
         let (last_chunk, unsynced) = {
@@ -172,6 +171,17 @@ impl File {
             self.check_fate()
         })
         .await
+    }
+
+    /// If this handle has written to the batch that is being filled, sends that now, to be synced.
+    fn sync_with_filling_batch(&self) -> bool {
+        let Hold { shared, file } = &self.hold;
+        let mut stream = file.stream.lock();
+        let is_closed = stream.is_filled_by(&self.fate) && stream.close(shared, |batch| batch.sync = true);
+        if is_closed {
+            file.work.notify_one();
+        }
+        is_closed
     }
 
     /// Reads `len` bytes, or fewer if the file ends first.
@@ -280,13 +290,20 @@ impl File {
             }
             // The start of a record has waited for room for all of it.
             let needed = if matches!(then, Then::AwaitRest) { RECORD_BYTES } else { data.len() };
-            if !stream.is_rest_of_record(&self.fate, at, data.len(), &then)
+            let is_rest = stream.is_rest_of_record(&self.fate, at, data.len(), &then);
+            if !is_rest
                 && let Some(lack) = stream
                     .lack(shared, 0, needed + BATCH_COST)
                     .or_else(|| stream.lack_of_allowance(shared, needed))
             {
                 return Ok(Some(lack));
             }
+            let then = if matches!(then, Then::Linger) && !is_rest {
+                if self.rhythm.lock().note_write() { Then::Sync } else { Then::Linger }
+            } else {
+                self.rhythm.lock().note_other_write();
+                then
+            };
             let is_news = stream.push(shared, &self.fate, at, data, then);
             self.last_batch.store(stream.last_batch, Relaxed);
             if let Some(witness) = &self.witness {

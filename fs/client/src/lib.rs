@@ -53,6 +53,7 @@ mod read;
 mod read_ahead;
 mod revise;
 mod revision;
+mod rhythm;
 mod seen;
 mod sender;
 mod settle;

@@ -51,9 +51,11 @@ impl Seen {
 impl File {
     pub(crate) fn note_read(&self, extent: &Extent, read_to: u32) {
         let mut seen = self.seen.lock();
-        if seen.note(extent, read_to)
-            && let Some(witness) = &self.witness
-        {
+        if !seen.note(extent, read_to) {
+            return;
+        }
+        self.rhythm.lock().note_read();
+        if let Some(witness) = &self.witness {
             witness.read(Position { chunk: extent.chunk, len: read_to });
         }
     }

@@ -66,6 +66,8 @@ pub enum Lack {
 pub enum Then<'a> {
     /// It waits a moment for more, unless it is full.
     Linger,
+    /// It is closed, and asks for a sync.
+    Sync,
     /// It is closed, and this has the last word on it.
     Close(&'a mut (dyn FnMut(&mut Batch) + Send)),
     /// The write may be only the start of a record, so nothing closes the batch until that is settled.
@@ -264,6 +266,7 @@ impl Stream {
         }
         self.written_whole &= at.is_some();
         let is_closed = match then {
+            Then::Sync => self.close(shared, |batch| batch.sync = true),
             Then::Close(finish) => self.close(shared, finish),
             Then::Linger => is_full && self.close(shared, |_| {}),
             Then::AwaitRest => false,

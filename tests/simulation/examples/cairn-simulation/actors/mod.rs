@@ -253,6 +253,9 @@ impl Actor {
 
     async fn append_some(&mut self, log: usize) -> Result<()> {
         let handle = self.resume(log).await?;
+        if self.dice.one_in(8) {
+            self.keep_journal(&handle, log).await?;
+        }
         for _ in 0..self.dice.below(5) {
             // Now and then one that needs a block of its own, so that a batch can land in part.
             let len = if self.dice.one_in(400) { 66_000 } else { self.dice.scale(record::SHORTEST..1500) };
@@ -276,6 +279,20 @@ impl Actor {
         Ok(())
     }
 
+    /// Syncs after each write, which the client soon foresees. Other writers may come between the last and its sync.
+    async fn keep_journal(&mut self, handle: &Handle, log: usize) -> Result<()> {
+        for _ in 0..self.dice.within(3..6) {
+            self.write(handle, &self.begin(handle, record::SHORTEST, None)).await?;
+            self.settle(handle, true).await?;
+        }
+        self.write(handle, &self.begin(handle, record::SHORTEST, None)).await?;
+        tokio::time::sleep(Duration::from_millis(self.dice.below(100) as u64)).await;
+        if log == SHARED && self.dice.one_in(2) {
+            self.read_through(&handle.file, true).await?;
+        }
+        self.settle(handle, true).await
+    }
+
     async fn finish(&mut self, log: usize) -> Result<()> {
         let handle = self.resume(log).await?;
         self.write(&handle, &self.begin(&handle, record::SHORTEST, None)).await?;
@@ -283,12 +300,18 @@ impl Actor {
     }
 
     async fn read(&mut self) -> Result<()> {
-        let (file, begun) = (self.client.create(path(SHARED)).await?, self.now());
+        let (file, sync) = (self.client.create(path(SHARED)).await?, self.dice.one_in(4));
+        self.read_through(&file, sync).await
+    }
+
+    /// Reads the shared log.
+    async fn read_through(&self, file: &File, sync: bool) -> Result<()> {
+        let begun = self.now();
         let bytes = file.read(0, usize::MAX).await?.to_vec();
         tracing::info!("has read {} bytes, since {:?}", bytes.len(), begun.time);
         let reading = Reading { log: SHARED, begun, ended: self.now(), bytes, synced: false };
         self.stage.history.lock().readings.push(reading.clone());
-        if self.dice.one_in(4) {
+        if sync {
             file.sync().await?;
             let ended = self.now();
             self.stage.history.lock().readings.push(Reading { ended, synced: true, ..reading });
