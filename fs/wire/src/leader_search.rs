@@ -2,7 +2,7 @@
 //!
 //! A master that was removed or is cut off goes on naming the last leader that it knew, so hints may lead in a circle.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 use tokio::time::Instant;
 
 /// Longer than an election. Asking every master sooner could mean waiting for one whose machine is off.
@@ -14,9 +14,9 @@ pub enum Search {
     FollowingHints {
         since: Instant,
     },
-    /// So many more masters are asked in order, whatever the hints say.
+    /// Each master is asked once, and a hint only sets the order.
     Sweeping {
-        left: usize,
+        done: BTreeSet<usize>,
     },
 }
 
@@ -26,16 +26,21 @@ impl Search {
         if hint == Some(asked) {
             return asked;
         }
-        *self = match *self {
-            Search::Idle | Search::Sweeping { left: 1 } => Search::FollowingHints { since: now },
-            Search::FollowingHints { since } if now < since + HINTS_FOR => Search::FollowingHints { since },
-            Search::FollowingHints { .. } => Search::Sweeping { left: masters },
-            Search::Sweeping { left } => Search::Sweeping { left: left - 1 },
-        };
-        match (self, hint) {
-            (Search::FollowingHints { .. }, Some(hint)) => hint,
-            _ => (asked + 1) % masters,
+        match self {
+            Search::Idle => *self = Search::FollowingHints { since: now },
+            Search::FollowingHints { since } if now < *since + HINTS_FOR => {}
+            Search::FollowingHints { .. } => *self = Search::Sweeping { done: BTreeSet::new() },
+            Search::Sweeping { .. } => {}
         }
+        if let Search::Sweeping { done } = self {
+            done.insert(asked);
+            let in_order = (1..masters).map(|step| (asked + step) % masters);
+            if let Some(next) = hint.into_iter().chain(in_order).find(|master| !done.contains(master)) {
+                return next;
+            }
+            *self = Search::FollowingHints { since: now };
+        }
+        hint.unwrap_or((asked + 1) % masters)
     }
 }
 
@@ -75,6 +80,13 @@ mod tests {
         let (early, late) = asked.split_at(TRIES_ON_HINTS as usize);
         assert!(early.iter().all(|master| [1, 2].contains(master)), "{early:?}");
         assert!(late.chunks_exact(30).all(|tries| tries.contains(&LEADER)), "{late:?}");
+    }
+
+    #[test]
+    fn a_right_hint_is_followed_while_every_master_is_being_asked() {
+        let hints = [None, Some(2), Some(1), Some(LEADER), None];
+        let asked: Vec<usize> = walk(1, hints).skip_while(|master| *master != 3).take(2).collect();
+        assert_eq!(asked, [3, LEADER]);
     }
 
     #[test]
