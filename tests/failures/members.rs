@@ -11,7 +11,8 @@ pub fn a_removed_master_that_goes_on_running_keeps_nobody_from_the_leader() {
     let place = site.masters.iter().position(|master| master.name == leader.name).unwrap();
     let [next, last] = [1, 2].map(|step| &site.masters[(place + step) % 3]);
 
-    site.admin(&format!("remove-master {}", next.address));
+    let said = site.admin(&format!("remove-master {}", next.address));
+    assert!(said.contains(&format!("Stop the master at {}.", next.address)), "{said}");
     site.admin(&format!("remove-master {}", leader.address));
     assert_eq!(site.leader().name, last.name);
     leader.kill();

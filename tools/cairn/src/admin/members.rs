@@ -69,10 +69,10 @@ impl Remove {
     pub async fn run(self) -> Result<()> {
         let (admin, address) = (self.target.connect()?, self.address);
         let members = admin.status().await?.masters;
-        if !members.iter().any(|member| member.address == address) {
+        let Some(leaving) = members.iter().find(|member| member.address == address) else {
             let known: Vec<&str> = members.iter().map(|member| member.address.as_str()).collect();
             bail!("{address} is not a master of this cluster, which has {}", known.join(", "));
-        }
+        };
         let left: Vec<_> =
             members.iter().filter(|member| member.voter && member.address != address).collect();
         if left.is_empty() {
@@ -85,7 +85,11 @@ impl Remove {
         }
         let request = Request::RemoveMaster { address: address.clone() };
         change(&admin, &request).await.with_context(|| format!("cannot remove {address}"))?;
-        report(&admin).await
+        report(&admin).await?;
+        if leaving.up {
+            say!("Stop the master at {address}. It does not stop by itself.");
+        }
+        Ok(())
     }
 }
 
