@@ -1,4 +1,4 @@
-//! Measures how long appends pause when a server dies or hangs, and how long repair takes.
+//! Measures how long appends and changes of names pause when a server dies or hangs, and how long repair takes.
 //!
 //! `cargo bench --bench failover` prints the figures in docs/internals/performance.md, and fails if a target
 //! is missed.
@@ -11,7 +11,8 @@ mod rig;
 
 use rig::{Ack, Ledger, Plan, Site, Worker};
 use std::{
-    fs::File,
+    fs::{self, File},
+    path::Path,
     process::ExitCode,
     time::{Duration, Instant},
 };
@@ -22,7 +23,8 @@ const ROUNDS: usize = 5;
 const REST: Duration = Duration::from_millis(5);
 
 fn main() -> ExitCode {
-    println!("| failure | median pause | longest pause | target |\n|---|---|---|---|");
+    println!("| failure | appends: median | longest | names: median | longest | target |");
+    println!("|---|---|---|---|---|---|");
     let mut met = true;
     for (what, leader, hangs, target) in [
         ("a chunkd is killed", false, false, 1.0),
@@ -33,10 +35,14 @@ fn main() -> ExitCode {
         if std::env::args().any(|word| word == "repair") {
             break;
         }
-        let pauses = pauses(leader, hangs);
-        let (median, longest) = (pauses[ROUNDS / 2].as_secs_f64(), pauses[ROUNDS - 1].as_secs_f64());
-        println!("| {what} | {median:.2} s | {longest:.2} s | {target} s |");
-        met &= longest < target;
+        print!("| {what} |");
+        for mut pauses in pauses(leader, hangs) {
+            pauses.sort();
+            let (median, longest) = (pauses[ROUNDS / 2].as_secs_f64(), pauses[ROUNDS - 1].as_secs_f64());
+            print!(" {median:.2} s | {longest:.2} s |");
+            met &= longest < target;
+        }
+        println!(" {target} s |");
     }
     let (lost, took) = repair();
     println!(
@@ -46,8 +52,19 @@ fn main() -> ExitCode {
     if met && took.as_secs() < 60 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// For each round, the longest that any of eight writers took over one append. Sorted.
-fn pauses(leader: bool, hangs: bool) -> Vec<Duration> {
+/// Renames a file back and forth, which always needs the leader. Appends often do not.
+fn renamer(path: &Path) -> Worker {
+    File::create(path).unwrap();
+    let (mut from, mut to) = (path.to_owned(), path.with_extension("moved"));
+    Worker::repeat("the renamer", REST, move || {
+        fs::rename(&from, &to)?;
+        std::mem::swap(&mut from, &mut to);
+        Ok(())
+    })
+}
+
+/// For each round, the longest that any of eight writers took over one append, and the longest that a rename took.
+fn pauses(leader: bool, hangs: bool) -> [Vec<Duration>; 2] {
     let site = Site::new(PLAN);
     let mounts = ["a", "b"].map(|name| site.mount(name));
     let round = |round: usize| {
@@ -58,6 +75,7 @@ fn pauses(leader: bool, hangs: bool) -> Vec<Duration> {
         let acks = [Ack::Close, Ack::Close, Ack::Sync, Ack::Sync];
         let mut writers: Vec<Worker> =
             logs.iter().flat_map(|log| acks.map(|ack| ledger.writer(log, ack, 1, REST))).collect();
+        let mut renamers = vec![renamer(&mounts[0].dir.join(format!("name-{round}")))];
         Worker::wait_for_progress(&mut writers, 50);
         // The newest chunk is the open one, and each of its replicas has its turn.
         let victim =
@@ -67,20 +85,21 @@ fn pauses(leader: bool, hangs: bool) -> Vec<Duration> {
         } else {
             victim.kill()
         }
+        Worker::wait_for_progress(&mut renamers, 10);
         Worker::wait_for_progress(&mut writers, 100);
-        let pause = writers.iter().map(Worker::longest_step).max().unwrap();
+        let longest = |workers: &[Worker]| workers.iter().map(Worker::longest_step).max().unwrap();
+        let pauses = (longest(&writers), longest(&renamers));
         if hangs {
             victim.pid().resume()
         } else {
             site.start(&victim)
         }
-        writers.into_iter().for_each(Worker::finish);
+        writers.into_iter().chain(renamers).for_each(Worker::finish);
         ledger.check(&logs[0]);
-        pause
+        pauses
     };
-    let mut pauses: Vec<Duration> = (0..ROUNDS).map(round).collect();
-    pauses.sort();
-    pauses
+    let (appends, renames) = (0..ROUNDS).map(round).unzip();
+    [appends, renames]
 }
 
 /// Replaces a chunkd that has a replica of every chunk of 1 GiB that does not compress. The new one
