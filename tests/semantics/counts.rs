@@ -11,7 +11,7 @@ use crate::{
 use std::{
     fs::{self, File},
     io::Write,
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     thread,
     time::Duration,
@@ -27,6 +27,7 @@ struct Calls {
     questions: u64,
     commits: u64,
     appends: u64,
+    syncs: u64,
     reads: u64,
     read_bytes: u64,
 }
@@ -44,7 +45,8 @@ impl Counted {
                 .map(|name| sum_of(&all, &format!("cairn_{name}_total")));
         let of_appends: Vec<&str> = all.lines().filter(|line| line.contains(r#"call="append""#)).collect();
         let appends = sum_of(&of_appends.join("\n"), "cairn_chunkd_call_seconds_count");
-        Calls { questions, commits, appends, reads, read_bytes }
+        let syncs = sum_of(&all, "cairn_chunkd_sync_seconds_count");
+        Calls { questions, commits, appends, syncs, reads, read_bytes }
     }
 
     fn during(&self, work: impl FnOnce()) -> Calls {
@@ -55,6 +57,7 @@ impl Counted {
             questions: after.questions - before.questions,
             commits: after.commits - before.commits,
             appends: after.appends - before.appends,
+            syncs: after.syncs - before.syncs,
             reads: after.reads - before.reads,
             read_bytes: after.read_bytes - before.read_bytes,
         };
@@ -243,7 +246,7 @@ fn a_directorys_maker_need_not_ask_whether_its_names_are_free() {
 
 /// A handle that has synced after each of its writes.
 fn journal(path: &Path) -> File {
-    let mut file = File::options().create(true).read(true).append(true).open(path).unwrap();
+    let mut file = File::options().create(true).append(true).open(path).unwrap();
     for _ in 0..4 {
         file.write_all(b"entry\n").unwrap();
         file.sync_data().unwrap();
@@ -252,26 +255,23 @@ fn journal(path: &Path) -> File {
 }
 
 #[test]
-fn a_journals_write_goes_ahead_of_its_sync() {
+fn a_journals_write_and_its_sync_share_a_call() {
     let counted = Counted::start();
-    counted.eventually("a sync to find its work done", |a, _| {
+    counted.eventually("a write and a sync to take one call", |a, _| {
         let mut file = journal(&a.join("log"));
-        file.write_all(b"entry\n").unwrap();
-        assert_eq!(file.metadata().unwrap().len(), 30);
-        counted.during(|| file.sync_data().unwrap()).appends == 0
+        counted.during(|| file.write_all(b"entry\n").and_then(|()| file.sync_data()).unwrap()).appends == 1
     });
 }
 
 #[test]
-fn a_journals_sync_covers_what_was_read_after_its_write() {
+fn a_journals_write_is_synced_unasked_but_a_late_sync_asks_again() {
     let counted = Counted::start();
-    let (a, b) = counted.mounts.both("log");
-    let mut file = journal(&a);
-    file.write_all(b"entry\n").unwrap();
-    assert_eq!(file.metadata().unwrap().len(), 30);
-    File::options().append(true).open(b).unwrap().write_all(b"other\n").unwrap();
-    let mut line = [0; 6];
-    file.read_exact_at(&mut line, 30).unwrap();
-    assert_eq!(&line, b"other\n");
+    let mut file = journal(&counted.mounts.both("log").0);
+    let write = || {
+        file.write_all(b"entry\n").unwrap();
+        // It waits for the write.
+        assert_eq!(file.metadata().unwrap().len(), 30);
+    };
+    assert!(counted.during(write).syncs >= 3);
     assert!(counted.during(|| file.sync_data().unwrap()).appends > 0);
 }

@@ -145,7 +145,7 @@ impl File {
     pub async fn sync_stream(&self) -> Result<()> {
         let Hold { shared, file } = &self.hold;
         let seen = self.seen.lock().clone();
-        let by_last_batch = self.rhythm.lock().note_sync() || self.sync_with_filling_batch();
+        let by_last_batch = self.sync_is_on_its_way() || self.sync_with_filling_batch();
         self.writing(file.settle(shared).map(|()| self.check_fate())).await?;
         // The last batch made all before it in its own chunk stable, if that is where it went.
         let (last_chunk, unsynced) = {
@@ -171,6 +171,13 @@ impl File {
             self.check_fate()
         })
         .await
+    }
+
+    /// Whether the last write has asked for the sync, and still awaits its answer. An answer that came earlier says
+    /// nothing of a lock that was lost since, or of pages that another handle has cached since.
+    fn sync_is_on_its_way(&self) -> bool {
+        let was_foreseen = self.rhythm.lock().note_sync();
+        was_foreseen && self.hold.file.stream.lock().settled < self.last_batch.load(Relaxed)
     }
 
     /// If this handle has written to the batch that is being filled, sends that now, to be synced.
