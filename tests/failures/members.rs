@@ -12,7 +12,10 @@ pub fn a_removed_master_that_goes_on_running_keeps_nobody_from_the_leader() {
     let [next, last] = [1, 2].map(|step| &site.masters[(place + step) % 3]);
 
     let said = site.admin(&format!("remove-master {}", next.address));
-    assert!(said.contains(&format!("Stop the master at {}.", next.address)), "{said}");
+    assert!(
+        said.contains(&format!("Stop the master at {}, which is process {} ", next.address, next.pid().0)),
+        "{said}"
+    );
     site.admin(&format!("remove-master {}", leader.address));
     assert_eq!(site.leader().name, last.name);
     leader.kill();

@@ -87,7 +87,10 @@ impl Remove {
         change(&admin, &request).await.with_context(|| format!("cannot remove {address}"))?;
         report(&admin).await?;
         if leaving.up {
-            say!("Stop the master at {address}. It does not stop by itself.");
+            say!(
+                "Stop the master at {address}, which is process {} there. It does not stop by itself.",
+                leaving.pid
+            );
         }
         Ok(())
     }
