@@ -1,7 +1,7 @@
 //! Writing an existing file again from offset 0, without `O_TRUNC`, as `scp` does.
 
 use crate::{calls::*, mounts::Mounts};
-use libc::{EPERM, O_RDONLY, O_WRONLY};
+use libc::{EPERM, O_DSYNC, O_RDONLY, O_SYNC, O_WRONLY};
 use std::{
     fs::{self, File, Permissions},
     os::unix::fs::{FileExt, MetadataExt, PermissionsExt},
@@ -56,6 +56,36 @@ fn a_rewrite_that_stops_short_leaves_the_old_content() {
         assert_holds(&a, &old);
         assert_holds(&b, &old);
     }
+}
+
+#[test]
+fn a_synchronous_rewrite_is_stored_when_it_returns_or_is_refused() {
+    let mounts = Mounts::start();
+    for flag in [O_SYNC, O_DSYNC] {
+        let (a, b) = mounts.both(flag.to_string());
+        put(&b, "0123456789");
+        let file = open(&a, O_WRONLY | flag);
+        assert_fails(write(&file, b"abcd"), EPERM);
+        assert_fails(file.write_at(b"efghij", 4), EPERM);
+        close(file).unwrap();
+        assert_holds(&b, b"0123456789");
+
+        let (file, new) = (open(&a, O_WRONLY | flag), noise(1, 512 * KIB));
+        write(&file, &new).unwrap();
+        assert_holds(&b, &new);
+    }
+}
+
+#[test]
+fn a_synchronous_write_fills_a_hole_at_the_start_at_once() {
+    let mounts = Mounts::start();
+    let (a, b) = mounts.both("f");
+    mounts.sh("truncate -s 6 b/f; printf end >> b/f");
+    let file = open(&a, O_WRONLY | O_SYNC);
+    write(&file, b"abc").unwrap();
+    assert_holds(&b, b"abc\0\0\0end");
+    write(&file, b"def").unwrap();
+    assert_holds(&b, b"abcdefend");
 }
 
 #[test]

@@ -75,6 +75,11 @@ impl Handle {
         self.swap(&new, true).await
     }
 
+    /// For a write that must be stable when it returns. If it is refused, its bytes must not be swapped in later.
+    pub async fn finish_or_drop_replacement(&self) -> Result<()> {
+        self.finish_replacing().await.inspect_err(|_| self.end_replacing())
+    }
+
     pub async fn write_to_replacement(
         &self,
         new: &Replacement,

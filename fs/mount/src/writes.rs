@@ -107,9 +107,8 @@ impl Filesystem {
 
     async fn finish_write(&self, handle: &Handle, write: Write) -> Result<()> {
         if write.sync {
-            handle.finish_rollback().await?;
-            let replacement = handle.replacement();
-            replacement.as_ref().map_or(&handle.file, |new| &new.file).sync().await?;
+            handle.finish_or_drop_replacement().await?;
+            handle.file.sync().await?;
         }
         if !write.is_cached {
             self.drop_stale_pages(&handle.opened, write.at).await;
