@@ -9,11 +9,12 @@ mod harness;
 #[path = "../../tests/failures/rig/mod.rs"]
 mod rig;
 
-use rig::{Ack, Ledger, Plan, Site, Worker};
+use rig::{Ack, Ledger, Machine, Plan, Site, Worker};
 use std::{
     fs::{self, File},
     path::Path,
     process::ExitCode,
+    rc::Rc,
     time::{Duration, Instant},
 };
 
@@ -52,6 +53,14 @@ fn main() -> ExitCode {
     if met && took.as_secs() < 60 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
+/// The chunkd at this place in the chain of a file's last chunk.
+fn holder(site: &Site, path: &Path, place: usize) -> Rc<Machine> {
+    let locations = site.sh(&format!("getfattr --only-values -n user.cairn.locations {}", path.display()));
+    let hosts = locations.split_whitespace().last().unwrap();
+    let host = hosts.split(',').nth(place).unwrap_or_else(|| panic!("the chain is short: {hosts}"));
+    site.chunkds.iter().find(|chunkd| chunkd.name == host).unwrap().clone()
+}
+
 /// Renames a file back and forth, which always needs the leader. Appends often do not.
 fn renamer(path: &Path) -> Worker {
     File::create(path).unwrap();
@@ -77,9 +86,7 @@ fn pauses(leader: bool, hangs: bool) -> [Vec<Duration>; 2] {
             logs.iter().flat_map(|log| acks.map(|ack| ledger.writer(log, ack, 1, REST))).collect();
         let mut renamers = vec![renamer(&mounts[0].dir.join(format!("name-{round}")))];
         Worker::wait_for_progress(&mut writers, 50);
-        // The newest chunk is the open one, and each of its replicas has its turn.
-        let victim =
-            if leader { site.leader() } else { site.holders().pop_last().unwrap().1[round % 3].clone() };
+        let victim = if leader { site.leader() } else { holder(&site, &logs[0], round % 3) };
         if hangs {
             victim.pid().pause()
         } else {
