@@ -32,4 +32,7 @@ fn writes_that_wait_take_bounded_memory() {
     files.into_iter().for_each(|file| close(file).unwrap());
     assert!(server.memory("VmHWM") < 320 * MIB as u64, "{} MiB", server.memory("VmHWM") >> 20);
     assert_holds(&mounts.a.join("0"), &data);
+    wait_until("the log to say that a chunkd is back", || {
+        text(&mounts.data.join("logs/master-1.log")).contains("is up again")
+    });
 }

@@ -175,6 +175,8 @@ impl Leader {
         if member.run != beat.run {
             tracing::info!("chunkd {} is up", row.address);
             member.audited = None;
+        } else if member.is_dead() {
+            tracing::info!("chunkd {} is up again", row.address);
         }
         member.describe(row);
         (member.health, member.heard) = (Health::Up, self.tick());
