@@ -135,11 +135,8 @@ fn a_mount_that_is_ended_during_an_outage_marks_the_files_whose_writes_it_drops(
     assert!(is_marked(&mounts.a.join("tmp")));
 }
 
-#[test]
-fn a_file_whose_closed_writes_a_power_cut_took_back_takes_no_others_place() {
-    let mounts = Mounts::start();
-    put(&mounts.a.join("good"), "old");
-    append(&mounts.a.join("tmp"), noise(1, 100 * KIB));
+/// As a power cut can, if none of them was synced.
+fn lose_every_replicas_bytes(mounts: &Mounts) {
     for chunkd in mounts.chunkds() {
         chunkd.signal(libc::SIGTERM);
         wait_until("a chunkd to stop", || !chunkd.is_running());
@@ -148,6 +145,30 @@ fn a_file_whose_closed_writes_a_power_cut_took_back_takes_no_others_place() {
         File::options().write(true).open(replica).unwrap().set_len(0).unwrap();
     }
     mounts.up();
+}
+
+#[test]
+fn no_hole_takes_the_place_of_writes_that_a_power_cut_took_back() {
+    let mounts = Mounts::start();
+    let [skipping, growing] = ["skips", "grows"].map(|name| open(&mounts.a.join(name), O_WRONLY | O_CREAT));
+    for file in [&skipping, &growing] {
+        write(file, &noise(1, 800 * KIB)).unwrap();
+        flush(file).unwrap();
+    }
+    lose_every_replicas_bytes(&mounts);
+    assert_fails(skipping.write_at(b"later", MIB as u64), EIO);
+    assert_fails(growing.set_len(MIB as u64), EIO);
+    for name in ["skips", "grows"] {
+        assert_holds(&mounts.b.join(name), b"");
+    }
+}
+
+#[test]
+fn a_file_whose_closed_writes_a_power_cut_took_back_takes_no_others_place() {
+    let mounts = Mounts::start();
+    put(&mounts.a.join("good"), "old");
+    append(&mounts.a.join("tmp"), noise(1, 100 * KIB));
+    lose_every_replicas_bytes(&mounts);
     assert_fails(fs::rename(mounts.a.join("tmp"), mounts.a.join("good")), EIO);
     assert_fails(fs::rename(mounts.b.join("tmp"), mounts.b.join("good")), EIO);
     assert_eq!(text(&mounts.b.join("good")), "old");

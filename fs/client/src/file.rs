@@ -15,7 +15,7 @@ use crate::{
 };
 use bytes::Bytes;
 use cairn_wire::{
-    ids::Inode,
+    ids::{ChunkId, Inode},
     limits::{KEEP_ALIVE, RECORD_BYTES},
     master_api::{Change, Guard},
     node::Attr,
@@ -161,16 +161,22 @@ impl File {
             let open = leased.view.open.as_ref().map(|open| open.chunk);
             if let Some((chunk, seq)) = landed {
                 let mark = if open == Some(chunk) { seq } else { shared.seal(file.inode, chunk).await?.seq };
-                file.stream.lock().check_mark((chunk, seq), mark);
-                if mark < seq {
-                    self.hold.wake_sender();
-                    file.settle(shared).await;
-                }
+                self.take_mark((chunk, seq), mark).await;
             }
             self.check_kept(seen, open).await?;
             self.check_fate()
         })
         .await
+    }
+
+    /// See `Stream::check_mark`. If the block that landed is gone, it returns once the master knows.
+    pub(crate) async fn take_mark(&self, landed: (ChunkId, u64), mark: u64) {
+        let Hold { shared, file } = &self.hold;
+        file.stream.lock().check_mark(landed, mark);
+        if mark < landed.1 {
+            self.hold.wake_sender();
+            file.settle(shared).await;
+        }
     }
 
     /// Whether the last write has asked for the sync, and still awaits its answer. An answer that came earlier says

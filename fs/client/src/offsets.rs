@@ -53,11 +53,27 @@ impl File {
         Ok(())
     }
 
+    /// The file's size. It fails if power loss has taken back this client's writes, so that no hole takes their place.
+    async fn size_unless_lost(&self) -> Result<u64> {
+        let Hold { shared, file } = &self.hold;
+        let size = file.attr_now(shared, self.guard()?).await?.size;
+        let missing = {
+            let stream = file.stream.lock();
+            stream.unsynced.filter(|_| stream.end.is_some_and(|end| size < end))
+        };
+        if let Some((chunk, seq)) = missing {
+            let mark = shared.seal(file.inode, chunk).await?;
+            self.take_mark((chunk, seq), mark.seq).await;
+            self.check_fate()?;
+        }
+        Ok(size)
+    }
+
     /// Sets the stream up for a write at the end, past it after a hole, or into a hole.
     async fn make_place(&self, range: Range<u64>) -> Result<()> {
         let Hold { shared, file } = &self.hold;
         loop {
-            match range.start.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
+            match range.start.cmp(&self.size_unless_lost().await?) {
                 Less => break,
                 Equal => {
                     file.stream.lock().hole_end = None;
@@ -122,7 +138,7 @@ impl File {
                 _ => {}
             }
             // Settled here if it can be, since the master would seal the file first.
-            match size.cmp(&file.attr_now(shared, self.guard()?).await?.size) {
+            match size.cmp(&self.size_unless_lost().await?) {
                 Less => Err(Refusal::AppendOnly.into()),
                 Equal => Ok(()),
                 Greater => self.resize(size).await,
